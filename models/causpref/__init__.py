@@ -1,0 +1,1 @@
+"""Recommendations for users never seen before, each with its causal parents."""

@@ -1,0 +1,1 @@
+"""The CausPref service: HTTP, storage, jobs, console and command line."""
