@@ -1,0 +1,1 @@
+"""The `causpref` command."""

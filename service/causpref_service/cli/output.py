@@ -1,0 +1,70 @@
+"""Results go to standard output; progress and messages go to standard error.
+
+Both consoles have markup off, so a user's text such as `[red]` or `:smile:` stays text.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import orjson
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+UNBOUNDED_WIDTH = 200  # in a pipe or a log, where lines need not fit a screen
+
+
+def results() -> Console:
+    return _console(stderr=False)
+
+
+def messages() -> Console:
+    return _console(stderr=True)
+
+
+def _console(*, stderr: bool) -> Console:
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else UNBOUNDED_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def say(text: str) -> None:
+    """One line of a result, never wrapped, so that it can be pasted."""
+    results().print(text, soft_wrap=True)
+
+
+def tell(text: str, style: str | None = None) -> None:
+    """One line on standard error."""
+    messages().print(text, style=style, soft_wrap=True)
+
+
+def print_json(result: object) -> None:
+    options = orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    print(orjson.dumps(result, default=str, option=options).decode(), flush=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+    grid = Table(*headers, title=title, title_justify="left", box=None, pad_edge=False)
+    for row in rows:
+        grid.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
+    return grid
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Yields `report(stage, share done)`: a bar on a terminal, otherwise a line for each stage."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    console, stages = messages(), set()
+    stage_name = TextColumn("{task.description}", markup=False)
+    columns = (stage_name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=1.0)
+
+        def report(stage: str, done: float) -> None:
+            bar.update(task, description=stage, completed=done)
+            if not console.is_terminal and stage not in stages:
+                stages.add(stage)
+                console.print(f"{done:4.0%} {stage}")
+
+        yield report
