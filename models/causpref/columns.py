@@ -18,8 +18,32 @@ DTYPES: dict[ColumnType, pl.DataType] = {
     "list": pl.List(pl.String()),
 }
 _CODE_WORDS = frozenset(
-    "id uuid code zip zipcode zip5 postcode postalcode postal pincode plz cep fips "
-    "sku isbn isbn10 isbn13 ean upc gtin barcode phone telephone fax".split()
+    [
+        "id",
+        "uuid",
+        "code",
+        "zip",
+        "zipcode",
+        "zip5",
+        "postcode",
+        "postalcode",
+        "postal",
+        "pincode",
+        "plz",
+        "cep",
+        "fips",
+        "sku",
+        "isbn",
+        "isbn10",
+        "isbn13",
+        "ean",
+        "upc",
+        "gtin",
+        "barcode",
+        "phone",
+        "telephone",
+        "fax",
+    ]
 )
 
 

@@ -1,0 +1,39 @@
+"""`causpref inspect`: show how the files are read, without storing anything."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from causpref_service.cli.options import AsJson, Home
+from causpref_service.cli.output import print_json, results, tell
+from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
+
+Write = Annotated[
+    bool,
+    typer.Option("--write", help="Write what was inferred to causpref.toml, keeping what it already says."),
+]
+
+
+def inspect(
+    data: DataFolder = None,
+    users: UsersFile = None,
+    items: ItemsFile = None,
+    interactions: InteractionsFile = None,
+    write: Write = False,
+    as_json: AsJson = False,
+    home: Home = None,
+) -> None:
+    """Print how each file and column is read, with counts of the rows kept and set aside."""
+    from causpref_training.tables import read_dataset, write_settings
+
+    is_one_side = data is None and interactions is None  # a users or items file can be looked at alone
+    report = read_dataset(sources(data, users, items, interactions), partial=is_one_side).report
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        results().print(report)
+    if write:
+        beside_settings = Path(report.settings).parent if report.settings else Path()
+        folder = data if data is not None and data.is_dir() else beside_settings
+        tell(f"Wrote {write_settings(report, folder)}")

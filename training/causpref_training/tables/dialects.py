@@ -1,0 +1,96 @@
+"""Work out a delimited file's separator and header from its first lines."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from causpref.errors import DataError
+from causpref_training.tables.headers import Row, header_index, note_preamble
+from causpref_training.tables.limits import MAX_CELL
+from causpref_training.tables.raw import Origin
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", "::": "double colons"}
+_STAND_IN = "\x1f"  # for `::`, as parsers take one character
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quotes: bool
+    header: Row = ()
+    header_lines: int = 0  # lines up to the end of the header
+    padded: bool = False  # a space follows each separator
+
+    @property
+    def delimiter(self) -> str:
+        return _STAND_IN if self.separator == "::" else self.separator
+
+    @property
+    def is_quoted(self) -> bool:
+        return self.quotes and self.separator != "::"
+
+    def prepared(self, text: str) -> str:
+        return text.replace("::", _STAND_IN) if self.separator == "::" else text
+
+    def reader(self, lines: Iterable[str], *, strict: bool) -> "Reader":
+        return csv.reader(
+            map(self.prepared, lines),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.is_quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.padded,
+            strict=strict,
+        )
+
+
+def sniff(origin: Origin, lines: Sequence[str]) -> Dialect:
+    settings = origin.settings
+    if not settings.header and not any(line.strip() for line in lines):
+        raise DataError(f"{origin.name} is empty. It needs a header line, then a row a line.")
+    announced = re.fullmatch(r'"?sep=([\t!#-~])"?\s*', lines[0]) if lines else None  # Excel's hint
+    stated = settings.separator or (announced and announced[1])
+    trials = [
+        _trial(origin, Dialect(mark, settings.quotes), lines) for mark in ([stated] if stated else SEPARATORS)
+    ]
+    _, dialect, above = max(trials, key=lambda trial: trial[0])
+    note_preamble(origin, above, dialect.header_lines)
+    line = lines[dialect.header_lines - 1] if lines else ""
+    if dialect.separator != " " and 0 < line.count(dialect.separator) == line.count(f"{dialect.separator} "):
+        dialect = replace(dialect, padded=not settings.exported)
+    if dialect.padded and not settings.header:
+        dialect = replace(dialect, header=next(dialect.reader([line], strict=False)))
+    return dialect
+
+
+def _trial(
+    origin: Origin, dialect: Dialect, lines: Sequence[str]
+) -> tuple[tuple[float, ...], Dialect, Sequence[Row]]:
+    """How well a separator explains the lines, the dialect that it implies, and the rows above the header."""
+    records = list(_records(dialect, lines))
+    rows = [row for row, _ in records]
+    if header := origin.settings.header:
+        fitting = sum(len(row) == len(header) for row in rows)
+        return (fitting, max(map(len, rows), default=0)), replace(dialect, header=header), ()
+    if not rows:
+        raise DataError(f"{origin.name} starts with a cell of more than {MAX_CELL:,} characters, the limit.")
+    index, has_id = (0, True) if origin.settings.exported else header_index(rows, origin.header_keys)
+    header_row, body = rows[index], [row for row in rows[index:] if row]
+    regularity = sum(len(row) == len(header_row) for row in body) / max(len(body), 1)
+    score = (has_id, len(header_row) > 1 and not index, len(header_row) > 1, regularity, len(header_row))
+    if not has_id:
+        score = (has_id, False, *score[2:])
+    return score, replace(dialect, header=header_row, header_lines=records[index][1]), rows[:index]
+
+
+def _records(dialect: Dialect, lines: Sequence[str]) -> Iterator[tuple[list[str], int]]:
+    """Each row with the number of its last line, as far as they can be read."""
+    reader = dialect.reader(lines, strict=False)
+    try:
+        for row in reader:
+            yield row, reader.line_num
+    except csv.Error:
+        return  # reading the body says what is wrong, and where

@@ -1,0 +1,97 @@
+"""Read the users or the items table, with its side tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from causpref.columns import Column
+from causpref.errors import DataError, suggestion
+from causpref_training.tables.features import Plan, read_column
+from causpref_training.tables.formats import read_table
+from causpref_training.tables.ids import find_id, with_ids, without_footer
+from causpref_training.tables.names import matching
+from causpref_training.tables.raw import Origin, RawTable
+from causpref_training.tables.report import Finding, quoted
+from causpref_training.tables.settings import SETTINGS_FILE, EntitySettings
+
+
+@dataclass(frozen=True)
+class Entities:
+    frame: pl.DataFrame  # the id, then one typed column for each of `columns`
+    columns: tuple[Column, ...] = ()
+    declared: frozenset[str] = frozenset()
+
+    @property
+    def ids(self) -> pl.Series:
+        return self.frame.to_series(0)
+
+    def including(self, ids: pl.Series) -> "Entities":
+        """With a row without values for each of `ids`, which are new."""
+        rows = [ids.alias(self.ids.name), *(cells.clear(len(ids)) for cells in self.frame.get_columns()[1:])]
+        return replace(self, frame=self.frame.vstack(pl.DataFrame(rows)).rechunk())
+
+
+def no_entities(field: str) -> Entities:
+    return Entities(pl.DataFrame(schema={field: pl.String}))
+
+
+def read_rows(
+    origin: Origin, field: str, settings: EntitySettings, partner: str | None
+) -> tuple[RawTable, pl.Series]:
+    """One row for each id: the other columns, and the ids. `partner` is the id's name among the events."""
+    table = read_table(origin)
+    source = find_id(table, field, key="id", mapped=settings.id, likely=[partner, "id"])
+    table = _one_row_each(without_footer(with_ids(table, [source]), source), source)
+    origin.report.rows_kept = len(table)
+    others = {name: cells for name, cells in table.columns.items() if name != source}
+    return replace(table, columns=others), table.columns[source].alias(field)
+
+
+def typed(table: RawTable, ids: pl.Series, plans: Sequence[Plan]) -> Entities:
+    if clash := next((plan for plan in plans if plan.name == ids.name), None):
+        remedy = table.origin.setting(f'from = "{clash.source}"', f"other_{ids.name}")
+        raise DataError(
+            f"{table.origin.name}: only the id can be called {ids.name}. To rename the other, {remedy}."
+        )
+    read = [read_column(table, plan, of_items=ids.name == "item_id") for plan in plans]
+    frame = pl.DataFrame([ids, *(values for _, values in read)])
+    declared = frozenset(plan.name for plan in plans if plan.is_declared)
+    return Entities(frame, tuple(column for column, _ in read), declared)
+
+
+def check_described(
+    table: RawTable, settings: EntitySettings, known: Sequence[str], *, partial: bool
+) -> None:
+    """A column that the settings describe and nothing has is a slip, unless this file is only an update."""
+    origin, header = table.origin, list(table.columns)
+    for name, column in settings.columns.items():
+        source = column.source or name
+        if matching(source, header) or matching(name, [*header, *known, *settings.lists]):
+            continue
+        message = f"{SETTINGS_FILE} describes the column {quoted(source)}, which {origin.name} lacks. "
+        if not partial:
+            raise DataError(message + suggestion(source, header))
+        origin.report.warnings.append(Finding("absent_column", message + suggestion(source, header)))
+
+
+def _one_row_each(table: RawTable, source: str) -> RawTable:
+    """Of rows with one id the last wins, as a later write does. It takes the place of the first."""
+    ids = table.columns[source]
+    if ids.n_unique() == len(ids):
+        return table
+    rows = pl.DataFrame({"id": ids}).with_row_index("row")
+    winners = rows.select(pl.col("row").last().over("id")).to_series()
+    is_earlier, is_same = rows["row"] != winners, pl.repeat(True, len(table), eager=True)
+    for cells in table.columns.values():
+        is_same &= cells.eq_missing(cells.gather(winners))
+    origin, kind = table.origin, table.origin.report.table
+    table.record(
+        origin.report.set_aside, Finding("duplicate", "the same as a later one"), is_earlier & is_same, ids
+    )
+    conflict = Finding("conflicting_duplicate", "overruled by a later row with the same id")
+    table.record(origin.report.set_aside, conflict, ~is_same, ids)
+    if (~is_same).sum() > len(table) / 10:
+        message = f"Many ids have several different rows. If each row adds a value to a list, name the file under [{kind}.lists.NAME] in {SETTINGS_FILE}."
+        origin.report.warnings.append(Finding("many_conflicts", message))
+    return table.gather(winners.filter(ids.is_first_distinct()))

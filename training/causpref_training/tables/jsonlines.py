@@ -1,0 +1,108 @@
+"""JSON Lines, or one JSON array of objects. Every value is read as its text, so big integers stay whole."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any, TextIO
+
+import orjson
+import polars as pl
+
+from causpref.errors import DataError
+from causpref_training.tables.delimited import count_blank_lines
+from causpref_training.tables.headers import named_columns
+from causpref_training.tables.limits import MAX_COLUMNS, MAX_WHOLE, check_columns, check_size
+from causpref_training.tables.raw import Origin, RawTable, numbered
+from causpref_training.tables.text import BLOCK, next_lines, open_text
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+
+
+def read_json(origin: Origin) -> Iterator[RawTable]:
+    with open_text(origin) as stream:
+        start = stream.read(BLOCK).lstrip()
+        stream.seek(0)
+        if not start:
+            raise DataError(f"{origin.name} is empty. It needs one JSON object a line.")
+        is_array = start.startswith("[")
+        origin.report.form += ", a JSON array" if is_array else ", JSON Lines"
+        yield from _array(origin, stream) if is_array else _lines(origin, stream)
+
+
+def _array(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
+    pieces: list[str] = []
+    while piece := stream.read(BLOCK):
+        pieces.append(piece)
+        check_size(origin.name, len(pieces) * BLOCK, origin.path.stat().st_size, MAX_WHOLE)
+    records = _decoded(origin, "".join(pieces), 1)
+    origin.unit = "row"
+    yield _table(origin, records, numbered(1, len(records)))
+
+
+def _lines(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
+    first = 1
+    while text := next_lines(origin, stream):
+        count = text.count("\n")
+        yield _flat(origin, text, numbered(first, count)) or _one_by_one(origin, text, first)
+        first += count
+
+
+def _flat(origin: Origin, text: str, lines: pl.Series) -> RawTable | None:
+    """The block as Polars reads it, provided that each line is an object of plain values under few keys."""
+    if text.count("{") != len(lines) or "[" in text or not text.startswith("{"):
+        return None
+    try:
+        names = pl.scan_ndjson(text.encode(), infer_schema_length=None).collect_schema().names()
+        if len(names) > MAX_COLUMNS:
+            return None
+        frame = pl.read_ndjson(text.encode(), schema=dict.fromkeys(names, pl.String))
+    except pl.exceptions.PolarsError:
+        return None
+    if frame.height != len(lines):
+        return None
+    return RawTable(origin, named_columns(origin, frame.columns, frame.get_columns()), lines)
+
+
+def _one_by_one(origin: Origin, text: str, first: int) -> RawTable:
+    lines = text.split("\n")[:-1]
+    numbers, filled = range(first, first + len(lines)), [bool(line.strip()) for line in lines]
+    count_blank_lines(
+        origin, [number for number, has_text in zip(numbers, filled, strict=True) if not has_text]
+    )
+    kept = list(compress(numbers, filled))
+    records = [_decoded(origin, lines[number - first], number) for number in kept]
+    return _table(origin, records, pl.Series(kept, dtype=pl.Int64))
+
+
+def _decoded(origin: Origin, text: str, line: int) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        line, problem = line + error.lineno - 1, f"{error.msg.removesuffix(' at')} at character {error.colno}"
+    except RecursionError:
+        problem = "it is nested too deeply"
+    raise DataError(f"{origin.name}, line {line}: not valid JSON ({problem}). Write one object a line.")
+
+
+def _table(origin: Origin, records: Sequence[Any], lines: pl.Series) -> RawTable:
+    keys: dict[str, Any] = {}
+    for row, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise DataError(
+                f"{origin.name}, {origin.unit} {lines[row]}: this is not a JSON object. "
+                'Write each row as {"name": value, …}.'
+            )
+        keys |= record
+    check_columns(origin.name, len(keys))
+    try:
+        cells = [pl.Series([_text(record.get(key)) for record in records], dtype=pl.String) for key in keys]
+        return RawTable(origin, named_columns(origin, list(keys), cells), lines)
+    except (UnicodeError, TypeError):
+        raise DataError(
+            f"{origin.name} has half of a surrogate pair, such as \\ud83d, or values nested too deeply, "
+            f"between {origin.unit}s {lines[0]} and {lines[-1]}. Write plain values in valid Unicode."
+        ) from None
+
+
+def _text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else orjson.dumps(value).decode()

@@ -1,0 +1,215 @@
+"""Infer what a column holds and what it is for. Each verdict comes with its reason."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from causpref.cleaning import MISSING_CATEGORIES
+from causpref.columns import LABEL_NAMES, ColumnType, Role, name_words, names_a_code
+from causpref_training.tables.categories import NESTED, holds_lists
+from causpref_training.tables.cells import as_text, without
+from causpref_training.tables.headers import UNNAMED
+from causpref_training.tables.names import name_key
+from causpref_training.tables.numbers import Parsed
+from causpref_training.tables.quantities import is_quantities, parse_quantities
+from causpref_training.tables.raw import RawTable
+
+_ENOUGH_ROWS = 20  # with fewer, all values being different says nothing
+_NEARLY_ALL = 0.9
+_FREE_TEXT = 80  # characters, on average
+_KINDS = frozenset(  # whole numbers under such a name stand for kinds
+    [
+        "gender",
+        "sex",
+        "occupation",
+        "profession",
+        "job",
+        "education",
+        "ethnicity",
+        "religion",
+        "nationality",
+        "country",
+        "state",
+        "region",
+        "province",
+        "county",
+        "city",
+        "district",
+        "category",
+        "subcategory",
+        "type",
+        "kind",
+        "class",
+        "genre",
+        "group",
+        "segment",
+        "cluster",
+        "brand",
+        "store",
+        "shop",
+        "department",
+        "channel",
+        "device",
+        "platform",
+        "language",
+        "locale",
+        "status",
+        "colour",
+        "color",
+        "cuisine",
+    ]
+)
+_MEASURES = frozenset(
+    [
+        "age",
+        "year",
+        "years",
+        "price",
+        "cost",
+        "rank",
+        "rating",
+        "score",
+        "size",
+        "weight",
+        "height",
+        "count",
+        "total",
+        "number",
+        "amount",
+        "spend",
+        "income",
+        "length",
+        "duration",
+        "level",
+        "quantity",
+        "distance",
+    ]
+)
+_ROW_NUMBERS = frozenset({"index", "idx", "row", "rownumber", "rownum", "indexlevel0", "#", "no", "nr"})
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One column's cells, and the readings of them, each worked out at most once."""
+
+    table: RawTable
+    cells: pl.Series
+    name: str
+
+    @cached_property
+    def text(self) -> pl.Series:
+        return as_text(self.cells)
+
+    @cached_property
+    def filled(self) -> pl.Series:
+        text = self.text.str.strip_chars()
+        return without(text, text.is_in(list(MISSING_CATEGORIES))).drop_nulls()
+
+    @cached_property
+    def quantities(self) -> Parsed:
+        return parse_quantities(self.table, self.cells)
+
+    @cached_property
+    def distinct_share(self) -> float:
+        return self.filled.n_unique() / max(len(self.filled), 1)
+
+    @property
+    def recbole_type(self) -> str | None:
+        return self.table.origin.declared.get(self.cells.name)
+
+    @property
+    def is_nested(self) -> bool:
+        return self.cells.dtype == pl.String and self.cells.str.contains(NESTED).any()
+
+
+def is_label(evidence: Evidence, *, of_items: bool) -> bool:
+    """`title` and `product_name` are labels; `job_title` and `brand_name`, which repeat, are not."""
+    key = name_key(evidence.name)
+    if evidence.cells.dtype.is_nested() or not key.endswith(LABEL_NAMES) or not len(evidence.filled):
+        return False
+    if key == "name" or (of_items and key == "title"):
+        return True
+    words = name_words(evidence.name)
+    if words[-1] not in LABEL_NAMES and key.removesuffix("name") not in ("user", "item", "product", "full"):
+        return False
+    return not _KINDS.intersection(words) and evidence.distinct_share > 0.7
+
+
+def infer_type(evidence: Evidence) -> tuple[ColumnType, str]:
+    kind = evidence.cells.dtype
+    if kind.is_nested() or evidence.recbole_type == "token_seq":
+        return "list", "lists"
+    if evidence.recbole_type == "float":
+        return "number", "declared in the header"
+    if kind == pl.String and not evidence.is_nested and holds_lists(evidence.text):
+        return "list", "lists"
+    if names_a_code(evidence.name):
+        return "category", "named like a code"
+    quantities = evidence.quantities
+    if not quantities.values.count() or not is_quantities(quantities):
+        return "category", "text"
+    if reason := _why_codes(evidence):
+        return "category", reason
+    return "number", quantities.form
+
+
+def infer_role(evidence: Evidence, kind: ColumnType, values: pl.Series) -> tuple[Role, str | None]:
+    """A feature, unless there is a reason to set the column aside. `values` are the cleaned cells."""
+    known = values.drop_nulls()
+    if known.is_empty():
+        return "ignore", "empty"
+    if len(values) > 1 and (known.head(1000).n_unique() == 1 == known.n_unique()):
+        return "ignore", "constant" if len(known) == len(values) else "constant where it is filled"
+    if evidence.is_nested or evidence.recbole_type == "float_seq":
+        return "ignore", "nested values"
+    if name_key(evidence.name) in ("userid", "itemid") or (
+        kind == "number" and _is_numbering(evidence, known)
+    ):
+        return "ignore", "id-like"
+    if kind == "category" and len(known) >= _ENOUGH_ROWS and known.n_unique() > _NEARLY_ALL * len(known):
+        return "ignore", "id-like: nearly every value differs"
+    if kind != "number" and _mean_length(known.explode() if kind == "list" else known) > _FREE_TEXT:
+        return "ignore", "free text"
+    return "feature", None
+
+
+def _why_codes(evidence: Evidence) -> str | None:
+    numbers = evidence.quantities.values.drop_nulls()
+    if evidence.quantities.form != "numbers" or not (numbers == numbers.floor()).all():
+        return None
+    words = name_words(evidence.name) or [""]
+    if evidence.cells.dtype == pl.String and evidence.filled.str.contains(r"^0\d+$").any():
+        return None if words[-1] in _MEASURES else "codes with leading zeros"
+    if (
+        words[-1] in _KINDS
+        and not _MEASURES.intersection(words)
+        and not {"per", "in", "n", "num"} & set(words)
+    ):
+        return "whole numbers under a name for kinds"
+    if evidence.recbole_type == "token" and not _MEASURES.intersection(words):
+        return "declared in the header"
+    return None
+
+
+def _is_numbering(evidence: Evidence, known: pl.Series) -> bool:
+    """Row numbers, account numbers and the like: whole, all different, and consecutive or so named."""
+    if not (known == known.floor()).all() or known.n_unique() < len(known):
+        return False
+    if evidence.name.startswith(UNNAMED) or name_key(evidence.name) in _ROW_NUMBERS:
+        return True
+    words = name_words(evidence.name) or [""]
+    if len(known) < _ENOUGH_ROWS:
+        return False
+    if words[-1] in ("number", "no", "nr", "key"):
+        return True
+    return (
+        not _MEASURES.intersection(words) and len(known) >= 100 and np.ptp(known.to_numpy()) == len(known) - 1
+    )
+
+
+def _mean_length(text: pl.Series) -> float:
+    mean: Any = text.str.len_chars().mean()
+    return float(mean or 0)

@@ -1,0 +1,73 @@
+"""Two layouts that research data comes in: MovieLens' headerless files and RecBole's atomic files."""
+
+import re
+from dataclasses import replace
+
+import polars as pl
+
+from causpref_training.tables.raw import RawTable
+
+_EVENTS = ("user_id", "item_id", "rating", "timestamp")
+_GENRES = tuple(
+    [
+        "unknown",
+        "Action",
+        "Adventure",
+        "Animation",
+        "Children's",
+        "Comedy",
+        "Crime",
+        "Documentary",
+        "Drama",
+        "Fantasy",
+        "Film-Noir",
+        "Horror",
+        "Musical",
+        "Mystery",
+        "Romance",
+        "Sci-Fi",
+        "Thriller",
+        "War",
+        "Western",
+    ]
+)
+_FILMS = ("item_id", "title", "release_date", "video_release_date", "url", *_GENRES)
+_HEADERLESS = {  # file name: separator and columns
+    r"u\.data|u[1-5ab]\.(base|test)": ("\t", _EVENTS),
+    r"u\.user": ("|", ("user_id", "age", "gender", "occupation", "zip_code")),
+    r"u\.item": ("|", _FILMS),
+    r"ratings\.dat": ("::", _EVENTS),
+    r"users\.dat": ("::", ("user_id", "gender", "age", "occupation", "zip_code")),
+    r"movies\.dat": ("::", ("item_id", "title", "genres")),
+}
+_ATOMIC = re.compile(r"(.+):(token|token_seq|float|float_seq)")
+
+
+def movielens_layout(file_name: str, first_line: str) -> tuple[str, tuple[str, ...]] | None:
+    """The separator and columns, if both the file's name and its first line are as MovieLens has them."""
+    for pattern, (separator, header) in _HEADERLESS.items():
+        cells = first_line.split(separator)
+        is_named = re.fullmatch(rf"({pattern})(\.gz)?", file_name, re.IGNORECASE)
+        if is_named and len(cells) == len(header) and cells[0].isdigit():
+            return separator, header
+    return None
+
+
+def with_genres_as_list(table: RawTable) -> RawTable:
+    """MovieLens' nineteen genre flags as one list."""
+    if tuple(table.columns) != _FILMS:
+        return table
+    flagged = [pl.when(table.columns[genre] == "1").then(pl.lit(genre)).alias(genre) for genre in _GENRES]
+    genres = pl.select(genres=pl.concat_list(flagged).list.drop_nulls()).to_series()
+    others = {name: cells for name, cells in table.columns.items() if name not in _GENRES}
+    return replace(table, columns=others | {"genres": genres})
+
+
+def without_atomic_types(table: RawTable) -> RawTable:
+    """A RecBole table with plain names, such as `age` for `age:token`. Its origin keeps the types."""
+    fields = [found for name in table.columns if (found := _ATOMIC.fullmatch(name))]
+    origin = table.origin
+    if not fields or len({field[1] for field in fields}) < len(table.columns) or origin.settings.exported:
+        return table
+    origin.declared = {field[1]: field[2] for field in fields}
+    return replace(table, columns={field[1]: table.columns[field[0]].alias(field[1]) for field in fields})

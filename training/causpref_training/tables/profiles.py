@@ -1,0 +1,56 @@
+"""Stream a users file for batch recommendation."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from causpref.columns import Column
+from causpref.errors import suggestion
+from causpref_training.tables.cells import without_markers
+from causpref_training.tables.features import Plan, plan_columns, values_of
+from causpref_training.tables.formats import is_padding, read_chunks
+from causpref_training.tables.ids import find_id, with_ids
+from causpref_training.tables.judgement import Evidence
+from causpref_training.tables.locating import Sources, locate
+from causpref_training.tables.names import header_keys
+from causpref_training.tables.raw import Origin, RawTable, add_finding
+from causpref_training.tables.report import Finding, TableReport
+
+_MAX_ROWS = 20_000
+
+logger = logging.getLogger(__name__)
+
+
+def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
+    """`user_id` and those of `columns` that the file has, in chunks, one row for each of the file's.
+
+    Rows set aside, unknown columns and unreadable values are logged as warnings at the end.
+    """
+    located = locate(Sources(users=path))
+    source = located.tables["users"]
+    settings = located.fitting(located.settings.users, source)
+    origin = Origin(
+        source, settings, TableReport("users", str(source)), header_keys(["user_id"], [settings.id])
+    )
+    for chunk in read_chunks(origin):
+        key = find_id(chunk, "user_id", key="id", mapped=settings.id, likely=["id"])
+        table = with_ids(chunk, [key])
+        sources = [name for name, cells in table.columns.items() if name != key and not is_padding(cells)]
+        plans = plan_columns(table, sources, settings.columns, columns)
+        values = [typed for plan in plans if (typed := _values(table, plan, columns)) is not None]
+        yield from pl.DataFrame([table.columns[key].alias("user_id"), *values]).iter_slices(_MAX_ROWS)
+    for finding in origin.report.set_aside:
+        logger.warning("%s: set aside %s", origin.name, finding)
+    for finding in origin.report.warnings:
+        logger.warning("%s: %s", origin.name, finding)
+
+
+def _values(table: RawTable, plan: Plan, columns: Sequence[Column]) -> pl.Series | None:
+    if plan.remembered is None:
+        message = f"The model has no such column, so it is not used. {suggestion(plan.name, (c.name for c in columns))}"
+        add_finding(table.origin.report.warnings, Finding("unknown_column", message, column=plan.source))
+        return None
+    cells = without_markers(table.columns[plan.source], plan.settings.missing)
+    return values_of(Evidence(table, cells, plan.name), plan, plan.remembered)

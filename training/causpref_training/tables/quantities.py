@@ -1,0 +1,90 @@
+"""Read a feature column as quantities: numbers, or dates in decimal years."""
+
+import polars as pl
+
+from causpref.columns import Column
+from causpref_training.tables.cells import as_text, without
+from causpref_training.tables.dates import decimal_years, parse_dates, seconds_of
+from causpref_training.tables.numbers import Parsed, parse_numbers
+from causpref_training.tables.raw import RawTable, add_finding
+from causpref_training.tables.report import Finding
+
+_STRAY_SHARE = 0.05  # of a number column's cells may be something else
+_FAR_OUT = 50  # times the width of the middle nine tenths
+_DATE_SHAPED = r"^\d{1,4}[-/. ]|^\p{L}{3,9}[.,]? \d"
+
+
+def parse_quantities(table: RawTable, cells: pl.Series) -> Parsed:
+    if cells.dtype.is_temporal():
+        return Parsed(decimal_years(seconds_of(cells)), as_text(cells.clear(len(cells))), "dates, in years")
+    numbers = parse_numbers(table, cells)
+    as_numbers = Parsed(
+        numbers.values, numbers.unread, f"numbers{numbers.form}", numbers.doubt, numbers.warnings
+    )
+    shaped = without(numbers.unread, ~numbers.unread.str.contains(_DATE_SHAPED))
+    if not shaped.count():
+        return as_numbers
+    dates = parse_dates(table, shaped)
+    years = without(numbers.values, ~numbers.values.is_between(1000, 2200))  # 1995 may stand among dates
+    if not dates.values.count() or dates.values.count() + years.count() <= numbers.values.count():
+        return as_numbers
+    values = decimal_years(dates.values).fill_null(years)
+    is_missing = numbers.values.is_null() & numbers.unread.is_null()
+    unread = without(as_text(cells), values.is_not_null() | is_missing)
+    return Parsed(values, unread, f"dates{dates.form}, in years", dates.doubt, dates.warnings)
+
+
+def is_quantities(parsed: Parsed) -> bool:
+    """Whether what could not be read is a few slips, or a word or two among many different numbers."""
+    read, unread = parsed.values.count(), parsed.unread.count()
+    if unread <= _STRAY_SHARE * (read + unread):
+        return True
+    return unread < read and parsed.unread.drop_nulls().n_unique() <= 2 and parsed.values.n_unique() > 20
+
+
+def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
+    """The values to store, with a word in the report for each that is left out."""
+    origin, values, name = table.origin, parsed.values, column.name
+    if column.role == "ignore":
+        values = values.clear(len(values)) if parsed.doubt else values
+        return without(values, ~values.is_finite() | _is_outside(values, column))
+    if parsed.doubt:
+        raise parsed.doubt
+    for warning in parsed.warnings:
+        add_finding(origin.report.warnings, warning)
+    remedy = origin.setting('type = "category"', name)
+    stray = Finding(
+        "not_a_number", f"without a number, read as missing. To keep them, {remedy}.", column=name
+    )
+    table.record(origin.report.warnings, stray, parsed.unread.is_not_null(), parsed.unread)
+    infinite = Finding("infinite", "with an infinite value, read as missing", column=name)
+    table.record(origin.report.warnings, infinite, values.is_infinite())
+    values = without(values, ~values.is_finite())
+    outside = _is_outside(values, column)
+    table.record(
+        origin.report.notes,
+        Finding("out_of_range", "out of range, read as missing", column=name),
+        outside,
+        values,
+    )
+    values = without(values, outside)
+    _warn_of_outliers(table, values, name)
+    return values
+
+
+def _is_outside(values: pl.Series, column: Column) -> pl.Series:
+    lowest = -float("inf") if column.minimum is None else column.minimum
+    highest = float("inf") if column.maximum is None else column.maximum
+    return (values < lowest) | (values > highest)
+
+
+def _warn_of_outliers(table: RawTable, values: pl.Series, name: str) -> None:
+    low, high = values.quantile(0.05, "higher"), values.quantile(0.95, "lower")
+    if low is None or high is None or high <= low:
+        return
+    reach = _FAR_OUT * (high - low)
+    remedy = table.origin.setting("minimum and maximum", name)
+    finding = Finding("outlier", f"far from all the others, kept. If they are slips, {remedy}.", column=name)
+    table.record(
+        table.origin.report.warnings, finding, (values < low - reach) | (values > high + reach), values
+    )

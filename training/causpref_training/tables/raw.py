@@ -1,0 +1,115 @@
+"""A table as it was found: its cells, where each row stood, and the account of what became of them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from causpref.errors import DataError
+from causpref_training.tables.report import EXAMPLES, Finding, TableReport, quoted
+from causpref_training.tables.settings import SETTINGS_FILE, FileSettings
+
+
+@dataclass
+class Origin:
+    """One file or frame, and what has been learned about it so far. Its chunks share it."""
+
+    source: Any  # a Path, or a Polars or pandas frame
+    settings: FileSettings
+    report: TableReport
+    header_keys: frozenset[str]
+    unit: str = "row"  # or "line", in a text file
+    separator: str | None = None  # of a delimited file
+    settled: dict[str, str] = field(default_factory=dict)  # a column's decimal mark or date order
+    declared: dict[str, str] = field(default_factory=dict)  # RecBole's type for each column
+
+    @property
+    def name(self) -> str:
+        return self.report.source
+
+    @property
+    def path(self) -> Path:
+        return Path(self.source)
+
+    def setting(self, line: str, column: str | None = None) -> str:
+        """The words that tell a user where to put `line`."""
+        section = self.report.table
+        if column is not None:
+            key = column if re.fullmatch(r"[A-Za-z0-9_-]+", column) else f'"{column}"'
+            section = f"{section.partition('.')[0]}.columns.{key}"
+        return f"set {line} under [{section}] in {SETTINGS_FILE}"
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """Columns are held in a dict, where a name such as `*` cannot be taken for a pattern."""
+
+    origin: Origin
+    columns: dict[str, pl.Series]
+    lines: pl.Series
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def filter(self, keep: pl.Series) -> Self:
+        columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines.filter(keep))
+
+    def gather(self, rows: pl.Series) -> Self:
+        columns = {name: cells.gather(rows) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines.gather(rows))
+
+    def examples(self, rows: pl.Series, shown: pl.Series | None = None) -> list[str]:
+        return [
+            f"{self.origin.unit} {self.lines[row]}" + ("" if shown is None else f": {quoted(shown[row])}")
+            for row in rows.arg_true().head(EXAMPLES)
+        ]
+
+    def record(
+        self, findings: list[Finding], finding: Finding, rows: pl.Series, shown: pl.Series | None = None
+    ) -> None:
+        """Add `finding`, with the count and examples of `rows`, unless there are none."""
+        if count := int(rows.sum()):
+            add_finding(findings, replace(finding, count=count, examples=self.examples(rows, shown)))
+
+    def set_aside(self, finding: Finding, rows: pl.Series, shown: pl.Series | None = None) -> Self:
+        """The table without `rows`, which the report accounts for."""
+        self.record(self.origin.report.set_aside, finding, rows, shown)
+        return self.filter(~rows.fill_null(False)) if rows.any() else self
+
+    def error(self, rows: pl.Series, cells: pl.Series, problem: str) -> DataError:
+        """About the first of `rows`; `problem` continues a sentence that begins with the cell."""
+        row = rows.arg_true()[0]
+        place = f"{self.origin.name}, {self.origin.unit} {self.lines[row]}, column {quoted(cells.name)}"
+        return DataError(f"{place}: {quoted(cells[row : row + 1].to_list()[0])} {problem}")
+
+
+def add_finding(findings: list[Finding], finding: Finding) -> None:
+    """Append `finding`, or merge it with the same one from an earlier chunk."""
+    for earlier in findings:
+        if (earlier.code, earlier.column, earlier.message) == (finding.code, finding.column, finding.message):
+            if finding.count is not None:
+                earlier.count = (earlier.count or 0) + finding.count
+            earlier.examples = (earlier.examples + finding.examples)[:EXAMPLES]
+            return
+    findings.append(finding)
+
+
+def numbered(first: int, count: int) -> pl.Series:
+    return pl.int_range(first, first + count, dtype=pl.Int64, eager=True)
+
+
+def concatenated(chunks: Sequence[RawTable]) -> RawTable:
+    """One table from the chunks of a file, of which some may lack a column."""
+
+    def parts(name: str) -> Iterator[pl.Series]:
+        for chunk in chunks:
+            absent = name not in chunk.columns
+            yield pl.Series(name, dtype=pl.String).clear(len(chunk)) if absent else chunk.columns[name]
+
+    names = dict.fromkeys(name for chunk in chunks for name in chunk.columns)
+    columns = {name: pl.concat(parts(name), rechunk=True) for name in names}
+    return RawTable(chunks[0].origin, columns, pl.concat([chunk.lines for chunk in chunks], rechunk=True))

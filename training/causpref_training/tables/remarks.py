@@ -1,0 +1,88 @@
+"""What the report says about a column: its values in brief, and any way in which it may be misread."""
+
+import polars as pl
+
+from causpref.columns import Column, names_a_code
+from causpref_training.tables.categories import holds_lists
+from causpref_training.tables.cells import commonest
+from causpref_training.tables.judgement import Evidence, infer_role
+from causpref_training.tables.report import EXAMPLES, Finding, quoted
+
+_LIST_SEPARATORS = (",", ";", "/")
+
+
+def describe(values: pl.Series) -> str:
+    known = (values.explode() if values.dtype.is_nested() else values).drop_nulls()
+    if known.is_empty():
+        return ""
+    if known.dtype.is_float():
+        return f"{known.to_numpy().min():.6g} to {known.to_numpy().max():.6g}"
+    counts = commonest(known)
+    shown = [text if len(text) <= 16 else f"{text[:15]}…" for text in counts["value"].head(EXAMPLES)]
+    return ", ".join(shown) + (f", … ({counts.height:,} in all)" if counts.height > EXAMPLES else "")
+
+
+def remark_on(
+    evidence: Evidence, column: Column, values: pl.Series, *, is_inferred: bool, is_declared: bool
+) -> None:
+    if is_declared or column.role == "label":
+        return
+    if column.type == "category" and is_inferred:
+        _on_mostly_numbers(evidence, column)
+        _on_hidden_lists(evidence, column)
+    if column.type == "category" and column.role != "ignore":
+        _on_na(evidence, column, values)
+    if not is_inferred:
+        _on_outdated_memory(evidence, column, values)
+
+
+def _on_mostly_numbers(evidence: Evidence, column: Column) -> None:
+    parsed, origin = evidence.quantities, evidence.table.origin
+    if parsed.values.count() > parsed.unread.count() and not _is_code(evidence):
+        remedy = origin.setting("missing = [...]", column.name)
+        message = f"without a number, so the column is a category. If they mean missing, {remedy}."
+        finding = Finding("mostly_numbers", message, column=column.name)
+        evidence.table.record(origin.report.warnings, finding, parsed.unread.is_not_null(), parsed.unread)
+
+
+def _is_code(evidence: Evidence) -> bool:
+    return names_a_code(evidence.name) or evidence.filled.str.contains(r"^0\d+$").any()
+
+
+def _on_hidden_lists(evidence: Evidence, column: Column) -> None:
+    """`a, b` cells are likely lists if there are far fewer different parts than different cells."""
+    cells = evidence.filled.head(5_000).unique(maintain_order=True)
+    for separator in _LIST_SEPARATORS:
+        joined = cells.filter(cells.str.contains(separator, literal=True))
+        parts = cells.str.split(separator).explode().str.strip_chars()
+        if len(joined) > len(cells) / 3 and parts.n_unique() < 0.75 * len(cells):
+            remedy = evidence.table.origin.setting(f'separator = "{separator}"', column.name)
+            message = f"A cell is read as one value. If it is a list, {remedy}."
+            evidence.table.origin.report.warnings.append(
+                Finding("looks_like_list", message, examples=[quoted(joined[0])], column=column.name)
+            )
+            return
+
+
+def _on_na(evidence: Evidence, column: Column, values: pl.Series) -> None:
+    origin = evidence.table.origin
+    remedy = origin.setting('missing = ["NA"]', column.name)
+    finding = Finding(
+        "na_is_a_value", f"with NA, kept as a value. If it means missing, {remedy}.", column=column.name
+    )
+    evidence.table.record(origin.report.notes, finding, values == "NA")
+
+
+def _on_outdated_memory(evidence: Evidence, column: Column, values: pl.Series) -> None:
+    origin = evidence.table.origin
+    if column.role == "ignore":
+        if len(values) < 20 or infer_role(evidence, column.type, values)[0] != "feature":
+            return
+        remedy = origin.setting('role = "feature"', column.name)
+        message = f"It stays set aside, as in earlier imports. To learn from it, {remedy}."
+    elif column.type == "category" and holds_lists(evidence.text):
+        remedy = origin.setting('type = "list"', column.name)
+        message = f"It stays a category, as in earlier imports, but some cells look like lists. To split them, {remedy}."
+    else:
+        return
+    origin.report.warnings.append(Finding("remembered", message, column=column.name))

@@ -1,0 +1,147 @@
+"""The part of `causpref.toml` that describes the data. Other top-level keys belong to the service."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic_core import ErrorDetails
+
+from causpref.columns import ColumnType, Role
+from causpref.errors import DataError, suggestion
+
+SETTINGS_FILE = "causpref.toml"
+Kind = Literal["users", "items", "interactions"]
+KINDS: tuple[Kind, ...] = ("users", "items", "interactions")
+Mapped = str | Literal[False] | None  # a column's name; false: do not read one
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class FileSettings(_Section):
+    """How one file is written. Whatever is left out is worked out from the file."""
+
+    file: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    separator: str | None = Field(None, pattern=r"^([\t !#-~]|::)$")
+    quotes: bool = True
+    header: tuple[str, ...] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["day-first", "month-first"] | None = None
+    exported: Literal[1] | None = None  # the version of the export format that wrote the file
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except (LookupError, UnicodeError):
+            raise ValueError('use an encoding such as "utf-8", "cp1251" or "shift_jis"') from None
+        return name and codecs.lookup(name).name
+
+    def for_another_file(self) -> Self:
+        """The same columns, without what was said about the form of one particular file."""
+        return self.model_copy(update=dict(FileSettings()))
+
+
+class ColumnSettings(_Section):
+    source: str | None = Field(None, alias="from")
+    type: ColumnType | None = None
+    role: Role | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+    missing: tuple[str, ...] = ()
+    separator: str | None = Field(None, min_length=1)
+
+    @property
+    def has_range(self) -> bool:
+        return self.minimum is not None or self.maximum is not None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.has_range and (self.type not in (None, "number") or self.separator):
+            raise ValueError("only a number has a minimum or a maximum")
+        if self.separator and self.type not in (None, "list"):
+            raise ValueError("only a list has a separator")
+        if self.minimum is not None and self.maximum is not None and self.minimum > self.maximum:
+            raise ValueError("the minimum must not be above the maximum")
+        return self
+
+
+class ListSettings(FileSettings):
+    """A side table of id and value."""
+
+    file: str
+    id: str | None = None
+    value: str | None = None
+
+
+class EntitySettings(FileSettings):
+    id: str | None = None
+    columns: dict[str, ColumnSettings] = {}
+    lists: dict[str, ListSettings] = {}
+
+
+class EventSettings(FileSettings):
+    user_id: str | None = None
+    item_id: str | None = None
+    timestamp: Mapped = None
+    position: Mapped = None
+    rating: Mapped = None
+    event: Mapped = None
+    event_id: Mapped = None
+    missing: tuple[str, ...] = ()
+
+
+class DataSettings(_Section):
+    model_config = ConfigDict(extra="ignore")
+
+    min_rating: float | None = None
+    positive_events: tuple[str, ...] | None = Field(None, min_length=1)
+    users: EntitySettings = EntitySettings()
+    items: EntitySettings = EntitySettings()
+    interactions: EventSettings = EventSettings()
+
+
+def load_settings(path: Path) -> DataSettings:
+    try:
+        return DataSettings.model_validate(tomllib.loads(settings_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise DataError(f'{path} is not valid TOML: {error}. Text needs quotes, as in a = "b".') from None
+    except ValidationError as error:
+        raise DataError(f"{path}: {_complaint(error.errors()[0])}") from None
+
+
+def settings_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise DataError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+
+
+def _complaint(error: ErrorDetails) -> str:
+    where = [str(part) for part in error["loc"]]
+    if error["type"] == "extra_forbidden":
+        section: type[_Section] = EventSettings if where[0] == "interactions" else EntitySettings
+        if len(where) > 2:
+            section = ColumnSettings if where[1] == "columns" else ListSettings
+        known = [field.alias or name for name, field in section.model_fields.items()]
+        remedy = suggestion(where[-1], known)
+        if isinstance(error["input"], dict) and section is EntitySettings:
+            remedy = f"A column is described under [{where[0]}.columns.NAME]."
+        return f"{'.'.join(where)} is not a setting. {remedy}"
+    remedies = {
+        "tuple_type": 'write a list, such as ["a", "b"]',
+        "model_type": f"write a section, such as [{'.'.join(where)}], with its settings below",
+        "string_pattern_mismatch": 'use one character, such as ";" or "\\t", or "::"',
+        "missing": "this is required",
+    }
+    return f"{'.'.join(where)}: {remedies.get(error['type'], error['msg'].removeprefix('Value error, '))}."
