@@ -1,0 +1,1 @@
+"""The HTTP API: a thin gateway in front of FastAPI routes, over plain functions, over storage."""

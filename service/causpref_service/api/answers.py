@@ -1,0 +1,113 @@
+"""From a checked query to the Recommender's reply."""
+
+from functools import partial
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from causpref import Recommender
+from causpref.replies import Explanation, Notice, Recommendations, SimilarItems
+from causpref_service.api.bodies import ExplainQuery, Query, RecommendQuery, SimilarQuery
+from causpref_service.api.limits import check_k, check_sizes
+from causpref_service.api.problems import invalid
+from causpref_service.api.service import Service
+from causpref_service.storage.profiles import Profile, load_profile
+
+UNKNOWN_USER = Notice(
+    code="unknown_user",
+    field="user_id",
+    message="This user is not stored, so they were treated as a new one.",
+)
+
+
+async def recommend_json(service: Service, body: bytes) -> bytes:
+    """The whole of `POST /recommend`, bytes to bytes."""
+    try:
+        query = RecommendQuery.model_validate_json(body or b"{}")
+    except ValidationError as error:
+        raise invalid(error.errors(include_input=False), RecommendQuery.model_fields) from None
+    check_sizes(query, len(body), service.settings)
+    return orjson.dumps(await recommend(service, query), option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+async def recommend(service: Service, query: RecommendQuery) -> Recommendations:
+    check_k(query.k, service.settings)
+    profile = None if query.user_id is None else await _stored_user(service, query.user_id)
+    recommender = service.model.current()
+    asked = _arguments(service, recommender, query, profile)
+    if _is_quick(recommender, asked, query.k + len(query.cursor or "") // 8, query.exhaustive):
+        reply = recommender.recommend(k=query.k, cursor=query.cursor, **asked)
+    else:
+        reply = await service.scoring.run(
+            partial(recommender.recommend, k=query.k, cursor=query.cursor, **asked)
+        )
+    if query.user_id is not None and profile is None:
+        reply["warnings"] = [UNKNOWN_USER, *reply["warnings"]]
+    observe(service, asked["features"], reply)
+    return reply
+
+
+def observe(service: Service, features: dict[str, Any] | None, reply: Recommendations) -> None:
+    """Sees every answered recommendation, on the event loop: whatever monitors requests belongs here."""
+    for warning in reply["warnings"]:
+        service.metrics.warnings.labels(warning["code"]).inc()
+
+
+async def explain(service: Service, query: ExplainQuery) -> Explanation:
+    profile = None if query.user_id is None else await _stored_user(service, query.user_id)
+    recommender = service.model.current()
+    asked = _arguments(service, recommender, query, profile)
+    work = partial(recommender.explain, query.item_id, what_if=query.what_if, **asked)
+    quick = _is_quick(recommender, asked, 1, exhaustive=True)  # a rank takes every item's score
+    reply = work() if quick else await service.scoring.run(work)
+    if query.user_id is not None and profile is None:
+        reply["warnings"] = [UNKNOWN_USER, *reply["warnings"]]
+    return reply
+
+
+async def similar(service: Service, query: SimilarQuery) -> SimilarItems:
+    check_k(query.k, service.settings)
+    work = partial(service.model.current().similar, query.item_id, k=query.k, filter=query.filter)
+    return await service.scoring.run(work)
+
+
+async def _stored_user(service: Service, user_id: str) -> Profile | None:
+    if service.store is None:
+        return None
+    home = service.store.home
+    return await service.store.reads.run(partial(load_profile, home.database, home.shared, user_id))
+
+
+def _arguments(
+    service: Service, recommender: Recommender, query: Query, profile: Profile | None
+) -> dict[str, Any]:
+    features, history, exclude = query.features, query.history or [], query.exclude or []
+    exclude_seen = service.settings.exclude_seen if query.exclude_seen is None else query.exclude_seen
+    if profile is not None:
+        used = {column.name for column in recommender.user_columns if column.role == "feature"}
+        features = {name: value for name, value in profile.features.items() if name in used} | (
+            features or {}
+        )
+        history = profile.history(recommender.rule) + history
+        exclude = exclude + profile.others(recommender.rule) if exclude_seen else exclude
+    return {
+        "features": features,
+        "history": history,
+        "filter": query.filter,
+        "candidates": query.candidates,
+        "exclude": exclude,
+        "exclude_seen": exclude_seen,
+        "popularity": query.popularity,
+        "exhaustive": query.exhaustive,
+    }
+
+
+def _is_quick(recommender: Recommender, asked: dict[str, Any], k: int, exhaustive: bool) -> bool:
+    return recommender.is_quick(
+        k=k,
+        history_length=len(asked["history"]),
+        filtered=bool(asked["filter"]),
+        listed_ids=len(asked["exclude"]) + len(asked["candidates"] or ()),
+        exhaustive=exhaustive,
+    )

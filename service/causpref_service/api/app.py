@@ -1,0 +1,94 @@
+"""Assemble the application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.errors import ServerErrorMiddleware
+from starlette.routing import Match
+from starlette.types import ASGIApp
+
+from causpref_service.api import bodies, openapi
+from causpref_service.api.access import Access
+from causpref_service.api.gateway import Gateway
+from causpref_service.api.problems import Problem, invalid
+from causpref_service.api.routes import data, jobs, models, probes, recommendations
+from causpref_service.api.service import Service
+from causpref_service.jobs.request import JobRequest
+
+ROUTERS = (recommendations.routes, data.routes, jobs.routes, models.routes, probes.routes)
+ROW_SHAPES = {"items": bodies.PostedItem, "users": bodies.PostedUser, "events": bodies.PostedEvent}
+BODY_SHAPES = {
+    "/explain": bodies.ExplainQuery,
+    "/similar": bodies.SimilarQuery,
+    "/items": bodies.PostedItems,
+    "/users": bodies.PostedUsers,
+    "/feedback": bodies.Feedback,
+    "/jobs": JobRequest,
+}
+
+
+class Routes(FastAPI):
+    """Lets every exception through to the gateway, the one place where errors become replies."""
+
+    def build_middleware_stack(self) -> ASGIApp:
+        stack = super().build_middleware_stack()
+        while not isinstance(stack, ServerErrorMiddleware):
+            stack = stack.app  # type: ignore[attr-defined]
+        return stack.app
+
+    def openapi(self) -> dict[str, Any]:
+        self.openapi_schema = self.openapi_schema or openapi.describe(self)
+        return self.openapi_schema
+
+
+def create_app(service: Service) -> Gateway:
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Service]]:
+        service.backlog.start()
+        yield {"service": service}
+        service.backlog.stop()
+
+    app = Routes(
+        title="CausPref",
+        version=version("causpref"),
+        description="Recommendations for users never seen before, each with its causal parents.",
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: _restate_http, RequestValidationError: _restate_validation},
+    )
+    for routes in ROUTERS:
+        app.include_router(routes)
+    return Gateway(app, Access(service.settings))
+
+
+async def _restate_http(request: Request, error: Exception) -> NoReturn:
+    if isinstance(error, Problem) or not isinstance(error, HTTPException):
+        raise error
+    if error.status_code == 405:
+        allowed = ", ".join(method for method in ("GET", "POST", "DELETE") if _serves(request, method))
+        detail = f"This path does not take {request.method}. Use {allowed}."
+        raise Problem(405, "method_not_allowed", detail, headers={"Allow": allowed})
+    if error.status_code == 404:
+        raise Problem(404, "not_found", "There is no such route. /docs lists them.")
+    raise Problem(error.status_code, "invalid", f"{error.detail}. /docs has examples.")
+
+
+def _serves(request: Request, method: str) -> bool:
+    scope = {**request.scope, "method": method}
+    return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
+
+
+async def _restate_validation(request: Request, error: RequestValidationError) -> NoReturn:
+    errors = [
+        {**each, "loc": each["loc"][1:]} for each in error.errors()
+    ]  # the first step is "body" or "query"
+    unknown = next((each["loc"] for each in errors if each["type"] == "extra_forbidden"), ())
+    shape = ROW_SHAPES.get(unknown[0]) if len(unknown) > 1 else BODY_SHAPES.get(request.scope["path"])
+    raise invalid(errors, shape.model_fields if shape else ())

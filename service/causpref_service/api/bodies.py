@@ -1,0 +1,161 @@
+"""The shapes of requests. The limits on their sizes are settings, and live in `limits`."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+MILLISECONDS_FROM = 1e11  # as seconds this is the year 5138
+SCALAR = [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]
+SCALARS = {"type": "array", "items": {"anyOf": SCALAR}}
+BOUND = {"anyOf": SCALAR[:2]}
+OPERATORS = {
+    "eq": {"anyOf": SCALAR},
+    "in": SCALARS,
+    "not_in": SCALARS,
+    "all": SCALARS,
+    "gte": BOUND,
+    "lte": BOUND,
+}
+EXAMPLE_FEATURES = {"age": 31, "dining_spend": 260, "has_car": "yes"}
+
+
+def as_id(raw: object) -> str:
+    """Text, byte for byte. A JSON integer is taken as its digits."""
+    if type(raw) is int:
+        return str(raw)
+    if type(raw) is not str:
+        raise ValueError('An id is text or an integer; send one such as "r17".')
+    if not raw or "\0" in raw:
+        raise ValueError("An id cannot be empty or hold a NUL character; send another.")
+    return raw
+
+
+def as_seconds(raw: object) -> object:
+    if isinstance(raw, str):
+        try:
+            moment = datetime.fromisoformat(raw)
+        except ValueError:
+            raise ValueError("Send seconds since 1970, or a time such as 2025-01-31T18:30:00Z.") from None
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if type(raw) is int or type(raw) is float:
+        for unit in (1, 1e3, 1e6, 1e9):
+            if abs(raw) < MILLISECONDS_FROM * unit:
+                return raw / unit
+        raise ValueError("This time is too far away; send seconds since 1970.")
+    return raw
+
+
+def as_name(raw: object) -> object:
+    if isinstance(raw, str) and "\0" in raw:
+        raise ValueError("This cannot hold a NUL character; remove it.")
+    return (raw.strip() or None) if isinstance(raw, str) else raw
+
+
+Id = Annotated[
+    str,
+    BeforeValidator(as_id),
+    WithJsonSchema({"anyOf": [{"type": "string", "minLength": 1}, {"type": "integer"}]}),
+]
+Features = dict[str, Annotated[Any, WithJsonSchema({"anyOf": [*SCALAR, SCALARS, {"type": "null"}]})]]
+Condition = Annotated[
+    Any, WithJsonSchema({"type": "object", "properties": OPERATORS, "additionalProperties": False})
+]
+Filter = Annotated[dict[str, Condition] | None, Field(description="On items' current values. All must hold.")]
+K = Annotated[int, Field(ge=1, description="Exactly this many come back whenever this many are eligible.")]
+Time = Annotated[
+    float | None,
+    BeforeValidator(as_seconds),
+    WithJsonSchema(
+        {"anyOf": [{"type": "number"}, {"type": "string", "format": "date-time"}, {"type": "null"}]}
+    ),
+]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def examples(*bodies: dict[str, Any]) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": list(bodies)})
+
+
+class Query(Body):
+    features: Features | None = Field(None, description="Any subset. A missing one has its average effect.")
+    user_id: Id | None = Field(
+        None, description="A stored user's features and history; `features` overrides."
+    )
+    history: list[Id] | None = Field(None, description="Item ids, oldest first, after any stored history.")
+    filter: Filter = None
+    candidates: list[Id] | None = Field(None, description="Rank only these items.")
+    exclude: list[Id] | None = Field(None, description="Never these items.")
+    exclude_seen: bool | None = Field(None, description="True unless the settings say otherwise.")
+    popularity: float = Field(1.0, description="The weight of an item's general appeal.")
+    exhaustive: bool = Field(False, description="Score every item instead of retrieving.")
+
+
+class RecommendQuery(Query):
+    model_config = examples(
+        {"features": EXAMPLE_FEATURES, "k": 10},
+        {"user_id": "u42", "filter": {"cuisine": {"in": ["hotpot"]}, "price": {"lte": 80}}},
+    )
+
+    k: K = 10
+    cursor: str | None = Field(None, description="From `next_cursor`, with the same query.")
+
+
+class ExplainQuery(Query):
+    model_config = examples(
+        {"item_id": "r17", "features": EXAMPLE_FEATURES, "what_if": {"dining_spend": 120}}
+    )
+
+    item_id: Id
+    what_if: Features | None = Field(None, description="Feature values to try instead.")
+
+
+class SimilarQuery(Body):
+    model_config = examples({"item_id": "r17", "k": 5})
+
+    item_id: Id
+    k: K = 10
+    filter: Filter = None
+
+
+class PostedItem(Body):
+    item_id: Id
+    features: Features = Field(default_factory=dict, description="Merged with those stored; null clears one.")
+    hidden: bool | None = Field(None, description="Left out, the item stays as hidden or shown as it was.")
+
+
+class PostedItems(Body):
+    model_config = examples({"items": [{"item_id": "r9000", "features": {"name": "Lakeside", "price": 84}}]})
+
+    items: list[PostedItem]
+
+
+class PostedUser(Body):
+    user_id: Id
+    features: Features = Field(default_factory=dict, description="Merged with those stored; null clears one.")
+
+
+class PostedUsers(Body):
+    model_config = examples({"users": [{"user_id": "u42", "features": EXAMPLE_FEATURES}]})
+
+    users: list[PostedUser]
+
+
+class PostedEvent(Body):
+    user_id: Id
+    item_id: Id
+    timestamp: Time = Field(
+        None, description="Seconds or milliseconds since 1970, or ISO 8601. Default: now."
+    )
+    event: Annotated[str | None, BeforeValidator(as_name)] = None
+    rating: float | None = None
+    event_id: Id | None = Field(None, description="A repeat counts once, which makes a retry safe.")
+
+
+class Feedback(Body):
+    model_config = examples({"events": [{"user_id": "u42", "item_id": "r17", "event_id": "order-1001"}]})
+
+    events: list[PostedEvent]

@@ -1,0 +1,138 @@
+"""What every request passes through: its id, the guards, its body, errors, metrics and the log.
+
+It is plain ASGI, and it answers `POST /recommend` itself, because FastAPI's routing and
+dependency machinery would cost about as much as the recommendation does.
+"""
+
+import logging
+import re
+import secrets
+from itertools import count
+from time import perf_counter
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from causpref_service.api import problems
+from causpref_service.api.access import API_PATHS, Access, Headers, check_content_type
+from causpref_service.api.answers import recommend_json
+from causpref_service.api.limits import body_too_large
+from causpref_service.api.problems import Problem
+from causpref_service.api.service import Service
+
+GIVEN_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+JSON = (b"content-type", b"application/json")
+NO_SNIFFING = (b"x-content-type-options", b"nosniff")
+CLIENT_LEFT = 499
+UNLOGGED = (429, 503, CLIENT_LEFT)  # they come in floods, and the metrics count them
+
+log = logging.getLogger(__name__)
+
+
+class ClientLeftError(Exception):
+    """The connection closed before the whole body came."""
+
+
+class Gateway:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+        self._id_prefix = secrets.token_hex(6).encode()
+        self._numbers = count()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, headers = perf_counter(), dict(scope["headers"])
+        service: Service = scope["state"]["service"]
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not GIVEN_ID.fullmatch(request_id):
+            request_id = b"%s-%x" % (self._id_prefix, next(self._numbers))
+        problem = None
+        try:
+            body = await self._admit(service, scope, headers, receive)
+            if scope["path"] == "/recommend" and scope["method"] == "POST":
+                status = await _reply(send, 200, await recommend_json(service, body), request_id, [JSON])
+            else:
+                status = await self._route(scope, body, receive, send, request_id)
+        except ClientLeftError:
+            status = CLIENT_LEFT
+        except Exception as error:
+            problem = problems.problem_for(error) or _our_fault(request_id)
+            status = await _refuse(send, problem, request_id)
+        return _record(service, scope, status, perf_counter() - started, request_id, problem)
+
+    async def _admit(self, service: Service, scope: Scope, headers: Headers, receive: Receive) -> bytes:
+        """The body of a request that may go on. Nothing is read from one that may not."""
+        path = scope["path"]
+        caller = self._access.admit(path, headers)
+        if caller is not None and path != "/metrics":
+            service.backlog.admit()
+            if service.rate_limit is not None:
+                service.rate_limit.admit(caller)
+        limit = service.settings.max_body_bytes
+        if int(headers.get(b"content-length", 0)) > limit:
+            raise body_too_large(service.settings)
+        parts, size, more = [], 0, True
+        while more:
+            message = await receive()
+            if message["type"] != "http.request":
+                raise ClientLeftError
+            parts.append(message.get("body", b""))
+            size, more = size + len(parts[-1]), message.get("more_body", False)
+            if size > limit:
+                raise body_too_large(service.settings)
+        body = b"".join(parts)
+        if scope["method"] == "POST" and headers.get(b"content-type") != JSON[1]:
+            check_content_type(headers.get(b"content-type"), body)
+        return body
+
+    async def _route(self, scope: Scope, body: bytes, receive: Receive, send: Send, request_id: bytes) -> int:
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+        status = 500
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def stamp(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id), NO_SNIFFING]
+            await send(message)
+
+        await self._app(scope, replay, stamp)
+        return status
+
+
+async def _reply(
+    send: Send, status: int, body: bytes, request_id: bytes, headers: list[tuple[bytes, bytes]]
+) -> int:
+    headers += (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+    return status
+
+
+async def _refuse(send: Send, problem: Problem, request_id: bytes) -> int:
+    named = {"content-type": problems.MEDIA_TYPE, **(problem.headers or {})}
+    headers = [NO_SNIFFING, *((name.lower().encode(), value.encode()) for name, value in named.items())]
+    return await _reply(send, problem.status_code, problem.render(request_id.decode()), request_id, headers)
+
+
+def _our_fault(request_id: bytes) -> Problem:
+    log.exception("A request failed", extra={"request_id": request_id.decode()})
+    return Problem(500, "internal", "The server has a fault. Its log has the place, under this request id.")
+
+
+def _record(
+    service: Service, scope: Scope, status: int, seconds: float, request_id: bytes, problem: Problem | None
+) -> None:
+    """Only a route's pattern is kept, never its path, which may hold a user's id."""
+    path, method = scope["path"], scope["method"]
+    routine = path in API_PATHS
+    route = path if routine else getattr(scope.get("route"), "path_format", "other")
+    service.metrics.observe(route, method, status, seconds)
+    notable = status not in UNLOGGED if status >= 400 else not routine and method != "GET"
+    if notable or service.settings.access_log:
+        entry = {"request_id": request_id.decode(), "method": method, "route": route, "status": status}
+        entry |= {"ms": round(seconds * 1000, 2), "code": problem.code if problem else None}
+        log.info("Request", extra=entry)

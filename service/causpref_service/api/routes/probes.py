@@ -1,0 +1,61 @@
+"""Health and metrics."""
+
+import asyncio
+from contextlib import suppress
+
+from fastapi import Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client.core import Metric
+from typing_extensions import TypedDict
+
+from causpref_service.api import metrics
+from causpref_service.api.problems import Problem
+from causpref_service.api.routing import ThisCall, router
+from causpref_service.api.service import Store
+from causpref_service.errors import UnavailableError
+from causpref_service.storage.jobs import count_jobs
+
+routes = router("Operations")
+SCRAPE_WAIT_SECONDS = 1
+
+
+class Health(TypedDict):
+    status: str
+
+
+@routes.get("/health/live")
+async def live() -> Health:
+    """The process answers."""
+    return Health(status="live")
+
+
+@routes.get("/health/ready")
+async def ready(call: ThisCall) -> Health:
+    """A model is loaded. Neither Redis nor the database counts: requests by features need neither."""
+    call.service.model.current()
+    return Health(status="ready")
+
+
+@routes.get("/metrics", response_class=PlainTextResponse)
+async def scrape(call: ThisCall) -> Response:
+    """In Prometheus's text format."""
+    service, recommender = call.service, call.service.model.recommender
+    state = [metrics.model_info(None if recommender is None else recommender.version)]
+    if service.store is not None:
+        state += await _store_state(service.store)
+    return Response(service.metrics.render(state), media_type=CONTENT_TYPE_LATEST)
+
+
+async def _store_state(store: Store) -> list[Metric]:
+    state, reachable, shared = [], False, store.home.shared
+    with suppress(UnavailableError, Problem, TimeoutError):
+        state.append(metrics.job_counts(await asyncio.wait_for(store.read(count_jobs), SCRAPE_WAIT_SECONDS)))
+        reachable = True
+    state.append(metrics.flag("database_up", "Whether the database answers.", reachable))
+    stuck = bool(store.replica.broken)
+    state.append(metrics.flag("model_load_failing", "Whether the live version will not load here.", stuck))
+    if shared.configured:
+        await asyncio.to_thread(shared.ping)
+        state.append(metrics.flag("redis_up", "Whether Redis answers.", shared.healthy))
+    return state

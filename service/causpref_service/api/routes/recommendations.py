@@ -1,0 +1,70 @@
+"""Ask the model."""
+
+from fastapi import Response
+
+from causpref.replies import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
+from causpref_service.api import answers
+from causpref_service.api.bodies import ExplainQuery, RecommendQuery, SimilarQuery
+from causpref_service.api.routing import ThisCall, as_json, router
+
+routes = router("Recommendations")
+
+EXAMPLE: Recommendations = {
+    "model_version": "3",
+    "items": [
+        {
+            "item_id": "r17",
+            "label": "Lakeside",
+            "score": 4.21,
+            "parents": [
+                {
+                    "kind": "feature",
+                    "feature": "dining_spend",
+                    "value": 260,
+                    "contribution": 1.9,
+                    "via": [{"feature": "price", "value": 84.0}],
+                }
+            ],
+        }
+    ],
+    "warnings": [],
+    "next_cursor": None,
+}
+
+
+# The gateway takes a shorter way to `answers.recommend`. This declaration is what OpenAPI describes.
+@routes.post(
+    "/recommend",
+    response_model=Recommendations,
+    responses={200: {"content": {"application/json": {"example": EXAMPLE}}}},
+)
+async def recommend(query: RecommendQuery, call: ThisCall) -> Response:
+    """Ranked items, each with the up to three parents that raised its score most."""
+    call.check(query)
+    return as_json(await answers.recommend(call.service, query))
+
+
+@routes.post("/explain", response_model=Explanation)
+async def explain(query: ExplainQuery, call: ThisCall) -> Response:
+    """Why one item has its score: `baseline` and the parents' contributions add up to it."""
+    call.check(query)
+    return as_json(await answers.explain(call.service, query))
+
+
+@routes.post("/similar", response_model=SimilarItems)
+async def similar(query: SimilarQuery, call: ThisCall) -> Response:
+    """Items like this one."""
+    call.check(query)
+    return as_json(await answers.similar(call.service, query))
+
+
+@routes.get("/graph", response_model=GraphReply)
+async def graph(call: ThisCall) -> Response:
+    """The graph that the live model ranks by."""
+    return as_json(call.service.model.current().graph())
+
+
+@routes.get("/schema", response_model=SchemaReply)
+async def schema(call: ThisCall) -> Response:
+    """The features, their types and their known values."""
+    return as_json(await call.service.scoring.run(call.service.model.current().schema))

@@ -1,0 +1,100 @@
+"""Everything that one serving process holds while it runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from causpref import Recommender
+from causpref_service.api.lanes import Backlog, Lane
+from causpref_service.api.metrics import Metrics
+from causpref_service.api.problems import Problem
+from causpref_service.api.rates import RateLimit
+from causpref_service.home import Home, open_home
+from causpref_service.serving.background import following, running
+from causpref_service.serving.live import LiveModel, Replica
+from causpref_service.settings import Settings
+from causpref_service.shared import Shared
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Store:
+    """The database side, which `serve --model` lacks."""
+
+    home: Home
+    replica: Replica
+    reads: Lane
+    writes: Lane
+    swaps: Lane
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        def work() -> T:
+            with self.home.database.reading() as connection:
+                return query(connection)
+
+        return await self.reads.run(work)
+
+    async def write(self, change: Callable[[Connection], T], *, served: bool = False) -> T:
+        """On disk when it returns. A change to what is `served` is in this process's model by then too."""
+
+        def work() -> T:
+            with self.home.database.writing() as connection:
+                result = change(connection)
+            if served:
+                self.home.shared.announce_change()
+                self.replica.follow_catalogue()
+            return result
+
+        return await self.writes.run(work)
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: Settings
+    model: LiveModel
+    store: Store | None
+    scoring: Lane
+    backlog: Backlog
+    rate_limit: RateLimit | None
+    metrics: Metrics
+
+    def writable(self) -> Store:
+        if self.store is None:
+            detail = "This server is read-only, and has no database. Start it without --model."
+            raise Problem(409, "read_only", detail)
+        return self.store
+
+
+@contextmanager
+def open_service(settings: Settings) -> Iterator[Service]:
+    with ExitStack() as stack:
+        if settings.model is None:
+            store = stack.enter_context(_open_store(settings))
+            model: LiveModel = store.replica
+            shared = store.home.shared
+        else:
+            store, model = None, LiveModel(Recommender.load(settings.model))
+            shared = stack.enter_context(closing(Shared(settings.redis_url)))
+        rate_limit = None if settings.rate_limit is None else RateLimit(settings.rate_limit, shared)
+        if rate_limit is not None:
+            stack.enter_context(running([rate_limit.keep_pooling]))
+        scoring = stack.enter_context(closing(Lane("Scoring", 2, settings.max_pending, deadline=60)))
+        yield Service(settings, model, store, scoring, Backlog(settings.max_pending), rate_limit, Metrics())
+
+
+@contextmanager
+def _open_store(settings: Settings) -> Iterator[Store]:
+    with (
+        open_home(settings) as home,
+        closing(Lane("Reading the database", 4, settings.max_pending, deadline=5)) as reads,
+        closing(Lane("The write", 4, settings.max_pending, deadline=15)) as writes,
+        closing(Lane("The model swap", 1, settings.max_pending, deadline=120)) as swaps,
+    ):
+        replica = Replica(home)
+        replica.follow_registry()
+        with running(following(replica, home)):
+            yield Store(home, replica, reads, writes, swaps)

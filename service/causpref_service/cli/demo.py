@@ -1,0 +1,83 @@
+"""`causpref demo`"""
+
+import json
+import os
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from causpref.errors import DataError
+from causpref_service.cli.options import Home
+from causpref_service.cli.output import say, tell
+from causpref_service.cli.serve import Host, Port
+
+if TYPE_CHECKING:
+    from causpref_service.settings import Settings
+
+ENVIRONMENT = "city"
+
+
+def demo(
+    home: Home = None,
+    host: Host = None,
+    port: Port = None,
+    serve: Annotated[bool, typer.Option(help="Serve it once it is trained.")] = True,
+) -> None:
+    """Train on a simulated dining-out market, serve it, and print a request to try."""
+    from causpref_service.api.access import Access
+    from causpref_service.server import bind, url_of
+    from causpref_service.settings import DEFAULT_HOME, load_settings
+
+    settings = load_settings(home=home, host=host, port=port)
+    if settings.home == DEFAULT_HOME.absolute() and home is None and settings.database_url is None:
+        settings = settings.model_copy(
+            update={"home": settings.home / "demo"}
+        )  # leaves room for one's own data
+    if serve:
+        keyless = Access(settings).keyless
+        bind(settings).close()  # a taken port is better found before the training than after
+    say("This is a simulated dining-out market: its diners and restaurants are not real.")
+    _train_once(settings)
+    if serve:
+        _invite(url_of(settings), keyless)
+        command = [sys.executable, "-P", "-m", "causpref_service", "serve"]  # a new process sheds torch
+        os.execve(sys.executable, command, os.environ | settings.as_variables())
+
+
+def _train_once(settings: "Settings") -> None:
+    from causpref_training.simulation import dining_market
+
+    from causpref_service.cli.training import Plan, train_in_home
+    from causpref_service.home import open_home
+    from causpref_service.jobs.request import JobRequest
+    from causpref_service.storage.importing import import_data
+    from causpref_service.storage.incoming import Incoming
+    from causpref_service.storage.state import read_counters, recall, remember
+    from causpref_service.storage.versions import lineage
+
+    with open_home(settings) as home, home.database.writing(patient=True) as connection:
+        if not recall(connection, "demo"):
+            if read_counters(connection)["data"]:
+                raise DataError(
+                    "This home holds other data, which the demo would mix with. Name an empty --home."
+                )
+            market = dining_market()
+            import_data(connection, Incoming(market, market.users["user_id"], market.items["item_id"]))
+            remember(connection, "demo", True)
+        trained = bool(lineage(connection))
+    if trained:
+        tell(f"Using the model trained earlier in {settings.home}.")
+    else:
+        train_in_home(Plan(settings, JobRequest(environment=ENVIRONMENT), None, as_json=False), None)
+
+
+def _invite(url: str, keyless: bool) -> None:
+    from causpref_training.simulation import EXAMPLE_FEATURES
+
+    body = shlex.quote(json.dumps({"features": EXAMPLE_FEATURES, "k": 3}))
+    key = "" if keyless else ' -H "X-API-Key: $CAUSPREF_API_KEY"'
+    say(f"\nServing on {url} (Ctrl-C stops it). Try:\n")
+    say(f"curl -s {url}/recommend -H 'Content-Type: application/json'{key} -d {body}\n")
+    sys.stdout.flush()

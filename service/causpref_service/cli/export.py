@@ -1,0 +1,38 @@
+"""`causpref export`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from causpref_service.cli.options import AsJson, Home
+from causpref_service.cli.output import print_json, say
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    format: Annotated[Literal["csv", "parquet", "jsonl"], typer.Option(help="The tables' format.")] = "csv",
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the database's users, items and events as files that `import` reads back."""
+    from causpref_service.folders import new_folder
+    from causpref_service.home import open_home
+    from causpref_service.storage.snapshot import take_snapshot
+    from causpref_service.storage.withheld import stored_withheld, write_withheld
+    from causpref_training.tables import write_dataset
+
+    with open_home(home, create=False) as opened, new_folder(folder) as partial:
+        with opened.database.reading() as connection:
+            dataset, withheld = (
+                take_snapshot(connection, exporting=True).dataset,
+                stored_withheld(connection),
+            )
+        partial.mkdir()
+        write_dataset(dataset, partial, format=format)
+        write_withheld(withheld, partial)
+    users, items, events = dataset.users.height, dataset.items.height, dataset.events.height
+    if as_json:
+        print_json({"folder": folder, "users": users, "items": items, "events": events})
+    else:
+        say(f"Wrote {users:,} users, {items:,} items and {events:,} events to {folder}.")

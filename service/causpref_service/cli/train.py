@@ -1,0 +1,77 @@
+"""`causpref train`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from causpref.errors import DataError
+from causpref_service.cli.import_ import Replace
+from causpref_service.cli.options import AsJson, Home
+from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
+
+GATE_REFUSED = 3
+
+
+def train(
+    data: DataFolder = None,
+    users: UsersFile = None,
+    items: ItemsFile = None,
+    interactions: InteractionsFile = None,
+    replace: Replace = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a checkpoint here, and touch no database.")
+    ] = None,
+    promote: Annotated[bool, typer.Option(help="Make the new version live if the gate passes it.")] = True,
+    queue: Annotated[bool, typer.Option("--queue", help="Leave the training to a worker, as a job.")] = False,
+    device: Annotated[Literal["auto", "cpu", "cuda"] | None, typer.Option(help="Default: auto.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same model. Default: 0.")] = None,
+    preset: Annotated[
+        Literal["default", "paper", "paper-linear"] | None, typer.Option(help="Which model to train.")
+    ] = None,
+    environment: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="A user column, such as a city, to test edges across."),
+    ] = None,
+    sequences: Annotated[
+        bool | None, typer.Option(help="Learn from the order of each user's events too.")
+    ] = None,
+    min_rating: Annotated[
+        float | None,
+        typer.Option(envvar="CAUSPREF_MIN_RATING", help="Lower ratings are not positive events."),
+    ] = None,
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import DATA if it is given, train, register a version, and promote it if the gate passes it."""
+    import math
+
+    from causpref_service.cli import training
+    from causpref_service.jobs.request import JobRequest
+    from causpref_service.settings import TRAINING_KEYS, load_settings
+
+    flags = {
+        "device": device,
+        "seed": seed,
+        "preset": preset,
+        "environment": environment,
+        "sequences": sequences,
+    }
+    settings = load_settings(data, home=home, **flags)
+    request = JobRequest(promote=promote, **settings.model_dump(include=TRAINING_KEYS))
+    tables = sources(data, users, items, interactions) if data or users or items or interactions else None
+    if min_rating is not None and not math.isfinite(min_rating):
+        raise DataError("--min-rating must be a finite number, such as 4.")
+    if tables is None and (out is not None or replace):
+        raise DataError(f"{'--out' if out else '--replace'} works on files: name a DATA folder too.")
+    if out is not None and (queue or replace):
+        raise DataError(
+            "--out touches no database, so --queue and --replace do not go with it. Leave one out."
+        )
+    plan = training.Plan(settings, request, min_rating, as_json)
+    if out is not None and tables is not None:
+        training.train_to_folder(plan, tables, out)
+    elif queue:
+        training.queue_job(plan, tables, replace_items=bool(replace))
+    elif not training.train_in_home(plan, tables, replace_items=bool(replace)):
+        raise typer.Exit(GATE_REFUSED)

@@ -1,0 +1,150 @@
+"""The three ways that `train` can go: into the registry, into a folder, or into the job queue."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from causpref_training.distributed import is_leader
+from causpref_training.options import TrainingOptions
+
+from causpref.checkpoint import check_destination
+from causpref.dataset import PositiveRule
+from causpref.errors import DataError
+from causpref_service.cli.import_ import describe, import_files
+from causpref_service.cli.output import messages, print_json, progress_bar, results, say, table, tell
+from causpref_service.home import Home, open_home
+from causpref_service.jobs.request import JobRequest
+from causpref_service.settings import Settings
+from causpref_service.storage import jobs
+from causpref_service.storage.state import advance, amend_rule
+from causpref_training.tables import Sources, read_dataset
+
+if TYPE_CHECKING:
+    from causpref_training.trainer import TrainedModel
+
+    from causpref.replies import GraphEdge
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    request: JobRequest
+    min_rating: float | None
+    as_json: bool
+
+
+def train_in_home(plan: Plan, tables: Sources | None, *, replace_items: bool = False) -> bool:
+    """False if the gate refused a promotion."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise DataError(
+            "Under torchrun, train with --out DIR, then register it with `causpref models add DIR`."
+        )
+    with open_home(plan.settings, create=tables is not None) as home:
+        _prepare(home, plan, tables, replace_items)
+        from causpref_service.jobs import retraining
+
+        options = retraining.choose_options(home, plan.request, inherit=tables is None)
+        snapshot = retraining.snapshot_for_training(home)
+        name = hashlib.sha256(options.model_dump_json().encode()).hexdigest()[:12]
+        with _resumable(home.scratch / f"train-{name}") as resume:
+            with progress_bar() as progress:
+                trained = retraining.train_and_judge(home, snapshot, options, progress, resume)
+            outcome = retraining.publish(home, trained, source="train", promote=plan.request.promote)
+    _report(plan, trained.model, outcome.to_dict(), f"Gate: {outcome.verdict.reason}\n{outcome.message}")
+    return outcome.verdict.passed or not plan.request.promote
+
+
+def train_to_folder(plan: Plan, tables: Sources, out: Path) -> None:
+    """Under torchrun every process trains, and only the first one saves and prints."""
+    options, leader = TrainingOptions(**plan.request.options(plan.settings, {})), is_leader()
+    check_destination(out)
+    reading = read_dataset(tables, environment=options.environment)
+    dataset = reading.dataset
+    if plan.min_rating is not None:
+        dataset = replace(dataset, rule=dataset.rule.model_copy(update={"min_rating": plan.min_rating}))
+    if leader:
+        messages().print(reading.report.summary())
+    from causpref_training.trainer import fit
+
+    resume = out.resolve().with_name(f".{out.resolve().name}.resume")
+    with progress_bar() if leader else nullcontext() as progress:
+        model = fit(dataset, options, progress=progress, resume=resume)
+    if leader:
+        model.save(out)
+        shutil.rmtree(resume, ignore_errors=True)
+        _report(plan, model, {"checkpoint": out}, f"Wrote the checkpoint to {out}.")
+
+
+def queue_job(plan: Plan, tables: Sources | None, *, replace_items: bool) -> None:
+    with open_home(plan.settings, create=tables is not None) as home:
+        _prepare(home, plan, tables, replace_items)
+        with home.database.writing(patient=True) as connection:
+            job = jobs.enqueue(connection, plan.request.model_dump(exclude_none=True))
+    if plan.as_json:
+        print_json({"id": str(job.id), "status": job.status})
+    else:
+        say(f"Queued job {job.id}. A worker will run it; GET /jobs/{job.id} shows its progress.")
+
+
+def _prepare(home: Home, plan: Plan, tables: Sources | None, replace_items: bool) -> None:
+    if tables is not None:
+        environment = plan.request.environment or None
+        tell(describe(import_files(home, tables, replace_items=replace_items, environment=environment)[1]))
+    if plan.min_rating is not None:
+        with home.database.writing(patient=True) as connection:
+            advance(connection, "data")
+            amend_rule(connection, PositiveRule(min_rating=plan.min_rating))
+
+
+@contextmanager
+def _resumable(folder: Path) -> Iterator[Path | None]:
+    """Kept if the block is interrupted. None if another training with the same options is using it."""
+    from filelock import FileLock, Timeout
+
+    folder.parent.mkdir(exist_ok=True)
+    try:
+        lock = FileLock(folder.with_suffix(".lock")).acquire(blocking=False)
+    except Timeout:
+        lock = None
+    if lock is None:
+        yield None
+        return
+    with lock:
+        yield folder
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _report(plan: Plan, model: "TrainedModel", result: dict[str, Any], ending: str) -> None:
+    if plan.as_json:
+        print_json(result | {"notes": model.notes, "metrics": model.metrics, "graph": model.graph["edges"]})
+        return
+    for note in model.notes:
+        say(note)
+    if edges := model.graph["edges"]:
+        results().print(
+            table(("Edge", "Strength", "Support", "Stable"), map(_edge_row, edges), "\nThe graph")
+        )
+    else:
+        say("\nThe graph has no edges: no user feature was found to change what people choose.")
+    if validation := model.metrics["validation"]:
+        say(
+            f"\nValidation, NDCG@{validation['k']} on {validation['users']:,} held-out users: "
+            f"{validation['ndcg']:.4f}, against {validation['popularity_ndcg']:.4f} for a popularity list "
+            f"(± {validation['margin']:.4f})."
+        )
+    say(ending)
+
+
+def _edge_row(edge: "GraphEdge") -> tuple[str, ...]:
+    support = "" if edge["support"] is None else f"{edge['support']:.0%}"
+    return (
+        f"{edge['source']} → {edge['target']}",
+        f"{edge['strength']:.3f}",
+        support,
+        "yes" if edge["stable"] else "no",
+    )

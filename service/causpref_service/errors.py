@@ -1,0 +1,15 @@
+"""The service's own refusals, beside those in `causpref.errors`."""
+
+from causpref.errors import CausPrefError
+
+
+class NotFoundError(CausPrefError):
+    """No such user, item, job or version."""
+
+
+class ConflictError(CausPrefError):
+    """The request is well formed, but the present state does not allow it."""
+
+
+class UnavailableError(CausPrefError):
+    """Something needed is down or busy; the same request may succeed later."""

@@ -1,0 +1,1 @@
+"""Retraining: the one procedure, and the worker that runs it for queued jobs."""

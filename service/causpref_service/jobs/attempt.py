@@ -1,0 +1,125 @@
+"""One attempt at a job, in a process of its own: CUDA never meets a fork, and its memory is returned."""
+
+import logging
+import os
+import shutil
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
+
+from causpref.errors import CausPrefError
+from causpref_service.errors import UnavailableError
+from causpref_service.home import Home, open_home
+from causpref_service.jobs.request import JobRequest
+from causpref_service.logs import log_as_json
+from causpref_service.storage import jobs
+from causpref_service.storage.jobs import Lease
+
+if TYPE_CHECKING:
+    from causpref_service.jobs.retraining import Outcome
+    from causpref_service.storage.snapshot import Snapshot
+
+REPORT_SECONDS = 0.5
+TRY_AGAIN = 75  # EX_TEMPFAIL: the job is not to blame
+
+log = logging.getLogger("causpref_service.jobs.attempt")
+
+
+class LeaseLostError(Exception):
+    """The job was cancelled, or has passed to another worker."""
+
+
+class Reporter:
+    """Writes progress now and then, and stops the training once the job is no longer ours."""
+
+    def __init__(self, home: Home, lease: Lease) -> None:
+        self._home, self._lease, self._next = home, lease, 0.0
+
+    def __call__(self, stage: str, done: float) -> None:
+        if time.monotonic() < self._next:
+            return
+        with suppress(UnavailableError), self._home.database.writing() as connection:
+            if not jobs.report(connection, self._lease, stage, done):
+                raise LeaseLostError
+        self._next = time.monotonic() + REPORT_SECONDS
+
+
+def scratch_of(home: Home, job: int) -> Path:
+    return home.scratch / f"job-{job}"
+
+
+def attempt(home: Home, lease: Lease) -> None:
+    """Finishing the job and registering its model are one transaction."""
+    progress, scratch = Reporter(home, lease), scratch_of(home, lease.job)
+    progress("reading the database", 0.0)
+    from causpref_service.jobs import retraining  # imports torch, which the worker itself never does
+
+    def finish(connection: Connection, outcome: "Outcome") -> None:
+        if not jobs.succeed(connection, lease, outcome.to_dict()):
+            raise LeaseLostError
+
+    with home.database.reading() as connection:
+        request = JobRequest.model_validate(jobs.find_job(connection, str(lease.job)).request)
+    options = retraining.choose_options(home, request, inherit=True)
+    trained = retraining.train_and_judge(home, _snapshot(home, scratch), options, progress, scratch / "fit")
+    outcome = retraining.publish(
+        home, trained, source=f"job {lease.job}", promote=request.promote, also=finish
+    )
+    shutil.rmtree(scratch, ignore_errors=True)
+    log.info(outcome.message, extra={"job": lease.job, "gate": outcome.verdict.reason})
+
+
+def _snapshot(home: Home, scratch: Path) -> "Snapshot":
+    """A later attempt reads the events that the first one read, so that it can resume from its last epoch."""
+    from causpref_service.jobs.retraining import snapshot_for_training
+
+    mark = scratch / "last-event"
+    noted = mark.read_text() if mark.exists() else ""
+    snapshot = snapshot_for_training(home, int(noted) if noted.isdigit() else None)
+    scratch.mkdir(parents=True, exist_ok=True)
+    mark.write_text(str(snapshot.last_event))
+    return snapshot
+
+
+def run(home: Home, lease: Lease) -> None:
+    """Record a failure that another attempt would only repeat."""
+    try:
+        return attempt(home, lease)
+    except LeaseLostError:
+        return None
+    except UnavailableError:
+        raise
+    except (CausPrefError, OSError) as error:
+        reason = str(error)
+    except Exception as error:
+        log.exception("A job failed", extra={"job": lease.job})
+        reason = f"An unexpected {type(error).__name__}. The worker's log has the place; please report it."
+    with home.database.writing(patient=True) as connection:
+        jobs.fail(connection, lease, reason)
+    return None
+
+
+def _exit_with_worker() -> None:
+    """The worker holds the other end of standard input, which closes however it dies."""
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(TRY_AGAIN)
+
+
+def main() -> None:
+    threading.Thread(target=_exit_with_worker, daemon=True).start()
+    log_as_json()
+    try:
+        with open_home() as home:
+            run(home, Lease(int(sys.argv[1]), sys.argv[2]))
+    except UnavailableError:
+        sys.exit(TRY_AGAIN)
+
+
+if __name__ == "__main__":
+    main()

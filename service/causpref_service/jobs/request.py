@@ -1,0 +1,32 @@
+"""What a retraining is asked to do. It names no file: the data is the database's."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from causpref_service.settings import MAX_SEED, TRAINING_KEYS, Device, Preset, Settings
+
+
+class JobRequest(BaseModel):
+    """An option left out comes from the worker's settings, or else from the live version."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        strict=True,
+        frozen=True,
+        json_schema_extra={"examples": [{}, {"seed": 1, "promote": False}]},
+    )
+
+    preset: Preset | None = None
+    device: Device | None = None
+    seed: int | None = Field(None, ge=0, le=MAX_SEED)
+    environment: str | None = Field(None, max_length=1000, description="A user column; empty for none.")
+    sequences: bool | None = None
+    promote: bool = Field(True, description="Promote the new version if the gate passes it.")
+
+    def options(self, settings: Settings, inherited: dict[str, Any]) -> dict[str, Any]:
+        """The training options. The device is never inherited: it belongs to the machine."""
+        options = {name: inherited[name] for name in TRAINING_KEYS - {"device"} if name in inherited}
+        for source in (settings, self):
+            options |= source.model_dump(include=TRAINING_KEYS, exclude_none=True)
+        return options | {"environment": options.get("environment") or None}

@@ -1,0 +1,165 @@
+"""Snapshot, train, judge, register. The command line and the worker both run this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from causpref_training.options import TrainingOptions
+from causpref_training.trainer import TrainedModel, fit
+from sqlalchemy import Connection
+
+from causpref.cleaning import clean_category
+from causpref.columns import Column
+from causpref.dataset import Dataset
+from causpref.errors import CheckpointError, DataError
+from causpref_service import registry
+from causpref_service.home import Home
+from causpref_service.jobs.request import JobRequest
+from causpref_service.serving.loading import load_version
+from causpref_service.storage import versions
+from causpref_service.storage.snapshot import Snapshot, list_items, take_snapshot
+from causpref_service.storage.versions import Version
+from causpref_training import gate
+
+Progress = Callable[[str, float], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: Version
+    verdict: gate.Verdict
+    promoted: bool
+    message: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "model_version": self.version.name,
+            "gate": {"passed": self.verdict.passed, "reason": self.verdict.reason},
+            "promoted": self.promoted,
+            "message": self.message,
+        }
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model that has been judged but is not registered yet."""
+
+    model: TrainedModel
+    options: TrainingOptions
+    snapshot: Snapshot
+    verdict: gate.Verdict
+    rival: Version | None
+
+
+def choose_options(home: Home, request: JobRequest, *, inherit: bool) -> TrainingOptions:
+    with home.database.reading() as connection:
+        live = versions.live_version(connection) if inherit else None
+    return TrainingOptions(**request.options(home.settings, live.settings if live else {}))
+
+
+def snapshot_for_training(home: Home, up_to: int | None = None) -> Snapshot:
+    with home.database.reading() as connection:
+        snapshot = take_snapshot(connection, up_to=up_to)
+    if snapshot.dataset.events.is_empty():
+        raise DataError(
+            "The database holds no events to learn from. Run `causpref import DATA`, or send feedback."
+        )
+    return snapshot
+
+
+def train_and_judge(
+    home: Home, snapshot: Snapshot, options: TrainingOptions, progress: Progress, resume: Path | None
+) -> Trained:
+    dataset = _with_environment(snapshot.dataset, options.environment)
+    model = fit(dataset, options, progress=progress, resume=resume)
+    with home.database.reading() as connection:
+        rival = versions.live_version(connection)
+    validation = model.metrics["validation"]
+    if rival is None:
+        return Trained(model, options, snapshot, gate.judge_first(validation), None)
+    withdrawn = set(snapshot.withdrawn["item_id"])
+    verdict = gate.judge(model.trial, validation, dataset, _incumbent(home, rival, snapshot), withdrawn)
+    return Trained(model, options, snapshot, verdict, rival)
+
+
+def publish(
+    home: Home,
+    trained: Trained,
+    *,
+    source: str,
+    promote: bool,
+    also: Callable[[Connection, Outcome], None] | None = None,
+) -> Outcome:
+    """Register and perhaps promote. `also` joins the transaction, and undoes it by raising."""
+    with registry.staging(home) as staged:
+        trained.model.save(staged)
+        with home.database.writing(patient=True) as connection:
+            list_items(connection, trained.snapshot.unlisted)
+            version = registry.register(connection, staged, source=source, **_record(trained))
+            outcome = _decide(connection, version, trained, promote)
+            if also is not None:
+                also(connection, outcome)
+    home.shared.announce_change()
+    registry.prune(home)
+    return outcome
+
+
+def _record(trained: Trained) -> dict[str, object]:
+    dataset = trained.snapshot.dataset
+    return {
+        "revision": trained.snapshot.revision,
+        "last_event": trained.snapshot.last_event,
+        "user_features": [column.name for column in dataset.user_columns],
+        "settings": trained.options.model_dump(mode="json") | dataset.rule.model_dump(mode="json"),
+        "metrics": trained.model.metrics,
+        "gate_passed": trained.verdict.passed,
+        "gate_reason": trained.verdict.reason,
+    }
+
+
+def _decide(connection: Connection, version: Version, trained: Trained, promote: bool) -> Outcome:
+    obstacle = _obstacle(connection, trained) if promote else "promotion was not asked for"
+    if obstacle is None:
+        versions.make_live(connection, version)
+        return Outcome(version, trained.verdict, True, f"Version {version.name} is live.")
+    message = (
+        f"Version {version.name} is registered but not live: {obstacle}. "
+        f"`causpref models promote {version.name}` makes it live."
+    )
+    return Outcome(version, trained.verdict, False, message)
+
+
+def _obstacle(connection: Connection, trained: Trained) -> str | None:
+    if not trained.verdict.passed:
+        return "the gate refused it"
+    if versions.promotion_held(connection):
+        return "automatic promotion is held since a rollback"
+    if versions.live_version(connection) != trained.rival:
+        return "another version went live after it was judged"
+    return None
+
+
+def _incumbent(home: Home, rival: Version, snapshot: Snapshot) -> gate.Incumbent | None:
+    try:
+        return gate.Incumbent(load_version(home, rival).recommender, snapshot.arrivals > rival.last_event)
+    except CheckpointError:
+        return None
+
+
+def _with_environment(dataset: Dataset, name: str | None) -> Dataset:
+    """The environment is a category feature for this training, however it was stored."""
+    column = next((column for column in dataset.user_columns if column.name == name), None)
+    if column is None or column.type == "list":
+        return dataset  # training explains what is wrong
+    values = dataset.users.get_column(column.name).alias("value")
+    if column.type == "number":
+        spelled = {number: clean_category(number) for number in values.drop_nulls().unique()}
+        values = values.replace_strict(spelled, default=None, return_dtype=pl.String)
+    category = Column(name=column.name, type="category")
+    return replace(
+        dataset,
+        users=pl.DataFrame([values.alias(s.name) if s.name == name else s for s in dataset.users]),
+        user_columns=tuple(category if other is column else other for other in dataset.user_columns),
+    )

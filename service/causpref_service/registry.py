@@ -1,0 +1,164 @@
+"""Registered versions: their folders in the home, promotion, rollback and pruning."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
+
+from causpref.checkpoint import verify
+from causpref.errors import CheckpointError
+from causpref_service.errors import ConflictError, UnavailableError
+from causpref_service.home import Home
+from causpref_service.storage import versions
+from causpref_service.storage.state import advance
+from causpref_service.storage.versions import Version
+
+
+class Gate(TypedDict):
+    passed: bool
+    reason: str
+
+
+class VersionInfo(TypedDict):
+    version: str
+    live: bool
+    created_at: str
+    source: str
+    gate: Gate | None
+    settings: dict[str, Any]
+    metrics: dict[str, Any]
+
+
+class Listing(TypedDict):
+    live: str | None
+    promotion_held: bool
+    models: list[VersionInfo]
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def list_versions(home: Home) -> Listing:
+    with home.database.reading() as connection:
+        live = next(iter(versions.lineage(connection)), None)
+        return {
+            "live": None if live is None else str(live),
+            "promotion_held": versions.promotion_held(connection),
+            "models": [_describe(version, live) for version in versions.all_versions(connection)],
+        }
+
+
+def _describe(version: Version, live: int | None) -> VersionInfo:
+    gate = Gate(passed=bool(version.gate_passed), reason=version.gate_reason) if version.gate_reason else None
+    return {
+        "version": version.name,
+        "live": version.id == live,
+        "created_at": iso_time(version.created_at),
+        "source": version.source,
+        "gate": gate,
+        "settings": version.settings,
+        "metrics": version.metrics,
+    }
+
+
+@contextmanager
+def staging(home: Home) -> Iterator[Path]:
+    """A path to write a checkpoint to, on the same file system as its final place."""
+    home.models.mkdir(exist_ok=True)
+    suffix = secrets.token_hex(4)
+    try:
+        yield home.models / f".{suffix}"
+    except UnavailableError:
+        raise  # the commit may have happened although its answer was lost
+    except Exception:
+        for unregistered in home.models.glob(f"*-{suffix}"):
+            shutil.rmtree(unregistered, ignore_errors=True)
+        raise
+    finally:
+        shutil.rmtree(home.models / f".{suffix}", ignore_errors=True)
+
+
+def register(connection: Connection, staged: Path, **fields: object) -> Version:
+    """Move a staged checkpoint into place. Its files are on disk before the row can commit."""
+    advance(connection, "registry")
+    version = versions.add_version(connection, staged.name.lstrip("."), **fields)
+    _sync(staged.rename(staged.with_name(version.folder)).parent)
+    return version
+
+
+def copy_checkpoint(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, copy_function=shutil.copyfile)
+    for path in (*target.rglob("*"), target):
+        if path.is_dir():
+            path.chmod(path.stat().st_mode | 0o700)  # a read-only source must not make it unprunable
+        _sync(path)
+    verify(target)
+
+
+def promote(home: Home, name: str) -> Version:
+    """Make a version live, whatever the gate said, and end any hold on automatic promotion."""
+    with home.database.reading() as connection:
+        _check_intact(home, versions.find_version(connection, name))
+    with home.database.writing() as connection:
+        advance(connection, "registry")
+        version = versions.find_version(connection, name)
+        versions.make_live(connection, version)
+        versions.hold_promotion(connection, False)
+    home.shared.announce_change()
+    return version
+
+
+def rollback(home: Home) -> Version:
+    """Return to the previously live version, and hold automatic promotion."""
+    with home.database.writing() as connection:
+        advance(connection, "registry")
+        lineage = versions.lineage(connection)
+        if len(lineage) < 2:
+            raise ConflictError(
+                "No earlier version was live, so there is none to return to. Promote one by name."
+            )
+        previous = versions.find_version(connection, str(lineage[1]))
+        _check_intact(home, previous)
+        versions.withdraw(connection, lineage[0])
+        versions.hold_promotion(connection, True)
+    home.shared.announce_change()
+    return previous
+
+
+def prune(home: Home) -> None:
+    """Keep the newest `keep_versions`, the live one and the one that a rollback returns to."""
+    with home.database.writing(patient=True) as connection:
+        advance(connection, "registry")
+        needed = versions.lineage(connection)[:2]
+        old = [
+            v for v in versions.all_versions(connection)[home.settings.keep_versions :] if v.id not in needed
+        ]
+        versions.remove_versions(connection, [version.id for version in old])
+    for version in old:
+        shutil.rmtree(home.models / version.folder, ignore_errors=True)
+
+
+def _check_intact(home: Home, version: Version) -> None:
+    try:
+        verify(home.models / version.folder)
+    except CheckpointError as error:
+        raise ConflictError(
+            f"Version {version.name} cannot go live, so nothing has changed. {error}"
+        ) from None
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,153 @@
+"""Run the API in one process or several, with the job worker beside it if the database is embedded."""
+
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+
+import uvicorn
+
+from causpref.checkpoint import verify
+from causpref.errors import CausPrefError, DataError
+from causpref_service.api.access import Access
+from causpref_service.api.app import create_app
+from causpref_service.api.metrics import SHARED_FOLDER
+from causpref_service.api.service import open_service
+from causpref_service.home import open_home
+from causpref_service.jobs.worker import Worker
+from causpref_service.logs import log_as_json
+from causpref_service.serving.loading import NO_MODEL
+from causpref_service.settings import Settings
+
+DRAIN_SECONDS = 20
+BACKLOG = 2048
+SWITCH_SECONDS = 0.001  # how long a busy thread may keep the event loop from the interpreter
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings, job_variables: Mapping[str, str], on_listening: Callable[[], None]) -> None:
+    """Until SIGTERM or SIGINT; requests in flight are then answered first."""
+    Access(settings)  # its complaints should come before anything is opened
+    with bind(settings) as listener, _embedded_worker(settings, job_variables):
+        if settings.workers == 1:
+            _serve_here(settings, listener, on_listening)
+        else:
+            _serve_in_processes(settings, listener, on_listening)
+
+
+def url_of(settings: Settings) -> str:
+    return f"http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.port}"
+
+
+def bind(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((settings.host, settings.port))
+    except OSError as error:
+        listener.close()
+        raise DataError(
+            f"Cannot listen on {url_of(settings)}: {error.strerror}. Choose another --port or --host."
+        ) from None
+    return listener
+
+
+@contextmanager
+def _embedded_worker(settings: Settings, variables: Mapping[str, str]) -> Iterator[None]:
+    with ExitStack() as stack:
+        if settings.model is not None:
+            verify(settings.model)
+        elif (home := stack.enter_context(open_home(settings))).database.embedded:
+            stop = threading.Event()
+            thread = threading.Thread(target=Worker(home, variables).run, args=(stop,), daemon=True)
+            thread.start()
+            stack.callback(thread.join, DRAIN_SECONDS)
+            stack.callback(stop.set)
+        yield
+
+
+def _serve_here(settings: Settings, listener: socket.socket, on_listening: Callable[[], None]) -> None:
+    log_as_json()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again after draining
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()  # before any model is loaded, so that a replaced one can still be collected
+    with suppress(KeyboardInterrupt), open_service(settings) as service:
+        config = uvicorn.Config(
+            create_app(service),
+            lifespan="on",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=75,  # longer than load balancers keep an idle connection
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        if service.model.recommender is None:
+            log.warning(f"Not ready. {NO_MODEL}")
+        listener.listen(BACKLOG)
+        on_listening()
+        uvicorn.Server(config).run([listener])
+
+
+def _serve_in_processes(
+    settings: Settings, listener: socket.socket, on_listening: Callable[[], None]
+) -> None:
+    """Spawned, not forked: a fork after a threaded FAISS search hangs. One that dies is replaced."""
+    log_as_json()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    processes: list[BaseProcess] = []
+    with tempfile.TemporaryDirectory(prefix="causpref-metrics-") as folder, suppress(KeyboardInterrupt):
+        os.environ[SHARED_FOLDER] = folder
+        try:
+            on_listening()
+            while True:
+                while len(processes) < settings.workers:
+                    processes.append(_spawn(settings, listener))
+                wait([process.sentinel for process in processes], timeout=1)
+                if not all(process.is_alive() for process in processes):
+                    log.warning("A serving process ended; starting another")
+                    processes = [process for process in processes if process.is_alive()]
+                    threading.Event().wait(1)
+        finally:
+            _stop(processes)
+
+
+def _spawn(settings: Settings, listener: socket.socket) -> BaseProcess:
+    process = multiprocessing.get_context("spawn").Process(target=_serve_as_child, args=(settings, listener))
+    process.start()
+    return process
+
+
+def _serve_as_child(settings: Settings, listener: socket.socket) -> None:
+    def leave_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    try:
+        _serve_here(settings, listener, lambda: None)
+    except CausPrefError as error:
+        log.error(str(error))
+        sys.exit(2)
+
+
+def _stop(processes: list[BaseProcess]) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join(DRAIN_SECONDS + 5)
+        process.kill()

@@ -1,0 +1,1 @@
+"""The live model of one serving process, kept in step with the database."""

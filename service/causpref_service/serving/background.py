@@ -1,0 +1,66 @@
+"""The threads that keep a replica in step."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from causpref_service.home import Home
+from causpref_service.serving.live import Replica
+from causpref_service.storage.database import DatabaseDownError
+
+POLL_SECONDS = 0.4  # Redis only makes it sooner
+JOIN_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+Task = Callable[[threading.Event], None]  # runs until the event is set
+
+
+@contextmanager
+def running(tasks: Sequence[Task]) -> Iterator[None]:
+    stop = threading.Event()
+    threads = [threading.Thread(target=task, args=(stop,), daemon=True) for task in tasks]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join(JOIN_SECONDS)
+
+
+def following(replica: Replica, home: Home) -> list[Task]:
+    """One thread for the catalogue, one for the registry, and one that hears Redis."""
+    catalogue, models = threading.Event(), threading.Event()
+
+    def wake() -> None:
+        catalogue.set()
+        models.set()
+
+    return [
+        lambda stop: _poll(replica, replica.follow_catalogue, catalogue, stop),
+        lambda stop: _poll(replica, replica.follow_registry, models, stop),
+        lambda stop: home.shared.listen(wake, stop),
+    ]
+
+
+def _poll(replica: Replica, step: Callable[[], None], woken: threading.Event, stop: threading.Event) -> None:
+    while not stop.is_set():
+        woken.clear()
+        try:
+            step()
+        except DatabaseDownError as error:
+            if replica.database_up:
+                log.warning(
+                    "The database is down; requests by features carry on", extra={"reason": error.details}
+                )
+            replica.database_up = False
+        except Exception:  # this thread must outlive any one failure
+            log.exception("Could not follow the database")
+        else:
+            if not replica.database_up:
+                log.info("The database is back")
+            replica.database_up = True
+        woken.wait(POLL_SECONDS)

@@ -1,0 +1,1 @@
+"""The truth: users, items, events, versions and jobs, in SQLite or PostgreSQL."""

@@ -1,0 +1,93 @@
+"""Whole frames into and out of the database, with no statement or object for each row."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+from sqlalchemy import Connection, Double, Integer, Select, Table
+
+from causpref_service.storage.database import in_batches, is_postgresql
+
+CHUNK_ROWS = 200_000
+SQLITE_CACHE_KIB = 512 * 1024  # an upper bound; keeps the indexes of a large import in memory
+LOOKUP_LIMIT = 50_000  # for more keys than this, the whole table is read
+
+
+def read_frame(connection: Connection, query: Select[Any]) -> pl.DataFrame:
+    """Every row of a query, in the query's order."""
+    schema = {column.name: _dtype(column.type) for column in query.selected_columns}
+    compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+    driver: Any = connection.connection.driver_connection
+    if is_postgresql(connection):
+        cursor = driver.cursor(name="frame", binary=True)  # on the server, so that it streams
+        cursor.execute(str(compiled), compiled.params)
+    else:
+        cursor = driver.execute(str(compiled), [compiled.params[name] for name in compiled.positiontup or ()])
+    chunks = [pl.DataFrame(schema=schema)]
+    try:
+        while rows := cursor.fetchmany(CHUNK_ROWS):
+            chunks.append(pl.DataFrame(rows, schema=schema, orient="row"))
+    finally:
+        cursor.close()
+    return pl.concat(chunks, rechunk=True)
+
+
+def read_matching(connection: Connection, query: Select[Any], key: Any, ids: pl.Series) -> pl.DataFrame:
+    """The rows of `query` whose `key` column is among `ids`."""
+    if ids.is_empty():
+        return read_frame(connection, query.limit(0))
+    if len(ids) > LOOKUP_LIMIT:
+        return read_frame(connection, query).filter(pl.col(key.name).is_in(ids.implode()))
+    return pl.concat(read_frame(connection, query.where(key.in_(some))) for some in in_batches(ids.to_list()))
+
+
+def write_frame(
+    connection: Connection, table: Table, frame: pl.DataFrame, *, replace: Sequence[str] = ()
+) -> int:
+    """Insert rows in order, and count those written.
+
+    A row whose key exists has its `replace` columns overwritten, or is skipped if there are none.
+    """
+    if frame.is_empty():
+        return 0
+    names = ", ".join(f'"{name}"' for name in frame.columns)
+    conflict = "ON CONFLICT DO NOTHING"
+    if replace:
+        key = ", ".join(column.name for column in table.primary_key)
+        conflict = f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{c} = excluded.{c}" for c in replace)
+    write = _copy if is_postgresql(connection) else _insert_many
+    return write(connection.connection.driver_connection, table.name, names, conflict, frame)
+
+
+def _insert_many(driver: Any, table: str, names: str, conflict: str, frame: pl.DataFrame) -> int:
+    statement = f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * frame.width)}) {conflict}"
+    usual = driver.execute("PRAGMA cache_size").fetchone()[0]
+    driver.execute(f"PRAGMA cache_size = -{SQLITE_CACHE_KIB}")
+    try:
+        chunks = frame.iter_slices(CHUNK_ROWS)
+        columns = ([series.to_list() for series in chunk] for chunk in chunks)
+        return sum(driver.executemany(statement, zip(*lists, strict=True)).rowcount for lists in columns)
+    finally:
+        driver.execute(f"PRAGMA cache_size = {usual}")
+
+
+def _copy(driver: Any, table: str, names: str, conflict: str, frame: pl.DataFrame) -> int:
+    """COPY has no ON CONFLICT, so the rows pass through a temporary table."""
+    with driver.cursor() as cursor:
+        cursor.execute(f"CREATE TEMP TABLE incoming AS SELECT 0::bigint AS n, {names} FROM {table} LIMIT 0")
+        with cursor.copy("COPY incoming FROM STDIN (FORMAT csv)") as copy:
+            for chunk in frame.with_row_index("n").iter_slices(CHUNK_ROWS):
+                buffer = io.BytesIO()
+                chunk.write_csv(buffer, include_header=False, quote_style="necessary")
+                copy.write(buffer.getvalue())
+        cursor.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM incoming ORDER BY n {conflict}")
+        written = int(cursor.rowcount)
+        cursor.execute("DROP TABLE incoming")
+    return written
+
+
+def _dtype(kind: object) -> pl.DataType:
+    if isinstance(kind, Integer):
+        return pl.Int64()
+    return pl.Float64() if isinstance(kind, Double) else pl.String()

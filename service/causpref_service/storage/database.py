@@ -1,0 +1,180 @@
+"""Connections and transactions, and the few things that SQLite and PostgreSQL do differently."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select, text
+from sqlalchemy.dialects import postgresql, sqlite
+
+from causpref.errors import DataError
+from causpref_service.errors import UnavailableError
+
+T = TypeVar("T")
+WAIT_SECONDS = 5  # for a lock, a connection or a pool slot, when a client is waiting
+PATIENT_SECONDS = 3600  # for a lock, when giving up would waste an import or a training run
+IDS_PER_STATEMENT = 5_000
+URL_REMEDY = "Write it as postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH."
+
+
+class Lock(IntEnum):
+    """PostgreSQL advisory locks. SQLite has one writer at a time and needs none."""
+
+    MIGRATION = 0x63_70_00_01
+    ERASURE = 0x63_70_00_02
+
+
+class Database:
+    def __init__(self, where: str | Path) -> None:
+        self.url = URL.create("sqlite", database=str(where)) if isinstance(where, Path) else _parse(where)
+        self.embedded = self.url.get_backend_name() == "sqlite"
+        self._engine = _sqlite_engine(self.url) if self.embedded else _postgresql_engine(self.url)
+        self._turn = threading.Lock()  # SQLite's own waiting is by sleeps, which starves some writers
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """A transaction that sees one moment of the database."""
+        with self._connection() as connection:
+            if self.embedded:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextmanager
+    def writing(self, *, patient: bool = False) -> Iterator[Connection]:
+        """A transaction that is on disk when the block ends."""
+        seconds = PATIENT_SECONDS if patient else WAIT_SECONDS
+        with self._one_writer(seconds), self._connection() as connection:
+            if self.embedded:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {seconds * 1000}")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{seconds}s'")
+            yield connection
+            connection.commit()
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _one_writer(self, seconds: int) -> Iterator[None]:
+        if not self.embedded:
+            yield
+            return
+        if not self._turn.acquire(timeout=seconds):
+            raise UnavailableError("The database is busy with another write. Try again shortly.")
+        try:
+            yield
+        finally:
+            self._turn.release()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        driver: Any = self._engine.dialect.loaded_dbapi
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
+            cause = getattr(error, "orig", error)
+            outages = (driver.OperationalError, driver.InterfaceError, exc.TimeoutError)
+            read_only = getattr(cause, "sqlstate", None) == "25006"  # a standby, during a failover
+            if not (isinstance(cause, outages) or type(cause) is sqlite3.DatabaseError or read_only):
+                raise
+            reason = str(cause).partition("\n")[0]
+            raise DatabaseDownError(reason, self.url) from error
+
+
+class DatabaseDownError(UnavailableError):
+    """`details` names the server and its complaint: for the operator, not for HTTP clients."""
+
+    def __init__(self, reason: str, url: URL) -> None:
+        super().__init__("The database is unreachable or busy. Try again shortly.")
+        where = url.set(query={}).render_as_string(hide_password=True)
+        self.details = f"Cannot use the database at {where}: {reason}."
+
+
+def _parse(address: str) -> URL:
+    try:
+        url = make_url(address)
+    except (exc.ArgumentError, ValueError):
+        raise DataError(f"CAUSPREF_DATABASE_URL is not a URL. {URL_REMEDY}") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url.set(drivername="sqlite")
+    raise DataError(f"CAUSPREF_DATABASE_URL must name PostgreSQL or a SQLite file. {URL_REMEDY}")
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    arguments = {"isolation_level": None, "timeout": WAIT_SECONDS}  # transactions are begun by hand
+    engine = create_engine(url, connect_args=arguments, hide_parameters=True, max_overflow=-1)
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:  # changing the journal mode does not wait for a lock by itself
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    for pragma in ("synchronous = FULL", "secure_delete = ON", f"journal_size_limit = {64 << 20}"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _postgresql_engine(url: URL) -> Engine:
+    defaults = {"connect_timeout": 3, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+    arguments = {name: value for name, value in defaults.items() if name not in url.query}
+    return create_engine(
+        url,
+        connect_args=arguments | {"client_encoding": "utf8"},
+        hide_parameters=True,
+        pool_pre_ping=True,
+        pool_size=8,
+        max_overflow=8,
+        pool_timeout=WAIT_SECONDS,
+    )
+
+
+def is_postgresql(connection: Connection) -> bool:
+    return connection.dialect.name == "postgresql"
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes an ON CONFLICT clause."""
+    return postgresql.insert(table) if is_postgresql(connection) else sqlite.insert(table)
+
+
+def take_lock(connection: Connection, lock: Lock, *, shared: bool = False) -> None:
+    """Held until the transaction ends."""
+    if is_postgresql(connection):
+        take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+        connection.execute(select(take(int(lock))))
+
+
+def now(connection: Connection) -> float:
+    """Seconds since the epoch by the database's clock, the one that all machines agree on."""
+    if is_postgresql(connection):
+        return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+    return time.time()
+
+
+def in_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Slices short enough for an IN clause."""
+    for start in range(0, len(values), IDS_PER_STATEMENT):
+        yield values[start : start + IDS_PER_STATEMENT]
+
+
+def serial_number(name: str) -> int:
+    """The row number that `name` spells, or else 0, which no row has."""
+    return int(name) if name.isascii() and name.isdigit() and len(name) < 10 and name[0] != "0" else 0

@@ -1,0 +1,170 @@
+"""An import: compare whole frames with what is stored, and write only what differs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+from sqlalchemy import Connection, select, update
+
+from causpref.columns import Column
+from causpref.dataset import EVENT_DTYPES, Dataset
+from causpref.errors import DataError
+from causpref_service.storage import features
+from causpref_service.storage.bulk import read_frame, read_matching, write_frame
+from causpref_service.storage.database import Lock, in_batches, take_lock
+from causpref_service.storage.incoming import Incoming, check_related, merge_columns, strangers
+from causpref_service.storage.items import ABSENT, DELETED
+from causpref_service.storage.state import advance, amend_rule, read_columns
+from causpref_service.storage.tables import erasures, events, items, users
+from causpref_service.storage.users import digest, erased_among, new_stamp, purge
+
+CONTENT = [name for name in EVENT_DTYPES if name != "event_id"]
+
+
+@dataclass(frozen=True)
+class Imported:
+    users_added: int
+    users_changed: int
+    users_erased: int  # in the files, but erased before, and so left out with their events
+    items_added: int
+    items_changed: int
+    items_hidden: int
+    items_deleted: int  # in the files, but deleted before, and so left out
+    events_added: int
+    events_known: int
+
+
+def import_data(connection: Connection, incoming: Incoming, *, replace_items: bool = False) -> Imported:
+    revision = advance(connection, "data")
+    advance(connection, "imports")
+    _adopt_erasures(connection, incoming.withheld.erasures)
+    erased = erased_among(connection, incoming.dataset.users["user_id"])
+    dataset = _without(incoming.dataset, erased)
+    known_users = read_matching(connection, select(*users.c[:2]), users.c.user_id, dataset.users["user_id"])
+    known_items = read_matching(connection, select(*items.c[:3]), items.c.item_id, dataset.items["item_id"])
+    fresh = _new_events(connection, dataset.events, known_users["user_id"])
+    if fresh.height >= dataset.events.height / 2:  # files that mostly repeat stored events are ours
+        _check_belongs(connection, dataset, known_users, known_items, replace_items)
+    people = _import_users(connection, dataset, known_users, incoming.listed_users)
+    added, changed, deleted = _import_items(connection, incoming, dataset, known_items, revision)
+    hidden = _hide_absent(connection, incoming.listed_items, revision) if replace_items else 0
+    written = write_frame(connection, events, fresh)
+    amend_rule(connection, dataset.rule)
+    return Imported(
+        *people, len(erased), added, changed, hidden, deleted, written, dataset.events.height - written
+    )
+
+
+def _adopt_erasures(connection: Connection, digests: Sequence[str]) -> None:
+    """Users erased where an export came from are erased here too."""
+    if write_frame(connection, erasures, pl.DataFrame({"digest": digests}, schema={"digest": pl.String})):
+        take_lock(connection, Lock.ERASURE)
+        wanted = set(digests)
+        stored = read_frame(connection, select(users.c.user_id))["user_id"]
+        for some in in_batches([user_id for user_id in stored if digest(user_id) in wanted]):
+            purge(connection, some)
+
+
+def _without(dataset: Dataset, erased: set[str]) -> Dataset:
+    if not erased:
+        return dataset
+    kept = ~pl.col("user_id").is_in(list(erased))
+    return replace(dataset, users=dataset.users.filter(kept), events=dataset.events.filter(kept))
+
+
+def _check_belongs(
+    connection: Connection, dataset: Dataset, people: pl.DataFrame, things: pl.DataFrame, replacing: bool
+) -> None:
+    if connection.scalar(select(items.c.item_id).limit(1)) is None:
+        return
+    item_columns, user_columns = read_columns(connection, "item"), read_columns(connection, "user")
+    check_related(item_columns, things, dataset, replacing=replacing)
+    shared = {c.name for c in item_columns} & {c.name for c in dataset.item_columns}
+    shared |= {c.name for c in user_columns} & {c.name for c in dataset.user_columns}
+    has_events = connection.scalar(select(events.c.id).limit(1)) is not None
+    if has_events and dataset.events.height and people.is_empty() and things.is_empty() and not shared:
+        raise strangers()
+
+
+def _merged(
+    rows: pl.DataFrame, known: pl.DataFrame, listed: pl.Series, columns: Sequence[Column]
+) -> pl.DataFrame:
+    """For each row: its id, its `features` after the import, and whether it is `new`, `changed`, `listed`.
+
+    The file's columns overwrite, an empty cell clears, and the other columns stay as they are.
+    """
+    key = known.columns[0]
+    state = rows[key].to_frame().join(known, on=key, how="left", maintain_order="left")
+    is_listed = rows[key].is_in(listed.implode())
+    before = features.decode_all(state["features"], columns)
+    after = [
+        features.choose(is_listed, rows.get_column(old.name), old) if old.name in rows.columns else old
+        for old in before
+    ]
+    return state.with_columns(
+        new=state["features"].is_null(),
+        changed=features.differ(before, after, rows.height),
+        listed=is_listed,
+        features=features.encode_all(after, rows.height),
+    )
+
+
+def _import_users(
+    connection: Connection, dataset: Dataset, known: pl.DataFrame, listed: pl.Series
+) -> tuple[int, int]:
+    columns = merge_columns(connection, "user", dataset.user_columns)
+    rows = _merged(dataset.users, known, listed, columns).filter(pl.col("new") | pl.col("changed"))
+    written = rows.select("user_id", "features", stamp=pl.lit(new_stamp())).sort("user_id")
+    write_frame(connection, users, written, replace=("features", "stamp"))
+    added = int(rows["new"].sum())
+    return added, rows.height - added
+
+
+def _import_items(
+    connection: Connection, incoming: Incoming, dataset: Dataset, known: pl.DataFrame, revision: int
+) -> tuple[int, int, int]:
+    ignored = {column.name for column in read_columns(connection, "item") if column.role == "ignore"}
+    columns = merge_columns(connection, "item", dataset.item_columns)
+    if any(column.name in ignored and column.role != "ignore" for column in columns):
+        connection.execute(update(items).values(revision=revision))  # no checkpoint need have its values
+    rows, was = _merged(dataset.items, known, incoming.listed_items, columns), pl.col("withdrawn")
+    stated = pl.col("item_id").replace_strict(incoming.withheld.items, default=None, return_dtype=pl.String)
+    now = pl.coalesce(stated, pl.when(was.eq_missing(ABSENT) & pl.col("listed")).then(None).otherwise(was))
+    deleted = rows.filter(was.eq_missing(DELETED) & pl.col("listed")).height
+    rows = rows.filter(was.ne_missing(DELETED), pl.col("new") | pl.col("changed") | was.ne_missing(now))
+    written = rows.select("item_id", "features", withdrawn=now, revision=pl.lit(revision)).sort("item_id")
+    write_frame(connection, items, written, replace=("features", "withdrawn", "revision"))
+    added = int(rows["new"].sum())
+    return added, rows.height - added, deleted
+
+
+def _hide_absent(connection: Connection, listed: pl.Series, revision: int) -> int:
+    if listed.is_empty():
+        raise DataError(
+            "--replace items needs an items file with rows: without one it would hide every item."
+        )
+    shown = read_frame(connection, select(items.c.item_id).where(items.c.withdrawn.is_(None)))
+    absent = shown.filter(~pl.col("item_id").is_in(listed.implode())).with_columns(
+        features=pl.lit(features.EMPTY), withdrawn=pl.lit(ABSENT), revision=pl.lit(revision)
+    )
+    return write_frame(connection, items, absent, replace=("withdrawn", "revision"))
+
+
+def _new_events(connection: Connection, incoming: pl.DataFrame, known_users: pl.Series) -> pl.DataFrame:
+    """Without those stored already: by `event_id`, or else by content and occurrence number."""
+    if incoming.is_empty() or known_users.is_empty():
+        return incoming
+    content = [name for name in CONTENT if name in incoming.columns]
+    query = select(*events.c[*content, "event_id"])
+    query = query.where(*(events.c[name].is_(None) for name in CONTENT if name not in content))
+    stored = read_matching(connection, query, events.c.user_id, known_users)
+    copies = stored.filter(pl.col("event_id").is_null()).group_by(content).len("copies")
+    named = pl.col("event_id").is_not_null() if "event_id" in incoming.columns else pl.lit(False)
+    rows = incoming.with_columns(named=named).join(
+        copies, on=content, how="left", nulls_equal=True, maintain_order="left"
+    )
+    occurrence = pl.int_range(pl.len()).over(*content, "named")
+    rows = rows.filter(pl.col("named") | (occurrence >= pl.col("copies").fill_null(0)))
+    if "event_id" in incoming.columns:
+        rows = rows.join(stored.select("event_id"), on="event_id", how="anti", maintain_order="left")
+    return rows.select(incoming.columns)

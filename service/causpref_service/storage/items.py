@@ -1,0 +1,116 @@
+"""The catalogue, an item at a time.
+
+Every change gives the row the next revision, and a deleted item leaves a row behind, so a server
+catches up by reading only the rows after the last revision that it saw.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, select, update
+
+from causpref.columns import Value
+from causpref_service.errors import NotFoundError
+from causpref_service.storage import features
+from causpref_service.storage.database import in_batches, upsert
+from causpref_service.storage.state import advance
+from causpref_service.storage.tables import differences, items
+from causpref_service.storage.writes import clean_rows, merge
+
+HIDDEN = "hidden"  # by a request; only a request shows it again
+ABSENT = "absent"  # from the last file imported with --replace; a file that lists it shows it again
+DELETED = "deleted"
+
+Changes = dict[str, dict[str, Value] | None]  # all of an item's values, or None if it is withdrawn
+
+
+class ItemWrite(NamedTuple):
+    item_id: str
+    features: Mapping[str, object]
+    hidden: bool | None = None  # None leaves it as it is
+
+
+class StoredItem(NamedTuple):
+    item_id: str
+    features: dict[str, Value]
+    hidden: bool
+
+
+def write_items(connection: Connection, writes: Sequence[ItemWrite]) -> list[str]:
+    """Upsert, and name the columns that were new."""
+    revision = advance(connection, "data")
+    cleaned = clean_rows(connection, "item", [write.features for write in writes])
+    stored = _fetch(connection, sorted({write.item_id for write in writes}))
+    before = {row.item_id: (features.decode(row.features), row.withdrawn) for row in stored}
+    after = dict(before)
+    for write, changes in zip(writes, cleaned.rows, strict=True):
+        values, withdrawn = after.get(write.item_id, ({}, None))
+        if write.hidden is not None or withdrawn == DELETED:
+            withdrawn = HIDDEN if write.hidden else None
+        after[write.item_id] = (merge(values, changes), withdrawn)
+    rows = [
+        {"item_id": name, "features": features.encode(now[0]), "withdrawn": now[1], "revision": revision}
+        for name, now in after.items()
+        if now != before.get(name)
+    ]
+    if rows:
+        statement = upsert(connection, items)
+        replaced = {name: statement.excluded[name] for name in ("features", "withdrawn", "revision")}
+        connection.execute(statement.on_conflict_do_update(index_elements=["item_id"], set_=replaced), rows)
+    return cleaned.new_columns
+
+
+def read_item(connection: Connection, item_id: str) -> StoredItem:
+    for row in _fetch(connection, [item_id]):
+        if row.withdrawn != DELETED:
+            return StoredItem(item_id, features.decode(row.features), row.withdrawn is not None)
+    raise NotFoundError(f"There is no item {item_id!r}. Check the id, or add it with POST /items.")
+
+
+def delete_item(connection: Connection, item_id: str) -> None:
+    """Its events stay: they still say what their users like."""
+    revision = advance(connection, "data")
+    read_item(connection, item_id)
+    tombstone = {"features": features.EMPTY, "withdrawn": DELETED, "revision": revision}
+    connection.execute(update(items).where(items.c.item_id == item_id).values(tombstone))
+
+
+def known_items(connection: Connection, ids: Sequence[str]) -> set[str]:
+    query = select(items.c.item_id)
+    return {
+        item_id
+        for some in in_batches(ids)
+        for item_id in connection.scalars(query.where(items.c.item_id.in_(some)))
+    }
+
+
+def changes_since(connection: Connection, revision: int) -> Changes:
+    return {
+        row.item_id: _values(row)
+        for row in connection.execute(select(items).where(items.c.revision > revision))
+    }
+
+
+def corrections(connection: Connection, version: int, revision: int) -> Changes:
+    """What turns a version's own catalogue, taken at `revision`, into the database's."""
+    withdrawn = connection.scalars(select(items.c.item_id).where(items.c.withdrawn.is_not(None)))
+    changes: Changes = dict.fromkeys(withdrawn)
+    disputed = (
+        select(differences.c.item_id, items.c.features, items.c.withdrawn)
+        .outerjoin(items, items.c.item_id == differences.c.item_id)
+        .where(differences.c.version == version)
+    )
+    changes |= {row.item_id: _values(row) for row in connection.execute(disputed)}
+    return changes | changes_since(connection, revision)
+
+
+def _values(row: Row[Any]) -> dict[str, Value] | None:
+    return None if row.features is None or row.withdrawn is not None else features.decode(row.features)
+
+
+def _fetch(connection: Connection, ids: Sequence[str]) -> list[Row[Any]]:
+    return [
+        row
+        for some in in_batches(ids)
+        for row in connection.execute(select(items).where(items.c.item_id.in_(some)))
+    ]

@@ -1,0 +1,1 @@
+"""Alembic's scripts. `storage.migrate.HEAD` names the newest."""

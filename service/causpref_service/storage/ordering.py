@@ -1,0 +1,34 @@
+"""The order in which a user's stored events happened.
+
+By timestamp, then position, then arrival. An event without a timestamp or a position takes the
+highest among the user's events that arrived before it, and so follows them. Serving orders one
+user's rows and training a whole frame; a test holds the two to each other.
+"""
+
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+Moment = tuple[float | None, float | None]  # timestamp, position
+
+
+def order_of(moments: Sequence[Moment]) -> list[int]:
+    """Indices into one user's events, which are given in order of arrival."""
+    keys, latest, furthest = [], -math.inf, -math.inf
+    for timestamp, position in moments:
+        key = (latest if timestamp is None else timestamp, furthest if position is None else position)
+        latest, furthest = max(latest, key[0]), max(furthest, key[1])
+        keys.append(key)
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def in_order(events: pl.DataFrame) -> pl.DataFrame:
+    """All users' events, given in order of arrival."""
+    keys = []
+    for name in ("timestamp", "position"):
+        if name in events.columns:
+            own = pl.col(name)
+            highest = own.fill_null(-math.inf).cum_max().over("user_id")
+            keys.append(own.fill_null(highest) if events[name].has_nulls() else own)
+    return events.sort(keys, maintain_order=True) if keys else events

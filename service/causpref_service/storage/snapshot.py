@@ -1,0 +1,89 @@
+"""One moment of the database, as the tables that training and export take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from sqlalchemy import Connection, func, select
+
+from causpref.columns import Column
+from causpref.dataset import EVENT_DTYPES, Dataset
+from causpref_service.storage import features
+from causpref_service.storage.bulk import read_frame, write_frame
+from causpref_service.storage.items import DELETED
+from causpref_service.storage.ordering import in_order
+from causpref_service.storage.state import advance, read_columns, read_counters, read_rule
+from causpref_service.storage.tables import events, items, users
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    dataset: Dataset
+    arrivals: pl.Series  # each event's row id: it grows as events arrive
+    revision: int
+    last_event: int
+    withdrawn: pl.DataFrame  # item_id, withdrawn
+    unlisted: pl.Series  # items that only feedback has named
+
+
+def take_snapshot(connection: Connection, *, up_to: int | None = None, exporting: bool = False) -> Snapshot:
+    """`up_to` leaves out later events, and the users known only by them, to repeat an earlier snapshot.
+
+    For training, a withdrawn item stays only if it has events to learn from. An export has every
+    user, and every item that is not deleted.
+    """
+    last_event = last_event_id(connection) if up_to is None else up_to
+    happened = _read_events(connection, last_event)
+    people = read_frame(connection, select(users.c.user_id, users.c.features))
+    if not exporting:
+        people = people.filter(_among("user_id", happened) | pl.col("features").ne(features.EMPTY))
+    things = read_frame(connection, select(items.c.item_id, items.c.features, items.c.withdrawn))
+    withdrawn = things.filter(pl.col("withdrawn").is_not_null()).drop("features")
+    unlisted = happened.select("item_id").unique().join(things, on="item_id", how="anti")
+    if not exporting:
+        things = things.filter(pl.col("withdrawn").is_null() | _among("item_id", happened))
+        things = pl.concat([things, unlisted], how="diagonal")
+    else:
+        things = things.filter(pl.col("withdrawn").ne_missing(DELETED))
+    user_columns, item_columns = read_columns(connection, "user"), read_columns(connection, "item")
+    dataset = Dataset(
+        _typed(people, "user_id", user_columns),
+        _typed(things, "item_id", item_columns),
+        happened.drop("id"),
+        user_columns,
+        item_columns,
+        read_rule(connection),
+    )
+    revision = read_counters(connection)["data"]
+    return Snapshot(dataset, happened["id"], revision, last_event, withdrawn, unlisted["item_id"])
+
+
+def last_event_id(connection: Connection) -> int:
+    return connection.scalar(select(func.max(events.c.id))) or 0
+
+
+def list_items(connection: Connection, ids: pl.Series) -> None:
+    """Give the items that only feedback has named a place in the catalogue."""
+    if not ids.is_empty():
+        revision = advance(connection, "data")
+        rows = ids.to_frame().with_columns(features=pl.lit(features.EMPTY), revision=pl.lit(revision))
+        write_frame(connection, items, rows)
+
+
+def _read_events(connection: Connection, last_event: int) -> pl.DataFrame:
+    """Only the optional columns that hold anything: each costs as much to fetch as a full one."""
+    optional = [name for name in EVENT_DTYPES if name not in ("user_id", "item_id")]
+    seen = events.c.id <= last_event
+    counts = connection.execute(select(*(func.count(events.c[name]) for name in optional)).where(seen)).one()
+    present = [name for name, count in zip(optional, counts, strict=True) if count]
+    query = select(*events.c["id", "user_id", "item_id", *present]).where(seen).order_by(events.c.id)
+    return in_order(read_frame(connection, query))
+
+
+def _among(key: str, happened: pl.DataFrame) -> pl.Expr:
+    return pl.col(key).is_in(happened[key].unique().implode())
+
+
+def _typed(rows: pl.DataFrame, key: str, columns: Sequence[Column]) -> pl.DataFrame:
+    rows = rows.sort(key)
+    return pl.DataFrame([rows[key], *features.decode_all(rows["features"], columns)])

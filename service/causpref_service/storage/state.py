@@ -1,0 +1,56 @@
+"""Counters that order writes, and the small facts that the store remembers."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from sqlalchemy import Connection, select, update
+
+from causpref.columns import Column
+from causpref.dataset import PositiveRule
+from causpref_service.storage.database import upsert
+from causpref_service.storage.tables import counters, facts
+
+Counter = Literal["data", "imports", "registry"]
+Side = Literal["user", "item"]
+
+
+def advance(connection: Connection, name: Counter) -> int:
+    """The counter's next value.
+
+    Its row stays locked until the transaction ends. So writers take turns, and values commit in
+    order, as those of a sequence would not: "rows after the last revision seen" skips nothing.
+    """
+    step = update(counters).where(counters.c.name == name).values(value=counters.c.value + 1)
+    return int(connection.execute(step.returning(counters.c.value)).scalar_one())
+
+
+def read_counters(connection: Connection) -> dict[Counter, int]:
+    return dict(connection.execute(select(counters)).all())
+
+
+def recall(connection: Connection, name: str) -> Any:
+    return connection.scalar(select(facts.c.value).where(facts.c.name == name))
+
+
+def remember(connection: Connection, name: str, value: object) -> None:
+    statement = upsert(connection, facts).values(name=name, value=value)
+    replacement = {"value": statement.excluded.value}
+    connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=replacement))
+
+
+def read_columns(connection: Connection, side: Side) -> tuple[Column, ...]:
+    return tuple(map(Column.model_validate, recall(connection, f"{side}_columns") or ()))
+
+
+def write_columns(connection: Connection, side: Side, columns: Sequence[Column]) -> None:
+    remember(connection, f"{side}_columns", [column.model_dump(mode="json") for column in columns])
+
+
+def read_rule(connection: Connection) -> PositiveRule:
+    return PositiveRule.model_validate(recall(connection, "rule") or {})
+
+
+def amend_rule(connection: Connection, stated: PositiveRule) -> None:
+    """The tests that `stated` makes replace the remembered ones; the others stay."""
+    remembered = read_rule(connection).model_dump(mode="json")
+    remember(connection, "rule", remembered | stated.model_dump(mode="json", exclude_none=True))

@@ -1,0 +1,137 @@
+"""The schema. A change here needs a migration; a test holds the two together."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers only an INTEGER key by itself
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+)
+
+# Small JSON documents: each side's columns, the rule for positive events, the hold on promotion.
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", JSON, nullable=False),
+)
+
+# `features` is JSON kept as text: bulk loads write it directly, and JSONB cannot hold a NUL.
+items = Table(
+    "items",
+    metadata,
+    Column("item_id", Text, primary_key=True),
+    Column("features", Text, nullable=False),
+    Column("withdrawn", Text),  # null while it may be recommended; otherwise hidden, absent or deleted
+    Column("revision", BigInteger, nullable=False),
+    Index("items_by_revision", "revision"),
+    Index(
+        "items_withdrawn",
+        "withdrawn",
+        sqlite_where=text("withdrawn IS NOT NULL"),
+        postgresql_where=text("withdrawn IS NOT NULL"),
+    ),
+)
+
+users = Table(
+    "users",
+    metadata,
+    Column("user_id", Text, primary_key=True),
+    Column("features", Text, nullable=False),
+    Column("stamp", BigInteger, nullable=False),  # random, and new with each write: validates caches
+)
+
+erasures = Table("erasures", metadata, Column("digest", Text, primary_key=True))
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("user_id", Text, nullable=False),
+    Column("item_id", Text, nullable=False),
+    Column("timestamp", Double),
+    Column("position", Double),
+    Column("rating", Double),
+    Column("event", Text),
+    Column("event_id", Text),
+    Index("events_by_user", "user_id"),
+    Index(
+        "events_once",
+        "event_id",
+        unique=True,
+        sqlite_where=text("event_id IS NOT NULL"),
+        postgresql_where=text("event_id IS NOT NULL"),
+    ),
+    sqlite_autoincrement=True,
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("folder", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("revision", BigInteger, nullable=False),  # of the catalogue that the checkpoint holds
+    Column("last_event", BigInteger, nullable=False),  # it has seen no event with a higher id
+    Column("user_features", JSON, nullable=False),
+    Column("settings", JSON, nullable=False),
+    Column("metrics", JSON, nullable=False),
+    Column("gate_passed", Boolean),
+    Column("gate_reason", Text),
+    sqlite_autoincrement=True,
+)
+
+# The items on which a checkpoint from elsewhere disagreed with the database when it was added.
+differences = Table(
+    "differences",
+    metadata,
+    Column("version", BigInteger, primary_key=True),
+    Column("item_id", Text, primary_key=True),
+)
+
+# A stack: the last row is live, and a rollback pops it.
+promotions = Table(
+    "promotions",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("version", BigInteger, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("request", JSON, nullable=False),
+    Column("slot", BigInteger),  # the scheduled time, for a job that the schedule made
+    Column("stage", Text),
+    Column("progress", Double, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("lease", Text),
+    Column("lease_expires_at", Double),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("outcome", JSON),
+    Column("error", Text),
+    Index("jobs_by_slot", "slot", unique=True),
+    sqlite_autoincrement=True,
+)

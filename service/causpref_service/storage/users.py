@@ -1,0 +1,109 @@
+"""Users, one at a time, and their erasure."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, select
+
+from causpref.columns import Value
+from causpref_service.errors import NotFoundError
+from causpref_service.storage import features
+from causpref_service.storage.database import Lock, in_batches, take_lock, upsert
+from causpref_service.storage.state import advance
+from causpref_service.storage.tables import erasures, events, users
+from causpref_service.storage.writes import clean_rows, merge
+
+
+class UserWrite(NamedTuple):
+    user_id: str
+    features: Mapping[str, object]
+
+
+class StoredUser(NamedTuple):
+    user_id: str
+    features: dict[str, Value]
+    events: int
+
+
+def digest(user_id: str) -> str:
+    """All that is kept of an erased user: enough to recognise the id when it comes again."""
+    return hashlib.sha256(user_id.encode()).hexdigest()
+
+
+def new_stamp() -> int:
+    return secrets.randbits(62)
+
+
+def write_users(connection: Connection, writes: Sequence[UserWrite]) -> list[str]:
+    """Upsert, which also ends an erasure, and name the columns that were new."""
+    advance(connection, "data")
+    cleaned = clean_rows(connection, "user", [write.features for write in writes])
+    ids = sorted({write.user_id for write in writes})  # one order for all writers, so none deadlock
+    values = read_features(connection, ids)
+    for write, changes in zip(writes, cleaned.rows, strict=True):
+        values[write.user_id] = merge(values.get(write.user_id, {}), changes)
+    _upsert(connection, {user_id: features.encode(values[user_id]) for user_id in ids}, "features", "stamp")
+    for some in in_batches([digest(user_id) for user_id in ids]):
+        connection.execute(delete(erasures).where(erasures.c.digest.in_(some)))
+    return cleaned.new_columns
+
+
+def touch_users(connection: Connection, ids: Iterable[str]) -> None:
+    """Make sure that these users exist, and outdate whatever is cached about them."""
+    _upsert(connection, dict.fromkeys(sorted(ids), features.EMPTY), "stamp")
+
+
+def read_features(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, Value]]:
+    query = select(users.c.user_id, users.c.features)
+    return {
+        user_id: features.decode(stored)
+        for some in in_batches(ids)
+        for user_id, stored in connection.execute(query.where(users.c.user_id.in_(some)))
+    }
+
+
+def read_user(connection: Connection, user_id: str) -> StoredUser:
+    values = read_features(connection, [user_id]).get(user_id)
+    if values is None:
+        raise unknown_user(user_id)
+    count = connection.execute(select(func.count()).where(events.c.user_id == user_id)).scalar_one()
+    return StoredUser(user_id, values, count)
+
+
+def unknown_user(user_id: str) -> NotFoundError:
+    return NotFoundError(f"There is no user {user_id!r}. Check the id, or add them with POST /users.")
+
+
+def erase_user(connection: Connection, user_id: str) -> bool:
+    """Whether they were stored. An id that is not is remembered too: a later import may hold it."""
+    advance(connection, "data")
+    take_lock(connection, Lock.ERASURE)  # waits for feedback in flight, which could add an event
+    connection.execute(upsert(connection, erasures).values(digest=digest(user_id)).on_conflict_do_nothing())
+    return purge(connection, [user_id]) > 0
+
+
+def purge(connection: Connection, ids: Sequence[str]) -> int:
+    connection.execute(delete(events).where(events.c.user_id.in_(ids)))
+    return connection.execute(delete(users).where(users.c.user_id.in_(ids))).rowcount
+
+
+def erased_among(connection: Connection, ids: Iterable[str]) -> set[str]:
+    if connection.scalar(select(erasures.c.digest).limit(1)) is None:
+        return set()
+    by_digest = {digest(user_id): user_id for user_id in ids}
+    return {
+        by_digest[found]
+        for some in in_batches(list(by_digest))
+        for found in connection.scalars(select(erasures.c.digest).where(erasures.c.digest.in_(some)))
+    }
+
+
+def _upsert(connection: Connection, encoded: Mapping[str, str], *replace: str) -> None:
+    if not encoded:
+        return
+    stamp, statement = new_stamp(), upsert(connection, users)
+    replaced = {name: statement.excluded[name] for name in replace}
+    rows = [{"user_id": user_id, "features": stored, "stamp": stamp} for user_id, stored in encoded.items()]
+    connection.execute(statement.on_conflict_do_update(index_elements=["user_id"], set_=replaced), rows)

@@ -1,0 +1,42 @@
+"""The file beside an export's tables that keeps hidden items hidden and erased users erased."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+from sqlalchemy import Connection, select
+
+from causpref.errors import DataError
+from causpref_service.storage.tables import erasures, items
+
+FILE_NAME = "withheld.causpref"
+
+
+class Withheld(BaseModel):
+    format: Literal[1] = 1
+    items: dict[str, Literal["hidden", "absent", "deleted"]] = {}
+    erasures: list[str] = []  # SHA-256 digests of ids
+
+
+def stored_withheld(connection: Connection) -> Withheld:
+    withdrawn = select(items.c.item_id, items.c.withdrawn).where(items.c.withdrawn.is_not(None))
+    return Withheld(
+        items=dict(connection.execute(withdrawn.order_by(items.c.item_id)).all()),
+        erasures=sorted(connection.scalars(select(erasures.c.digest))),
+    )
+
+
+def write_withheld(withheld: Withheld, folder: Path) -> None:
+    if withheld.items or withheld.erasures:
+        (folder / FILE_NAME).write_text(withheld.model_dump_json(indent=1), encoding="utf-8")
+
+
+def read_withheld(folder: Path | None) -> Withheld:
+    if folder is None or not (folder / FILE_NAME).is_file():
+        return Withheld()
+    try:
+        return Withheld.model_validate_json((folder / FILE_NAME).read_bytes())
+    except ValidationError:
+        raise DataError(
+            f"{folder / FILE_NAME} is damaged, or from a newer CausPref. Export again, or upgrade."
+        ) from None
