@@ -1,0 +1,95 @@
+"""What the time-gap evaluation found. Importing this does not import torch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+PerUser = NDArray[np.float64]
+
+Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its 95% interval over users. The interval leaves out the luck of training."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def mean(cls, values: PerUser) -> "Estimate":
+        value, margin = float(values.mean()), Z_95 * float(values.std(ddof=1)) / len(values) ** 0.5
+        return cls(value, value - margin, value + margin)
+
+    @classmethod
+    def drop(cls, first: PerUser, last: PerUser) -> "Estimate | None":
+        """1 − mean(last) / mean(first) for the same users, by the delta method; None if `first` is all 0."""
+        if not first.any():
+            return None
+        ratio = last.mean() / first.mean()
+        return cls.mean(1 - ratio - (last - ratio * first) / first.mean())
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One measure of one model."""
+
+    by_gap: dict[int, Estimate]
+    mean: Estimate  # over the gaps
+    drop: Estimate | None  # the share lost from the first gap to the last
+
+    @classmethod
+    def of(cls, gaps: list[int], values: PerUser) -> "Curve":
+        """From values [gaps, users]."""
+        by_gap = {gap: Estimate.mean(row) for gap, row in zip(gaps, values, strict=True)}
+        return cls(by_gap, Estimate.mean(values.mean(0)), Estimate.drop(values[0], values[-1]))
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    name: str
+    hit_rate: Curve
+    ndcg: Curve
+    training: list[dict[str, Any]]  # each seed's metrics, gate entropy among them; empty for a baseline
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One model's NDCG less another's, user by user."""
+
+    mean: Estimate  # over the gaps
+    last_gap: Estimate
+
+    @classmethod
+    def of(cls, ndcg: PerUser, other: PerUser) -> "Contrast":
+        return cls(Estimate.mean((ndcg - other).mean(0)), Estimate.mean(ndcg[-1] - other[-1]))
+
+
+@dataclass(frozen=True)
+class TimeGapReport:
+    """Plain values throughout: `dataclasses.asdict` gives JSON."""
+
+    k: int
+    gaps: list[int]
+    seeds: list[int]
+    users: int  # how many were asked about
+    items: int
+    excludes_seen: bool
+    models: list[ModelResult]
+    capacity: Contrast | None  # K units with α = 0 against one unit, if both were run
+    causal_term: Contrast | None  # the full model against α = 0, likewise
+
+    @property
+    def verdict(self) -> str | None:
+        """Whether the causal term helps, in a sentence."""
+        if self.causal_term is None:
+            return None
+        gain = self.causal_term.mean
+        finding = "helps" if gain.low > 0 else "hurts" if gain.high < 0 else "makes no measurable difference"
+        return (
+            f"The causal term {finding}: it changes NDCG@{self.k}, averaged over the gaps, "
+            f"by {gain.value:+.4f} (95% interval over users {gain.low:+.4f} to {gain.high:+.4f})."
+        )
