@@ -1,5 +1,6 @@
 """Settings: from flags, then `CAUSPREF_*` variables, then `causpref.toml`."""
 
+import codecs
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -110,8 +111,9 @@ def load_settings(data: Path | None = None, **flags: object) -> Settings:
     home = Path(str(given.get("home", local.get("home", DEFAULT_HOME)))).expanduser().absolute()
     of_data = {} if data is None else _read(data / FILE_NAME)
     training = {name: value for name, value in of_data.items() if name in TRAINING_KEYS}
+    values: dict[str, Any] = {**_read(home / FILE_NAME), **local, **training, **given, "home": home}
     try:
-        return Settings(**(_read(home / FILE_NAME) | local | training | given | {"home": home}))
+        return Settings(**values)
     except ValidationError as error:
         raise DataError(_explain(error)) from None
 
@@ -120,7 +122,9 @@ def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = path.read_bytes()
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as Windows editors save it
+        table = tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise DataError(f"{path} is not valid TOML: {error}. Correct it, or remove the file.") from None
     known = Settings.model_fields.keys() | TABLE_KEYS

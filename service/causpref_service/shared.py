@@ -64,7 +64,7 @@ class Shared:
         """Call `on_change` for each announcement, until `stop` is set."""
 
         def relay(client: "Redis") -> None:
-            with client.pubsub(ignore_subscribe_messages=True) as subscription:  # type: ignore[no-untyped-call]
+            with client.pubsub(ignore_subscribe_messages=True) as subscription:
                 subscription.subscribe(CHANNEL)
                 while not stop.is_set():
                     if subscription.get_message(timeout=TIMEOUT_SECONDS):

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.routing import Match
@@ -21,8 +22,12 @@ from causpref_service.api.service import Service
 from causpref_service.jobs.request import JobRequest
 
 ROUTERS = (recommendations.routes, data.routes, jobs.routes, models.routes, probes.routes)
-ROW_SHAPES = {"items": bodies.PostedItem, "users": bodies.PostedUser, "events": bodies.PostedEvent}
-BODY_SHAPES = {
+ROW_SHAPES: dict[str, type[BaseModel]] = {
+    "items": bodies.PostedItem,
+    "users": bodies.PostedUser,
+    "events": bodies.PostedEvent,
+}
+BODY_SHAPES: dict[str, type[BaseModel]] = {
     "/explain": bodies.ExplainQuery,
     "/similar": bodies.SimilarQuery,
     "/items": bodies.PostedItems,
@@ -89,6 +94,6 @@ async def _restate_validation(request: Request, error: RequestValidationError) -
     errors = [
         {**each, "loc": each["loc"][1:]} for each in error.errors()
     ]  # the first step is "body" or "query"
-    unknown = next((each["loc"] for each in errors if each["type"] == "extra_forbidden"), ())
+    unknown: list[str] = next((each["loc"] for each in errors if each["type"] == "extra_forbidden"), [])
     shape = ROW_SHAPES.get(unknown[0]) if len(unknown) > 1 else BODY_SHAPES.get(request.scope["path"])
     raise invalid(errors, shape.model_fields if shape else ())

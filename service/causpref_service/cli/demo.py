@@ -16,8 +16,6 @@ from causpref_service.cli.serve import Host, Port
 if TYPE_CHECKING:
     from causpref_service.settings import Settings
 
-ENVIRONMENT = "city"
-
 
 def demo(
     home: Home = None,
@@ -47,8 +45,6 @@ def demo(
 
 
 def _train_once(settings: "Settings") -> None:
-    from causpref_training.simulation import dining_market
-
     from causpref_service.cli.training import Plan, train_in_home
     from causpref_service.home import open_home
     from causpref_service.jobs.request import JobRequest
@@ -56,6 +52,7 @@ def _train_once(settings: "Settings") -> None:
     from causpref_service.storage.incoming import Incoming
     from causpref_service.storage.state import read_counters, recall, remember
     from causpref_service.storage.versions import lineage
+    from causpref_training.simulation import dining_market
 
     with open_home(settings) as home, home.database.writing(patient=True) as connection:
         if not recall(connection, "demo"):
@@ -70,7 +67,7 @@ def _train_once(settings: "Settings") -> None:
     if trained:
         tell(f"Using the model trained earlier in {settings.home}.")
     else:
-        train_in_home(Plan(settings, JobRequest(environment=ENVIRONMENT), None, as_json=False), None)
+        train_in_home(Plan(settings, JobRequest(), None, as_json=False), None)
 
 
 def _invite(url: str, keyless: bool) -> None:

@@ -26,7 +26,9 @@ class JobRequest(BaseModel):
 
     def options(self, settings: Settings, inherited: dict[str, Any]) -> dict[str, Any]:
         """The training options. The device is never inherited: it belongs to the machine."""
-        options = {name: inherited[name] for name in TRAINING_KEYS - {"device"} if name in inherited}
-        for source in (settings, self):
-            options |= source.model_dump(include=TRAINING_KEYS, exclude_none=True)
+        stated = settings.model_dump(include=TRAINING_KEYS, exclude_none=True)
+        stated |= self.model_dump(include=TRAINING_KEYS, exclude_none=True)
+        paper = stated.get("preset", "default") != "default"  # it has no environments or sequences
+        heritable = {"seed"} if paper else TRAINING_KEYS - {"device"}
+        options = {name: inherited[name] for name in heritable if name in inherited} | stated
         return options | {"environment": options.get("environment") or None}

@@ -39,16 +39,23 @@ def following(replica: Replica, home: Home) -> list[Task]:
         catalogue.set()
         models.set()
 
+    def listen(stop: threading.Event) -> None:
+        home.shared.listen(wake, stop)
+        stop.wait()
+        wake()
+
     return [
         lambda stop: _poll(replica, replica.follow_catalogue, catalogue, stop),
         lambda stop: _poll(replica, replica.follow_registry, models, stop),
-        lambda stop: home.shared.listen(wake, stop),
+        listen,
     ]
 
 
 def _poll(replica: Replica, step: Callable[[], None], woken: threading.Event, stop: threading.Event) -> None:
-    while not stop.is_set():
+    while True:
         woken.clear()
+        if stop.is_set():
+            return
         try:
             step()
         except DatabaseDownError as error:

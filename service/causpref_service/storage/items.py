@@ -104,7 +104,7 @@ def corrections(connection: Connection, version: int, revision: int) -> Changes:
     return changes | changes_since(connection, revision)
 
 
-def _values(row: Row[Any]) -> dict[str, Value] | None:
+def _values(row: Row[*tuple[Any, ...]]) -> dict[str, Value] | None:
     return None if row.features is None or row.withdrawn is not None else features.decode(row.features)
 
 

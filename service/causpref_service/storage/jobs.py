@@ -64,7 +64,8 @@ def enqueue_scheduled(connection: Connection, slot: int) -> None:
 
 
 def last_slot(connection: Connection) -> int | None:
-    return connection.scalar(select(func.max(jobs.c.slot)))
+    slot: int | None = connection.scalar(select(func.max(jobs.c.slot)))
+    return slot
 
 
 def find_job(connection: Connection, name: str) -> Job:

@@ -1,0 +1,1 @@
+"""Kill things under load, and check that nothing acknowledged is lost and no answer is wrong."""

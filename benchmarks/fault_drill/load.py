@@ -1,0 +1,129 @@
+"""Clients that keep asking and writing, and remember what they were told."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from benchmarks.fault_drill.stack import Stack
+
+PAUSE_SECONDS = 0.005  # leaves the servers some of the machine
+
+
+def same_answer(served: Mapping[str, Any], expected: Mapping[str, Any]) -> bool:
+    def digest(reply: Mapping[str, Any]) -> list[tuple[str, float, list[str]]]:
+        return [
+            (item["item_id"], round(item["score"], 4), [parent["feature"] for parent in item["parents"]])
+            for item in reply["items"]
+        ]
+
+    return digest(served) == digest(expected)
+
+
+@dataclass
+class Ledger:
+    """Each event has an item id of its own, by which it is counted afterwards."""
+
+    answers: Counter[str] = field(default_factory=Counter)  # right, wrong, refused, unreachable
+    acknowledged: list[str] = field(default_factory=list)
+    retried: int = 0
+    failed_writes: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def note(self, outcome: str) -> None:
+        with self.lock:
+            self.answers[outcome] += 1
+
+    @property
+    def failed(self) -> int:
+        return self.answers.total() - self.answers["right"]
+
+
+@contextmanager
+def under_load(stack: Stack, phase: str) -> Iterator[Ledger]:
+    """A reader for each replica, and two writers: one retries with an event_id, the other never retries."""
+    ledger, stop = Ledger(), threading.Event()
+    threads = [
+        threading.Thread(target=_ask, args=(stack, replica.client(), ledger, stop))
+        for replica in stack.replicas
+    ]
+    for retrying in (True, False):
+        clients = [replica.client() for replica in stack.replicas]
+        threads.append(
+            threading.Thread(target=_write, args=(clients, f"{phase}-{retrying}", retrying, ledger, stop))
+        )
+    for thread in threads:
+        thread.start()
+    try:
+        yield ledger
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+def audit(stack: Stack, ledger: Ledger) -> dict[str, int]:
+    rows = stack.postgresql.run("SELECT item_id, count(*) FROM events WHERE event = 'drill' GROUP BY item_id")
+    stored = dict(rows)
+    return {
+        "events_acknowledged": len(ledger.acknowledged),
+        "writes_retried": ledger.retried,
+        "events_lost": sum(name not in stored for name in ledger.acknowledged),
+        "events_doubled": sum(count > 1 for count in stored.values()),
+    }
+
+
+def _ask(stack: Stack, client: httpx.Client, ledger: Ledger, stop: threading.Event) -> None:
+    expected = {
+        version: [reference.recommend(profile) for profile in stack.profiles]
+        for version, reference in stack.references.items()
+    }
+    for index in itertools.cycle(range(len(stack.profiles))):
+        if stop.wait(PAUSE_SECONDS):
+            return
+        try:
+            reply = client.post("/recommend", json={"features": stack.profiles[index]})
+        except httpx.TransportError:
+            ledger.note("unreachable")
+            stop.wait(0.05)
+            continue
+        if reply.status_code != 200:
+            ledger.note("refused")
+        else:
+            right = same_answer(reply.json(), expected[reply.json()["model_version"]][index])
+            ledger.note("right" if right else "wrong")
+
+
+def _write(
+    clients: Sequence[httpx.Client], prefix: str, retrying: bool, ledger: Ledger, stop: threading.Event
+) -> None:
+    turns = itertools.cycle(clients)
+    for batch in itertools.count():
+        names = [f"{prefix}-{batch}-{index}" for index in range(3)]
+        events = [
+            {"user_id": f"writer-{batch % 50}", "item_id": name, "event": "drill"}
+            | ({"event_id": name} if retrying else {})
+            for name in names
+        ]
+        while not (stored := _post(next(turns), events, ledger)) and retrying and not stop.is_set():
+            ledger.retried += 1
+        if stored:
+            ledger.acknowledged.extend(names)
+        if stop.is_set():
+            return
+
+
+def _post(client: httpx.Client, events: list[dict[str, str]], ledger: Ledger) -> bool:
+    time.sleep(PAUSE_SECONDS)
+    try:
+        stored = client.post("/feedback", json={"events": events}).status_code == 200
+    except httpx.TransportError:
+        stored = False
+    ledger.failed_writes += not stored
+    return stored

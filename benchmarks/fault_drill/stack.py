@@ -1,0 +1,83 @@
+"""Two replicas on PostgreSQL and Redis, with two registered versions."""
+
+import secrets
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.fault_drill.servers import (
+    CAUSPREF,
+    PostgreSQL,
+    Process,
+    Redis,
+    Server,
+    clean_environment,
+    postgresql_programs,
+)
+from causpref import Recommender
+from causpref_training.simulation import dining_market
+from causpref_training.tables import write_dataset
+
+VERSIONS = ("1", "2")
+
+
+@dataclass(frozen=True)
+class Stack:
+    folder: Path
+    variables: dict[str, str]
+    postgresql: PostgreSQL
+    redis: Redis
+    replicas: tuple[Server, ...]
+    references: dict[str, Recommender]  # each version loaded here, to know the right answers
+    profiles: list[dict[str, Any]]
+
+    def worker(self, name: str) -> Process:
+        return Process(
+            [*CAUSPREF, "worker"], self.folder / f"{name}.log", env=clean_environment(self.variables)
+        )
+
+
+@contextmanager
+def open_stack(folder: Path, users: int, items: int) -> Iterator[Stack]:
+    programs = postgresql_programs()
+    if programs is None:
+        raise SystemExit("The drill needs PostgreSQL and Redis: apt-get install postgresql redis-server.")
+    with ExitStack() as cleanup:
+        postgresql, redis = PostgreSQL(programs), Redis(folder)
+        cleanup.callback(postgresql.remove)
+        cleanup.callback(redis.kill)
+        postgresql.start()
+        redis.start()
+        variables = {
+            "CAUSPREF_HOME": str(folder / "home"),
+            "CAUSPREF_DATABASE_URL": postgresql.url(),
+            "CAUSPREF_REDIS_URL": redis.url,
+            "CAUSPREF_ADMIN_KEY": secrets.token_hex(16),
+            "CAUSPREF_JOB_LEASE_SECONDS": "5",
+        }
+        market = dining_market(users, items)
+        write_dataset(market, folder / "data", "parquet")
+        references = {version: _train(folder, variables, version) for version in VERSIONS}
+        replicas = (Server(folder, variables), Server(folder, variables))
+        for replica in replicas:
+            cleanup.callback(replica.kill)
+            replica.start()
+        profiles = market.users.drop("user_id").head(20).to_dicts()
+        yield Stack(folder, variables, postgresql, redis, replicas, references, profiles)
+
+
+def _train(folder: Path, variables: dict[str, str], version: str) -> Recommender:
+    """Each version learns from other settings, so that a reply that mixed two would show."""
+    options = ["--seed", version] + (
+        [] if version == VERSIONS[0] else ["--no-promote", "--environment", "phone"]
+    )
+    for command in (["train", "data", *options], ["models", "export", version, f"version-{version}"]):
+        done = subprocess.run(
+            [*CAUSPREF, *command], cwd=folder, env=clean_environment(variables), capture_output=True
+        )
+        if done.returncode:
+            raise SystemExit(done.stderr.decode())
+    return Recommender.load(folder / f"version-{version}", version=version)

@@ -1,0 +1,29 @@
+# Build from the repository's root: docker build -f docker/Dockerfile .
+FROM python:3.11-slim-bookworm AS build
+
+# cpu or cuda, and faiss-cpu or faiss-gpu. compose.gpu.yml sets them.
+ARG TORCH=cpu
+ARG FAISS=faiss-cpu
+
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY docker/install.sh docker/
+COPY models models
+COPY training training
+COPY service service
+RUN --mount=type=cache,target=/root/.cache/pip TORCH=$TORCH FAISS=$FAISS sh docker/install.sh /opt/causpref
+
+
+FROM python:3.11-slim-bookworm
+
+# A new named volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --user-group --create-home causpref \
+    && install -d -o causpref -g causpref /var/lib/causpref /secrets
+COPY --from=build /opt/causpref /opt/causpref
+COPY docker/make-secrets.sh /opt/causpref/
+
+ENV PATH=/opt/causpref/bin:$PATH CAUSPREF_HOME=/var/lib/causpref PYTHONUNBUFFERED=1
+USER 10001
+WORKDIR /var/lib/causpref
+EXPOSE 8000
+CMD ["causpref", "serve", "--host", "0.0.0.0"]

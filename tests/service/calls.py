@@ -1,0 +1,41 @@
+"""Short ways to say what most service tests do."""
+
+from causpref_service.storage.importing import import_data
+from causpref_service.storage.incoming import Incoming
+from causpref_service.storage.snapshot import take_snapshot
+
+DINER = {"age": 31, "dining_spend": 260, "has_car": "yes"}
+
+
+def store(home, dataset, **options):
+    with home.database.writing() as connection:
+        return import_data(
+            connection, Incoming(dataset, dataset.users["user_id"], dataset.items["item_id"]), **options
+        )
+
+
+def stored(home):
+    with home.database.reading() as connection:
+        return take_snapshot(connection, exporting=True).dataset
+
+
+def post(client, path, **body):
+    reply = client.post(path, json=body)
+    assert reply.is_success, reply.text
+    return reply.json()
+
+
+def top(client, **query):
+    return [item["item_id"] for item in post(client, "/recommend", **query)["items"]]
+
+
+def everything(client, **query):
+    return top(client, k=1000, **query)
+
+
+def problem(reply, status):
+    assert reply.status_code == status, reply.text
+    assert reply.headers["content-type"] == "application/problem+json"
+    document = reply.json()
+    assert (document["status"], document["request_id"]) == (status, reply.headers["x-request-id"])
+    return document

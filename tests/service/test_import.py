@@ -1,0 +1,183 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from causpref.columns import Column
+from causpref.dataset import Dataset
+from causpref_service.storage import bulk, feedback, items, users
+from causpref_service.storage.state import read_counters
+from tests.service.calls import store, stored
+
+ITEMS = "item_id,title,price,tags\na,Alpha,10,x|y\nb,Beta,20.5,y\nc,Gamma,,z\n"
+USERS = "user_id,age\nu,31\nv,45.5\n"
+EVENTS = "user_id,item_id\nu,a\nu,a\nv,b\nw,d\n"
+ODD_IDS = ["007", "NA", "a/b", "9007199254740993", '=1+1,"q"', "two\nlines", "\\.", "a\n\\.\nb", "é", "\\N"]
+
+
+@pytest.fixture
+def load(causpref, settings, monkeypatch, tmp_path):
+    """Imports a new folder of CSV files."""
+    for name, value in settings.as_variables().items():
+        monkeypatch.setenv(name, value)
+
+    def run(*options, toml=None, **tables):
+        folder = tmp_path / f"data{len(list(tmp_path.iterdir()))}"
+        folder.mkdir()
+        for name, text in tables.items():
+            (folder / f"{name}.csv").write_text(text)
+        if toml:
+            (folder / "causpref.toml").write_text(toml)
+        return causpref("import", folder, "--json", *options)
+
+    return run
+
+
+@pytest.fixture
+def first(load):
+    return load(users=USERS, items=ITEMS, interactions=EVENTS).json()
+
+
+def item(home, item_id):
+    with home.database.reading() as connection:
+        return items.read_item(connection, item_id)
+
+
+def test_repeats_and_unknown_ids_are_kept(first, home):
+    assert (first["users_added"], first["items_added"], first["events_added"]) == (3, 4, 4)
+    assert stored(home).events.rows() == [("u", "a"), ("u", "a"), ("v", "b"), ("w", "d")]
+
+
+def test_the_same_files_twice_change_nothing(first, load, home):
+    with home.database.reading() as connection:
+        revision = read_counters(connection)["data"]
+    again = load(users=USERS, items=ITEMS, interactions=EVENTS).json()
+    assert {name: count for name, count in again.items() if count and name != "reading"} == {
+        "events_known": 4
+    }
+    with home.database.reading() as connection:
+        assert items.changes_since(connection, revision) == {}
+
+
+@pytest.mark.parametrize("lookup_limit", [0, 1000])
+def test_a_longer_log_adds_only_its_new_occurrences(first, load, monkeypatch, lookup_limit):
+    monkeypatch.setattr(bulk, "LOOKUP_LIMIT", lookup_limit)
+    result = load(interactions=EVENTS + "u,a\nv,c\n").json()
+    assert (result["events_added"], result["events_known"]) == (2, 4)
+
+
+def test_an_event_id_counts_once_across_files_and_feedback(first, load, home):
+    with home.database.writing() as connection:
+        feedback.record(connection, [feedback.Event("v", "a", event_id="e1")])
+    result = load(interactions="user_id,item_id,event_id\nnew,b,e1\nu,a,e2\nu,a,\n").json()
+    assert (result["events_added"], result["events_known"]) == (1, 2)
+
+
+def test_features_merge_an_empty_cell_clears_and_a_new_column_is_welcome(first, load, home):
+    load(items="item_id,price,colour\na,,red\nb,21,blue\n", interactions="user_id,item_id\nu,c\n").json()
+    assert item(home, "a").features == {"title": "Alpha", "tags": ["x", "y"], "colour": "red"}
+    assert item(home, "b").features["price"] == 21
+    assert item(home, "c").features == {"title": "Gamma", "tags": ["z"]}
+
+
+def test_replace_hides_absent_items_until_a_file_lists_them_again(first, load, home):
+    assert load("--replace", "items", items="item_id,price\na,10\nb,20.5\n").json()["items_hidden"] == 2
+    assert [item(home, name).hidden for name in "abcd"] == [False, False, True, True]
+    load(items=ITEMS, interactions=EVENTS).json()
+    assert [item(home, name).hidden for name in "cd"] == [False, True]
+    assert item(home, "c").features["title"] == "Gamma"
+
+
+def test_replace_without_an_items_file_is_refused(first, load, home):
+    assert load("--replace", "items", interactions="user_id,item_id\nu,c\n").code == 2
+    assert stored(home).events.height == 4
+
+
+def test_an_import_undoes_no_hiding_deletion_or_erasure(first, load, home):
+    with home.database.writing() as connection:
+        items.write_items(connection, [items.ItemWrite("a", {}, hidden=True)])
+        items.delete_item(connection, "b")
+        users.erase_user(connection, "u")
+    result = load(users=USERS, items=ITEMS, interactions=EVENTS).json()
+    assert (result["users_erased"], result["items_deleted"], result["events_added"]) == (1, 1, 0)
+    assert item(home, "a").hidden
+    assert stored(home).items["item_id"].to_list() == ["a", "c", "d"]
+    assert stored(home).users["user_id"].to_list() == ["v", "w"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"items": "item_id,price\na,cheap\nb,dear\nc,dear\n"},
+        {"items": "item_id,price\na,1\n", "toml": '[items.columns.price]\ntype = "category"\n'},
+    ],
+)
+def test_a_column_that_changes_type_is_refused(first, load, home, change):
+    refused = load(**change)
+    assert refused.code == 2 and "price" in refused.err.partition("Error:")[2]
+    assert item(home, "a").features["price"] == 10
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"items": "item_id,depth\na,1.5\nb,2.5\n", "interactions": "user_id,item_id\nv,a\nu,b\n"},
+        {"interactions": "user_id,item_id\np,1\nq,2\n"},
+    ],
+)
+def test_another_data_set_is_refused_whole(first, load, home, tables):
+    refused = load(**tables)
+    assert refused.code == 2 and "another data set" in refused.err and "--home" in refused.err
+    assert stored(home).events.height == 4
+
+
+def test_the_same_ids_under_other_titles_are_another_data_set(load):
+    def catalogue(word):
+        return "item_id,title\n" + "".join(f"{n},{word} {n}\n" for n in range(30))
+
+    load(items=catalogue("Film"), interactions="user_id,item_id\n1,1\n").json()
+    assert "renamed" in load(items=catalogue("Book"), interactions="user_id,item_id\n1,2\n").err
+    assert load(items=catalogue("Movie")).json()["items_changed"] == 30
+
+
+def test_odd_ids_and_column_names_come_back_exactly(home):
+    names, count = ["*", "^a.*$", "features", "new"], len(ODD_IDS)
+    values = [pl.Series(name, [n / 3 for n in range(count)]) for name in names]
+    things = pl.DataFrame([pl.Series("item_id", ODD_IDS), *values]).sort("item_id")
+    events = pl.DataFrame(
+        {"user_id": ODD_IDS, "item_id": ODD_IDS, "timestamp": [n + 0.1 for n in range(count)]}
+    )
+    columns = tuple(Column(name=name, type="number") for name in names)
+    dataset = Dataset(events.select("user_id"), things, events, (), columns)
+    store(home, dataset)
+    again = store(home, dataset)
+    assert (again.items_changed, again.events_added) == (0, 0)
+    assert stored(home).items.rows() == things.rows()
+    assert_frame_equal(stored(home).events, events)
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_an_export_rebuilds_the_home_elsewhere(first, load, causpref, home, monkeypatch, format):
+    with home.database.writing() as connection:
+        feedback.record(connection, [feedback.Event("v", "a", rating=4.0, event="buy", event_id="=e1")])
+        items.write_items(connection, [items.ItemWrite("a", {}, hidden=True)])
+        users.erase_user(connection, "u")
+    assert causpref("export", "out", "--format", format, "--json").json()["events"] == 3
+    assert causpref("import", "out", "--json").json()["events_added"] == 0
+    assert causpref("export", "out").code == 2
+    monkeypatch.delenv("CAUSPREF_DATABASE_URL", raising=False)
+    monkeypatch.setenv("CAUSPREF_HOME", "second")
+    causpref("import", "out", "--json").json()
+    assert load(users=USERS).json()["users_erased"] == 1
+    causpref("export", "again", "--format", format, "--json").json()
+    assert {path.name: path.read_bytes() for path in Path("again").iterdir()} == {
+        path.name: path.read_bytes() for path in Path("out").iterdir()
+    }
+
+
+def test_imports_at_the_same_time_store_each_event_once(home, market):
+    with ThreadPoolExecutor(2) as pool:
+        added = list(pool.map(lambda _: store(home, market).events_added, range(2)))
+    assert sorted(added) == [0, market.events.height]

@@ -1,0 +1,118 @@
+import pytest
+
+from tests.service.calls import DINER, everything, post, problem, top
+
+
+@pytest.fixture
+def database_url():
+    return None
+
+
+def test_the_service_answers_as_the_library_does(client, recommender):
+    query = {
+        "features": DINER,
+        "history": ["r1"],
+        "filter": {"price": {"lte": 60}},
+        "exclude": ["r2"],
+        "popularity": 0.5,
+    }
+    served = post(client, "/recommend", k=7, **query)
+    assert served["model_version"] == "1"
+    assert served["items"] == recommender.recommend(k=7, **query)["items"]
+    first = served["items"][0]["item_id"]
+    assert post(client, "/explain", item_id=first, what_if={"age": 60}, **query) == {
+        **recommender.explain(first, what_if={"age": 60}, **query),
+        "model_version": "1",
+    }
+    assert post(client, "/similar", item_id=first, k=3)["items"] == recommender.similar(first, k=3)["items"]
+    assert client.get("/graph").json()["edges"] == recommender.graph()["edges"]
+    assert client.get("/schema").json()["user_features"] == recommender.schema()["user_features"]
+
+
+def test_a_stored_user_brings_features_and_history_and_the_request_overrides(client, market, recommender):
+    features = market.users.row(0, named=True)
+    user_id = features.pop("user_id")
+    history = market.events.filter(user_id=user_id)["item_id"].to_list()
+    served = post(
+        client, "/recommend", user_id=user_id, features={"age": 70, "has_car": None}, history=["r3"]
+    )
+    expected = recommender.recommend(features | {"age": 70, "has_car": None}, history=[*history, "r3"])
+    assert served["items"] == expected["items"]
+
+
+def test_an_unknown_user_is_a_cold_one_with_a_warning(client):
+    reply = post(client, "/recommend", user_id=12345678901234567890123, features=DINER)
+    assert [warning["code"] for warning in reply["warnings"]] == ["unknown_user"]
+    assert [item["item_id"] for item in reply["items"]] == top(client, features=DINER)
+
+
+def test_the_settings_can_let_seen_items_through(stocked, replica):
+    client = replica(exclude_seen=False)
+    assert "r1" in everything(client, history=["r1"])
+    assert "r1" not in everything(client, history=["r1"], exclude_seen=True)
+
+
+def test_pages_cover_the_catalogue_once_and_a_foreign_cursor_is_a_conflict(stocked, replica, market):
+    client, seen, cursor = replica(max_value_bytes=50), [], None
+    while cursor is not None or not seen:
+        page = post(client, "/recommend", features=DINER, k=40, cursor=cursor)
+        seen, cursor = seen + [item["item_id"] for item in page["items"]], page["next_cursor"]
+    assert sorted(seen) == sorted(market.items["item_id"])
+    cursor = post(client, "/recommend", features=DINER)["next_cursor"]
+    assert problem(client.post("/recommend", json={"cursor": cursor}), 409)["field"] == "cursor"
+
+
+def test_each_mistake_names_its_field_and_a_remedy(client):
+    mistakes = [
+        ("/recommend", {"features": {"agee": 3}}, 422, "features.agee", "'age'"),
+        ("/recommend", {"features": {"age": "old"}}, 422, "features.age", "number"),
+        ("/recommend", {"feature": {}}, 422, "feature", "'features'"),
+        ("/recommend", {"k": 0}, 422, "k", "1"),
+        ("/recommend", {"k": True}, 422, "k", "integer"),
+        ("/recommend", {"history": [1.5]}, 422, "history.0", "text or an integer"),
+        ("/recommend", {"user_id": "a\0"}, 422, "user_id", "NUL"),
+        ("/recommend", [], 422, "body", "JSON object"),
+        ("/explain", {"item": "r1"}, 422, "item", "'item_id'"),
+        ("/explain", {}, 422, "item_id", "required"),
+        ("/explain", {"item_id": "nothing"}, 404, "item_id", "nothing"),
+        ("/items", {"items": [{"item_id": "a", "feature": {}}]}, 422, "items.0.feature", "'features'"),
+        (
+            "/feedback",
+            {"events": [{"user_id": 1, "item_id": 1, "timestamp": "x"}]},
+            422,
+            "events.0.timestamp",
+            "1970",
+        ),
+        ("/jobs", {"data": "/some/folder"}, 422, "data", "not a field"),
+        ("/jobs", {"environment": "phon"}, 422, "environment", "'phone'"),
+    ]
+    for path, body, status, field, hint in mistakes:
+        document = problem(client.post(path, json=body), status)
+        assert document["field"] == field and hint in document["detail"], document
+
+
+def test_broken_json_is_a_problem_on_every_route(client):
+    bodies = [b"{", b"\xff", b"[" * 5000, b'{"item_id": "\\ud800"}', b'{"item_id": "r1", "popularity": NaN}']
+    for path in ("/recommend", "/explain"):
+        for body in bodies:
+            problem(client.post(path, content=body, headers={"Content-Type": "application/json"}), 422)
+
+
+def test_unknown_routes_and_methods_are_problems_too(client):
+    problem(client.get("/nothing"), 404)
+    assert client.get("/recommend").headers["allow"] == "POST"
+    assert client.put("/jobs").headers["allow"] == "GET, POST"
+
+
+def test_without_a_model_the_server_is_alive_but_not_ready(replica):
+    client = replica()
+    assert client.get("/health/live").status_code == 200
+    assert "causpref train" in problem(client.get("/health/ready"), 503)["detail"]
+    problem(client.post("/recommend", json={}), 503)
+
+
+def test_one_checkpoint_is_served_read_only_with_no_database(replica, checkpoint, recommender, settings):
+    client = replica(model=checkpoint)
+    assert post(client, "/recommend", features=DINER) == recommender.recommend(DINER)
+    assert "--model" in problem(client.post("/items", json={"items": []}), 409)["detail"]
+    assert not settings.home.exists()

@@ -1,0 +1,107 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import given
+from hypothesis import settings as trials
+from hypothesis import strategies as st
+from sqlalchemy import text
+
+from causpref.errors import DataError
+from causpref_service.home import open_home
+from causpref_service.storage import feedback, items, users
+from causpref_service.storage.database import Database
+from causpref_service.storage.migrate import HEAD, migrate
+from causpref_service.storage.ordering import in_order, order_of
+from causpref_service.storage.profiles import load_profiles
+from causpref_service.storage.snapshot import take_snapshot
+from causpref_service.storage.state import read_counters
+from causpref_service.storage.tables import metadata
+from tests.service.calls import stored
+
+MOMENT = st.none() | st.integers(0, 4).map(float)
+
+
+def test_the_migrations_build_the_declared_schema(home):
+    with home.database.reading() as connection:
+        context = MigrationContext.configure(connection)
+        assert context.get_current_revision() == HEAD
+        assert compare_metadata(context, metadata) == []
+
+
+def test_a_newer_database_is_refused_by_name(home, settings):
+    with home.database.writing() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(DataError, match=r"9999.*Upgrade"), open_home(settings):
+        pass
+
+
+def test_another_programs_database_is_left_alone(database_url, tmp_path):
+    database = Database(database_url or tmp_path / "theirs.db")
+    with database.writing() as connection:
+        connection.execute(text("CREATE TABLE users (name TEXT)"))
+    with pytest.raises(DataError, match="of its own"):
+        migrate(database)
+    database.close()
+
+
+def test_a_follower_misses_no_item_however_writes_interleave(home):
+    def write(number):
+        with home.database.writing() as connection:
+            items.write_items(connection, [items.ItemWrite(f"i{number}", {"n": number})])
+
+    seen, revision = set(), 0
+    with ThreadPoolExecutor(4) as pool:
+        writes, finished = [pool.submit(write, number) for number in range(40)], False
+        while not finished:
+            finished = all(future.done() for future in writes)
+            with home.database.reading() as connection:
+                seen |= items.changes_since(connection, revision).keys()
+                revision = read_counters(connection)["data"]
+    assert len(seen) == 40
+
+
+def test_feedback_in_flight_does_not_outlive_an_erasure(home):
+    def erase():
+        with home.database.writing() as connection:
+            users.erase_user(connection, "u")
+
+    eraser = threading.Thread(target=erase)
+    with home.database.writing() as connection:
+        feedback.record(connection, [feedback.Event("u", "a")])
+        eraser.start()
+        eraser.join(0.2)
+    eraser.join()
+    assert stored(home).events.is_empty() and stored(home).users.is_empty()
+
+
+def test_a_history_is_in_the_order_it_happened_not_the_order_it_came(home):
+    batch = [feedback.Event("u", "now"), feedback.Event("u", "later", 2.0), feedback.Event("u", "first", 1.0)]
+    with home.database.writing() as connection:
+        feedback.record(connection, batch)
+    dataset = stored(home)
+    assert load_profiles(home.database, ["u"])["u"].history(dataset.rule) == ["first", "later", "now"]
+    assert dataset.events["item_id"].to_list() == ["first", "later", "now"]
+
+
+def test_a_snapshot_can_be_repeated_although_feedback_has_come(home):
+    with home.database.writing() as connection:
+        feedback.record(connection, [feedback.Event("u", "a")])
+        before = take_snapshot(connection)
+        feedback.record(connection, [feedback.Event("newcomer", "b")])
+        again = take_snapshot(connection, up_to=before.last_event).dataset
+    assert (again.users.rows(), again.items.rows()) == ([("u",)], [("a",)])
+    assert again.events.equals(before.dataset.events)
+
+
+@trials(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from("uv"), MOMENT, MOMENT), max_size=12))
+def test_serving_and_training_order_events_alike(rows):
+    schema = {"user_id": pl.String, "timestamp": pl.Float64, "position": pl.Float64}
+    events = pl.DataFrame(rows, schema=schema, orient="row").with_row_index()
+    theirs = events.filter(user_id="u")
+    order = order_of(theirs.select("timestamp", "position").rows())
+    assert in_order(events).filter(user_id="u")["index"].to_list() == [theirs["index"][n] for n in order]
