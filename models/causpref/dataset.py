@@ -50,7 +50,9 @@ class PositiveRule(BaseModel):
             tests.append(f"rating is at least {self.min_rating:g}")
         if self.positive_events is not None:
             tests.append(f"event is one of {', '.join(self.positive_events)}")
-        return f"an event is positive if its {' and its '.join(tests)}" if tests else "every event is positive"
+        return (
+            f"an event is positive if its {' and its '.join(tests)}" if tests else "every event is positive"
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,78 @@
+"""Vectors for items posted or changed since training."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Floats, Weights
+from causpref.catalogue import Catalogue, ItemChange, Segment
+from causpref.columns import DTYPES, Column
+from causpref.encoding import encode, spans
+from causpref.schema import Schema
+
+
+def kernel_features(encoded: Floats, landmarks: Floats) -> Floats:
+    """A constant, and a Gaussian bump around each landmark. Both sides come already scaled."""
+    distances = (encoded**2).sum(1)[:, None] - 2 * encoded @ landmarks.T + (landmarks**2).sum(1)
+    return np.hstack([np.ones((len(encoded), 1), encoded.dtype), np.exp(-np.maximum(distances, 0))])
+
+
+class ItemTower:
+    """A new item gets the taste and per-item terms that its features predict; a changed one keeps its own."""
+
+    def __init__(self, schema: Schema, tower: Floats, prior: Weights) -> None:
+        self._schema, self._tower, self._prior = schema, tower, prior
+        starts = [span.start for span in spans([encoding.width for encoding in schema.items])]
+        self._named = [
+            start + n for start, width in zip(starts, schema.named_widths, strict=True) for n in range(width)
+        ]
+
+    def apply(
+        self, catalogue: Catalogue, changes: Sequence[ItemChange], columns: Sequence[Column]
+    ) -> Catalogue:
+        """The catalogue after `changes`, the later of two for one id winning."""
+        columns = list((catalogue.columns | {column.name: column for column in columns}).values())
+        latest = {change.item_id: change.values for change in changes}
+        trained, posted, gone = catalogue.trained, catalogue.posted, catalogue.gone
+        if replaced := [trained.row_of[item] for item in latest if item in trained.row_of]:
+            gone = np.zeros(len(trained), bool) if gone is None else gone.copy()
+            gone[replaced] = True
+        present = {item: values for item, values in latest.items() if values is not None}
+        cells = {
+            c.name: pl.Series([v.get(c.name) for v in present.values()], dtype=DTYPES[c.type])
+            for c in columns
+        }
+        fresh = self._embed(
+            pl.DataFrame({"item_id": pl.Series(list(present), dtype=pl.String)} | cells), trained
+        )
+        kept = np.flatnonzero(~posted.table["item_id"].is_in(list(latest)).to_numpy())
+        table = pl.concat([posted.table[kept], fresh.table], how="diagonal_relaxed")
+        order = table["item_id"].arg_sort().to_numpy()
+        merged = Segment(
+            table[order],
+            np.concatenate([posted.features[kept], fresh.features])[order],
+            np.concatenate([posted.vectors[kept], fresh.vectors])[order],
+            np.concatenate([posted.evidence[kept], fresh.evidence])[order],
+        )
+        return Catalogue(columns, trained, merged, gone)
+
+    def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
+        encoded = encode(self._schema.items, table)
+        taste, own = np.split(self._predict(encoded), [self._schema.taste_width], axis=1)
+        evidence = np.full(table.height, self._prior["evidence"][0], np.float32)
+        rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
+        old, rows = rows >= 0, rows[rows >= 0]
+        taste[old] = trained.features[rows, len(self._named) :]
+        own[old] = trained.vectors[rows] - trained.features[rows] @ self._tower
+        evidence[old] = trained.evidence[rows]
+        features = np.hstack([encoded[:, self._named], taste], dtype=np.float32)
+        return Segment(table, features, (features @ self._tower + own).astype(np.float32), evidence)
+
+    def _predict(self, encoded: Floats) -> Floats:
+        """[items, taste + vector]"""
+        prior = self._prior
+        if "landmarks" not in prior:
+            return np.zeros((len(encoded), self._schema.taste_width + self._tower.shape[1]))
+        bumps = kernel_features(encoded * prior["scale"], prior["landmarks"]).astype(np.float64)
+        return bumps @ prior["from_bumps"] + encoded @ prior["from_columns"]
