@@ -1,0 +1,22 @@
+"""Ways to make the models and files that tests share."""
+
+from causpref_training.options import TrainingOptions
+
+
+def trained(dataset, **options):
+    from causpref_training.trainer import fit
+
+    return fit(dataset, TrainingOptions(device="cpu", **options))
+
+
+def served(model):
+    from causpref import Recommender
+
+    return Recommender(model.checkpoint, "test")
+
+
+def write_csvs(dataset, folder):
+    dataset.users.write_csv(folder / "users.csv")
+    dataset.items.write_csv(folder / "items.csv")
+    dataset.events.write_csv(folder / "interactions.csv")
+    return folder

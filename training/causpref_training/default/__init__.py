@@ -1,0 +1,1 @@
+"""The default model: the paper's pipeline with taste factors, per-item terms and a tested graph."""

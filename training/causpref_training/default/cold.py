@@ -1,0 +1,165 @@
+"""Fitting the DAG learner and NeuMF together, on users' features alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from causpref.arrays import Floats
+from causpref.networks.dag_learner import DagLearner
+from causpref.networks.neumf import NeuMF
+from causpref_training import losses
+from causpref_training.default.prior import Regression
+from causpref_training.default.sample import Sample
+from causpref_training.default.space import Space
+from causpref_training.loop import Schedule, optimise
+from causpref_training.run import Run, to_numpy
+from causpref_training.sampling import Proposal, anti_preference_sample, draw_between
+
+NEGATIVES = 1024  # a catalogue over twice this size is sampled
+_ZETA = 0.1  # reconstruction against ranking, as in equation 10
+_BATCH = 1024
+
+
+def new_neumf(space: Space, run: Run) -> NeuMF:
+    """Its towers come from the space and stay; ranking trains h and the offset."""
+    with run.seeded():
+        neumf = NeuMF(len(space.user_tower), len(space.item_tower), space.item_tower.shape[1]).to(run.device)
+    neumf.user_tower.requires_grad_(False).copy_(run.tensor(space.user_tower))
+    neumf.item_tower.requires_grad_(False).copy_(run.tensor(space.item_tower))
+    neumf.user_bias.requires_grad_(False)
+    return neumf
+
+
+def new_learner(regression: Regression, penalties: Floats, run: Run) -> DagLearner:
+    """Masked to the graph, and started a cautious part of the way to the first-order solution."""
+    space, widths = regression.space, regression.inputs.widths
+    learner = DagLearner(widths, space.widths).to(run.device)
+    nodes, columns = learner.user_nodes, learner.user_columns
+    mask, first = np.zeros(learner.mask.shape), np.zeros(learner.first.shape)
+    mask[:nodes, nodes:], mask[nodes:, nodes:] = regression.allowed, 1 - np.eye(len(space.widths))
+    start = regression.solve(penalties)
+    reach = np.sqrt(((start @ space.covariance) * start).sum(1, keepdims=True))
+    first[:columns, columns:] = start / (1 + reach / 2) @ np.linalg.pinv(space.item_tower)
+    first[columns:, columns:] = space.item_weights
+    learner.mask.copy_(run.tensor(mask))
+    learner.first.data.copy_(run.tensor(first))
+    return learner
+
+
+class ColdLoss(nn.Module):
+    """Listwise ranking + ζ × reconstruction + the prior, over a batch of profiles.
+
+    GMF is linear in the item, so a profile's events enter through their mean item alone, and a step
+    costs the same however many users and events stand behind it.
+    """
+
+    def __init__(self, model: "ColdModel", offsets: Floats, run: Run, anti_share: float = 0.0) -> None:
+        super().__init__()
+        space, sample = model.regression.space, model.regression.space.sample
+        self.learner, self.neumf, self.anti_share = model.learner, model.neumf, anti_share
+        self.users, self.penalties = (
+            run.tensor(model.inputs(sample)),
+            run.tensor(model.penalties / sample.weights.sum()),
+        )
+        self.items, self.offsets = run.tensor(space.features), run.tensor(offsets)
+        self.weights = run.tensor(sample.profile_weights / sample.profile_weights.mean())
+        shares = sample.profile_shares
+        self.mean_item, self.mean_offset = run.tensor(shares @ space.features), run.tensor(shares @ offsets)
+        self.starts, self.chosen = run.tensor(shares.indptr), run.tensor(shares.indices)
+        self.proposal = item_proposal(sample, run)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        preferences, liked = self.learner.expected_preference(self.users[rows]), self.mean_item[rows]
+        positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_offset[rows]
+        if self.proposal is None:
+            loss = losses.listwise(positive, self.neumf(preferences, self.items) + self.offsets)
+        else:
+            drawn, log_expected = self.proposal.draw()
+            scores = self.neumf(preferences, self.items[drawn])
+            loss = losses.sampled_listwise(positive, scores, log_expected - self.offsets[drawn])
+        loss = loss + _ZETA * ((liked - preferences) @ self.neumf.user_tower).square().sum(1) / 2
+        total = (self.weights[rows] * loss).mean() + self._prior()
+        return (
+            total + self.anti_share * self._anti_preference(rows, preferences) if self.anti_share else total
+        )
+
+    def _prior(self) -> Tensor:
+        start = self.learner.user_columns
+        direct = self.learner.input_weights()[:start, start:] @ self.neumf.item_tower
+        return (self.penalties * direct.square() * (self.neumf.h.square() + _ZETA)).sum() / 2
+
+    def _anti_preference(self, rows: Tensor, preferences: Tensor) -> Tensor:
+        liked = self.chosen[draw_between(self.starts[rows], self.starts[rows + 1])]
+        pair = torch.stack([liked, anti_preference_sample(preferences, self.items, 5)], 1)
+        return losses.bpr(*(self.neumf(preferences, self.items[pair]) + self.offsets[pair]).unbind(1))
+
+
+def item_proposal(sample: Sample, run: Run, count: int = NEGATIVES) -> Proposal | None:
+    """None where scoring the whole catalogue is as cheap as sampling it."""
+    items = sample.problem.item_count
+    return None if items <= 2 * count else Proposal(run.tensor(sample.popularity + 0.3 / items), count)
+
+
+class _InSteps(nn.Module):
+    """Lets Adam move each weight in steps of its own likely size. A step of zero holds a weight fixed."""
+
+    def __init__(self, start: Tensor, steps: Tensor) -> None:
+        super().__init__()
+        self.start, self.steps = start.detach().clone(), steps
+
+    def forward(self, moves: Tensor) -> Tensor:
+        return self.start + moves * self.steps
+
+    def right_inverse(self, weights: Tensor) -> Tensor:
+        return torch.zeros_like(weights)
+
+
+@dataclass(frozen=True)
+class ColdModel:
+    regression: Regression
+    penalties: Floats  # [columns, factors]
+    learner: DagLearner
+    neumf: NeuMF
+
+    def inputs(self, sample: Sample) -> Floats:
+        centred: Floats = self.regression.inputs.of(sample.problem) - self.regression.mean.astype(np.float32)
+        return centred
+
+    @torch.no_grad()
+    def preferences(self, sample: Sample, run: Run) -> Tensor:
+        """[profiles, V], centred."""
+        return self.learner.expected_preference(run.tensor(self.inputs(sample)))
+
+    def direct_weights(self) -> Floats:
+        """[columns, factors]: what each input column adds to the query."""
+        start = self.learner.user_columns
+        return to_numpy(self.learner.input_weights()[:start, start:] @ self.neumf.item_tower * self.neumf.h)
+
+    def fit(self, offsets: Floats, run: Run, anti_share: float = 0.0, epochs: int = 4) -> None:
+        """Move the user → item weights to the posterior's peak; item → item ones are there already."""
+        if not self.regression.allowed.any():
+            return
+        profiles = len(self.regression.space.sample.problem.profiles)
+        steps = int(np.clip(profiles // _BATCH, 20, 100))
+        schedule = Schedule(epochs, steps, _BATCH, RATE, anneal=True, rates={"neumf": 0.01})
+        parametrize.register_parametrization(
+            self.learner, "first", _InSteps(self.learner.first, run.tensor(self._steps()))
+        )
+        try:
+            optimise(ColdLoss(self, offsets, run, anti_share), profiles, schedule, run)
+        finally:
+            parametrize.remove_parametrizations(self.learner, "first")
+
+    def _steps(self) -> Floats:
+        regression, space, start = self.regression, self.regression.space, self.learner.user_columns
+        doubt = (np.diag(regression.spread).clip(0)[:, None] + self.penalties) ** -0.5
+        likely = doubt + 0.3 * np.abs(self.direct_weights())
+        steps = np.zeros(self.learner.first.shape)
+        steps[:start, start:] = np.sqrt(likely**2 @ np.linalg.pinv(space.item_tower) ** 2)
+        return steps
+
+
+RATE = 0.15

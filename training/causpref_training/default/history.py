@@ -1,0 +1,150 @@
+"""Learning how a history moves the preference, by predicting users' later events from their earlier ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, pad, softplus
+
+from causpref.arrays import Floats, Rows
+from causpref_training import losses
+from causpref_training.default.cold import item_proposal
+from causpref_training.default.sample import Sample
+from causpref_training.run import Run
+
+WINDOW = 64  # the latest events that move the preference
+HORIZON = 64  # the later events predicted
+_SEEN = 256  # the latest events left out of the softmax, as serving leaves them out of the list
+_REPEATS = 0.05  # above this share of repeated events, seen items compete like any other
+_POWERS = (0.15, 0.8, 2.0)  # an event of age a weighs (1 + a) ** -power on each time scale, at first
+NEAR = 32.0
+DROPOUT = 0.2
+DECAY = 1e-5
+
+
+@dataclass(frozen=True)
+class Ground:
+    """The model of features alone, which this stage builds on and leaves as it is."""
+
+    factors: Floats  # [items, factors]
+    evidence: Floats  # [items, factors]: an item's V through the user tower
+    offsets: Floats  # [items]
+    node_of_factor: Rows
+    nodes: int
+
+
+class HistoryModel(nn.Module):
+    """The weights of `causpref.history.HistoryRule`, and more taste factors for the `members` to carry it.
+
+    An item's `taste` is what choosing it says of a user; its `terms` say which users choose it.
+    """
+
+    def __init__(self, ground: Ground, members: Rows, start: Floats, run: Run) -> None:
+        super().__init__()
+        scales = len(_POWERS)
+        self.power = nn.Parameter(torch.tensor(_POWERS).expm1().log())
+        self.patience = nn.Parameter(
+            torch.tensor([2.0, 1.0, 0.0, 1.5])
+        )  # log events to half effect; last: features
+        self.fading = nn.Parameter(torch.zeros(()))
+        self.node_mix = nn.Parameter(torch.full((scales, ground.nodes), -2.0))
+        self.taste_mix = nn.Parameter(torch.zeros(scales, start.shape[1]))
+        self.taste, self.terms = (nn.Parameter(torch.from_numpy(start.astype(np.float32))) for _ in range(2))
+        slot = np.full(len(ground.offsets), len(members))
+        slot[members] = np.arange(len(members))
+        self.slot = run.tensor(slot)
+        self.to(run.device)
+        self.stand_on(ground, run)
+
+    def stand_on(self, ground: Ground, run: Run) -> None:
+        self.factors, self.evidence = run.tensor(ground.factors), run.tensor(ground.evidence)
+        self.offsets, self.node_of_factor = run.tensor(ground.offsets), run.tensor(ground.node_of_factor)
+
+    def tables(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """recency [scales, window], gain [scales, window + 1], keep [window + 1], and the mix by node."""
+        counts = torch.arange(WINDOW + 1, device=self.power.device)
+        recency = (1.0 + counts[:-1]) ** -(softplus(self.power)[:, None] + 0.02)
+        grown = counts / (counts + self.patience.exp()[:, None])
+        node_mix = pad(self.node_mix, (0, 0, 0, 1)).softmax(0)[
+            :-1
+        ]  # under 1 in all: toward the evidence, not past it
+        return recency, grown[:-1], 1 - self.fading.sigmoid() * grown[-1], node_mix
+
+    def by_item(self, table: Tensor, rows: Tensor) -> Tensor:
+        """Zero for an item that is not a member."""
+        return (
+            pad(table, (0, 0, 0, 1))
+            .index_select(0, self.slot[rows.flatten()])
+            .view(*rows.shape, table.shape[1])
+        )
+
+    def vectors(self, rows: Tensor) -> Tensor:
+        return torch.cat([self.factors[rows], self.by_item(self.terms, rows)], -1)
+
+    def queries(self, prior: Tensor, past: Tensor, present: Tensor) -> Tensor:
+        """[n, factors + taste] from the features' query and item rows `past` [n, window], latest first."""
+        recency, gain, keep, node_mix = self.tables()
+        counts = present.sum(1)
+        weights = recency[:, : past.shape[1]] * present[:, None, :]  # [n, scales, window]
+        weights = weights * (gain.T[counts] / weights.sum(2))[:, :, None]
+        named = (weights @ self.evidence[past]) * node_mix[:, self.node_of_factor]
+        weights = dropout(present[:, None, :].float(), DROPOUT, self.training) * weights
+        taste = (weights @ self.by_item(self.taste, past)) * self.taste_mix.sigmoid()
+        return torch.cat([keep[counts, None] * prior + named.sum(1), taste.sum(1)], 1)
+
+
+class HistoryLoss(nn.Module):
+    """Each user's events are cut at random: half the time early, as for a newcomer, else anywhere."""
+
+    def __init__(self, model: HistoryModel, sample: Sample, priors: Tensor, run: Run) -> None:
+        super().__init__()
+        problem, self.model, self.priors = sample.problem, model, priors
+        users = np.flatnonzero(problem.lengths > 1)
+        self.count = len(users)
+        self.starts, self.lengths = run.tensor(problem.starts[users]), run.tensor(problem.lengths[users])
+        self.profile, self.chosen = run.tensor(problem.profile_of_user[users]), run.tensor(problem.chosen)
+        self.proposal = item_proposal(sample, run, 4096 if problem.item_count <= 8192 else 2048)
+        self.hide_seen = problem.choices.nnz > (1 - _REPEATS) * len(problem.chosen)
+        self.every_item = torch.arange(problem.item_count, device=run.device)
+        self.steps = torch.arange(max(min(_SEEN, int(problem.lengths.max())), 1), device=run.device)
+
+    def forward(self, users: Tensor) -> Tensor:
+        losses_, weights = self.by_user(users)
+        size = self.model.taste.square().sum() + self.model.terms.square().sum()
+        return (losses_ * weights).sum() / weights.sum() + DECAY * size
+
+    def by_user(self, users: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss of one random cut of each user's events, and its weight."""
+        model, starts, lengths = self.model, self.starts[users, None], self.lengths[users, None]
+        early, along = torch.rand((2, len(users), 1), device=users.device)
+        cut = (
+            torch.where(early < 0.5, lengths**along, 1 + (lengths - 1) * along).long().clamp(max=lengths - 1)
+        )
+        back, ahead = cut - 1 - self.steps, cut + self.steps[:HORIZON]
+        past, later = (
+            self.chosen[starts + back.clamp(min=0)],
+            self.chosen[starts + ahead.clamp(max=lengths - 1)],
+        )
+        queries = model.queries(self.priors[self.profile[users]], past[:, :WINDOW], back[:, :WINDOW] >= 0)
+        wanted = (ahead < lengths) / (1 + self.steps[:HORIZON] / NEAR)
+        weights = wanted.sum(1)
+        wanted = wanted / weights[:, None]
+        if self.proposal is not None:
+            return self._sampled(queries, later, wanted), weights.sqrt()
+        scores = torch.addmm(model.offsets, queries, model.vectors(self.every_item).T)
+        positive = (scores.gather(1, later) * wanted).sum(1)
+        if self.hide_seen:
+            hidden = (
+                torch.zeros_like(scores, dtype=torch.bool).scatter_(1, past, True).scatter_(1, later, False)
+            )
+            scores = scores.masked_fill(hidden, -1e4)
+        return losses.listwise(positive, scores), weights.sqrt()
+
+    def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
+        assert self.proposal is not None
+        model, (drawn, log_expected) = self.model, self.proposal.draw()
+        liked = (wanted[:, None, :] @ model.vectors(later))[:, 0]
+        positive = (queries * liked).sum(1) + (model.offsets[later] * wanted).sum(1)
+        scores = queries @ model.vectors(drawn).T
+        return losses.sampled_listwise(positive, scores, log_expected - model.offsets[drawn])

@@ -1,0 +1,97 @@
+"""The history stage's schedule: the rule alone, then with taste factors of its own if they earn their place."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from causpref.arrays import Floats
+from causpref_training.default.history import Ground, HistoryLoss, HistoryModel
+from causpref_training.default.sample import Sample
+from causpref_training.default.taste import shared_factors
+from causpref_training.loop import Schedule, optimise
+from causpref_training.run import Run
+
+RANK = 64
+_LEAST_AUDIENCE = 3  # for an item to have factors of its own
+_MOST_MEMBERS = 50_000
+_LEAST_GAIN = 0.01  # in held-out log-likelihood, for the factors to be worth their cost in serving
+BATCH = 256
+RATE = 0.02
+EPOCHS = 12
+START = 0.15
+
+
+@dataclass(frozen=True)
+class Users:
+    sample: Sample
+    priors: Tensor  # [profiles, factors]: the queries from features alone
+
+
+class HistoryStage:
+    def __init__(self, ground: Ground, users: Users, held_out: Users | None, run: Run) -> None:
+        problem = users.sample.problem
+        self.model = HistoryModel(ground, np.zeros(0, int), np.zeros((0, 0)), run)
+        self._epochs = 1
+        plain = self._fit(
+            users, held_out, Schedule(2, 25, BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
+        )
+        members = np.argsort(-problem.audience, kind="stable")[
+            : min((problem.audience >= _LEAST_AUDIENCE).sum(), _MOST_MEMBERS)
+        ]
+        if plain is None or len(members) < 2:
+            return
+        simple, factors = self.model, shared_factors(users.sample, RANK, run.rng())
+        self.model = HistoryModel(ground, members, _start(factors, users.sample)[members], run)
+        learned = {name: value for name, value in simple.state_dict().items() if value.numel()}
+        self.model.load_state_dict(learned, strict=False)
+        richer = self._fit(
+            users, held_out, self._schedule(users, EPOCHS), run.stage("history's taste", 0.1, 1)
+        )
+        if richer is None or richer < plain + _LEAST_GAIN:
+            self.model, self._epochs = simple, 1
+
+    @property
+    def has_factors(self) -> bool:
+        return self.model.taste.numel() > 0
+
+    def refit(self, ground: Ground, users: Users, run: Run) -> None:
+        """Go on with every user, on the refitted ground, while the rate falls to zero."""
+        self.model.stand_on(ground, run)
+        self._fit(users, None, self._schedule(users, max(self._epochs // 2, 1), anneal=True), run)
+
+    def _schedule(self, users: Users, epochs: int, anneal: bool = False) -> Schedule:
+        steps = int(np.clip(len(users.sample.problem.chosen) // 8000, 20, 250))
+        rates = {"model.taste_mix": 0.05, "model.taste": RATE, "model.terms": RATE}
+        return Schedule(epochs, steps, BATCH, 0.03, patience=2, anneal=anneal, mixed=True, rates=rates)
+
+    def _fit(self, users: Users, held_out: Users | None, schedule: Schedule, run: Run) -> float | None:
+        """The best held-out log-likelihood; None if there was none to measure."""
+        objective = HistoryLoss(self.model, users.sample, users.priors, run)
+        check = held_out and HistoryLoss(self.model, held_out.sample, held_out.priors, run)
+        if objective.count == 0:
+            return None
+        if check is None or check.count == 0:
+            optimise(objective, objective.count, schedule, run)
+            return None
+        check.proposal, check.hide_seen = objective.proposal, objective.hide_seen
+        rows = torch.arange(min(8 * check.count, 1536), device=run.device) % check.count
+
+        def likelihood() -> float:
+            with replace(run, name="held-out cuts").seeded():  # the same in every stage, so that they compare
+                parts = [check.by_user(part) for part in rows.split(512)]
+            losses, weights = (torch.cat(part) for part in zip(*parts, strict=True))
+            return -float(losses @ weights / weights.sum())
+
+        outcome = optimise(objective, objective.count, schedule, run, likelihood)
+        self._epochs = outcome.best_epoch
+        return outcome.best_score
+
+
+def _start(factors: Floats, sample: Sample) -> Floats:
+    centred = factors - (sample.popularity @ factors).astype(np.float32)
+    start: Floats = (
+        START * centred / np.sqrt(np.diag(sample.covariance(centred))).clip(1e-12).astype(np.float32)
+    )
+    return start

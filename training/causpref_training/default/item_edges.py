@@ -1,0 +1,80 @@
+"""Edges among item features: what, in the items that users choose, goes with what.
+
+Data alone hardly tells their direction. They point away from the features that users choose by.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causpref.arrays import Floats
+from causpref.encoding import spans
+from causpref_training.default.sample import Sample, gram, ridge
+
+_LEAST_SHARE = 0.05  # of a feature's variance, beyond chance, that a parent must explain
+_RESAMPLES = 10
+_MOST_ITEMS = 20_000
+
+
+@dataclass(frozen=True)
+class ItemEdges:
+    weights: Floats  # [named, named]: each feature's regression on its parents
+    strength: Floats  # [features, features]: the root of the share explained; 0 where there is no edge
+    support: Floats
+
+
+def item_edges(
+    sample: Sample, named: Floats, widths: list[int], order: list[int], rng: np.random.Generator
+) -> ItemEdges:
+    """`named` is centred; only a feature earlier in `order` can be a parent."""
+    columns = [np.arange(span.start, span.stop) for span in spans(widths)]
+    covariance, items = sample.covariance(named), 1 / float((sample.popularity**2).sum())
+    shares = _parents(covariance, columns, order, items)
+    weights, support = np.zeros_like(covariance), np.zeros_like(shares)
+    for child, own in enumerate(columns):
+        if parents := [columns[parent] for parent in np.flatnonzero(shares[:, child])]:
+            given = np.concatenate(parents)
+            weights[np.ix_(given, own)] = ridge(
+                covariance[np.ix_(given, given)], covariance[np.ix_(given, own)], 1e-3
+            )
+    chosen = rng.permutation(np.flatnonzero(sample.popularity))[:_MOST_ITEMS]
+    for _ in range(_RESAMPLES if shares.any() else 0):
+        popularity = ((sample.weights * rng.standard_exponential(len(sample.weights))) @ sample.shares)[
+            chosen
+        ]
+        popularity /= popularity.sum()
+        centred = named[chosen] - popularity @ named[chosen]
+        support += _parents(gram(centred, popularity), columns, order, items) > 0
+    return ItemEdges(weights, np.sqrt(shares), support / _RESAMPLES)
+
+
+def _parents(covariance: Floats, columns: list[np.ndarray], order: list[int], items: float) -> Floats:
+    """[features, features]: the share of each child's variance that each parent alone adds."""
+    shares = np.zeros((len(columns), len(columns)))
+
+    def explained(child: int, parents: set[int]) -> float:
+        if not parents:
+            return 0.0
+        own, given = columns[child], np.concatenate([columns[parent] for parent in sorted(parents)])
+        cross = covariance[np.ix_(given, own)]
+        share = (cross * ridge(covariance[np.ix_(given, given)], cross, 1e-3)).sum() / max(
+            covariance[own, own].sum(), 1e-12
+        )
+        return (
+            float(share) - (1 - float(share)) * (len(given) + 3 * (2 * len(given)) ** 0.5) / items
+        )  # less chance
+
+    for place, child in enumerate(order):
+        parents: set[int] = set()
+        while others := [other for other in order[:place] if other not in parents]:
+            best = max(others, key=lambda other: explained(child, parents | {other}))
+            if explained(child, parents | {best}) - explained(child, parents) < _LEAST_SHARE:
+                break
+            parents.add(best)
+        for parent in sorted(parents):
+            gain = explained(child, parents) - explained(child, parents - {parent})
+            if gain < _LEAST_SHARE:
+                parents.remove(parent)
+            else:
+                shares[parent, child] = gain
+    return shares

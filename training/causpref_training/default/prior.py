@@ -1,0 +1,98 @@
+"""How strongly to hold each edge's weights toward zero: empirical Bayes, then a check on held-out users."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causpref.arrays import Floats, Mask, Rows
+from causpref.encoding import spans
+from causpref_training.default.inputs import Inputs
+from causpref_training.default.sample import Sample, gram, ridge
+from causpref_training.default.space import Space
+from causpref_training.metrics import standard_error
+
+_POOLING = 2.0  # pseudo-observations that draw a node's edges toward a common penalty
+_MOST_USERS = 50_000
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The first-order problem: users' mean responses on their centred inputs, under the graph's mask."""
+
+    inputs: Inputs
+    space: Space
+    allowed: Mask  # [input blocks, item nodes]
+    mean: Floats
+    spread: Floats  # [columns, columns]
+    moments: Floats  # [columns, factors]
+    responses: Floats
+
+    @classmethod
+    def of(cls, inputs: Inputs, space: Space, allowed: Mask) -> "Regression":
+        sample, columns, responses = space.sample, inputs.of(space.sample.problem), space.responses()
+        weights = sample.profile_weights
+        mean = weights @ columns / weights.sum()
+        spread = gram(columns, weights) - weights.sum() * np.outer(mean, mean)
+        moments = gram(columns, weights, sample.profile_shares @ responses)  # the responses are centred
+        return cls(inputs, space, allowed, mean, spread, moments, responses)
+
+    def parents(self, node: int) -> Rows:
+        return np.flatnonzero(np.repeat(self.allowed[:, node], self.inputs.widths))
+
+    def penalties(self) -> Floats:
+        """[columns, nodes]: the ridge penalties under which the data are likeliest."""
+        sample, groups = self.space.sample, self.inputs.groups()
+        users = np.arange(0, sample.problem.user_count, sample.problem.user_count // _MOST_USERS + 1)
+        chosen, weights = sample.shares[users] @ self.responses, sample.weights[users]
+        penalties = np.ones((len(self.mean), len(self.space.widths)))
+        for node, span in enumerate(spans(self.space.factor_widths)):
+            if len(rows := self.parents(node)) and span.stop > span.start:
+                variances, directions = np.linalg.eigh(gram(chosen[:, span], weights**2) / weights.sum())
+                whitened = self.moments[rows, span] @ (
+                    directions / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-12)
+                )
+                penalties[rows, node] = _likeliest_penalties(
+                    self.spread[np.ix_(rows, rows)], whitened, groups[rows]
+                )
+        return penalties
+
+    def solve(self, penalties: Floats) -> Floats:
+        """[columns, factors] from penalties of the same shape, which take one or two forms within a node."""
+        solution = np.zeros_like(self.moments)
+        for node, span in enumerate(spans(self.space.factor_widths)):
+            rows, factors = self.parents(node), np.arange(span.start, span.stop)
+            if len(rows) and len(factors):
+                forms, form_of_factor = np.unique(
+                    penalties[np.ix_(rows, factors)], axis=1, return_inverse=True
+                )
+                for n, form in enumerate(forms.T):
+                    block = np.ix_(rows, factors[form_of_factor == n])
+                    solution[block] = ridge(self.spread[np.ix_(rows, rows)], self.moments[block], form)
+        return solution
+
+    def held_out_gain(self, penalties: Floats, held_out: Sample) -> Floats:
+        """Each held-out user's gain in log-likelihood from their features, to second order."""
+        problem = held_out.problem
+        queries = (self.inputs.of(problem)[problem.profile_of_user] - self.mean) @ self.solve(penalties)
+        chosen = held_out.shares @ self.space.factors
+        gain: Floats = held_out.weights * (queries * (chosen - queries @ self.space.covariance / 2)).sum(1)
+        return gain
+
+
+def _likeliest_penalties(spread: Floats, moments: Floats, groups: Rows) -> Floats:
+    """MacKay's fixed point for one prior variance a group, where the noise has unit variance."""
+    _, groups = np.unique(groups, return_inverse=True)
+    variances = np.full(groups.max() + 1, 1e-2)
+    for _ in range(15):
+        posterior = ridge(spread, np.eye(len(spread)), 1 / variances[groups])
+        squares = np.bincount(groups, ((posterior @ moments) ** 2).sum(1))
+        determined = np.bincount(groups, 1 - np.diag(posterior) / variances[groups]) * moments.shape[1]
+        pooled = np.exp(np.log(variances).mean())
+        variances = ((squares + _POOLING * pooled) / (determined.clip(0) + _POOLING)).clip(1e-8, 1e3)
+    penalties: Floats = 1 / variances[groups]
+    return penalties
+
+
+def clearly_better(gains: Floats, usual: Floats, errors: float = 1.0) -> bool:
+    """Whether paired per-user scores beat the usual choice by more than their noise."""
+    return bool(np.mean(gains - usual) > errors * standard_error(gains - usual))

@@ -1,0 +1,70 @@
+"""Taste: item factors from the interactions, for what the named features leave unsaid."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from causpref.arrays import Floats
+from causpref_training.default.sample import Sample, gram, ridge
+
+_RARITY = 10.0  # an item under this many times the mean popularity has its factors damped
+_MOST_ITEMS = 20_000  # that get audience factors: the most popular
+
+
+def shared_factors(sample: Sample, rank: int, rng: np.random.Generator) -> Floats:
+    """[items, ≤ rank]: the main ways in which users' choices differ. They owe nothing to user features."""
+    damping = (sample.popularity + _RARITY / sample.problem.item_count) ** -0.5
+    by_user, by_item = (
+        sparse.diags_array(part.astype(np.float32)) for part in (np.sqrt(sample.weights), damping)
+    )
+    matrix = by_user @ sample.shares @ by_item
+    width = min(rank + 8, *matrix.shape)
+    basis = rng.standard_normal((matrix.shape[1], width), np.float32)
+    for _ in range(5):  # subspace iteration
+        basis = _orthonormal(matrix.T @ (matrix @ basis))
+    projected = matrix @ basis
+    _, directions = np.linalg.eigh(projected.T @ projected)
+    factors: Floats = basis @ directions[:, ::-1][:, :rank] * damping[:, None].astype(np.float32)
+    return factors
+
+
+def audience_factors(sample: Sample, users: Floats, penalties: Floats, known: Floats, rank: int) -> Floats:
+    """[items, ≤ rank]: how single items' audiences differ in `users` [profiles, columns], beyond `known`.
+
+    This is a ridge regression from user columns to each item's lift, cut to a low rank.
+    """
+    head = np.argsort(-sample.popularity, kind="stable")[:_MOST_ITEMS]
+    popularity, weighted = sample.popularity[head], users * sample.profile_weights[:, None]
+    explained = ridge(sample.covariance(known), (sample.profile_shares @ known).T @ weighted, 1e-6)
+    surprise = sample.profile_shares[:, head].T @ weighted - popularity[:, None] * (known[head] @ explained)
+    spread = gram(users, sample.profile_weights)
+    lift = ridge(spread, surprise.T, penalties).T / (popularity + FLOOR / sample.problem.item_count)[:, None]
+    lift = np.arcsinh(lift * SQUASH) / SQUASH  # scores are logarithms: a lift of 50 is not 50 times that of 1
+    root = linalg.cholesky(spread + 1e-6 * np.eye(len(spread)), lower=True)
+    _, directions = np.linalg.eigh(gram(lift @ root, popularity))
+    factors = np.zeros((sample.problem.item_count, min(rank, len(directions))), np.float32)
+    factors[head] = lift @ root @ directions[:, ::-1][:, :rank]
+    return factors
+
+
+FLOOR = 0.3
+SQUASH = 1.0
+
+
+def beyond(factors: Floats, known: Floats, sample: Sample) -> Floats:
+    """What `known` (centred) does not explain of `factors`: centred, uncorrelated and of unit variance."""
+    factors = factors - (sample.popularity @ factors).astype(np.float32)
+    factors /= np.sqrt(np.diag(sample.covariance(factors))).clip(1e-20).astype(np.float32)
+    factors -= known @ ridge(sample.covariance(known), sample.covariance(known, factors), 1e-6).astype(
+        np.float32
+    )
+    variances, directions = np.linalg.eigh(sample.covariance(factors))
+    kept = variances > 0.01
+    whitened: Floats = factors @ (directions[:, kept] / np.sqrt(variances[kept])).astype(np.float32)
+    return whitened
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    lengths, directions = np.linalg.eigh(gram(columns, np.ones(len(columns))))
+    kept = lengths > 1e-10 * lengths[-1]
+    basis: Floats = columns @ (directions[:, kept] / np.sqrt(lengths[kept])).astype(np.float32)
+    return basis

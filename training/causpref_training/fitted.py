@@ -1,0 +1,44 @@
+"""What a recipe hands back: a model's arrays, before it has an index or metrics."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from causpref.arrays import Floats
+from causpref.graph import Graph
+from causpref.schema import Schema
+from causpref_training.problem import Problem
+from causpref_training.run import to_numpy
+
+_DAMPING = 1.0  # at popularity 0 an item with this many times the mean audience counts half
+
+
+@dataclass(frozen=True)
+class Fitted:
+    schema: Schema
+    graph: Graph
+    weights: dict[str, Floats]
+    features: Floats  # [items, V]
+    vectors: Floats  # [items, vector]
+    notes: list[str] = field(default_factory=list)
+    choices: dict[str, object] = field(default_factory=dict)  # what validation settled
+
+
+def evidence(problem: Problem) -> tuple[Floats, float]:
+    """How far each item's lift is trusted when popularity is 0, and that of an item nobody has chosen."""
+    half = _DAMPING * problem.audience.mean()
+    return (problem.audience + 1) / (problem.audience + 1 + half), 1 / (1 + half)
+
+
+def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Floats]:
+    return {name: to_numpy(tensor) for name, tensor in tensors.items()}
+
+
+def uncentre(neumf: dict[str, Floats], centre: Floats) -> dict[str, Floats]:
+    """NeuMF's arrays for inputs as serving gives them, where training had taken `centre` off both."""
+    shifted = neumf | {"user_bias": neumf["user_bias"] - centre @ neumf["user_tower"]}
+    if "mlp.0.bias" in neumf:
+        shifted["mlp.0.bias"] = neumf["mlp.0.bias"] - np.tile(centre, 2) @ neumf["mlp.0.weight"]
+    return shifted

@@ -1,0 +1,154 @@
+"""CausPref as the paper has it: the joint loss of equation 10."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from causpref.arrays import prefixed
+from causpref.errors import DataError
+from causpref.graph import Edge, Graph
+from causpref.networks.dag_learner import DagLearner
+from causpref.networks.neumf import NeuMF
+from causpref_training import losses
+from causpref_training.fitted import Fitted, arrays, uncentre
+from causpref_training.loop import Schedule, optimise
+from causpref_training.problem import Problem
+from causpref_training.pruning import prune_to_dag
+from causpref_training.run import Run, to_numpy
+from causpref_training.sampling import Sampler, anti_preference_sample
+from causpref_training.validation import HeldOut
+
+
+@dataclass(frozen=True)
+class PaperSettings:
+    """The Greek names are the paper's. It gives no values; docs/method.md says why these."""
+
+    mlp: tuple[int, ...] = (32, 16)  # none: CausPref-Linear
+    terms: Literal["all", "generic", "reconstruction"] = "all"  # the others are CausPref(-) and (--)
+    sampler: Sampler = "euclidean"
+    candidates: int = 5  # K of Algorithm 1
+    hidden: int = 16
+    factors: int = 32
+    alpha: float = 10.0  # acyclicity
+    beta: float = 1e-3  # sparsity
+    chi: float = 1e-4  # weight decay
+    xi: float = 10.0  # no item → user edge
+    lambda_: float = 1e-2  # no root
+    zeta: float = 0.3  # all of those and reconstruction, against BPR
+    rate: float = 5e-3
+    batch: int = 512
+    epochs: int = 30
+    weakest: float = 0.1  # pruned: an edge under this share of the strongest into the same node
+
+
+def dag_loss(learner: DagLearner, x: Tensor, settings: PaperSettings) -> Tensor:
+    """L_dag of equation 7 and, with all terms, L_dag^rs of equation 8."""
+    loss = losses.reconstruction(x, learner(x))
+    if settings.terms == "reconstruction":
+        return loss
+    loss = loss + settings.alpha * losses.acyclicity(learner.squared_adjacency())
+    loss = loss + settings.beta * losses.sparsity(learner.input_weights())
+    loss = loss + settings.chi * losses.weight_decay(learner.later_weights())
+    if settings.terms == "generic":
+        return loss
+    adjacency = learner.adjacency()
+    loss = loss + settings.xi * losses.no_item_to_user(adjacency, learner.user_nodes)
+    return loss + settings.lambda_ * losses.no_root(adjacency, learner.user_nodes)
+
+
+class JointLoss(nn.Module):
+    """Equation 10 over a batch of events. Nothing is detached, so BPR's gradient reaches the learner."""
+
+    def __init__(
+        self,
+        learner: DagLearner,
+        neumf: NeuMF,
+        items: Tensor,
+        problem: Problem,
+        settings: PaperSettings,
+        run: Run,
+    ) -> None:
+        super().__init__()
+        self.learner, self.neumf, self.settings, self.items = learner, neumf, settings, items
+        self.profiles, self.chosen = run.tensor(problem.profiles), run.tensor(problem.chosen)
+        self.profile_of_event = run.tensor(problem.profile_of_user[problem.user_of_event])
+
+    def forward(self, events: Tensor) -> Tensor:
+        settings = self.settings
+        users, liked = self.profiles[self.profile_of_event[events]], self.items[self.chosen[events]]
+        preferences = self.learner.expected_preference(users)
+        negatives = anti_preference_sample(preferences, self.items, settings.candidates, settings.sampler)
+        positive, negative = self.neumf(preferences, torch.stack([liked, self.items[negatives]], 1)).unbind(1)
+        return losses.bpr(positive, negative) + settings.zeta * dag_loss(
+            self.learner, torch.cat([users, liked], 1), settings
+        )
+
+
+class PaperRecipe:
+    def __init__(self, problem: Problem, settings: PaperSettings, run: Run) -> None:
+        schema = problem.schema
+        if not schema.users or not schema.items:
+            raise DataError(
+                f"The paper's model needs a feature that varies for {'items' if schema.users else 'users'}, and there is none. "
+                "Add one, or use the default preset, which needs none."
+            )
+        self._settings, self._schema, self._named = settings, schema, problem.named
+        self._centre = (
+            problem.audience @ problem.named / problem.audience.sum()
+        )  # so that 0 is the mean chosen item
+        self._items = run.tensor(problem.named - self._centre)
+        with run.seeded():
+            self._learner = DagLearner(schema.user_widths, schema.item_widths, settings.hidden).to(run.device)
+            self._neumf = NeuMF(len(self._centre), len(self._centre), settings.factors, settings.mlp).to(
+                run.device
+            )
+
+    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
+        """Learn the graph, stopping early on the held-out users; prune it to a DAG; settle under that mask."""
+        objective, schedule = self._plan(problem, run)
+
+        def validate() -> float:
+            assert held_out is not None
+            return held_out.ndcg(
+                lambda users, rows: self._neumf(self._learner.expected_preference(users), self._items[rows]),
+                run,
+            )
+
+        optimise(
+            objective,
+            len(problem.chosen),
+            schedule,
+            run.stage("graph", 0, 0.85),
+            validate if held_out else None,
+        )
+        weakest = self._settings.weakest if self._settings.terms != "reconstruction" else 0.0
+        mask = prune_to_dag(to_numpy(self._learner.adjacency()), self._learner.user_nodes, weakest)
+        self._learner.mask.copy_(run.tensor(mask))
+        return self.refit(problem, run.stage("pruned graph", 0.85, 1))
+
+    def refit(self, problem: Problem, run: Run) -> Fitted:
+        objective, schedule = self._plan(problem, run)
+        optimise(objective, len(problem.chosen), replace(schedule, epochs=3, anneal=True), run)
+        return self._export()
+
+    def _plan(self, problem: Problem, run: Run) -> tuple[JointLoss, Schedule]:
+        settings = self._settings
+        steps = int(np.clip(len(problem.chosen) // settings.batch, 25, 400))
+        schedule = Schedule(settings.epochs, steps, settings.batch, settings.rate, patience=4, mixed=True)
+        return JointLoss(self._learner, self._neumf, self._items, problem, settings, run), schedule
+
+    def _export(self) -> Fitted:
+        nodes, adjacency = self._schema.node_ids, to_numpy(self._learner.adjacency())
+        edges = [
+            Edge(source=nodes[a], target=nodes[b], strength=round(float(adjacency[a, b]), 6))
+            for a, b in np.argwhere(adjacency > 0)
+            if b >= self._learner.user_nodes  # user → user edges are learned, and never served
+        ]
+        learner, neumf = arrays(self._learner.export()), uncentre(arrays(self._neumf.export()), self._centre)
+        learner["usual"] = learner["usual"] + self._centre
+        weights = prefixed("learner.stable", learner) | prefixed("neumf", neumf)
+        graph = Graph(edges=tuple(sorted(edges, key=lambda edge: -edge.strength)))
+        return Fitted(self._schema, graph, weights, self._named, self._named @ neumf["item_tower"])

@@ -1,0 +1,84 @@
+"""Validation holds out whole users, because serving meets users that training never saw."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from causpref.arrays import Mask, Rows
+from causpref.recommender import Recommender
+from causpref_training.metrics import ndcg, standard_error
+from causpref_training.problem import Problem
+from causpref_training.run import Run, to_numpy
+
+K = 20
+_SHARE, _LEAST_USERS, _MOST_USERS = 0.15, 8, 5000
+_MOST_SCORES = 3e8  # users × items scored for the figure that is reported
+
+
+def choose_held_out(problem: Problem, rng: np.random.Generator) -> Mask | None:
+    """Which users to hold out; None if there are too few to spare any."""
+    count = min(int(problem.user_count * _SHARE), _MOST_USERS)
+    return rng.permutation(problem.user_count) < count if count >= _LEAST_USERS else None
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    problem: Problem
+
+    def relevant(self, user: int) -> Rows:
+        return self.problem.chosen[self.problem.starts[user] : self.problem.starts[user + 1]]
+
+    @cached_property
+    def _quick_sample(self) -> tuple[Rows, Rows]:
+        """Users and items for a check after every epoch: on a large catalogue, theirs among a few others."""
+        rng, problem = np.random.default_rng(0), self.problem
+        users = rng.permutation(problem.user_count)[:500]
+        return users, np.union1d(problem.choices[users].indices, rng.permutation(problem.item_count)[:4000])
+
+    def ndcg(self, score: Callable[[Tensor, Tensor], Tensor], run: Run) -> float:
+        """Mean NDCG of `score(encoded users, item rows)`, for early stopping."""
+        users, items = self._quick_sample
+        encoded, rows = (
+            run.tensor(self.problem.profiles[self.problem.profile_of_user[users]]),
+            run.tensor(items),
+        )
+        tops = [
+            score(part, rows).topk(min(K, len(items))).indices
+            for part in encoded.split(2**17 // len(items) + 1)
+        ]
+        rankings = items[to_numpy(torch.cat(tops))].tolist()
+        return float(
+            np.mean(
+                [
+                    ndcg(top, set(self.relevant(user).tolist()), K)
+                    for user, top in zip(users, rankings, strict=True)
+                ]
+            )
+        )
+
+    def report(self, recommender: Recommender, popular: list[str]) -> dict[str, Any]:
+        """NDCG against the whole catalogue, as served, beside that of the popularity list."""
+        problem, ids = self.problem, self.problem.items["item_id"]
+        count = min(problem.user_count, 2000, max(int(_MOST_SCORES / problem.item_count), 100))
+        ours, theirs = [], []
+        for user in np.random.default_rng(0).permutation(problem.user_count)[:count].tolist():
+            features = problem.users.row(user, named=True)
+            del features["user_id"]
+            ranking = [
+                item["item_id"] for item in recommender.recommend(features, k=K, exhaustive=True)["items"]
+            ]
+            relevant = set(ids.gather(self.relevant(user)))
+            ours.append(ndcg(ranking, relevant, K))
+            theirs.append(ndcg(popular, relevant, K))
+        return {
+            "k": K,
+            "users": count,
+            "ndcg": float(np.mean(ours)),
+            "popularity_ndcg": float(np.mean(theirs)),
+            "margin": 1.96 * standard_error(np.subtract(ours, theirs)),  # of the difference
+        }
