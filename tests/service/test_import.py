@@ -143,7 +143,7 @@ def test_the_same_ids_under_other_titles_are_another_data_set(load):
 
 
 def test_odd_ids_and_column_names_come_back_exactly(home):
-    names, count = ["*", "^a.*$", "features", "new"], len(ODD_IDS)
+    names, count = ["*", "a.*", "features", "new"], len(ODD_IDS)
     values = [pl.Series(name, [n / 3 for n in range(count)]) for name in names]
     things = pl.DataFrame([pl.Series("item_id", ODD_IDS), *values]).sort("item_id")
     events = pl.DataFrame(

@@ -63,8 +63,9 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
         def report(stage: str, done: float) -> None:
             bar.update(task, description=stage, completed=done)
-            if not console.is_terminal and stage not in stages:
-                stages.add(stage)
-                console.print(f"{done:4.0%} {stage}")
+            outline = stage.partition(":")[0]
+            if not console.is_terminal and outline not in stages:
+                stages.add(outline)
+                console.print(f"{done:4.0%} {outline}")
 
         yield report

@@ -9,7 +9,8 @@ from sqlalchemy import Connection, Double, Integer, Select, Table
 
 from causpref_service.storage.database import in_batches, is_postgresql
 
-CHUNK_ROWS = 200_000
+CHUNK_ROWS = 20_000
+ROWS_PER_STATEMENT = 2_000  # SQLite takes 32,766 values
 SQLITE_CACHE_KIB = 512 * 1024  # an upper bound; keeps the indexes of a large import in memory
 LOOKUP_LIMIT = 50_000  # for more keys than this, the whole table is read
 
@@ -18,12 +19,13 @@ def read_frame(connection: Connection, query: Select[Any]) -> pl.DataFrame:
     """Every row of a query, in the query's order."""
     schema = {column.name: _dtype(column.type) for column in query.selected_columns}
     compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+    values = compiled.params
     driver: Any = connection.connection.driver_connection
     if is_postgresql(connection):
         cursor = driver.cursor(name="frame", binary=True)  # on the server, so that it streams
-        cursor.execute(str(compiled), compiled.params)
+        cursor.execute(str(compiled), values)
     else:
-        cursor = driver.execute(str(compiled), [compiled.params[name] for name in compiled.positiontup or ()])
+        cursor = driver.execute(str(compiled), [values[name] for name in compiled.positiontup or ()])
     chunks = [pl.DataFrame(schema=schema)]
     try:
         while rows := cursor.fetchmany(CHUNK_ROWS):
@@ -51,40 +53,64 @@ def write_frame(
     """
     if frame.is_empty():
         return 0
-    names = ", ".join(f'"{name}"' for name in frame.columns)
     conflict = "ON CONFLICT DO NOTHING"
     if replace:
         key = ", ".join(column.name for column in table.primary_key)
         conflict = f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{c} = excluded.{c}" for c in replace)
-    write = _copy if is_postgresql(connection) else _insert_many
-    return write(connection.connection.driver_connection, table.name, names, conflict, frame)
+    write = _insert_postgresql if is_postgresql(connection) else _insert_sqlite
+    return write(connection.connection.driver_connection, table.name, conflict, frame)
 
 
-def _insert_many(driver: Any, table: str, names: str, conflict: str, frame: pl.DataFrame) -> int:
-    statement = f"INSERT INTO {table} ({names}) VALUES ({', '.join('?' * frame.width)}) {conflict}"
+def append_frame(connection: Connection, table: Table, frame: pl.DataFrame) -> int:
+    """Insert rows that cannot conflict with any other."""
+    if frame.is_empty() or not is_postgresql(connection):
+        return write_frame(connection, table, frame)
+    driver: Any = connection.connection.driver_connection
+    with driver.cursor() as cursor:
+        _copy(cursor, f"{table.name} ({_names(frame)})", frame)
+    return frame.height
+
+
+def _names(frame: pl.DataFrame) -> str:
+    return ", ".join(f'"{name}"' for name in frame.columns)
+
+
+def _insert_sqlite(driver: Any, table: str, conflict: str, frame: pl.DataFrame) -> int:
+    """Many rows to a statement: starting and ending one costs more than its row does."""
     usual = driver.execute("PRAGMA cache_size").fetchone()[0]
     driver.execute(f"PRAGMA cache_size = -{SQLITE_CACHE_KIB}")
+    written, row = 0, f"({', '.join('?' * frame.width)})"
     try:
-        chunks = frame.iter_slices(CHUNK_ROWS)
-        columns = ([series.to_list() for series in chunk] for chunk in chunks)
-        return sum(driver.executemany(statement, zip(*lists, strict=True)).rowcount for lists in columns)
+        for chunk in frame.iter_slices(ROWS_PER_STATEMENT):
+            values: list[object] = [None] * (chunk.height * chunk.width)
+            for offset, series in enumerate(chunk):
+                values[offset :: chunk.width] = series.to_list()
+            rows = ", ".join([row] * chunk.height)
+            statement = f"INSERT INTO {table} ({_names(frame)}) VALUES {rows} {conflict}"
+            written += driver.execute(statement, values).rowcount
     finally:
         driver.execute(f"PRAGMA cache_size = {usual}")
+    return written
 
 
-def _copy(driver: Any, table: str, names: str, conflict: str, frame: pl.DataFrame) -> int:
+def _insert_postgresql(driver: Any, table: str, conflict: str, frame: pl.DataFrame) -> int:
     """COPY has no ON CONFLICT, so the rows pass through a temporary table."""
+    names = _names(frame)
     with driver.cursor() as cursor:
         cursor.execute(f"CREATE TEMP TABLE incoming AS SELECT 0::bigint AS n, {names} FROM {table} LIMIT 0")
-        with cursor.copy("COPY incoming FROM STDIN (FORMAT csv)") as copy:
-            for chunk in frame.with_row_index("n").iter_slices(CHUNK_ROWS):
-                buffer = io.BytesIO()
-                chunk.write_csv(buffer, include_header=False, quote_style="necessary")
-                copy.write(buffer.getvalue())
+        _copy(cursor, "incoming", frame.with_row_index("n"))
         cursor.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM incoming ORDER BY n {conflict}")
         written = int(cursor.rowcount)
         cursor.execute("DROP TABLE incoming")
     return written
+
+
+def _copy(cursor: Any, target: str, frame: pl.DataFrame) -> None:
+    with cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
+        for chunk in frame.iter_slices(CHUNK_ROWS):
+            buffer = io.BytesIO()
+            chunk.write_csv(buffer, include_header=False, quote_style="necessary")
+            copy.write(buffer.getvalue())
 
 
 def _dtype(kind: object) -> pl.DataType:

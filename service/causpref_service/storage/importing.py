@@ -7,18 +7,17 @@ import polars as pl
 from sqlalchemy import Connection, select, update
 
 from causpref.columns import Column
-from causpref.dataset import EVENT_DTYPES, Dataset
+from causpref.dataset import Dataset
 from causpref.errors import DataError
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame, read_matching, write_frame
 from causpref_service.storage.database import Lock, in_batches, take_lock
+from causpref_service.storage.event_log import new_events, write_events
 from causpref_service.storage.incoming import Incoming, check_related, merge_columns, strangers
 from causpref_service.storage.items import ABSENT, DELETED
 from causpref_service.storage.state import advance, amend_rule, read_columns
 from causpref_service.storage.tables import erasures, events, items, users
 from causpref_service.storage.users import digest, erased_among, new_stamp, purge
-
-CONTENT = [name for name in EVENT_DTYPES if name != "event_id"]
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,13 @@ def import_data(connection: Connection, incoming: Incoming, *, replace_items: bo
     dataset = _without(incoming.dataset, erased)
     known_users = read_matching(connection, select(*users.c[:2]), users.c.user_id, dataset.users["user_id"])
     known_items = read_matching(connection, select(*items.c[:3]), items.c.item_id, dataset.items["item_id"])
-    fresh = _new_events(connection, dataset.events, known_users["user_id"])
+    fresh = new_events(connection, dataset.events, known_users["user_id"])
     if fresh.height >= dataset.events.height / 2:  # files that mostly repeat stored events are ours
         _check_belongs(connection, dataset, known_users, known_items, replace_items)
     people = _import_users(connection, dataset, known_users, incoming.listed_users)
     added, changed, deleted = _import_items(connection, incoming, dataset, known_items, revision)
     hidden = _hide_absent(connection, incoming.listed_items, revision) if replace_items else 0
-    written = write_frame(connection, events, fresh)
+    written = write_events(connection, fresh)
     amend_rule(connection, dataset.rule)
     return Imported(
         *people, len(erased), added, changed, hidden, deleted, written, dataset.events.height - written
@@ -148,23 +147,3 @@ def _hide_absent(connection: Connection, listed: pl.Series, revision: int) -> in
         features=pl.lit(features.EMPTY), withdrawn=pl.lit(ABSENT), revision=pl.lit(revision)
     )
     return write_frame(connection, items, absent, replace=("withdrawn", "revision"))
-
-
-def _new_events(connection: Connection, incoming: pl.DataFrame, known_users: pl.Series) -> pl.DataFrame:
-    """Without those stored already: by `event_id`, or else by content and occurrence number."""
-    if incoming.is_empty() or known_users.is_empty():
-        return incoming
-    content = [name for name in CONTENT if name in incoming.columns]
-    query = select(*events.c[*content, "event_id"])
-    query = query.where(*(events.c[name].is_(None) for name in CONTENT if name not in content))
-    stored = read_matching(connection, query, events.c.user_id, known_users)
-    copies = stored.filter(pl.col("event_id").is_null()).group_by(content).len("copies")
-    named = pl.col("event_id").is_not_null() if "event_id" in incoming.columns else pl.lit(False)
-    rows = incoming.with_columns(named=named).join(
-        copies, on=content, how="left", nulls_equal=True, maintain_order="left"
-    )
-    occurrence = pl.int_range(pl.len()).over(*content, "named")
-    rows = rows.filter(pl.col("named") | (occurrence >= pl.col("copies").fill_null(0)))
-    if "event_id" in incoming.columns:
-        rows = rows.join(stored.select("event_id"), on="event_id", how="anti", maintain_order="left")
-    return rows.select(incoming.columns)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from causpref.cleaning import clean, infer_column
-from causpref.columns import TASTE, Column, Value
+from causpref.columns import TASTE, Column, Value, is_pattern
 from causpref.errors import QueryError
 from causpref_service.storage.state import Side, read_columns, write_columns
 
@@ -65,6 +65,8 @@ def _new_columns(
 def _check_name(side: Side, name: str, field: str, count: int) -> None:
     if not name.strip() or "\0" in name:
         raise QueryError(field, "A column needs a name that is not blank and has no NUL; rename it.")
+    if is_pattern(name):
+        raise QueryError(field, "A column's name cannot both start with ^ and end with $; rename it.")
     if name == f"{side}_id" or (side, name) == ("item", TASTE):
         raise QueryError(field, f"{name!r} is a reserved name; rename the column.")
     if count >= MAX_COLUMNS:
