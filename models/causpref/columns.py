@@ -68,3 +68,8 @@ def names_a_code(name: str) -> bool:
     """Whether digits under this name tell things apart and measure nothing, as a postcode's do."""
     words = name_words(name)
     return bool(words) and words[-1] in _CODE_WORDS
+
+
+def is_pattern(name: str) -> bool:
+    """Whether Polars would take this name for a regular expression, so that no column can have it."""
+    return name.startswith("^") and name.endswith("$")

@@ -8,21 +8,24 @@ import warnings
 import orjson
 import polars as pl
 
-from causpref.cleaning import category_key, clean_category, clean_label
+from causpref.cleaning import MISSING_CATEGORIES, category_key, clean_label
 from causpref_training.tables.cells import commonest, mapped, translated, without
 
+_PLAIN = r"^[!-~]([ -~]*[!-~])?$"  # what cleaning leaves as it is
 _ARRAY = r"""(?s)^\[\s*(["'\d-].*)?\]$"""  # JSON's, or Python's as pandas writes it
 _POSTGRES_ARRAY = r"^\{[^:{}]*\}$"
 NESTED = r"""^\s*(\{\s*["'][^"']*["']\s*:|\[\s*[\[{])"""
 
 
 def labels(text: pl.Series) -> pl.Series:
-    return mapped(text, clean_label, pl.String)
+    is_plain = text.str.contains(_PLAIN).fill_null(True)
+    return text.zip_with(is_plain, mapped(without(text, is_plain), clean_label, pl.String))
 
 
 def categories(text: pl.Series, *, one_spelling: bool) -> pl.Series:
     """With `one_spelling`, each category takes the spelling that it has most often."""
-    cleaned = mapped(text, clean_category, pl.String)
+    cleaned = labels(text)
+    cleaned = without(cleaned, cleaned.is_in(list(MISSING_CATEGORIES)))
     if not one_spelling:
         return cleaned
     spellings = commonest(cleaned)["value"]

@@ -8,14 +8,14 @@ import csv
 import io
 from collections.abc import Iterator
 from itertools import chain
-from typing import NoReturn, TextIO
+from typing import TextIO
 
 import polars as pl
 
 from causpref.errors import DataError
 from causpref_training.tables.dialects import SEPARATORS, Dialect, sniff
 from causpref_training.tables.headers import HEAD_ROWS, named_columns
-from causpref_training.tables.limits import MAX_CELL, MAX_LINE, check_columns
+from causpref_training.tables.limits import MAX_CELL, MAX_LINE, check_block, check_columns
 from causpref_training.tables.raw import Origin, RawTable, add_finding, numbered
 from causpref_training.tables.report import Finding, quoted
 from causpref_training.tables.text import BLOCK, next_line, next_lines, open_text
@@ -35,10 +35,27 @@ def read_delimited(origin: Origin) -> Iterator[RawTable]:
         line, text = dialect.header_lines + 1, next_lines(origin, stream)
         while True:
             block = _regular(dialect, text, line) or _irregular(origin, dialect, text, stream, line)
-            cells, lines, line = block
-            yield RawTable(origin, named_columns(origin, dialect.header, cells), lines)
+            cells, lines, following = block
+            table = RawTable(origin, named_columns(origin, dialect.header, cells), lines)
+            if following - line > len(table):
+                _warn_of_swallowed_rows(table, dialect)
+            yield table
+            line = following
             if not (text := next_lines(origin, stream)):
                 return
+
+
+def _warn_of_swallowed_rows(table: RawTable, dialect: Dialect) -> None:
+    """Two stray quotes make one valid cell of all the rows between them."""
+    marks = len(dialect.header) - 1
+    remedy = table.origin.setting("quotes = false")
+    finding = Finding(
+        "swallowed_rows", f"with a quoted cell that looks like several rows. If it is, {remedy}."
+    )
+    for cells in table.columns.values() if marks > 1 or dialect.separator == "\t" else ():
+        breaks = cells.str.count_matches("\n", literal=True)
+        rows = (breaks > 0) & (cells.str.count_matches(dialect.separator, literal=True) == breaks * marks)
+        table.record(table.origin.report.warnings, finding, rows, cells)
 
 
 def _head(origin: Origin, stream: TextIO) -> list[str]:
@@ -92,11 +109,15 @@ def _irregular(origin: Origin, dialect: Dialect, text: str, stream: TextIO, firs
         try:
             row = next(reader)
         except csv.Error as error:
-            if reader.line_num > done + 1 or (row := _mended(dialect, lines[done])) is None:
-                _refuse_quoting(origin, first + done, error)
+            mended = _mended(dialect, lines[done]) if reader.line_num == done + 1 else None
+            if mended is None:
+                raise _quoting_error(origin, first + done, error) from None
+            row = mended
         if row:
             rows.append(_fitted(origin, dialect, row, first + done))
             starts.append(first + done)
+            if len(row) < len(dialect.header):
+                check_block(origin.name, len(rows), len(dialect.header))
         else:
             blanks.append(first + done)
     count_blank_lines(origin, blanks)
@@ -152,11 +173,11 @@ def _fitted(origin: Origin, dialect: Dialect, row: list[str], line: int) -> list
     return row[:width] + [""] * (width - len(row))
 
 
-def _refuse_quoting(origin: Origin, line: int, error: csv.Error) -> NoReturn:
+def _quoting_error(origin: Origin, line: int, error: csv.Error) -> DataError:
     problem = "a quote opens here and is not closed where its cell ends"
     if "field limit" in str(error):
         problem = f"a cell has more than {MAX_CELL:,} characters, the limit, or {problem}"
-    raise DataError(
+    return DataError(
         f'{origin.name}, line {line}: {problem}. Write a quote inside a quoted cell twice (""), '
         f"or, if quotes mean nothing in this file, {origin.setting('quotes = false')}."
-    ) from None
+    )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from causpref.errors import DataError
 from causpref_training.tables.headers import Row, header_index, note_preamble
-from causpref_training.tables.limits import MAX_CELL
+from causpref_training.tables.limits import MAX_CELL, MAX_COLUMNS
 from causpref_training.tables.raw import Origin
 
 if TYPE_CHECKING:
@@ -57,6 +57,9 @@ def sniff(origin: Origin, lines: Sequence[str]) -> Dialect:
         _trial(origin, Dialect(mark, settings.quotes), lines) for mark in ([stated] if stated else SEPARATORS)
     ]
     _, dialect, above = max(trials, key=lambda trial: trial[0])
+    if len(dialect.header) > MAX_COLUMNS:  # a spreadsheet may end each row in thousands of separators
+        named = max((index for index, name in enumerate(dialect.header) if name), default=0)
+        dialect = replace(dialect, header=dialect.header[: named + 1])
     note_preamble(origin, above, dialect.header_lines)
     line = lines[dialect.header_lines - 1] if lines else ""
     if dialect.separator != " " and 0 < line.count(dialect.separator) == line.count(f"{dialect.separator} "):

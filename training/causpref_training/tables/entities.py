@@ -92,6 +92,9 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
     conflict = Finding("conflicting_duplicate", "overruled by a later row with the same id")
     table.record(origin.report.set_aside, conflict, ~is_same, ids)
     if (~is_same).sum() > len(table) / 10:
-        message = f"Many ids have several different rows. If each row adds a value to a list, name the file under [{kind}.lists.NAME] in {SETTINGS_FILE}."
+        message = (
+            "Many ids have several different rows. If each row adds a value to a list, "
+            f"name the file under [{kind}.lists.NAME] in {SETTINGS_FILE}."
+        )
         origin.report.warnings.append(Finding("many_conflicts", message))
     return table.gather(winners.filter(ids.is_first_distinct()))

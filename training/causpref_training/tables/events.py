@@ -84,11 +84,7 @@ def _optional(table: RawTable, field: str, settings: EventSettings) -> pl.Series
     )
     if source is None:
         return None
-    cells = without_markers(table.columns[source], settings.missing)
-    if cells.dtype.is_nested():
-        raise table.error(
-            cells.is_not_null() | cells.is_null().all(), cells, "is a list. Give each row one value."
-        )
+    cells = without_markers(table.single(table.columns[source]), settings.missing)
     if field == "timestamp":
         parsed = parse_timestamps(table, cells)
         is_guess = not mapped and not matching(field, [source])
@@ -104,9 +100,9 @@ def _optional(table: RawTable, field: str, settings: EventSettings) -> pl.Series
 
 
 def _text(table: RawTable, field: str, source: str) -> pl.Series:
-    text = id_text(table, source)
     if field == "event" and not table.origin.settings.exported:
-        return categories(text, one_spelling=True)
+        return categories(as_text(table.columns[source]), one_spelling=True)
+    text = id_text(table, source)
     return without(text, text == "")
 
 

@@ -65,8 +65,8 @@ def plan_columns(
         name = _counterpart(name, list(known), sources) or name
         if name in plans:
             raise DataError(
-                f"{table.origin.name}: both {quoted(plans[name].source)} and {quoted(source)} would be the column "
-                f"{quoted(name)}. Rename one, in the file or with `from` in {SETTINGS_FILE}."
+                f"{table.origin.name}: both {quoted(plans[name].source)} and {quoted(source)} would be "
+                f"the column {quoted(name)}. Rename one, in the file or with `from` in {SETTINGS_FILE}."
             )
         plans[name] = Plan(source, name, settings, known.get(name))
     return list(plans.values())
@@ -76,15 +76,15 @@ def with_environment(plans: list[Plan], environment: str, source: str) -> list[P
     names = [plan.name for plan in plans]
     if environment not in names:
         raise DataError(
-            f"The environment column {quoted(environment)} is not in {source}. {suggestion(environment, names)}"
+            f"{source} has no environment column {quoted(environment)}. {suggestion(environment, names)}"
         )
     return [replace(plan, is_environment=plan.name == environment) for plan in plans]
 
 
 def read_column(table: RawTable, plan: Plan, *, of_items: bool) -> tuple[Column, pl.Series]:
     """The column and its values, with an entry in the table's report."""
-    evidence = Evidence(table, without_markers(table.columns[plan.source], plan.settings.missing), plan.name)
     remembered = _still_remembered(plan)
+    evidence = evidence_for(table, plan, plan.declared_type or (remembered.type if remembered else None))
     role = plan.declared_role or (remembered.role if remembered else None)
     if role is None and plan.declared_type in (None, "category") and is_label(evidence, of_items=of_items):
         role = "label"
@@ -96,7 +96,8 @@ def read_column(table: RawTable, plan: Plan, *, of_items: bool) -> tuple[Column,
     if of_items and column.name == TASTE and role == "feature":
         remedy = table.origin.setting(f'from = "{plan.source}"', "flavour")
         raise DataError(
-            f"{table.origin.name}: {TASTE!r} is reserved for the learned item factors. To rename the column, {remedy}."
+            f"{table.origin.name}: {TASTE!r} is reserved for the learned item factors. "
+            f"To rename the column, {remedy}."
         )
     values = values_of(evidence, plan, column)
     remark_on(
@@ -109,6 +110,15 @@ def read_column(table: RawTable, plan: Plan, *, of_items: bool) -> tuple[Column,
     entry = ColumnReport(column, plan.source, reason, values.null_count(), describe(values))
     table.origin.report.columns.append(entry)
     return column, values
+
+
+def evidence_for(table: RawTable, plan: Plan, kind: ColumnType | None) -> Evidence:
+    """The cells of a column that is to be of `kind`, if that is known."""
+    cells = table.columns[plan.source]
+    if kind not in (None, "list"):
+        remedy = table.origin.setting('type = "list"', plan.name)
+        cells = table.single(cells, f"This is a {kind} column: give single values, or {remedy}.")
+    return Evidence(table, without_markers(cells, plan.settings.missing), plan.name)
 
 
 def values_of(evidence: Evidence, plan: Plan, column: Column) -> pl.Series:
@@ -136,7 +146,6 @@ def _draft(evidence: Evidence, plan: Plan, column: Column) -> pl.Series:
         return without(values, ~values.is_finite())
     if column.type == "list":
         return _categories(evidence, plan, column)
-    _check_fit(evidence, column)
     filled = evidence.filled
     if filled.head(1000).n_unique() <= 20:  # few enough to be spellings of one value
         filled = categories(filled, one_spelling=True)
@@ -177,10 +186,6 @@ def _range(plan: Plan, kind: ColumnType) -> dict[str, float | None]:
 
 def _check_fit(evidence: Evidence, column: Column) -> None:
     table, cells = evidence.table, evidence.cells
-    if column.type != "list" and cells.dtype.is_nested():
-        remedy = table.origin.setting('type = "list"', column.name)
-        problem = f"is a list, and {column.name} is a {column.type} column. Give single values, or {remedy}."
-        raise table.error(cells.is_not_null() | cells.is_null().all(), cells, problem)
     if column.type == "number" and column.role != "ignore" and not is_quantities(evidence.quantities):
         remedy = table.origin.setting('type = "category", or missing = [...],', column.name)
         problem = f"is not a number, and {column.name} is a number column. Correct it, or {remedy}."

@@ -38,6 +38,8 @@ def read_table(origin: Origin) -> RawTable:
     """The whole table, without the nameless empty columns that trailing separators leave."""
     table = concatenated(list(read_chunks(origin)))
     check_columns(origin.name, len(table.columns))
+    if origin.settings.exported:
+        return table
     columns = {name: cells for name, cells in table.columns.items() if not is_padding(cells)}
     return replace(table, columns=columns)
 
@@ -82,7 +84,8 @@ def _reader(origin: Origin) -> Callable[[Origin], Iterator[RawTable]]:
         end.lower() for end in origin.path.suffixes[-2:]
     }:
         return read_json
-    if not origin.settings.header and (layout := movielens_layout(origin.path.name, text.partition("\n")[0])):
+    first_line = text.replace("\r", "\n").partition("\n")[0]
+    if not origin.settings.header and (layout := movielens_layout(origin.path.name, first_line)):
         update = {"separator": layout[0], "header": layout[1], "quotes": False}
         origin.settings = origin.settings.model_copy(update=update)
         origin.report.notes.append(Finding("movielens", "It has no header and is laid out as MovieLens is."))

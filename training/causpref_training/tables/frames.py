@@ -41,7 +41,8 @@ def read_frame(origin: Origin) -> Iterator[RawTable]:
         origin.report.form, columns = "pandas frame", _from_pandas(source)
     else:
         raise DataError(
-            f"{origin.report.table} is a {type(source).__name__}. Pass a path, or a Polars or pandas DataFrame."
+            f"{origin.report.table} is a {type(source).__name__}. "
+            "Pass a path, or a Polars or pandas DataFrame."
         )
     yield _table(origin, columns, 0)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from causpref.cleaning import written_number
+from causpref.columns import is_pattern
 from causpref.errors import DataError
 from causpref_training.tables.limits import check_columns
 from causpref_training.tables.names import name_key
@@ -21,22 +22,14 @@ Row = Sequence[str | None]
 def header_index(rows: Sequence[Row], keys: frozenset[str]) -> tuple[int, bool]:
     """Which row is the header, and whether it names an id column. Titles and notes above it are narrower."""
     filled = [[cell for cell in row if cell and cell.strip()] for row in rows]
-    widths = sorted(len(cells) for cells in filled if cells)
-    usual = widths[len(widths) * 2 // 3] if widths else 0
+    widths = [len(cells) for cells in filled]
+    usual = sorted(filter(None, widths))[sum(map(bool, widths)) * 2 // 3] if any(widths) else 0
+    wide = [index for index, width in enumerate(widths) if width and width >= max(usual - 1, min(usual, 2))]
     named = [index for index, cells in enumerate(filled) if _names_an_id(cells, keys)]
-    for index in named:
-        if (
-            any(name_key(cell) in ("userid", "itemid") for cell in filled[index])
-            and len(filled[index]) >= usual - 1
-        ):
-            return index, True
-    for index in named:
-        width = len(filled[index])
-        if width >= usual - 1 and all(len(cells) < width for cells in filled[:index]):
-            return index, True
-    if named and not any(len(cells) >= len(filled[named[0]]) for cells in filled[: named[0]]):
-        return named[0], True
-    return next((index for index, cells in enumerate(filled) if cells and len(cells) >= usual - 1), 0), False
+    widest_yet = [index for index in named if widths[index] > max(widths[:index], default=0)]
+    outright = [index for index in named if {"userid", "itemid"} & set(map(_key, filled[index]))]
+    candidates = [index for index in (*outright, *widest_yet) if index in wide] + widest_yet
+    return (candidates[0], True) if candidates else (next(iter(wide), 0), False)
 
 
 def note_preamble(origin: Origin, above: Sequence[Row], header_line: int) -> None:
@@ -52,6 +45,10 @@ def named_columns(origin: Origin, header: Row, cells: Sequence[pl.Series]) -> di
     for index, (heading, column) in enumerate(zip(header, cells, strict=True)):
         name = heading if origin.settings.exported else _tidied(heading)
         name = name or f"{UNNAMED}{index}"
+        if is_pattern(name):
+            raise DataError(
+                f"{origin.name}: Polars takes the column name {quoted(name)} for a pattern. Rename it."
+            )
         if name in columns and not columns[name].equals(column):
             raise DataError(f"{origin.name} has two different columns named {quoted(name)}. Rename one.")
         columns[name] = column.alias(name)
@@ -59,9 +56,14 @@ def named_columns(origin: Origin, header: Row, cells: Sequence[pl.Series]) -> di
 
 
 def _names_an_id(cells: Sequence[str], keys: frozenset[str]) -> bool:
-    if not any(name_key(cell.removesuffix(":token")) in keys for cell in cells):
-        return False
-    return len(cells) != 2 or not any(map(written_number, cells))  # `Customer,1042` is a note
+    matches = keys.intersection(map(_key, cells))
+    if len(cells) == 1:
+        return any(key.endswith("id") for key in matches)  # `Customer` alone is a title
+    return bool(matches) and not (len(cells) == 2 and written_number(cells[1]))  # `Customer,1042` is a note
+
+
+def _key(cell: str) -> str:
+    return name_key(cell[:200]).removesuffix("token")  # RecBole's `user_id:token`
 
 
 def _tidied(heading: str | None) -> str:

@@ -21,7 +21,7 @@ _EXACT_FLOATS = 2**53
 def find_column(
     table: RawTable, field: str, *, key: str, mapped: str | None, likely: Iterable[str | None] = ()
 ) -> str | None:
-    """The column for `field`: the one that the setting `key` maps, its own name, a likely one, or an alias."""
+    """The column for `field`: as the setting `key` maps it, by its own name, a likely one, or an alias."""
     origin, header = table.origin, list(table.columns)
     found = (mapped and matching(mapped, header)) or matching(field, header)
     if mapped and not found:
@@ -80,11 +80,7 @@ def without_footer(table: RawTable, source: str) -> RawTable:
 
 
 def id_text(table: RawTable, source: str) -> pl.Series:
-    cells = table.columns[source]
-    if cells.dtype.is_nested():
-        raise table.error(
-            cells.is_not_null() | cells.is_null().all(), cells, "is a list. Give each row one id."
-        )
+    cells = table.single(table.columns[source])
     if cells.dtype.is_float() and (rounded := cells.abs() >= _EXACT_FLOATS).any():
         raise table.error(rounded, cells, "is a float too large to be an exact id. Load the ids as text.")
     ids = as_text(cells)
@@ -109,6 +105,10 @@ def id_warnings(field: str, distinct: pl.Series) -> list[Finding]:
         "rounded_ids": (
             r"^\d\.\d+E\+\d\d$",
             "Some ids look rounded by a spreadsheet. Export them again as text.",
+        ),
+        "float_ids": (
+            r"^\d+\.0$",
+            "Some ids end in .0, so a request must spell them so. Export them as text.",
         ),
         "padded_ids": (
             r"^\s|\s$",

@@ -11,8 +11,9 @@ import polars as pl
 from causpref.errors import DataError
 from causpref_training.tables.delimited import count_blank_lines
 from causpref_training.tables.headers import named_columns
-from causpref_training.tables.limits import MAX_COLUMNS, MAX_WHOLE, check_columns, check_size
+from causpref_training.tables.limits import MAX_BLOCK_CELLS, MAX_COLUMNS, MAX_WHOLE, check_block, check_size
 from causpref_training.tables.raw import Origin, RawTable, numbered
+from causpref_training.tables.settings import EntitySettings
 from causpref_training.tables.text import BLOCK, next_lines, open_text
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
@@ -22,11 +23,21 @@ def read_json(origin: Origin) -> Iterator[RawTable]:
     with open_text(origin) as stream:
         start = stream.read(BLOCK).lstrip()
         stream.seek(0)
-        if not start:
+        if not start and origin.settings.exported:
+            yield _without_rows(origin)
+        elif not start:
             raise DataError(f"{origin.name} is empty. It needs one JSON object a line.")
         is_array = start.startswith("[")
         origin.report.form += ", a JSON array" if is_array else ", JSON Lines"
         yield from _array(origin, stream) if is_array else _lines(origin, stream)
+
+
+def _without_rows(origin: Origin) -> RawTable:
+    """An exported table that was empty. JSON Lines has no header, so the settings name its columns."""
+    settings, names = origin.settings, ["user_id", "item_id"]
+    if isinstance(settings, EntitySettings):
+        names = [f"{origin.report.table.removesuffix('s')}_id", *settings.columns]
+    return RawTable(origin, {name: pl.Series(name, dtype=pl.String) for name in names}, numbered(1, 0))
 
 
 def _array(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
@@ -53,7 +64,7 @@ def _flat(origin: Origin, text: str, lines: pl.Series) -> RawTable | None:
         return None
     try:
         names = pl.scan_ndjson(text.encode(), infer_schema_length=None).collect_schema().names()
-        if len(names) > MAX_COLUMNS:
+        if len(names) > MAX_COLUMNS or len(names) * len(lines) > MAX_BLOCK_CELLS:
             return None
         frame = pl.read_ndjson(text.encode(), schema=dict.fromkeys(names, pl.String))
     except pl.exceptions.PolarsError:
@@ -93,7 +104,8 @@ def _table(origin: Origin, records: Sequence[Any], lines: pl.Series) -> RawTable
                 'Write each row as {"name": value, …}.'
             )
         keys |= record
-    check_columns(origin.name, len(keys))
+    is_sparse = 10 * sum(map(len, records)) < len(records) * len(keys)
+    check_block(origin.name, len(records) if is_sparse else 0, len(keys))
     try:
         cells = [pl.Series([_text(record.get(key)) for record in records], dtype=pl.String) for key in keys]
         return RawTable(origin, named_columns(origin, list(keys), cells), lines)

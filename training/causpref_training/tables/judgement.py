@@ -169,7 +169,7 @@ def infer_role(evidence: Evidence, kind: ColumnType, values: pl.Series) -> tuple
         kind == "number" and _is_numbering(evidence, known)
     ):
         return "ignore", "id-like"
-    if kind == "category" and len(known) >= _ENOUGH_ROWS and known.n_unique() > _NEARLY_ALL * len(known):
+    if kind == "category" and len(values) >= _ENOUGH_ROWS and known.n_unique() > _NEARLY_ALL * len(known):
         return "ignore", "id-like: nearly every value differs"
     if kind != "number" and _mean_length(known.explode() if kind == "list" else known) > _FREE_TEXT:
         return "ignore", "free text"

@@ -8,29 +8,10 @@ import polars as pl
 from causpref_training.tables.raw import RawTable
 
 _EVENTS = ("user_id", "item_id", "rating", "timestamp")
-_GENRES = tuple(
-    [
-        "unknown",
-        "Action",
-        "Adventure",
-        "Animation",
-        "Children's",
-        "Comedy",
-        "Crime",
-        "Documentary",
-        "Drama",
-        "Fantasy",
-        "Film-Noir",
-        "Horror",
-        "Musical",
-        "Mystery",
-        "Romance",
-        "Sci-Fi",
-        "Thriller",
-        "War",
-        "Western",
-    ]
-)
+_GENRES = (
+    "unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary", "Drama",
+    "Fantasy", "Film-Noir", "Horror", "Musical", "Mystery", "Romance", "Sci-Fi", "Thriller", "War", "Western",
+)  # fmt: skip
 _FILMS = ("item_id", "title", "release_date", "video_release_date", "url", *_GENRES)
 _HEADERLESS = {  # file name: separator and columns
     r"u\.data|u[1-5ab]\.(base|test)": ("\t", _EVENTS),
@@ -40,7 +21,7 @@ _HEADERLESS = {  # file name: separator and columns
     r"users\.dat": ("::", ("user_id", "gender", "age", "occupation", "zip_code")),
     r"movies\.dat": ("::", ("item_id", "title", "genres")),
 }
-_ATOMIC = re.compile(r"(.+):(token|token_seq|float|float_seq)")
+_ATOMIC = re.compile(r"(.+):(token|token_seq|float|float_seq)", re.IGNORECASE)
 
 
 def movielens_layout(file_name: str, first_line: str) -> tuple[str, tuple[str, ...]] | None:
@@ -65,9 +46,9 @@ def with_genres_as_list(table: RawTable) -> RawTable:
 
 def without_atomic_types(table: RawTable) -> RawTable:
     """A RecBole table with plain names, such as `age` for `age:token`. Its origin keeps the types."""
-    fields = [found for name in table.columns if (found := _ATOMIC.fullmatch(name))]
-    origin = table.origin
-    if not fields or len({field[1] for field in fields}) < len(table.columns) or origin.settings.exported:
+    fields = {name: found for name in table.columns if (found := _ATOMIC.fullmatch(name))}
+    names = {name: fields[name][1] if name in fields else name for name in table.columns}
+    if not fields or len(set(names.values())) < len(names) or table.origin.settings.exported:
         return table
-    origin.declared = {field[1]: field[2] for field in fields}
-    return replace(table, columns={field[1]: table.columns[field[0]].alias(field[1]) for field in fields})
+    table.origin.declared = {field[1]: field[2].lower() for field in fields.values()}
+    return replace(table, columns={new: table.columns[old].alias(new) for old, new in names.items()})

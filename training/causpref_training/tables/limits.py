@@ -12,6 +12,7 @@ MAX_EXPANSION = 200  # times the compressed size
 ANY_EXPANSION = 64 * 2**20  # bytes up to which a file may compress as well as it likes
 MAX_PARQUET_CELLS = 2_000_000_000
 MAX_SHEET_CELLS = 50_000_000
+MAX_BLOCK_CELLS = 20_000_000  # in one block of text; only rows that leave out most columns can reach it
 
 
 def check_columns(source: str, count: int) -> None:
@@ -41,4 +42,13 @@ def check_cells(source: str, rows: int, columns: int, limit: int) -> None:
         raise DataError(
             f"{source} spans {rows:,} rows of {columns:,} columns; the limit is {limit:,} cells. "
             "Remove stray cells and unused columns, or import it in parts."
+        )
+
+
+def check_block(source: str, rows: int, columns: int) -> None:
+    check_columns(source, columns)
+    if rows * columns > MAX_BLOCK_CELLS:
+        raise DataError(
+            f"{source} has {columns:,} columns, and its rows leave out nearly all of them. "
+            "Remove the unused columns, or put flags into one list column such as a|b."
         )

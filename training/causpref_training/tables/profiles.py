@@ -8,11 +8,9 @@ import polars as pl
 
 from causpref.columns import Column
 from causpref.errors import suggestion
-from causpref_training.tables.cells import without_markers
-from causpref_training.tables.features import Plan, plan_columns, values_of
+from causpref_training.tables.features import Plan, evidence_for, plan_columns, values_of
 from causpref_training.tables.formats import is_padding, read_chunks
 from causpref_training.tables.ids import find_id, with_ids
-from causpref_training.tables.judgement import Evidence
 from causpref_training.tables.locating import Sources, locate
 from causpref_training.tables.names import header_keys
 from causpref_training.tables.raw import Origin, RawTable, add_finding
@@ -49,8 +47,8 @@ def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFram
 
 def _values(table: RawTable, plan: Plan, columns: Sequence[Column]) -> pl.Series | None:
     if plan.remembered is None:
-        message = f"The model has no such column, so it is not used. {suggestion(plan.name, (c.name for c in columns))}"
+        nearest = suggestion(plan.name, (column.name for column in columns))
+        message = f"The model has no such column, so it is not used. {nearest}"
         add_finding(table.origin.report.warnings, Finding("unknown_column", message, column=plan.source))
         return None
-    cells = without_markers(table.columns[plan.source], plan.settings.missing)
-    return values_of(Evidence(table, cells, plan.name), plan, plan.remembered)
+    return values_of(evidence_for(table, plan, plan.remembered.type), plan, plan.remembered)

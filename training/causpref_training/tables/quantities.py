@@ -11,7 +11,7 @@ from causpref_training.tables.report import Finding
 
 _STRAY_SHARE = 0.05  # of a number column's cells may be something else
 _FAR_OUT = 50  # times the width of the middle nine tenths
-_DATE_SHAPED = r"^\d{1,4}[-/. ]|^\p{L}{3,9}[.,]? \d"
+_DATE_SHAPED = r"(?i)^(\d{1,4}[-/. ]|(jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)[a-z.]* \d|[a-z]{3,9}, )"
 
 
 def parse_quantities(table: RawTable, cells: pl.Series) -> Parsed:
@@ -80,7 +80,7 @@ def _is_outside(values: pl.Series, column: Column) -> pl.Series:
 
 def _warn_of_outliers(table: RawTable, values: pl.Series, name: str) -> None:
     low, high = values.quantile(0.05, "higher"), values.quantile(0.95, "lower")
-    if low is None or high is None or high <= low:
+    if low is None or high is None or high <= low or values.count() < 20:
         return
     reach = _FAR_OUT * (high - low)
     remedy = table.origin.setting("minimum and maximum", name)

@@ -80,6 +80,14 @@ class RawTable:
         self.record(self.origin.report.set_aside, finding, rows, shown)
         return self.filter(~rows.fill_null(False)) if rows.any() else self
 
+    def single(self, cells: pl.Series, remedy: str = "Give each row one value.") -> pl.Series:
+        """`cells`, unless they are lists."""
+        if not cells.dtype.is_nested():
+            return cells
+        if cells.count():
+            raise self.error(cells.is_not_null(), cells, f"is a list. {remedy}")
+        return pl.Series(cells.name, dtype=pl.String).clear(len(cells))
+
     def error(self, rows: pl.Series, cells: pl.Series, problem: str) -> DataError:
         """About the first of `rows`; `problem` continues a sentence that begins with the cell."""
         row = rows.arg_true()[0]

@@ -12,10 +12,10 @@ from causpref.errors import DataError
 from causpref_training.tables.coverage import sum_up, unknown_ids
 from causpref_training.tables.entities import Entities, check_described, no_entities, read_rows, typed
 from causpref_training.tables.events import in_time_order, read_events
-from causpref_training.tables.features import plan_columns, with_environment
+from causpref_training.tables.features import Plan, plan_columns, with_environment
 from causpref_training.tables.locating import Located, Sources, locate, table_files
 from causpref_training.tables.names import header_keys
-from causpref_training.tables.raw import Origin, RawTable
+from causpref_training.tables.raw import Origin, RawTable, numbered
 from causpref_training.tables.report import Finding, Report, TableReport, quoted
 from causpref_training.tables.settings import ColumnSettings, EntitySettings, FileSettings, Kind
 from causpref_training.tables.side_tables import with_list
@@ -65,6 +65,21 @@ def read_dataset(
 
 
 @dataclass(frozen=True)
+class _Side:
+    """The users' side or the items'."""
+
+    kind: Kind
+    field: str
+    settings: EntitySettings
+    remembered: Sequence[Column]
+    partner: str | None  # the id column's name among the events
+
+    @property
+    def id_names(self) -> list[str | None]:
+        return [self.settings.id, self.partner]
+
+
+@dataclass(frozen=True)
 class _Reader:
     located: Located
     report: Report
@@ -92,49 +107,40 @@ class _Reader:
         """The users or the items, and which of them a file lists."""
         field, source = _ID_FIELDS[kind], self.located.tables.get(kind)
         settings: EntitySettings = self.located.fitting(getattr(self.located.settings, kind), source)
-        names = [settings.id, None if events is None else events.origin.report.fields[field]]
-        if environment in {column.name for column in remembered} and source is None:
-            environment = None
-        if source is None and environment:
-            raise DataError(
-                f"The environment {quoted(environment)} must be a column of users. Add a users table."
-            )
-        entities, file = no_entities(field), None
-        if source is not None:
-            origin = self._origin(kind, source, settings, header_keys([field], names))
-            entities, file = (
-                self._listed(origin, settings, field, names[1], remembered, environment),
-                origin.name,
-            )
-            names.append(origin.report.fields[field])
-        is_listed = pl.repeat(True, entities.frame.height, eager=True)
-        if events is not None:
-            entities = entities.including(unknown_ids(events, entities.ids, file))
-        is_listed = is_listed.extend_constant(False, entities.frame.height - len(is_listed))
-        for name, side in settings.lists.items() if source is not None or not self.partial else ():
-            keys = header_keys([field], [side.id, *names])
-            origin = self._origin(f"{kind}.lists.{name}", self.located.file(side.file), side, keys)
-            described = settings.columns.get(name, ColumnSettings())
-            entities = with_list(entities, origin, name, (side, described), remembered, names)
+        partner = None if events is None else events.origin.report.fields[field]
+        side = _Side(kind, field, settings, remembered, partner)
+        listed, file = self._listed(side, source, environment)
+        entities = listed if events is None else listed.including(unknown_ids(events, listed.ids, file))
+        is_listed = numbered(0, len(entities.ids)) < len(listed.ids)
+        for name in settings.lists if source is not None or not self.partial else ():
+            entities = self._with_list(side, entities, name)
             is_listed |= entities.frame[name].is_not_null()
         return entities, entities.ids.filter(is_listed)
 
-    def _listed(
-        self,
-        origin: Origin,
-        settings: EntitySettings,
-        field: str,
-        partner: str | None,
-        remembered: Sequence[Column],
-        environment: str | None,
-    ) -> Entities:
-        table, ids = read_rows(origin, field, settings, partner)
-        known = [column.name for column in remembered]
-        check_described(table, settings, known, partial=self.partial)
-        plans = plan_columns(table, list(table.columns), settings.columns, remembered)
+    def _listed(self, side: _Side, source: object, environment: str | None) -> tuple[Entities, str | None]:
+        """What the users or items file holds, and its name."""
+        known = [column.name for column in side.remembered]
+        if source is None:
+            if environment and environment not in known:
+                raise DataError(
+                    f"The environment {quoted(environment)} must be a user column. Add a users table."
+                )
+            return no_entities(side.field), None
+        origin = self._origin(side.kind, source, side.settings, header_keys([side.field], side.id_names))
+        table, ids = read_rows(origin, side.field, side.settings, side.partner)
+        check_described(table, side.settings, known, partial=self.partial)
+        plans = plan_columns(table, list(table.columns), side.settings.columns, side.remembered)
         if environment and (environment not in known or any(plan.name == environment for plan in plans)):
             plans = with_environment(plans, environment, origin.name)
-        return typed(table, ids, plans)
+        return typed(table, ids, plans), origin.name
+
+    def _with_list(self, side: _Side, entities: Entities, name: str) -> Entities:
+        file = side.settings.lists[name]
+        keys = header_keys([side.field], [file.id, *side.id_names])
+        origin = self._origin(f"{side.kind}.lists.{name}", self.located.file(file.file), file, keys)
+        described = side.settings.columns.get(name, ColumnSettings()).model_copy(update={"type": "list"})
+        earlier = next((column for column in side.remembered if column.name == name), None)
+        return with_list(entities, origin, file, Plan(name, name, described, earlier), side.id_names)
 
     def _origin(self, table: str, source: object, settings: FileSettings, keys: frozenset[str]) -> Origin:
         report = TableReport(table, str(source) if isinstance(source, Path) else f"the {table} frame")

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from causpref.columns import Column, names_a_code
+from causpref.columns import Column, name_words, names_a_code
 from causpref_training.tables.categories import holds_lists
 from causpref_training.tables.cells import commonest
 from causpref_training.tables.judgement import Evidence, infer_role
@@ -29,7 +29,10 @@ def remark_on(
         return
     if column.type == "category" and is_inferred:
         _on_mostly_numbers(evidence, column)
+    if evidence.cells.dtype == pl.String and column.type != "number" and not holds_lists(evidence.text):
         _on_hidden_lists(evidence, column)
+    if column.type == "number" and column.role == "feature":
+        _on_serial_dates(evidence, column, values)
     if column.type == "category" and column.role != "ignore":
         _on_na(evidence, column, values)
     if not is_inferred:
@@ -64,6 +67,12 @@ def _on_hidden_lists(evidence: Evidence, column: Column) -> None:
             return
 
 
+def _on_serial_dates(evidence: Evidence, column: Column, values: pl.Series) -> None:
+    if "date" in name_words(column.name) and values.count() and values.is_between(10_000, 60_000).all():
+        message = "It is read as plain numbers, which dates in requests will not match. Format it as dates."
+        evidence.table.origin.report.warnings.append(Finding("serial_dates", message, column=column.name))
+
+
 def _on_na(evidence: Evidence, column: Column, values: pl.Series) -> None:
     origin = evidence.table.origin
     remedy = origin.setting('missing = ["NA"]', column.name)
@@ -82,7 +91,7 @@ def _on_outdated_memory(evidence: Evidence, column: Column, values: pl.Series) -
         message = f"It stays set aside, as in earlier imports. To learn from it, {remedy}."
     elif column.type == "category" and holds_lists(evidence.text):
         remedy = origin.setting('type = "list"', column.name)
-        message = f"It stays a category, as in earlier imports, but some cells look like lists. To split them, {remedy}."
+        message = f"It stays a category, as in earlier imports, but holds lists. To split them, {remedy}."
     else:
         return
     origin.report.warnings.append(Finding("remembered", message, column=column.name))

@@ -69,7 +69,8 @@ class TableReport:
 
     @property
     def tally(self) -> str:
-        return f"{counted(self.rows_read, 'row')} read, {self.rows_kept:,} kept, {self.rows_set_aside:,} set aside"
+        read = counted(self.rows_read, "row")
+        return f"{read} read, {self.rows_kept:,} kept, {self.rows_set_aside:,} set aside"
 
 
 @dataclass

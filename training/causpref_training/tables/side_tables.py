@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from causpref.columns import Column
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.categories import categories
 from causpref_training.tables.cells import as_text, without_markers
@@ -16,19 +15,14 @@ from causpref_training.tables.ids import find_id, near_misses, with_ids
 from causpref_training.tables.names import matching
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import Finding, quoted
-from causpref_training.tables.settings import ColumnSettings, ListSettings
+from causpref_training.tables.settings import ListSettings
 
 
 def with_list(
-    entities: Entities,
-    origin: Origin,
-    name: str,
-    settings: tuple[ListSettings, ColumnSettings],
-    remembered: Sequence[Column],
-    likely: Sequence[str | None],
+    entities: Entities, origin: Origin, file: ListSettings, plan: Plan, likely: Sequence[str | None]
 ) -> Entities:
-    """`entities` with the list column `name`. `likely` are the id's names in the other tables."""
-    (file, described), field = settings, entities.ids.name
+    """`entities` with one more column. `likely` are the id's names in the other tables."""
+    name, field = plan.name, entities.ids.name
     if name in entities.frame.columns:
         raise DataError(
             f"There is already a column {quoted(name)}. Give [{origin.report.table}] another name."
@@ -36,13 +30,11 @@ def with_list(
     table = read_table(origin)
     key = find_id(table, field, key="id", mapped=file.id, likely=[*likely, "id"])
     source = origin.report.fields[name] = _value_column(table, key, file.value, name)
-    table = _usable_rows(with_ids(table, [key]), key, source, entities.ids, described.missing)
+    table = _usable_rows(with_ids(table, [key]), key, source, entities.ids, plan.settings.missing)
     origin.report.rows_kept = len(table)
     rows = pl.DataFrame({"id": table.columns[key], "value": table.columns[source], "line": table.lines})
     grouped = rows.group_by("id").agg("value", pl.col("line").first())
     joined = entities.ids.to_frame("id").join(grouped, on="id", how="left", maintain_order="left")
-    earlier = next((column for column in remembered if column.name == name), None)
-    plan = Plan(name, name, described.model_copy(update={"type": "list"}), earlier)
     aligned = RawTable(origin, {name: joined["value"].alias(name)}, joined["line"])
     column, values = read_column(aligned, plan, of_items=field == "item_id")
     return Entities(entities.frame.hstack([values]), (*entities.columns, column), entities.declared | {name})
@@ -54,18 +46,15 @@ def _value_column(table: RawTable, key: str, mapped: str | None, name: str) -> s
         return found[0]
     remedy = table.origin.setting('value = "NAME"')
     raise DataError(
-        f"{table.origin.name}: to say which column holds the values, {remedy}. {suggestion(mapped or name, others)}"
+        f"{table.origin.name}: to say which column holds the values, {remedy}. "
+        f"{suggestion(mapped or name, others)}"
     )
 
 
 def _usable_rows(
     table: RawTable, key: str, source: str, known: pl.Series, missing: Sequence[str]
 ) -> RawTable:
-    cells = table.columns[source]
-    if cells.dtype.is_nested():
-        raise table.error(
-            cells.is_not_null() | cells.is_null().all(), cells, "is a list. Give each row one value."
-        )
+    cells = table.single(table.columns[source])
     values = categories(as_text(without_markers(cells, missing)), one_spelling=True)
     table = replace(table, columns={key: table.columns[key], source: values})
     table = table.set_aside(Finding("no_value", "without a value"), values.is_null())
