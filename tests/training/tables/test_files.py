@@ -89,7 +89,8 @@ def test_line_numbers_count_quoted_line_breaks(refusal, monkeypatch, block):
 
 
 def test_json_keeps_big_integers_escapes_and_late_keys(read):
-    lines = '{"item_id": 9007199254740993, "tags": ["a\\\\b", "c|d"]}\n{"item_id": "007", "price": NaN, "x": {"y": 1}}\n'
+    lines = '{"item_id": 9007199254740993, "tags": ["a\\\\b", "c|d"]}\n'
+    lines += '{"item_id": "007", "price": NaN, "x": {"y": 1}}\n'
     dataset = read(files={"items.jsonl": lines}).dataset
     assert dataset.items.select("item_id", "tags").rows() == [
         ("9007199254740993", ["a\\b", "c|d"]),

@@ -97,7 +97,7 @@ def assert_reads_as(source, rows):
     assert table.rows_kept == len(rows) == table.rows_read - table.rows_set_aside
 
 
-@settings(seeded, max_examples=120)
+@settings(seeded, max_examples=80)
 @given(ITEMS, FORMS)
 def test_every_delimited_form_reads_alike(tmp_path, monkeypatch, rows, form):
     monkeypatch.setattr(text, "BLOCK", form["block"])

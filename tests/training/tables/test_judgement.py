@@ -79,6 +79,11 @@ def test_an_ambiguous_date_is_settled_by_the_settings_or_refused(read, refusal):
     assert settled.dataset.events["timestamp"].diff()[1] == 86_400
 
 
+def test_the_best_named_column_is_the_label(read):
+    columns = read(items="item_id,author_name,Book-Title\n1,a,x\n2,b,y\n").dataset.item_columns
+    assert [column.role for column in columns] == ["feature", "label"]
+
+
 def test_a_few_slips_among_numbers_are_missing_and_reported(column):
     kind, _, values, warnings = column("price", [*MANY, "ask", "inf", "1e12"])
     assert (kind, values[-3:], warnings) == (

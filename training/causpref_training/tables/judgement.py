@@ -12,7 +12,7 @@ from causpref.columns import LABEL_NAMES, ColumnType, Role, name_words, names_a_
 from causpref_training.tables.categories import NESTED, holds_lists
 from causpref_training.tables.cells import as_text, without
 from causpref_training.tables.headers import UNNAMED
-from causpref_training.tables.names import name_key
+from causpref_training.tables.names import ALIASES, name_key
 from causpref_training.tables.numbers import Parsed
 from causpref_training.tables.quantities import is_quantities, parse_quantities
 from causpref_training.tables.raw import RawTable
@@ -126,16 +126,26 @@ class Evidence:
 
 
 def is_label(evidence: Evidence, *, of_items: bool) -> bool:
-    """`title` and `product_name` are labels; `job_title` and `brand_name`, which repeat, are not."""
-    key = name_key(evidence.name)
-    if evidence.cells.dtype.is_nested() or not key.endswith(LABEL_NAMES) or not len(evidence.filled):
+    """`title` and `product_name` are labels. `author_name` is one only if nothing is better named."""
+    ranks = [rank for name in evidence.table.columns if (rank := _label_rank(name)) is not None]
+    rank = _label_rank(evidence.name)
+    if rank is None or evidence.cells.dtype.is_nested() or not len(evidence.filled):
         return False
-    if key == "name" or (of_items and key == "title"):
-        return True
-    words = name_words(evidence.name)
-    if words[-1] not in LABEL_NAMES and key.removesuffix("name") not in ("user", "item", "product", "full"):
+    if of_items and rank > min(ranks, default=rank):
         return False
-    return not _KINDS.intersection(words) and evidence.distinct_share > 0.7
+    is_certain = name_key(evidence.name) == "name" or (of_items and rank < 2)
+    return is_certain or evidence.distinct_share > 0.7
+
+
+def _label_rank(name: str) -> int | None:
+    key, words = name_key(name), name_words(name)
+    subject = key.removesuffix("name").removesuffix("title")
+    if not subject:
+        return 0
+    if subject != key and subject in ALIASES["item_id"] | {"display"}:
+        return 1
+    is_named_so = key in ("username", "fullname") or (bool(words) and words[-1] in LABEL_NAMES)
+    return 2 if is_named_so and not _KINDS.intersection(words) else None
 
 
 def infer_type(evidence: Evidence) -> tuple[ColumnType, str]:
