@@ -15,7 +15,7 @@ def test_inspect_reports_as_json_and_writes_settings_that_name_the_files(tmp_pat
     users = json.loads(done.stdout)["tables"][0]
     assert (users["rows_read"], users["rows_kept"], users["rows_set_aside"]) == (3, 2, 1)
     assert users["columns"][0].items() >= {"column": "age", "type": "number", "role": "feature"}.items()
-    assert "2 users, 1 items, 1 events" in inspect(".").stdout
+    assert "2 users, 1 item, 1 event," in inspect(".").stdout
 
 
 def test_a_missing_folder_is_a_message_and_exit_code_2():

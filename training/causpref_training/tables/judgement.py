@@ -157,7 +157,7 @@ def infer_type(evidence: Evidence) -> tuple[ColumnType, str]:
     if kind == pl.String and not evidence.is_nested and holds_lists(evidence.text):
         return "list", "lists"
     if names_a_code(evidence.name):
-        return "category", "named like a code"
+        return "category", "named like a code" if evidence.filled.str.contains(r"\d").any() else "text"
     quantities = evidence.quantities
     if not quantities.values.count() or not is_quantities(quantities):
         return "category", "text"

@@ -100,7 +100,8 @@ class Report:
             yield from (_line(f"Following {self.settings}"), "")
         for table in self.tables:
             yield from (*_details(table), "")
-        yield _line(", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in self.totals.items()))
+        nouns = (name.replace("_", " ").removesuffix("s") for name in self.totals)
+        yield _line(", ".join(map(counted, self.totals.values(), nouns)))
         yield _line(f"Rule: {self.rule}.")
         yield from _warnings(self.warnings, indent=0)
 

@@ -71,10 +71,12 @@ def _binary(origin: Origin) -> BinaryIO:
 
 def _blocks(origin: Origin) -> Iterator[bytes]:
     expanded, stored = 0, origin.path.stat().st_size
-    with _binary(origin) as binary:
+    with origin.path.open("rb") as file:
+        binary = gzip.GzipFile(fileobj=file) if _is_gzipped(origin) else file
+        limits.check_size(origin.name, stored, stored, limits.MAX_TEXT)
         while block := binary.read(BLOCK):
             expanded += len(block)
-            limits.check_size(origin.name, max(expanded, stored), stored, limits.MAX_TEXT)
+            limits.check_size(origin.name, expanded, file.tell(), limits.MAX_TEXT)
             yield block
 
 
