@@ -135,22 +135,33 @@ class SequenceReader:
         return attention @ values, attention[:, -1, :, None] * values
 
     def _recur(self, layer: int, normal: Floats, outputs: int) -> tuple[Floats, Floats]:
-        width, feedback = self.settings.width, self._weight(layer, "recall.feedback")
+        # A step costs what its NumPy calls cost, so keep each part contiguous and work in place.
+        units, width = self.settings.units, self.settings.width
+        halves = np.array([0.5, 0.5, 1], np.float32)[
+            :, None, None, None
+        ]  # sigmoid(x) = (1 + tanh(x / 2)) / 2
         inputs = normal @ self._weight(layer, "recall.input") + self._weight(layer, "recall.bias")
-        state = np.zeros((self.settings.units, 1, width), np.float32)
-        states, keeps, writes = [], [], []
-        for step in inputs.swapaxes(0, 1)[:, :, None]:
-            echo = state @ feedback
-            gates = 0.5 + 0.5 * np.tanh(0.5 * (step[..., :-width] + echo[..., :-width]))  # sigmoid
-            reset, keep = gates[..., :width], gates[..., width:]
-            write = (1 - keep) * np.tanh(step[..., -width:] + reset * echo[..., -width:])
-            state = keep * state + write
-            states.append(state)
-            keeps.append(keep)
-            writes.append(write)
+        steps = np.multiply(
+            inputs.reshape(units, -1, 3, 1, width).transpose(1, 2, 0, 3, 4), halves, order="C"
+        )
+        feedback = self._weight(layer, "recall.feedback").reshape(units, width, 3, width)
+        feedback = np.multiply(feedback.transpose(2, 0, 1, 3), halves, order="C")  # [3, K, d, d]
+        states = np.zeros((len(steps) + 1, units, 1, width), np.float32)
+        half = np.full((2, units, 1, width), 0.5, np.float32)
+        for step, before, after in zip(steps, states, states[1:], strict=False):
+            echo, gates, candidate = before @ feedback, step[:2], step[2]
+            gates += echo[:2]
+            np.tanh(gates, out=gates)
+            gates *= half
+            gates += half
+            candidate += gates[0] * echo[2]
+            np.tanh(candidate, out=candidate)
+            np.add(candidate, gates[1] * (before - candidate), out=after)
+        _, keeps, candidates = steps[:, :, :, 0].transpose(1, 2, 0, 3)  # each [K, n, d]
         # What an event wrote lasts as far as every later event keeps it.
-        lasting = np.cumprod(np.concatenate([np.ones_like(state), *keeps[:0:-1]], 1), 1)[:, ::-1]
-        return np.concatenate(states[-outputs:], 1), np.concatenate(writes, 1) * lasting
+        written = (1 - keeps) * candidates
+        written[:, :-1] *= np.cumprod(keeps[:, :0:-1], 1)[:, ::-1]
+        return states[-outputs:, :, 0].swapaxes(0, 1), written
 
     def _weight(self, layer: int, name: str) -> Floats:
         return self.weights[f"layers.{layer}.{name}"]
