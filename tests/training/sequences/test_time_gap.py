@@ -70,10 +70,29 @@ def test_finished_models_are_not_trained_again(finished):
     assert stages == {"Scoring"}
 
 
-@pytest.mark.parametrize(("gain", "finding"), [(0.1, "helps"), (-0.1, "hurts"), (0.001, "no measurable")])
-def test_the_verdict_follows_the_interval(finished, gain, finding):
-    estimate = Estimate(gain, gain - 0.01, gain + 0.01)
-    assert finding in replace(finished[0], causal_term=Contrast(estimate, estimate)).verdict
+@pytest.mark.parametrize(
+    ("gain", "margin", "finding"),
+    [
+        (0.1, 0.01, "helps"),
+        (-0.1, 0.01, "hurts"),
+        (0.1, 0.2, "no measurable"),
+        (0.0005, 0.0004, "negligible"),
+    ],
+)
+def test_the_verdict_weighs_both_the_interval_and_the_size(finished, gain, margin, finding):
+    estimate = Estimate(gain, gain - margin, gain + margin)
+    assert finding in replace(finished[0], causal_term=Contrast(estimate, estimate, 0.68)).verdict
+
+
+def test_the_contrasts_compare_each_network_with_the_one_before(finished):
+    report = finished[0]
+    backbone, free, adjusted = (model.ndcg.mean.value for model in report.models[2:])
+    assert (report.capacity.reference, report.capacity.mean.value) == pytest.approx(
+        (backbone, free - backbone)
+    )
+    assert (report.causal_term.reference, report.causal_term.mean.value) == pytest.approx(
+        (free, adjusted - free)
+    )
 
 
 def test_ties_count_half_and_an_excluded_repeat_is_a_miss():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 PerUser = NDArray[np.float64]
 
 Z_95 = 1.96
+NEGLIGIBLE = 0.01  # of NDCG: many users make a far smaller difference significant
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,13 @@ class Contrast:
 
     mean: Estimate  # over the gaps
     last_gap: Estimate
+    reference: float  # the other model's own NDCG, over the gaps
 
     @classmethod
     def of(cls, ndcg: PerUser, other: PerUser) -> "Contrast":
-        return cls(Estimate.mean((ndcg - other).mean(0)), Estimate.mean(ndcg[-1] - other[-1]))
+        return cls(
+            Estimate.mean((ndcg - other).mean(0)), Estimate.mean(ndcg[-1] - other[-1]), float(other.mean())
+        )
 
 
 @dataclass(frozen=True)
@@ -87,9 +91,15 @@ class TimeGapReport:
         """Whether the causal term helps, in a sentence."""
         if self.causal_term is None:
             return None
-        gain = self.causal_term.mean
-        finding = "helps" if gain.low > 0 else "hurts" if gain.high < 0 else "makes no measurable difference"
+        gain, reference = self.causal_term.mean, self.causal_term.reference
+        if gain.low <= 0 <= gain.high:
+            finding = "makes no measurable difference"
+        elif abs(gain.value) < NEGLIGIBLE * reference:
+            finding = f"makes a negligible difference, under {NEGLIGIBLE:.0%}"
+        else:
+            finding = "helps" if gain.value > 0 else "hurts"
         return (
             f"The causal term {finding}: it changes NDCG@{self.k}, averaged over the gaps, "
-            f"by {gain.value:+.4f} (95% interval over users {gain.low:+.4f} to {gain.high:+.4f})."
+            f"from {reference:.4f} by {gain.value:+.4f} "
+            f"(95% interval {gain.low:+.4f} to {gain.high:+.4f}, over users but not seeds)."
         )
