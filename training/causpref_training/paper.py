@@ -33,15 +33,25 @@ class PaperSettings:
     hidden: int = 16
     factors: int = 32
     alpha: float = 10.0  # acyclicity
-    beta: float = 1e-3  # sparsity
+    beta: float = 5e-2  # sparsity
     chi: float = 1e-4  # weight decay
     xi: float = 10.0  # no item → user edge
     lambda_: float = 1e-2  # no root
-    zeta: float = 0.3  # all of those and reconstruction, against BPR
-    rate: float = 5e-3
-    batch: int = 512
+    zeta: float = 0.1  # all of those and reconstruction, against BPR
+    rate: float = 3e-2
+    batch: int = 1024
     epochs: int = 30
     weakest: float = 0.1  # pruned: an edge under this share of the strongest into the same node
+
+
+def schedule_for(problem: Problem, settings: PaperSettings) -> Schedule:
+    steps = int(np.clip(len(problem.chosen) // settings.batch, 25, 400))
+    return Schedule(settings.epochs, steps, settings.batch, settings.rate, patience=4, mixed=True)
+
+
+def settling(schedule: Schedule) -> Schedule:
+    """The last few epochs, in which the rate falls to zero."""
+    return replace(schedule, epochs=3, anneal=True)
 
 
 def dag_loss(learner: DagLearner, x: Tensor, settings: PaperSettings) -> Tensor:
@@ -124,21 +134,24 @@ class PaperRecipe:
             run.stage("graph", 0, 0.85),
             validate if held_out else None,
         )
-        weakest = self._settings.weakest if self._settings.terms != "reconstruction" else 0.0
-        mask = prune_to_dag(to_numpy(self._learner.adjacency()), self._learner.user_nodes, weakest)
-        self._learner.mask.copy_(run.tensor(mask))
-        return self.refit(problem, run.stage("pruned graph", 0.85, 1))
+        self._prune()
+        self.refit(problem, run.stage("pruned graph", 0.85, 1))
+        self._prune()  # at full rate the L1 term keeps weights jittering; only now have idle edges faded
+        return self._export()
 
     def refit(self, problem: Problem, run: Run) -> Fitted:
         objective, schedule = self._plan(problem, run)
-        optimise(objective, len(problem.chosen), replace(schedule, epochs=3, anneal=True), run)
+        optimise(objective, len(problem.chosen), settling(schedule), run)
         return self._export()
 
+    def _prune(self) -> None:
+        weakest = self._settings.weakest if self._settings.terms != "reconstruction" else 0.0
+        mask = prune_to_dag(to_numpy(self._learner.adjacency()), self._learner.user_nodes, weakest)
+        self._learner.mask.copy_(torch.from_numpy(mask))
+
     def _plan(self, problem: Problem, run: Run) -> tuple[JointLoss, Schedule]:
-        settings = self._settings
-        steps = int(np.clip(len(problem.chosen) // settings.batch, 25, 400))
-        schedule = Schedule(settings.epochs, steps, settings.batch, settings.rate, patience=4, mixed=True)
-        return JointLoss(self._learner, self._neumf, self._items, problem, settings, run), schedule
+        objective = JointLoss(self._learner, self._neumf, self._items, problem, self._settings, run)
+        return objective, schedule_for(problem, self._settings)
 
     def _export(self) -> Fitted:
         nodes, adjacency = self._schema.node_ids, to_numpy(self._learner.adjacency())
