@@ -1,0 +1,204 @@
+"""`causpref evaluate`"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from causpref.errors import DataError
+from causpref_service.cli.options import AsJson, Home
+from causpref_service.cli.output import messages, print_json, progress_bar, results, tell
+from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
+
+if TYPE_CHECKING:
+    from causpref_training.evaluation.document import Document, Table
+
+_SHIFT_HELP = (
+    "With commas between: none, user-feature, item-feature, user-degree, item-degree, region, time, sweep. "
+    "Test users are new, unless a name is followed by a colon and transductive, mixed or all-new. "
+    "Or time-gap alone, for sequence models. Default: user-feature, or without user features, item-degree."
+)
+_MODELS_HELP = "With commas between, or all. Default: default,causpref-linear,neumf-linear,ridge,popularity."
+_MOST_SEEDS = 100
+
+
+def evaluate(
+    data: DataFolder = None,
+    users: UsersFile = None,
+    items: ItemsFile = None,
+    interactions: InteractionsFile = None,
+    shift: Annotated[list[str] | None, typer.Option(metavar="NAMES", help=_SHIFT_HELP)] = None,
+    models: Annotated[list[str] | None, typer.Option(metavar="NAMES", help=_MODELS_HELP)] = None,
+    seeds: Annotated[str, typer.Option(metavar="N", help="How many seeds, or a list such as 4,5,6.")] = "3",
+    k: Annotated[int | None, typer.Option(min=1, help="Items a user. Default: 20; for time-gap, 10.")] = None,
+    ratio: Annotated[float, typer.Option(help="A feature or degree shift's strength: 0.8 is 8:2.")] = 0.8,
+    region: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="What --shift region splits by: COLUMN or COLUMN=VALUE."),
+    ] = None,
+    environment: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="For the default model, as in `train`.")
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="At most so many for every model but the default.")
+    ] = None,
+    device: Annotated[Literal["auto", "cpu", "cuda"] | None, typer.Option(help="Default: auto.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write an HTML report.")] = None,
+    keep: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep finished fits here, for later runs to reuse.")
+    ] = None,
+    home: Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare models on DATA when the test's users or items differ from training's. A stopped run resumes."""
+    from causpref_service.settings import load_settings
+    from causpref_training.evaluation.conditions import TIME_GAP, parse_conditions
+    from causpref_training.tables import read_dataset
+
+    if not (data or interactions):
+        raise DataError("There is no data to evaluate on. Name a DATA folder, or give --interactions FILE.")
+    settings = load_settings(data, home=home, device=device, environment=environment)
+    shifts, names, seed_list = _names(shift), _names(models), _seeds(seeds)
+    if shifts and shifts != [TIME_GAP]:
+        parse_conditions(shifts, ratio, region)  # a mistyped name is refused before the data is read
+    if report is not None:
+        _check_report(report)
+    reading = read_dataset(sources(data, users, items, interactions), environment=settings.environment)
+    messages().print(reading.report.summary())
+    dataset, source = reading.dataset, (data or interactions or Path()).resolve()
+    request = (source, shifts, names, seed_list, k, ratio, region, settings.environment, epochs)
+
+    with _journal_folder(keep, settings.home, request) as resume:
+        with progress_bar() as progress:
+            if shifts == [TIME_GAP]:
+                from causpref_training.evaluation.time_gap import gap_document, run_time_gap
+
+                gaps = run_time_gap(
+                    dataset,
+                    names,
+                    seed_list,
+                    k or 10,
+                    epochs=epochs,
+                    device=settings.device,
+                    progress=progress,
+                    resume=resume,
+                )
+                figures, document = asdict(gaps), gap_document(gaps)
+            else:
+                from causpref_training.evaluation.findings import summarise
+                from causpref_training.evaluation.models import choose_models
+                from causpref_training.evaluation.shift_document import shift_document
+                from causpref_training.evaluation.study import Plan, run_study
+
+                featured = any(column.role == "feature" for column in dataset.user_columns)
+                usual = "region" if region else "user-feature" if featured else "item-degree"
+                plan = Plan(
+                    parse_conditions(shifts or [usual], ratio, region),
+                    choose_models(names),
+                    seed_list,
+                    k or Plan.k,
+                    epochs or Plan.epochs,
+                    settings.environment,
+                    settings.device,
+                )
+                findings = summarise(run_study(dataset, plan, progress=progress, resume=resume))
+                figures, document = asdict(findings), shift_document(findings)
+        if as_json:
+            print_json({"verdict": document.verdict} | figures)
+        else:
+            _print(document)
+        if report is not None:
+            _write_report(document, source.name, report)
+
+
+def _names(options: list[str] | None) -> list[str]:
+    names = (name.strip().lower().replace("_", "-") for option in options or () for name in option.split(","))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _seeds(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",") if part.strip()]
+    if parts and all(part.isdecimal() and len(part) < 10 for part in parts):
+        if "," in text:
+            return list(dict.fromkeys(map(int, parts)))
+        if 1 <= int(parts[0]) <= _MOST_SEEDS:
+            return list(range(int(parts[0])))
+    raise DataError(f"--seeds is {text!r}. Give a count from 1 to {_MOST_SEEDS}, or a list such as 4,5,6.")
+
+
+def _check_report(path: Path) -> None:
+    """Now, and not after an hour of fitting. The suffix keeps a slip from overwriting the data."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise DataError(f"--report {path} is not an HTML file. Give a name such as report.html.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise DataError(f"The report cannot be written in {folder}. Name another place with --report.")
+
+
+def _write_report(document: "Document", source: str, path: Path) -> None:
+    from causpref_training.evaluation.report import to_html
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.part")
+    partial.write_text(to_html(document, source), encoding="utf-8", errors="replace")
+    partial.replace(path)
+    tell(f"Wrote {path}")
+
+
+@contextmanager
+def _journal_folder(keep: Path | None, home: Path, request: object) -> Iterator[Path]:
+    """Without `keep`, a scratch folder that outlives only a run that did not finish."""
+    folder = keep or home / "scratch" / f"evaluate-{hashlib.sha256(repr(request).encode()).hexdigest()[:12]}"
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        tell(f"Reusing the finished fits in {folder}")
+    try:
+        yield folder
+        if keep is None:
+            shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        for path in made:
+            with suppress(OSError):  # only empty ones go
+                path.rmdir()
+
+
+def _print(document: "Document") -> None:
+    console = results()
+    console.print(document.method, end="\n\n")
+    for table in [*document.tables, *filter(None, [document.overview])]:
+        _print_table(table)
+    for sentence in document.verdict:
+        console.print(sentence, style="bold", soft_wrap=True)
+
+
+def _print_table(table: "Table") -> None:
+    """An interval goes under its figure where the screen is too narrow for both side by side."""
+    from rich.table import Column
+    from rich.table import Table as Grid
+    from rich.text import Text
+
+    console = results()
+    needed = sum(max(len(str(cell)) for cell in column) + 2 for column in zip(*table.rows, strict=True))
+    between = " " if needed <= console.width else "\n"
+    grid = Grid(*(Column(header, overflow="fold") for header in table.headers), box=None, pad_edge=False)
+    for row in table.rows:
+        grid.add_row(
+            *(
+                Text.assemble(
+                    (cell.text, "bold" if cell.best else ""),
+                    (f"{between}({cell.interval})" if cell.interval else "", "dim"),
+                )
+                for cell in row
+            )
+        )
+    console.print(table.title, style="bold")
+    for note in table.notes:
+        console.print(note)
+    console.print(grid, "")

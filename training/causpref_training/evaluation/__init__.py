@@ -1,0 +1,1 @@
+"""Comparing models under distribution shift: what `causpref evaluate` runs."""

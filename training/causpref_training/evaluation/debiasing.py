@@ -1,0 +1,93 @@
+"""Baselines that undo popularity bias, each on NeuMF networks that read features."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, normalize
+from torch.nn.utils import parameters_to_vector
+
+from causpref_training import losses
+from causpref_training.evaluation.pairwise import Pairwise
+from causpref_training.problem import Problem
+from causpref_training.run import Run
+from causpref_training.sampling import draw_between
+
+_LEAST_PROPENSITY = 0.05
+_UNBIASED_SHARE = 0.1  # of the events, for CausE's second network
+_MARGIN = 2  # DICE's negative has this many times the positive's audience, or the positive its
+_DISCREPANCY = 0.01
+
+
+class InversePropensity(Pairwise):
+    """IPS: each event's loss is divided by its item's propensity, (audience / the largest)^power, clipped."""
+
+    def __init__(self, problem: Problem, run: Run, power: float) -> None:
+        super().__init__(problem, run)
+        self.network = self.new_network()
+        self.weights = 1 / (self.audience / self.audience.max()).pow(power).clamp(min=_LEAST_PROPENSITY)
+
+    def forward(self, events: Tensor) -> Tensor:
+        users, items = self.pairs(events)
+        positive, negative = self.network(self.users[users], self.items[items]).unbind(1)
+        weights = self.weights[items[:, 0]]
+        return -(weights * logsigmoid(positive - negative)).sum() / weights.sum()
+
+
+class CausE(Pairwise):
+    """A second network learns from a small sample in which all items are about equally exposed.
+
+    A penalty on the distance between the two networks' weights carries that over to the first.
+    """
+
+    def __init__(self, problem: Problem, run: Run, tie: float) -> None:
+        super().__init__(problem, run)
+        self.network, self.unbiased, self.tie = self.new_network(), self.new_network(), tie
+        self.unbiased.load_state_dict(self.network.state_dict())
+        race = torch.empty(len(self.chosen), device=run.device).exponential_() * self.audience[self.chosen]
+        self.sample = race.argsort()[: int(len(race) * _UNBIASED_SHARE) + 1]
+
+    def forward(self, events: Tensor) -> Tensor:
+        drawn = self.sample[torch.randint(len(self.sample), (len(events) // 4 + 1,), device=events.device)]
+        apart = parameters_to_vector(self.network.parameters()) - parameters_to_vector(
+            self.unbiased.parameters()
+        )
+        return (
+            self.bpr(self.network, events) + self.bpr(self.unbiased, drawn) + self.tie * apart.square().sum()
+        )
+
+
+class Dice(Pairwise):
+    """A score is interest plus conformity, told apart by negatives clearly more or less popular.
+
+    Choosing the less popular item shows interest and counts against conformity; choosing the more popular
+    counts for conformity.
+    """
+
+    def __init__(self, problem: Problem, run: Run, weight: float) -> None:
+        super().__init__(problem, run)
+        self.interest, self.conformity, self.weight = self.new_network(()), self.new_network(()), weight
+        self.ascending, self.by_audience = self.audience.sort(stable=True)
+
+    def forward(self, events: Tensor) -> Tensor:
+        users, rows = self.pairs(events, self.negatives(self.chosen[events]))
+        users, items = self.users[users], self.items[rows]
+        interest, conformity = self.interest(users, items), self.conformity(users, items)
+        against_crowd = self.audience[rows[:, 1]] > self.audience[rows[:, 0]]
+        sign = 1 - 2 * against_crowd.float()
+        causes = against_crowd * logsigmoid(interest[:, 0] - interest[:, 1])
+        causes = causes + logsigmoid(sign * (conformity[:, 0] - conformity[:, 1]))
+        ours, theirs = (normalize(part.vectors(items[:, 0])) for part in (self.interest, self.conformity))
+        alike = (ours * theirs).sum(1).square().mean()
+        click = losses.bpr(*(interest + conformity).unbind(1))
+        return click - self.weight * causes.mean() + _DISCREPANCY * alike
+
+    def negatives(self, positives: Tensor) -> Tensor:
+        """Uniform among items beyond the margin on either side; among all, where there is none."""
+        audience, count = self.audience[positives], len(self.ascending)
+        below = torch.searchsorted(self.ascending, audience // _MARGIN, right=True)
+        above = torch.searchsorted(self.ascending, audience * _MARGIN) - count
+        stops = torch.where(below > above, below, count)
+        return self.by_audience[draw_between(above, stops)]  # a negative place counts from the top
+
+    def score(self, users: Tensor, user_rows: Tensor, items: Tensor, item_rows: Tensor) -> Tensor:
+        scores: Tensor = self.interest(users, items) + self.conformity(users, items)
+        return scores

@@ -1,0 +1,62 @@
+"""A report's content, apart from its medium. The terminal and the HTML page show the same one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from causpref.replies import GraphReply
+
+
+class Interval(Protocol):
+    @property
+    def value(self) -> float: ...
+    @property
+    def low(self) -> float: ...
+    @property
+    def high(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+    best: bool = False  # in its column
+
+    @classmethod
+    def of(cls, estimate: Interval | None, form: str, best: bool = False) -> "Cell":
+        if estimate is None:
+            return cls("–")
+        return cls(f"{estimate.value:{form}}", f"{estimate.low:{form}} to {estimate.high:{form}}", best)
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.interval})" if self.interval else self.text
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_title: str
+    y_title: str
+    x_labels: Sequence[str]
+    series: dict[str, Sequence[Interval | None]]
+    joined: bool  # whether the x labels are in an order that a line may follow
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    method: str
+    verdict: Sequence[str]
+    overview: Table | None
+    charts: Sequence[Chart]
+    tables: Sequence[Table]
+    graph: GraphReply | None = None
+    graph_caption: str = ""

@@ -1,0 +1,54 @@
+"""A data set's positive events as rows, which is what shifts and splits work on."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import polars as pl
+
+from causpref.arrays import Rows
+from causpref.columns import Column
+from causpref.dataset import Dataset
+from causpref.errors import DataError
+
+Side = Literal["user", "item"]
+
+
+@dataclass(frozen=True)
+class Events:
+    dataset: Dataset  # users and items in the order of their ids; positive events only, user by user
+    users: Rows  # [events]
+    items: Rows
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Events":
+        events = dataset.events.filter(dataset.rule.mask(dataset.events)).sort("user_id", maintain_order=True)
+        if events.is_empty():
+            raise DataError(
+                f"There are no positive events to evaluate on: {dataset.rule}. "
+                "Lower min_rating, widen positive_events, or add interactions."
+            )
+        users, items = dataset.users.sort("user_id"), dataset.items.sort("item_id")
+        return cls(
+            replace(dataset, users=users, items=items, events=events),
+            rows_of(events["user_id"], users["user_id"]),
+            rows_of(events["item_id"], items["item_id"]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def rows(self, side: Side) -> Rows:
+        return self.users if side == "user" else self.items
+
+    def table(self, side: Side) -> pl.DataFrame:
+        return self.dataset.users if side == "user" else self.dataset.items
+
+    def columns(self, side: Side) -> tuple[Column, ...]:
+        return self.dataset.user_columns if side == "user" else self.dataset.item_columns
+
+
+def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
+    """Where each id stands in `among`; -1 if it is not there."""
+    numbered = among.to_frame("id").with_row_index()
+    found = ids.to_frame("id").join(numbered, on="id", how="left", maintain_order="left")
+    return found["index"].cast(pl.Int64).fill_null(-1).to_numpy()

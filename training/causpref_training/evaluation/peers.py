@@ -1,0 +1,104 @@
+"""What a team would try first: the most popular items, ridge regression, and LightFM."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import polars as pl
+from scipy import linalg, sparse
+
+from causpref.arrays import Floats
+from causpref.encoding import CategoryEncoding, Encoding
+from causpref_training.evaluation.rankers import Encoded, MatrixRanker, Setting
+from causpref_training.evaluation.task import Training
+from causpref_training.run import Run
+
+_NEW_ITEM_PENALTY = 10.0
+_LIGHTFM_FACTORS, _LIGHTFM_MOST_EPOCHS = 32, 15
+
+
+def fit_popularity(training: Training, setting: Setting, run: Run) -> MatrixRanker:
+    problem, _ = training.problem()
+
+    def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
+        audience = np.where(items.rows >= 0, problem.audience[items.rows], 0.0)
+        return lambda users: np.broadcast_to(audience, (len(users.rows), len(audience)))
+
+    return MatrixRanker(problem, scorer)
+
+
+def fit_ridge(training: Training, setting: Setting, run: Run) -> MatrixRanker:
+    """From user features to each item's choices, a user's events weighted by 1/√count.
+
+    A new item gets the coefficients that a second regression predicts from its features.
+    """
+    problem, _ = training.problem(curves=True)
+    choices = sparse.diags_array(problem.choices.sum(1) ** -0.5) @ problem.choices
+    coefficients = ridge(problem.profiles[problem.profile_of_user], choices, setting.value)  # [U + 1, items]
+    from_features = ridge(problem.named, coefficients.T, _NEW_ITEM_PENALTY)
+
+    def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
+        columns = coefficients[:, items.rows]
+        columns[:, items.rows < 0] = (_with_constant(items.features[items.rows < 0]) @ from_features).T
+        return lambda users: _with_constant(users.features) @ columns
+
+    return MatrixRanker(problem, scorer)
+
+
+def ridge(inputs: Floats, targets: Floats | sparse.csr_array, penalty: float) -> Floats:
+    """Coefficients, with an unpenalised intercept as the last row."""
+    inputs = _with_constant(inputs)
+    gram = inputs.T @ inputs + np.diag(np.r_[np.full(inputs.shape[1] - 1, penalty), 0])
+    return np.asarray(linalg.solve(gram, (targets.T @ inputs).T, assume_a="pos"))
+
+
+def _with_constant(features: Floats) -> Floats:
+    return np.column_stack([features, np.ones(len(features))])
+
+
+def fit_lightfm(training: Training, setting: Setting, run: Run) -> MatrixRanker:
+    """WARP on features and item ids; on user ids too, if it will meet those users again."""
+    from lightfm import LightFM
+
+    problem, _ = training.problem(curves=True)
+    own_users = problem.user_count if training.has_returning_users else 0
+    known_users = Encoded(_slots(problem.schema.users, problem.users), np.arange(problem.user_count))
+    known_items = Encoded(_slots(problem.schema.items, problem.items), np.arange(problem.item_count))
+    seed = int(run.rng().integers(2**31))
+    model = LightFM(
+        no_components=_LIGHTFM_FACTORS, loss="warp", learning_rate=setting.value, random_state=seed
+    )
+    pairs = tuple(rows.astype(np.int32) for rows in problem.choices.nonzero())
+    model.fit(
+        sparse.coo_matrix((problem.choices.data, pairs), problem.choices.shape),
+        _with_ids(known_users, own_users),
+        _with_ids(known_items, problem.item_count),
+        epochs=min(setting.epochs + 3, _LIGHTFM_MOST_EPOCHS),
+    )
+
+    def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
+        offsets, vectors = model.get_item_representations(_with_ids(items, problem.item_count))
+        return lambda users: (
+            model.get_user_representations(_with_ids(users, own_users))[1] @ vectors.T + offsets
+        )
+
+    return MatrixRanker(
+        problem, scorer, (lambda s, users: _slots(s.users, users), lambda s, items: _slots(s.items, items))
+    )
+
+
+def _slots(encodings: Sequence[Encoding], table: pl.DataFrame) -> Floats:
+    """Uncentred, sparse indicators, which LightFM is made for; a constant; each row summing to one."""
+    blocks = [np.ones((table.height, 1), np.float32)]
+    for encoding in encodings:
+        rows, slots, weights = encoding.light_all(table.get_column(encoding.name))
+        block = np.zeros((table.height, encoding.slot_count), np.float32)
+        block[rows, slots] = weights
+        blocks.append(block[:, :-1] if isinstance(encoding, CategoryEncoding) else block)
+    indicators = np.hstack(blocks)
+    return np.asarray(indicators / indicators.sum(1, keepdims=True))
+
+
+def _with_ids(side: Encoded, count: int) -> sparse.csr_matrix:
+    known = np.flatnonzero((side.rows >= 0) & (side.rows < count))
+    ids = sparse.csr_matrix((np.ones(len(known)), (known, side.rows[known])), (len(side.rows), count))
+    return sparse.csr_matrix(sparse.hstack([sparse.csr_matrix(side.features), ids]), dtype=np.float32)

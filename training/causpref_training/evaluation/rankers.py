@@ -1,0 +1,94 @@
+"""The interface that all compared models share, and the ranker of those that score a matrix."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Floats, Rows
+from causpref.encoding import encode
+from causpref.replies import GraphReply
+from causpref.schema import Schema
+from causpref_training.evaluation.events import rows_of
+from causpref_training.evaluation.task import Questions, Training
+from causpref_training.problem import Problem
+from causpref_training.run import Run
+
+_SCORES_AT_ONCE = 2**18
+
+
+class Ranker(Protocol):
+    def rank(self, questions: Questions, k: int) -> list[list[str]]:
+        """Each user's best k of the whole catalogue, less their history."""
+
+    def graph(self) -> GraphReply | None: ...
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: float  # of the one knob that the model is tuned by
+    epochs: int
+    environment: str | None = None
+
+
+Fit = Callable[[Training, Setting, Run], Ranker]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Users or items as a fitted model knows them."""
+
+    features: Floats
+    rows: Rows  # in the training problem; -1 for the new
+
+    def __getitem__(self, part: slice) -> "Encoded":
+        return replace(self, features=self.features[part], rows=self.rows[part])
+
+
+Encoder = Callable[[Schema, pl.DataFrame], Floats]
+
+
+def encode_users(schema: Schema, users: pl.DataFrame) -> Floats:
+    return encode(schema.users, users)
+
+
+def encode_items(schema: Schema, items: pl.DataFrame) -> Floats:
+    return encode(schema.items, items, schema.named_widths)
+
+
+@dataclass(frozen=True)
+class MatrixRanker:
+    """Ties go to the lower id, as they do in serving."""
+
+    problem: Problem
+    scorer: Callable[[Encoded], Callable[[Encoded], Floats]]  # scorer(items)(users) is [users, items]
+    encoders: tuple[Encoder, Encoder] = (encode_users, encode_items)
+
+    def rank(self, questions: Questions, k: int) -> list[list[str]]:
+        problem, ids = self.problem, questions.catalogue["item_id"]
+        users = Encoded(
+            self.encoders[0](problem.schema, questions.users),
+            rows_of(questions.users["user_id"], problem.users["user_id"]),
+        )
+        items = self.encoders[1](problem.schema, questions.catalogue)
+        score = self.scorer(Encoded(items, rows_of(ids, problem.items["item_id"])))
+        names, step = ids.to_list(), _SCORES_AT_ONCE // len(ids) + 1
+        rankings = []
+        for start in range(0, len(users.rows), step):
+            part = slice(start, start + step)
+            for scores, history in zip(score(users[part]), questions.histories[part], strict=True):
+                seen = set(history)
+                best = (names[row] for row in _best(scores, k + len(seen)).tolist())
+                rankings.append([item for item in best if item not in seen][:k])
+        return rankings
+
+    def graph(self) -> None:
+        return None
+
+
+def _best(scores: Floats, count: int) -> Rows:
+    last = max(len(scores) - count, 0)
+    rows = np.flatnonzero(scores >= np.partition(scores, last)[last])
+    return rows[np.argsort(-scores[rows], kind="stable")[:count]]

@@ -1,0 +1,46 @@
+"""The default model and the paper's, asked through `Recommender` exactly as a request would ask them."""
+
+from dataclasses import dataclass, replace
+
+from causpref.catalogue import ItemChange
+from causpref.recommender import Recommender
+from causpref.replies import GraphReply
+from causpref_training.default.recipe import DefaultRecipe
+from causpref_training.evaluation.rankers import Setting
+from causpref_training.evaluation.task import Questions, Training
+from causpref_training.paper import PaperRecipe, PaperSettings
+from causpref_training.run import Run
+from causpref_training.trainer import assemble
+
+
+@dataclass(frozen=True)
+class ServedRanker:
+    recommender: Recommender
+
+    def rank(self, questions: Questions, k: int) -> list[list[str]]:
+        new = questions.catalogue.join(self.recommender.items(), on="item_id", how="anti")
+        changes = [ItemChange(values.pop("item_id"), values) for values in new.iter_rows(named=True)]
+        recommender = self.recommender.with_items(changes) if changes else self.recommender
+        rankings = []
+        for features, history in zip(questions.users.iter_rows(named=True), questions.histories, strict=True):
+            del features["user_id"]
+            reply = recommender.recommend(features, history=history, k=k, exhaustive=True)
+            rankings.append([item["item_id"] for item in reply["items"]])
+        return rankings
+
+    def graph(self) -> GraphReply:
+        return self.recommender.graph()
+
+
+def fit_default(training: Training, setting: Setting, run: Run, *, prune: bool = True) -> ServedRanker:
+    """It settles its own choices on the validation users. Like its peers, it is not refitted on them."""
+    problem, held_out = training.problem(curves=True, environment=setting.environment)
+    fitted = DefaultRecipe(prune).select(problem, held_out, run)
+    return ServedRanker(Recommender(assemble(fitted, problem, training.dataset, {}, {}), "evaluation"))
+
+
+def fit_causpref(training: Training, setting: Setting, run: Run, *, form: PaperSettings) -> ServedRanker:
+    problem, held_out = training.problem()
+    recipe = PaperRecipe(problem, replace(form, zeta=setting.value, epochs=setting.epochs), run)
+    fitted = recipe.select(problem, held_out, run)
+    return ServedRanker(Recommender(assemble(fitted, problem, training.dataset, {}, {}), "evaluation"))

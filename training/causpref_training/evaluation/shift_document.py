@@ -1,0 +1,96 @@
+"""The report of a study under shifts."""
+
+from collections.abc import Iterator, Sequence
+
+from causpref_training.evaluation.document import Cell, Chart, Document, Table
+from causpref_training.evaluation.findings import Findings, ShiftFindings
+from causpref_training.evaluation.verdict import verdict
+
+_MOST_CHARTED = 7
+_CHARTED_FIRST = ("default", "popularity", "causpref", "causpref-linear", "neumf", "neumf-linear", "ridge")
+
+
+def shift_document(findings: Findings) -> Document:
+    seeds, learned = len(findings.seeds), findings.learned
+    method = (
+        f"Each test user's top {findings.k} of all {findings.items:,} items. Figures are means over "
+        f"users and {seeds} seed{'s' * (seeds > 1)}, with 95% bootstrap intervals over both."
+    )
+    return Document(
+        title="Evaluation under shift",
+        method=method,
+        verdict=verdict(findings),
+        overview=_overview(findings) if len(findings.shifts) > 2 else None,
+        charts=list(_charts(findings)),
+        tables=[*(_table(findings, shift) for shift in findings.shifts), *_tuning(findings)],
+        graph=learned.graph if learned else None,
+        graph_caption=f"Learned by {learned.model} from the training side of {learned.shift}."
+        if learned
+        else "",
+    )
+
+
+def _overview(findings: Findings) -> Table:
+    def cell(shift: ShiftFindings, model: str) -> Cell:
+        if model not in shift.results:
+            return Cell("–")
+        return Cell(f"{shift.results[model].ndcg.value:.4f}", best=_is_best(shift, model))
+
+    rows = [[Cell(m.name), *(cell(shift, m.name) for shift in findings.shifts)] for m in findings.models]
+    return Table(f"NDCG@{findings.k}", ["Model", *(shift.name for shift in findings.shifts)], rows)
+
+
+def _is_best(shift: ShiftFindings, model: str) -> bool:
+    return shift.results[model].ndcg.value == max(result.ndcg.value for result in shift.results.values()) > 0
+
+
+def _table(findings: Findings, shift: ShiftFindings) -> Table:
+    results, k = shift.results, findings.k
+    columns = {
+        "Model": [Cell(name) for name in results],
+        f"NDCG@{k}": [Cell.of(r.ndcg, ".3f", _is_best(shift, name)) for name, r in results.items()],
+        f"Recall@{k}": [Cell.of(r.recall, ".3f") for r in results.values()],
+        "Coverage": [Cell(f"{r.coverage:.1%}") for r in results.values()],
+        "NDCG over popularity": [Cell.of(r.over_popularity, "+.3f") for r in results.values()],
+    }
+    if any(r.drop for r in results.values()):
+        columns[f"Drop from {shift.unshifted}"] = [Cell.of(r.drop, ".0%") for r in results.values()]
+    sizes = shift.sizes
+    notes = [
+        f"{shift.description} Events: {sizes.training_events:,} training, "
+        f"{sizes.validation_events:,} validation, {sizes.test_events:,} test ({sizes.test_users:,} users). "
+        f"Of the test events, {sizes.new_users:.0%} have a new user and {sizes.new_items:.0%} a new item.",
+        *(f"{model} could not be fitted. {why}" for model, why in shift.failures.items()),
+    ]
+    return Table(f"Shift: {shift.name}", list(columns), list(zip(*columns.values(), strict=True)), notes)
+
+
+def _tuning(findings: Findings) -> Iterator[Table]:
+    rows = [
+        [Cell(m.name), Cell(f"{knob} {value:.3g}")]
+        for m in findings.models
+        for knob, value in m.tuned.items()
+    ]
+    if rows:
+        note = f"The best of three, on the validation users of {findings.shifts[0].name}, first seed."
+        yield Table("Tuning", ["Model", "Setting"], rows, [note])
+
+
+def _charts(findings: Findings) -> Iterator[Chart]:
+    names = [model.name for model in findings.models]
+    names = sorted(names, key=lambda name: name not in _CHARTED_FIRST)[:_MOST_CHARTED]
+
+    def chart(
+        title: str, x_title: str, shifts: Sequence[ShiftFindings], labels: list[str], joined: bool
+    ) -> Chart:
+        series = {n: [s.results[n].ndcg if n in s.results else None for s in shifts] for n in names}
+        return Chart(title, x_title, f"NDCG@{findings.k}", labels, dict(series), joined)
+
+    swept = [shift for shift in findings.shifts if shift.name.startswith("sweep")]
+    for start in dict.fromkeys(shift.unshifted for shift in swept):
+        points = [shift for shift in swept if shift.unshifted == start]
+        labels = [shift.name.split()[-1] for shift in points]
+        x_title = f"The two user clusters in training; the test stays at {labels[0]}"
+        yield chart(f"From no shift to a strong one ({start.split()[0]})", x_title, points, labels, True)
+    if others := [shift for shift in findings.shifts if shift not in swept]:
+        yield chart("Shift by shift", "", others, [shift.name for shift in others], len(others) == 2)

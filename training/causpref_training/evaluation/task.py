@@ -1,0 +1,83 @@
+"""A split as the models meet it. A model is fitted to a `Training`, which holds nothing of the test."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Mask, Rows
+from causpref.dataset import Dataset
+from causpref_training.evaluation.events import Events
+from causpref_training.evaluation.splits import TEST, TRAINING, VALIDATION, Split
+from causpref_training.problem import Problem
+from causpref_training.validation import HeldOut
+
+MOST_ASKED = 2000  # users; more would cost time and hardly narrow an interval
+
+
+@dataclass(frozen=True)
+class Training:
+    """The training and validation events, with only the users and items that they name."""
+
+    dataset: Dataset
+    validation_users: pl.Series
+    has_returning_users: bool  # whether a model will be asked about users that it knows
+    _problems: dict[tuple[bool, str | None], tuple[Problem, HeldOut]] = field(default_factory=dict)
+
+    def problem(self, curves: bool = False, environment: str | None = None) -> tuple[Problem, HeldOut]:
+        if (curves, environment) not in self._problems:
+            whole = Problem.of(self.dataset, environment, curves)
+            held = whole.users["user_id"].is_in(self.validation_users.implode()).to_numpy()
+            self._problems[curves, environment] = whole.among(~held), HeldOut(whole.among(held))
+        return self._problems[curves, environment]
+
+
+@dataclass(frozen=True)
+class Questions:
+    users: pl.DataFrame
+    histories: list[list[str]]  # each user's training events, oldest first; never to be recommended
+    catalogue: pl.DataFrame  # in the order of the ids
+
+
+@dataclass(frozen=True)
+class Exam:
+    questions: Questions
+    answers: list[set[str]]
+    user_rows: Rows  # in the whole data set, which pairs a user across models and seeds
+
+
+@dataclass(frozen=True)
+class Task:
+    training: Training
+    validation: Exam
+    test: Exam
+
+    @classmethod
+    def of(cls, events: Events, split: Split, seed: int) -> "Task":
+        whole, parts, rng = events.dataset, split.parts, np.random.default_rng(seed)
+        seen = parts <= VALIDATION
+        dataset = replace(
+            whole,
+            users=whole.users[np.unique(events.users[seen])],
+            items=whole.items[np.unique(events.items[seen])],
+            events=whole.events.filter(pl.Series(seen)),
+        )
+        past = _items_by_user(events, parts == TRAINING)
+        test = _exam(events, parts == TEST, past, whole.items, rng)
+        held = whole.users["user_id"].gather(np.unique(events.users[parts == VALIDATION]))
+        training = Training(dataset, held, any(test.questions.histories))
+        return cls(training, _exam(events, parts == VALIDATION, past, dataset.items, rng), test)
+
+
+def _exam(
+    events: Events, asked: Mask, past: dict[int, list[str]], catalogue: pl.DataFrame, rng: np.random.Generator
+) -> Exam:
+    answers = _items_by_user(events, asked)
+    rows = np.sort(rng.permutation(sorted(answers))[:MOST_ASKED])
+    questions = Questions(events.dataset.users[rows], [past.get(row, []) for row in rows.tolist()], catalogue)
+    return Exam(questions, [set(answers[row]) for row in rows.tolist()], rows)
+
+
+def _items_by_user(events: Events, among: Mask) -> dict[int, list[str]]:
+    pairs = pl.DataFrame({"user": events.users, "item": events.dataset.events["item_id"]}).filter(among)
+    return dict(pairs.group_by("user").agg("item").iter_rows())
