@@ -56,6 +56,26 @@ class Shared:
 
         return self._attempt(exchange)
 
+    def pool(self, key: str, member: str, value: bytes, seconds: int) -> None:
+        """Record this member's value under `key`, beside those of the other members."""
+
+        def record(client: "Redis") -> None:
+            steps = client.pipeline(transaction=True)
+            steps.hset(PREFIX + key, mapping={member: value})
+            steps.expire(PREFIX + key, seconds)
+            steps.execute()
+
+        self._attempt(record)
+
+    def pooled_by_others(self, keys: list[str], member: str) -> list[bytes]:
+        def gather(client: "Redis") -> list[bytes]:
+            steps = client.pipeline(transaction=False)
+            for key in keys:
+                steps.hgetall(PREFIX + key)
+            return [value for pool in steps.execute() for by, value in pool.items() if by != member.encode()]
+
+        return self._attempt(gather) or []
+
     def announce_change(self) -> None:
         """Wake the replicas now. They also poll the database, so a lost signal only costs time."""
         self._attempt(lambda client: client.publish(CHANNEL, b""))

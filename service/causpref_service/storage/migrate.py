@@ -8,7 +8,7 @@ from causpref.errors import DataError
 from causpref_service.storage.database import Database, Lock, take_lock
 from causpref_service.storage.tables import metadata
 
-HEAD = "0001"  # known here so that an ordinary start need not import Alembic
+HEAD = "0002"  # known here so that an ordinary start need not import Alembic
 
 
 def migrate(database: Database) -> None:

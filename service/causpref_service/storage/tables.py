@@ -135,3 +135,13 @@ jobs = Table(
     Index("jobs_by_slot", "slot", unique=True),
     sqlite_autoincrement=True,
 )
+
+# Each serving process's counts of the values that requests gave, for one model in one period.
+drift_counts = Table(
+    "drift_counts",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("period", BigInteger, primary_key=True),
+    Column("writer", Text, primary_key=True),
+    Column("counts", JSON, nullable=False),
+)

@@ -1,0 +1,61 @@
+// The public API, and nothing else. Paths are relative, so the console works under a proxy's prefix.
+
+const KEY = "causpref.key";
+const PATIENCE_MS = 130_000; // a little longer than the server gives its slowest route
+
+let key = stored(() => sessionStorage.getItem(KEY)) ?? "";
+
+export const hasKey = () => key !== "";
+
+export function setKey(given) {
+  key = given.trim();
+  stored(() => (key ? sessionStorage.setItem(KEY, key) : sessionStorage.removeItem(KEY)));
+}
+
+export class ApiError extends Error {
+  constructor(status, problem) {
+    super(problem?.detail ?? `The server answered with status ${status}. Try again shortly.`);
+    Object.assign(this, { status, code: problem?.code, field: problem?.field });
+  }
+
+  get wantsKey() {
+    return this.status === 401 || this.field === "X-API-Key";
+  }
+}
+
+export const get = (path, signal) => call(path, { signal });
+export const post = (path, body = {}, signal) => call(path, { method: "POST", body: JSON.stringify(body), signal });
+
+/** A shell command for the same request. It names the key's variable, never the key. */
+export function asCurl(path, body) {
+  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+  const keyHeader = hasKey() ? ' -H "X-API-Key: $CAUSPREF_API_KEY"' : "";
+  const url = new URL(path, document.baseURI).href;
+  return `curl -s ${quoted(url)} -H 'Content-Type: application/json'${keyHeader} -d ${quoted(JSON.stringify(body))}`;
+}
+
+async function call(path, { signal, ...request }) {
+  const signals = AbortSignal.any([AbortSignal.timeout(PATIENCE_MS), signal].filter(Boolean));
+  const reply = await fetch(path, { ...request, headers: headers(), signal: signals }).catch(() => {
+    throw new ApiError(0, { detail: "The server does not answer. Check that it is still running." });
+  });
+  const content = await reply.json().catch(() => null);
+  if (!reply.ok || content === null) throw new ApiError(reply.status, content);
+  return content;
+}
+
+function headers() {
+  const id = `trial-${Math.random().toString(16).slice(2)}`; // a trial does not count towards drift
+  const sent = { "Content-Type": "application/json", "X-Request-ID": id };
+  if (key) sent["X-API-Key"] = String.fromCharCode(...new TextEncoder().encode(key)); // a header is bytes
+  return sent;
+}
+
+/** A browser may forbid storage; the key then lasts until the page is left. */
+function stored(access) {
+  try {
+    return access();
+  } catch {
+    return null;
+  }
+}

@@ -1,0 +1,84 @@
+// The frame around the views, and what they share: the live model and the user being tried.
+import { get, hasKey, setKey } from "./api.js";
+import { KeyContext, Loaded } from "./parts/states.js";
+import { useResource } from "./resource.js";
+import { useTrial } from "./trial.js";
+import { html, render, useEffect, useState } from "./ui.js";
+import { DriftView } from "./views/drift.js";
+import { GraphView } from "./views/graph.js";
+import { ModelsView } from "./views/models.js";
+import { TryView } from "./views/try.js";
+
+const VIEWS = new Map([
+  ["try", { title: "Try a user", View: TryView, needsModel: true }],
+  ["graph", { title: "Graph", View: GraphView, needsModel: true }],
+  ["models", { title: "Models", View: ModelsView }],
+  ["drift", { title: "Drift", View: DriftView }],
+]);
+const FOLLOW_MS = 5000;
+
+function Console() {
+  const [keysGiven, setKeysGiven] = useState(0);
+  function changeKey(key) {
+    setKey(key);
+    setKeysGiven(keysGiven + 1);
+  }
+  const name = useViewName();
+  const { View, needsModel } = VIEWS.get(name);
+  const model = useLiveModel(keysGiven);
+  const trial = useTrial(model.data, needsModel);
+  const view = () => html`<${View} key=${keysGiven} model=${model} trial=${trial} />`;
+  return html`<${KeyContext.Provider} value=${changeKey}>
+    <${Header} current=${name} version=${model.data?.graph.model_version} forget=${() => changeKey("")} />
+    <main>${needsModel ? html`<${Loaded} key=${keysGiven} resource=${model} what="the model">${view}<//>` : view()}</main>
+  <//>`;
+}
+
+function Header({ current, version, forget }) {
+  return html`<header class="top">
+    <a class="brand" href="#try"><img src="static/icon.svg" alt="" width="26" height="26" />CausPref</a>
+    <nav aria-label="Views">
+      ${[...VIEWS].map(
+        ([name, { title }]) => html`<a href=${`#${name}`} aria-current=${name === current ? "page" : null}>${title}</a>`,
+      )}
+    </nav>
+    <div class="aside">
+      ${version && html`<span class="tag good">Version ${version} live</span>`}
+      ${hasKey() && html`<button class="quiet" onClick=${forget}>Forget key</button>`}
+      <a href="docs">API</a>
+    </div>
+  </header>`;
+}
+
+function useViewName() {
+  const read = () => (VIEWS.has(location.hash.slice(1)) ? location.hash.slice(1) : "try");
+  const [name, setName] = useState(read);
+  useEffect(() => {
+    const follow = () => setName(read());
+    addEventListener("hashchange", follow);
+    return () => removeEventListener("hashchange", follow);
+  }, []);
+  useEffect(() => void (document.title = `${VIEWS.get(name).title} · CausPref`), [name]);
+  return name;
+}
+
+/** The graph is polled, since it is small; the schema is fetched only when the version changes. */
+function useLiveModel(keysGiven) {
+  const model = useResource(
+    async (signal) => {
+      const graph = await get("graph", signal);
+      if (known?.schema.model_version !== graph.model_version || known.graph.model_version !== graph.model_version) {
+        known = { graph, schema: await get("schema", signal) };
+      }
+      return known;
+    },
+    [keysGiven],
+    { every: FOLLOW_MS },
+  );
+  let known = model.data;
+  return model;
+}
+
+const root = document.getElementById("console");
+root.replaceChildren();
+render(html`<${Console} />`, root);

@@ -1,0 +1,94 @@
+// A graph, drawn: buttons for the nodes over an SVG of the edges. Pointing at a node picks out its edges.
+import { classes, html, useLayoutEffect, useMemo, useRef, useState } from "../ui.js";
+import { featureOf, percent, strength } from "../words.js";
+import { columnsOf, place } from "./layout.js";
+import { edgeId } from "./paths.js";
+
+const MOST_LABELS = 10; // more would cover each other
+const NONE = new Map();
+
+/** `tones` colours some edges and fades the rest; `notes` adds a value to some nodes. */
+export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pinned, onPin }) {
+  const [frame, width] = useWidth();
+  const [pointed, point] = useState(null);
+  const columns = useMemo(() => columnsOf(graph), [JSON.stringify(graph.edges.map(edgeId))]);
+  const rows = d3.max(columns, (column) => column.length);
+  const row = compact ? 36 : Math.max(32, Math.min(76, 440 / rows));
+  const { height, bow, boxWidth, boxes, link } = place(columns, graph.edges, width, row);
+
+  const focus = [pointed, pinned].find((id) => boxes.some((box) => box.node.id === id));
+  const isLit = (edge) => (focus ? edge.source === focus || edge.target === focus : !tones.size || tones.has(edgeId(edge)));
+  const lit = graph.edges.filter(isLit);
+  const ends = new Set(lit.flatMap((edge) => [edge.source, edge.target]));
+  const thickness = d3.scaleLinear([0, d3.max(graph.edges, (edge) => edge.strength) || 1], [1, compact || rows > 12 ? 4 : 7]);
+  const labelled = !compact && width > 520 && (focus || lit.length <= MOST_LABELS) ? lit : [];
+
+  const drawEdge = (edge) =>
+    html`<${Edge} key=${edgeId(edge)} ...${{ edge, link: link(edge), tone: tones.get(edgeId(edge)) }}
+      thickness=${thickness(edge.strength)} faded=${!isLit(edge)} />`;
+  const drawNode = ({ node, left, y }) =>
+    html`<button
+      key=${node.id} type="button" class=${classes("node", node.side, !ends.has(node.id) && "faded")}
+      style=${{ left: `${left}px`, top: `${y}px`, width: `${boxWidth}px` }}
+      title=${`${node.feature} ${notes.get(node.id) ?? ""}`.trim()} aria-pressed=${onPin && pinned === node.id}
+      tabindex=${onPin ? 0 : -1} onClick=${() => onPin?.(pinned === node.id ? null : node.id)}
+      onMouseEnter=${() => point(node.id)} onMouseLeave=${() => point(null)}
+    >${node.feature} <span class="faint">${notes.get(node.id)}</span></button>`;
+
+  return html`<div ref=${frame} class=${classes("diagram", compact && "compact")}>
+    <div class="sides" style=${{ paddingRight: `${bow}px` }}>
+      <span>User</span><span style=${{ width: `${boxWidth}px` }}>Item</span>
+    </div>
+    <div class="canvas" style=${{ height: `${height}px` }}>
+      ${width > 0 &&
+      html`<svg width=${width} height=${height} aria-hidden="true">
+          ${d3.sort(graph.edges, isLit, (edge) => edge.strength).map(drawEdge)}
+          ${labelled.map((edge) => html`<${Label} edge=${edge} link=${link(edge)} among=${labelled} />`)}
+        </svg>
+        ${boxes.map(drawNode)}`}
+    </div>
+  </div>`;
+}
+
+const Edge = ({ edge, link, tone, thickness, faded }) =>
+  html`<g
+    class=${classes("edge", tone, !edge.stable && "unstable", faded && "faded")}
+    opacity=${faded ? 0.18 : 0.25 + 0.65 * (edge.support ?? 1)}
+  >
+    <title>${featureOf(edge.source)} → ${featureOf(edge.target)}: ${figures(edge)}</title>
+    <path class="line" d=${link.line} stroke-width=${thickness} />
+    <path class="head" d=${link.head(3 + thickness / 2)} />
+  </g>`;
+
+/** Near the end that fewer labelled edges share, where they lie furthest apart. */
+function Label({ edge, link, among }) {
+  if (!link.along) return null;
+  const sharing = (end) => among.filter((other) => other[end] === edge[end]).length;
+  const [x, y] = link.along(sharing("source") <= sharing("target") ? 0.16 : 0.82);
+  return html`<text x=${x} y=${y - 9}>${figures(edge)}</text>`;
+}
+
+const figures = (edge) => strength(edge.strength) + (edge.support === null ? "" : ` · ${percent(edge.support)}`);
+
+function useWidth() {
+  const [frame, [width, setWidth]] = [useRef(null), useState(0)];
+  useLayoutEffect(() => {
+    const element = frame.current;
+    const watcher = new ResizeObserver(() => setWidth(element.clientWidth));
+    watcher.observe(element);
+    setWidth(element.clientWidth);
+    return () => watcher.disconnect();
+  }, []);
+  return [frame, width];
+}
+
+/** `entries` are pairs of a line's classes and its meaning. */
+export const Legend = ({ entries }) =>
+  html`<ul class="legend">
+    ${entries.map(([kind, meaning]) => html`<li><i class=${classes("swatch", kind)} />${meaning}</li>`)}
+  </ul>`;
+
+export function EdgeName({ edge }) {
+  const end = (id) => html`<span class=${id.startsWith("user.") ? "of-user" : "of-item"}>${featureOf(id)}</span>`;
+  return html`${end(edge.source)} → ${end(edge.target)}`;
+}

@@ -1,0 +1,51 @@
+// Where a graph's nodes and edges go: dagre orders the two columns, and d3 shapes the curves.
+import { Graph, layout } from "../vendor/dagre.js";
+
+const ARROW = 7;
+const curve = d3.line().curve(d3.curveBumpX);
+
+/** Each side's joined nodes, top to bottom, in an order with few crossings. */
+export function columnsOf({ nodes, edges }) {
+  const joined = nodes.filter((node) => node.used);
+  const places = new Map(joined.map((node, place) => [node.id, `n${place}`])); // dagre keeps ids in plain objects
+  const sketch = new Graph().setGraph({ rankdir: "LR" });
+  for (const place of places.values()) sketch.setNode(place, { width: 1, height: 1 });
+  const across = edges.filter((edge) => edge.source.startsWith("user.") && edge.target.startsWith("item."));
+  for (const edge of across) sketch.setEdge(places.get(edge.source), places.get(edge.target), {});
+  if (joined.length) layout(sketch);
+  const ordered = d3.sort(
+    joined,
+    (node) => sketch.nodeEdges(places.get(node.id)).length === 0,
+    (node) => sketch.node(places.get(node.id)).y,
+  );
+  return ["user", "item"].map((side) => ordered.filter((node) => node.side === side));
+}
+
+/** Boxes for the nodes and curves for the edges, at this width and with rows this far apart. */
+export function place(columns, edges, width, row) {
+  const bow = edges.some((edge) => edge.source.startsWith("item.")) ? Math.min(64, width * 0.1) : 0;
+  const boxWidth = Math.min(200, (width - bow) * 0.37);
+  const height = row * d3.max(columns, (column) => column.length);
+  const boxes = new Map();
+  columns.forEach((column, side) => {
+    const y = d3.scalePoint(d3.range(column.length), [0, height]).padding(0.5);
+    const left = side === 0 ? 0 : width - bow - boxWidth;
+    column.forEach((node, at) => boxes.set(node.id, { node, left, right: left + boxWidth, y: y(at) }));
+  });
+  const link = (edge) => linkBetween(boxes.get(edge.source), boxes.get(edge.target), bow, height);
+  return { height, bow, boxWidth, boxes: [...boxes.values()], link };
+}
+
+function linkBetween(source, target, bow, height) {
+  const head = (tip, base) => (wing) => `M${tip},${target.y}L${base},${target.y - wing}V${target.y + wing}Z`;
+  if (source.node.side !== target.node.side) {
+    const [x0, x1] = [source.right, target.left - ARROW];
+    const along = (t) => [x0 + (x1 - x0) * (1.5 * t * (1 - t) + t ** 3), source.y + (target.y - source.y) * t * t * (3 - 2 * t)];
+    return { line: curve([[x0, source.y], [x1, target.y]]), head: head(target.left, x1), along };
+  }
+  const [side, path] = [source.right, d3.path()];
+  const reach = side + bow * (0.6 + (0.7 * Math.abs(target.y - source.y)) / height);
+  path.moveTo(side, source.y);
+  path.bezierCurveTo(reach, source.y, reach, target.y, side + ARROW, target.y);
+  return { line: path.toString(), head: head(side, side + ARROW) };
+}

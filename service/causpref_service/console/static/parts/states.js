@@ -1,0 +1,65 @@
+// What stands in for content that is loading, absent, locked or broken.
+import { hasKey } from "../api.js";
+import { createContext, html, useContext, useId, useLayoutEffect, useRef } from "../ui.js";
+
+export const KeyContext = createContext(null);
+
+/** `children` is a function of the data. Data that could not be renewed stays, under the error. */
+export function Loaded({ resource, what, children }) {
+  const { data, error, busy, reload } = resource;
+  if (error?.wantsKey && !busy) return html`<${KeyForm} error=${error} />`;
+  if (error?.code === "read_only") return html`<${Empty} title="This server has no registry">${error.message}<//>`;
+  if (data === undefined && (!error || busy)) return html`<${Loading} what=${what} />`;
+  const title = data === undefined ? `Cannot show ${what}` : "What is shown may be out of date";
+  return html`${error && !error.wantsKey && html`<${Failure} title=${title} error=${error} retry=${reload} />`}
+  ${data !== undefined && children(data)}`;
+}
+
+export const Loading = ({ what }) => html`<p class="state loading" role="status">Loading ${what}…</p>`;
+
+export const Empty = ({ title, children }) => html`<div class="state"><h3>${title}</h3><p>${children}</p></div>`;
+
+export const Failure = ({ title, error, retry }) =>
+  html`<div class="notice bad" role="alert">
+    <p><strong>${title}.</strong> ${error.message}</p>
+    ${retry && html`<button onClick=${retry}>Try again</button>`}
+  </div>`;
+
+export const Heading = ({ title, children }) => html`<div class="heading"><h1>${title}</h1><p>${children}</p></div>`;
+
+function KeyForm({ error }) {
+  const [changeKey, input, id] = [useContext(KeyContext), useRef(null), useId()];
+  useLayoutEffect(() => input.current.focus(), []);
+  function submit(event) {
+    event.preventDefault();
+    changeKey(input.current.value);
+  }
+  const admin = error.status === 403;
+  return html`<form class="card key" onSubmit=${submit}>
+    <h2>${admin ? "This view needs the admin key" : "This server needs a key"}</h2>
+    <p class="faint">
+      The API key opens the first two views, and the admin key all four. It is kept in this tab until you close it.
+    </p>
+    ${hasKey() && !admin && html`<p class="notice bad" role="alert">The server does not know that key.</p>`}
+    <label for=${id}>Key</label>
+    <div class="row">
+      <input id=${id} ref=${input} type="password" autocomplete="off" required />
+      <button class="primary">Open</button>
+    </div>
+  </form>`;
+}
+
+/** Asks before a change that every replica will follow. */
+export function Confirm({ title, verb, onAnswer, children }) {
+  const [dialog, id] = [useRef(null), useId()];
+  useLayoutEffect(() => dialog.current.showModal(), []);
+  const close = (answer) => () => dialog.current.close(answer);
+  return html`<dialog ref=${dialog} aria-labelledby=${id} onClose=${() => onAnswer(dialog.current.returnValue === "yes")}>
+    <h2 id=${id}>${title}</h2>
+    <p>${children}</p>
+    <div class="row end">
+      <button onClick=${close("no")}>Cancel</button>
+      <button class="primary" onClick=${close("yes")}>${verb}</button>
+    </div>
+  </dialog>`;
+}

@@ -1,0 +1,92 @@
+// The user being tried: their values, their list, and the explanation of the chosen item.
+import { post } from "./api.js";
+import { useResource } from "./resource.js";
+import { useMemo, useState } from "./ui.js";
+
+const SETTLE_MS = 120; // a slider sends one request when it rests, not one for each pixel
+
+export function useTrial(model, shown) {
+  const fields = useMemo(() => (model ? fieldsOf(model) : []), [model]);
+  const [edited, setValues] = useState(null);
+  const [history, setHistory] = useState([]);
+  const [popularity, setPopularity] = useState(1);
+  const [picked, pick] = useState(null);
+  const values = edited ?? valuesBy(fields, example); // a Map, since a feature may be called __proto__
+
+  const given = fields.filter((field) => fits(field, values.get(field.name)));
+  const query = { features: Object.fromEntries(given.map(({ name }) => [name, values.get(name)])) };
+  if (history.length) query.history = history.map((item) => item.item_id);
+  if (popularity !== 1) query.popularity = popularity;
+
+  const version = shown ? model?.graph.model_version : undefined;
+  const list = useResource(async (signal) => version && recommend(query, signal), [version, query], {
+    delay: SETTLE_MS,
+  });
+  const [asked, chosen] = [list.data?.query, picked ?? list.data?.items[0]?.item_id];
+  const why = useResource(
+    async (signal) => (asked && chosen !== undefined ? explain(asked, chosen, signal) : undefined),
+    [list.data?.model_version, asked, chosen],
+  );
+
+  function replace(next) {
+    setValues(next);
+    pick(null);
+  }
+  return {
+    ...{ fields, query, list, why, chosen, pick, history, setHistory, popularity, setPopularity },
+    valueOf: (field) => (fits(field, values.get(field.name)) ? values.get(field.name) : null),
+    set: (field, value) => setValues(new Map(values).set(field.name, value)),
+    shuffle: () => replace(valuesBy(fields, random)),
+    clear: () => (replace(new Map()), setHistory([])),
+  };
+}
+
+const recommend = async (query, signal) => ({ ...(await post("recommend", query, signal)), query });
+const explain = async (query, item_id, signal) => ({
+  ...(await post("explain", { ...query, item_id }, signal)),
+  query,
+});
+
+/** The features that the model reads: the environment, the parents by strength, then the unused. */
+function fieldsOf({ schema, graph }) {
+  const read = schema.user_features.filter((feature) => "values" in feature || "median" in feature);
+  const fields = read.map((feature) => {
+    const edges = graph.edges.filter((edge) => edge.source === `user.${feature.name}`);
+    const environment = feature.name === schema.environment;
+    const weight = environment ? Number.MAX_VALUE : d3.sum(edges, (edge) => edge.strength);
+    return { ...feature, environment, weight, used: environment || edges.length > 0, step: stepOf(feature) };
+  });
+  return fields.sort((a, b) => b.used - a.used || b.weight - a.weight);
+}
+
+function stepOf({ type, minimum, median, maximum }) {
+  if (type !== "number") return null;
+  const fine = 10 ** Math.floor(Math.log10((maximum - minimum) / 50));
+  return [minimum, median, maximum].every(Number.isInteger) ? Math.max(fine, 1) : fine;
+}
+
+export const rounded = (field, value) => +(Math.round(value / field.step) * field.step).toPrecision(12);
+
+/** A value left from another version may be of another type. */
+function fits(field, value) {
+  if (field.type === "list") return Array.isArray(value) && value.length > 0;
+  return typeof value === (field.type === "number" ? "number" : "string");
+}
+
+const valuesBy = (fields, choose) => new Map(fields.map((field) => [field.name, choose(field)]));
+
+/** Not the average user, for whom no feature would make a difference. */
+function example(field) {
+  if (field.type === "number") return rounded(field, field.median + 0.4 * (field.maximum - field.median));
+  const value = field.values[Math.min(1, field.values.length - 1)];
+  return field.type === "list" ? [value] : value;
+}
+
+function random(field) {
+  if (field.type === "number") {
+    const end = Math.random() < 0.5 ? field.minimum : field.maximum;
+    return rounded(field, field.median + Math.random() ** 1.5 * (end - field.median));
+  }
+  const value = field.values[Math.floor(Math.random() * Math.min(field.values.length, 24))];
+  return field.type === "list" ? [value] : value;
+}

@@ -1,0 +1,127 @@
+// Try a user: their values, their list, and why one item is in it.
+import { asCurl } from "../api.js";
+import { Diagram } from "../parts/diagram.js";
+import { UserForm } from "../parts/form.js";
+import { edgeId, litPaths, only } from "../parts/paths.js";
+import { Empty, Heading, Loaded } from "../parts/states.js";
+import { Waterfall } from "../parts/waterfall.js";
+import { WhatIf } from "../parts/what-if.js";
+import { html, useRef, useState } from "../ui.js";
+import { count, fixed, nameOf, shown, signed, valueOf } from "../words.js";
+
+export function TryView({ model, trial }) {
+  const reasons = useRef(null);
+  function choose(item) {
+    trial.pick(item.item_id);
+    if (matchMedia("(max-width: 1099px)").matches) reasons.current.focus(); // there it is below the list
+  }
+  const nothing = trial.chosen === undefined && !trial.list.busy;
+  return html`<${Heading} title="Recommendations for someone it has never seen">
+      CausPref learns which user features cause which preferences, and ignores the rest. Change a value and watch
+      the list follow.
+    <//>
+    <div class="try">
+      <section class="card user" aria-labelledby="user-title">
+        <header>
+          <h2 id="user-title"><b>1</b>A new user</h2>
+          <button class="quiet" onClick=${trial.shuffle}>Random</button>
+          <button class="quiet" onClick=${trial.clear}>Clear</button>
+        </header>
+        <${UserForm} trial=${trial} />
+      </section>
+      <section class="card" aria-labelledby="list-title" aria-busy=${trial.list.busy}>
+        <${ListHeader} query=${trial.query} />
+        <${Loaded} resource=${trial.list} what="recommendations">
+          ${(list) => html`<${Ranking} list=${list} chosen=${trial.chosen} choose=${choose} />`}
+        <//>
+      </section>
+      <section class="card why" ref=${reasons} tabindex="-1" aria-label="Why" aria-busy=${trial.why.busy}>
+        ${nothing
+          ? html`<${Empty} title="Nothing to explain">An item's reasons appear here.<//>`
+          : html`<${Loaded} resource=${trial.why} what="the explanation">
+              ${(explanation) => html`<${Why} model=${model.data} trial=${trial} explanation=${explanation} />`}
+            <//>`}
+      </section>
+    </div>`;
+}
+
+/** A page served over plain HTTP from another machine has no clipboard, so the command is shown too. */
+function ListHeader({ query }) {
+  const [copy, setCopy] = useState(null);
+  const command = asCurl("recommend", query);
+  async function copyCommand() {
+    const done = await navigator.clipboard?.writeText(command).then(() => true, () => false);
+    setCopy({ command, done });
+  }
+  return html`<header>
+      <h2 id="list-title"><b>2</b>Their list</h2>
+      <button class="quiet" onClick=${copyCommand}>Copy as curl</button>
+    </header>
+    <div role="status">
+      ${copy?.command === command &&
+      html`<div class="command">${copy.done ? "Copied:" : "Select and copy:"}<code>${command}</code></div>`}
+    </div>`;
+}
+
+function Ranking({ list, chosen, choose }) {
+  if (list.items.length === 0) {
+    return html`<${Empty} title="No item is eligible">Every item is hidden, or in this user's history.<//>`;
+  }
+  return html`${list.warnings.map((warning) => html`<p class="notice warn">${warning.field}: ${warning.message}</p>`)}
+    <ol class="ranking">
+      ${list.items.map(
+        (item, place) =>
+          html`<li key=${item.item_id}>
+            <button aria-pressed=${item.item_id === chosen} onClick=${() => choose(item)}>
+              <span class="place">${place + 1}</span>
+              <span class="title">${nameOf(item)}</span>
+              <span class="score">${fixed(item.score)}</span>
+              <span class="chips">
+                ${item.parents.map((parent) => html`<${Parent} parent=${parent} />`)}
+                ${item.parents.length === 0 && html`<span class="faint">on its general appeal</span>`}
+              </span>
+            </button>
+          </li>`,
+      )}
+    </ol>`;
+}
+
+function Parent({ parent }) {
+  const through = parent.via.map((via) => (via.value === null ? via.feature : `${via.feature} ${shown(via.value)}`));
+  return html`<span class="chip" title=${[`${parent.feature} ${valueOf(parent)}`, ...through.slice(0, 1)].join(" → ")}>
+    ${parent.feature} <span class="raises">${signed(parent.contribution)}</span>
+  </span>`;
+}
+
+function Why({ model, trial, explanation }) {
+  const { item_id, label, rank, summary, unused, parents } = explanation;
+  const seen = trial.history.some((item) => item.item_id === item_id);
+  function remember() {
+    trial.setHistory([...trial.history, { item_id, label }]);
+    trial.pick(null);
+  }
+  const events = parents.find((parent) => parent.kind === "history")?.events ?? [];
+  return html`<header>
+      <h2><b>3</b>Why ${nameOf(explanation)}</h2>
+      <span class="tag">${rank === null ? "Not eligible" : `Rank ${count(rank)}`}</span>
+      ${!seen && html`<button class="quiet" onClick=${remember}>Add to history</button>`}
+    </header>
+    <p class="summary">${summary}</p>
+    <${Waterfall} explanation=${explanation} />
+    ${events.length > 0 &&
+    html`<p class="footnote">
+      From the history: ${events.map((event) => `${nameOf(event)} ${signed(event.contribution)}`).join("; ")}.
+    </p>`}
+    ${unused.length > 0 && html`<p class="footnote">No effect at all: ${unused.join(", ")}.</p>`}
+    <${Paths} model=${model} explanation=${explanation} />
+    ${trial.fields.length > 0 && html`<${WhatIf} explanation=${explanation} trial=${trial} />`}`;
+}
+
+function Paths({ model, explanation }) {
+  const { tones, notes, title } = litPaths(model, explanation);
+  if (tones.size === 0) return null;
+  return html`<section>
+    <h3>The ${title} <a href="#graph">Whole graph</a></h3>
+    <${Diagram} compact graph=${only(model.graph, (edge) => tones.has(edgeId(edge)))} tones=${tones} notes=${notes} />
+  </section>`;
+}

@@ -1,0 +1,33 @@
+// Numbers, values and times as people read them.
+
+const upToSixDigits = d3.format(",.6~r");
+const shortTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+export const count = d3.format(",");
+export const fixed = d3.format(".2f");
+export const signed = d3.format("+.2f");
+export const precise = d3.format(".4f");
+export const strength = (value) => (value > 0 && value < 0.01 ? "<0.01" : fixed(value));
+export const time = (iso) => shortTime.format(new Date(iso));
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const nameOf = (item) => item.label ?? item.item_id;
+export const featureOf = (nodeId) => nodeId.slice(nodeId.indexOf(".") + 1);
+
+export function percent(share) {
+  if (share === null) return "–";
+  return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
+}
+
+export function shown(value) {
+  if (value === null || value === undefined) return "not known";
+  if (Array.isArray(value)) return value.join(", ");
+  if (typeof value !== "number") return value;
+  return Math.abs(value) < 1e4 || Math.abs(value) >= 1e15 ? String(+value.toPrecision(6)) : upToSixDigits(value);
+}
+
+export const valueOf = (parent) => (parent.kind === "history" ? plural(parent.value, "item") : shown(parent.value));
+
+export function duration(seconds) {
+  const [size, unit] = seconds >= 172_800 ? [86_400, "day"] : seconds >= 7200 ? [3600, "hour"] : [60, "minute"];
+  return seconds < 120 ? plural(seconds, "second") : plural(Math.round(seconds / size), unit);
+}

@@ -1,0 +1,52 @@
+"""Counts of the values that requests gave. No request can be rebuilt from them."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from causpref import Recommender
+from causpref.cleaning import clean
+from causpref.encoding import Encoding, NumberEncoding, spans
+
+Counts = NDArray[np.int64]
+
+
+class Layout:
+    """Where each count lies in one flat list: the requests, then a block for each of a model's features.
+
+    A block holds the requests that gave a value, then one count for each of the encoding's `shares`.
+    A category's block ends with the requests that gave only values unknown to the model.
+    """
+
+    def __init__(self, recommender: Recommender) -> None:
+        self.encodings = recommender.user_encodings()
+        widths = [1 + len(e.shares) + (not isinstance(e, NumberEncoding)) for e in self.encodings]
+        self.blocks = spans([1, *widths])[1:]
+        self.size = 1 + sum(widths)
+        columns = {column.name: column for column in recommender.user_columns}
+        self._places = {
+            encoding.name: (columns[encoding.name], encoding, block.start)
+            for encoding, block in zip(self.encodings, self.blocks, strict=True)
+        }
+
+    def count(self, features: Mapping[str, object], counts: list[int]) -> None:
+        counts[0] += 1
+        for name in features.keys() & self._places.keys():
+            column, encoding, start = self._places[name]
+            try:
+                value = clean(column, features[name])
+            except ValueError:  # the version that answered read this feature as another type
+                continue
+            if value is not None:
+                counts[start] += 1
+                for place in _bins(encoding, value):
+                    counts[start + 1 + place] += 1
+
+
+def _bins(encoding: Encoding, value: Any) -> list[int]:
+    if isinstance(encoding, NumberEncoding):
+        return [bisect_right(encoding.knots, value)]
+    return encoding.light(value)[0][:-1] or [len(encoding.values)]
