@@ -9,8 +9,6 @@ import orjson
 from causpref.catalogue import Catalogue
 from causpref.errors import CursorError
 
-Served = list[int | str]  # a trained item by its row, which is shorter; any other by its id
-
 
 def fingerprint(*query: object) -> int:
     try:
@@ -23,12 +21,14 @@ def _plain(value: object) -> object:
     return sorted(map(str, value)) if isinstance(value, set | frozenset) else str(value)
 
 
-def write_cursor(version: str, query: int, served: Served) -> str:
-    return urlsafe_b64encode(orjson.dumps([version, query, served])).decode()
+def write_cursor(version: str, query: int, served: list[str], catalogue: Catalogue) -> str:
+    """A trained item goes by its row, which is shorter; any other by its id."""
+    items = list(map(catalogue.trained.row_of.get, served, served))
+    return urlsafe_b64encode(orjson.dumps([version, query, items])).decode()
 
 
-def read_cursor(cursor: str, version: str, query: int, catalogue: Catalogue) -> tuple[Served, list[str]]:
-    """What the cursor says was served, as it says it and as ids."""
+def read_cursor(cursor: str, version: str, query: int, catalogue: Catalogue) -> list[str]:
+    """The ids already served."""
     again = "Ask again without the cursor."
     try:
         its_version, its_query, served = orjson.loads(urlsafe_b64decode(cursor))
@@ -41,4 +41,4 @@ def read_cursor(cursor: str, version: str, query: int, catalogue: Catalogue) -> 
         raise CursorError(
             "cursor", "This cursor belongs to another query. Repeat that query, or drop the cursor."
         )
-    return list(served), ids
+    return ids

@@ -12,6 +12,11 @@ from causpref.scorer import Query
 
 DEPTHS = (16, 128, 2048)  # the list lengths that are tuned; the last is also the most a GPU returns
 QueryKind = Literal["features", "history", "niche"]  # niche: popularity below 1
+KINDS: dict[QueryKind, str] = {
+    "features": "main",
+    "history": "main",
+    "niche": "niche",
+}  # and the index of each
 
 
 class Tuning(BaseModel):

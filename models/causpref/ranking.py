@@ -9,7 +9,7 @@ import numpy as np
 from causpref.arrays import Floats, Rows
 from causpref.catalogue import Catalogue, Segment
 from causpref.eligibility import Eligibility
-from causpref.index import DEPTHS, Index, IndexPlan, QueryKind
+from causpref.index import DEPTHS, KINDS, Index, IndexPlan, QueryKind
 from causpref.scorer import DECIMALS, Query, Scorer, damping
 
 _ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
@@ -73,7 +73,7 @@ class Ranker:
     def _search(self, query: Query, kind: QueryKind, eligible: Eligibility, k: int) -> list[int] | None:
         """Search deeper until enough of the list is eligible and no tie is cut at its end."""
         tuning, trained = self._plan.tuning[kind], self._catalogue.split
-        index = self._indexes["niche" if kind == "niche" else "main"]
+        index = self._indexes[KINDS[kind]]
         wanted = math.ceil(k * tuning.overfetch)
         depth = wanted + 1 + min(len(eligible.excluded), 4 * wanted)
         if eligible.passing is not None:

@@ -8,6 +8,7 @@ from causpref.cleaning import CLEANING_VERSION
 from causpref.columns import TASTE, Column
 from causpref.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
 from causpref.replies import FeatureInfo
+from causpref.sequence import SequenceSettings
 
 
 class Schema(BaseModel):
@@ -23,6 +24,7 @@ class Schema(BaseModel):
     named_widths: tuple[int, ...]  # how many leading columns of each item encoding are in V
     taste_width: int = 0
     environment: CategoryEncoding | None = None
+    sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before the offset
 
     @cached_property
     def user_widths(self) -> list[int]:

@@ -18,7 +18,7 @@ class Query:
     general: Floats  # [vector]: `usual` through the user tower, with 1 against the item's offset
     personal: Floats  # [vector]: what is known of this user adds this
     popularity: float
-    mlp_share: float = 1.0  # of the MLP branch's personal part
+    own_share: float = 1.0  # of the preference's effect; a sequence model has the rest
 
 
 def damping(evidence: Floats, popularity: float | Floats) -> Floats:
@@ -52,7 +52,7 @@ class Scorer:
         if features is not None:
             usual = self.mlp(query.usual, features)
             general = general + usual
-            personal = personal + query.mlp_share * (self.mlp(query.preference, features) - usual)
+            personal = personal + query.own_share * (self.mlp(query.preference, features) - usual)
         return general, personal
 
     def mlp(self, preference: Floats, features: Floats) -> Floats:

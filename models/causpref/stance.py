@@ -1,10 +1,11 @@
 """Where a user stands: their preference from features and history, as a query for the scorer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights, section
+from causpref.blend import Sequel, SequenceBlend
 from causpref.catalogue import Catalogue
 from causpref.graph import Graph
 from causpref.history import HistoryRule
@@ -31,6 +32,7 @@ class Stance:
     prior: Preference  # from features alone
     past: Past | None
     query: Query
+    sequel: Sequel | None = None
 
     @property
     def kind(self) -> QueryKind:
@@ -44,18 +46,26 @@ class UserTower:
         self.preferences = PreferenceModel(schema, graph, section(weights, "learner"))
         history = section(weights, "history")
         self.history = HistoryRule(history) if history else None
+        self.sequence = schema.sequence and SequenceBlend(schema.sequence, section(weights, "sequence"))
         self._scorer = scorer
 
     def prefer(self, profile: Profile, history: list[int], catalogue: Catalogue, popularity: float) -> Stance:
         prior = self.preferences.expected_preference(profile)
         move = prior.effects.sum(0) @ prior.mechanism.propagation
-        past = None
-        if history and self.history is not None:
-            past = self._past(self.history, history, catalogue)
+        past = self.past(history, catalogue)
+        if past is not None:
             move = past.keep * move + past.evidence.sum(0)
-        return Stance(profile, prior, past, self._scorer.query(prior.usual, move, popularity))
+        query = self._scorer.query(prior.usual, move, popularity)
+        if past is None or self.sequence is None:
+            return Stance(profile, prior, past, query)
+        sequel = self.sequence.follow(history, catalogue, query.general)
+        blended = replace(
+            query, personal=(1 - sequel.share) * query.personal + sequel.pull, own_share=1 - sequel.share
+        )
+        return Stance(profile, prior, past, blended, sequel)
 
-    @staticmethod
-    def _past(rule: HistoryRule, history: list[int], catalogue: Catalogue) -> Past:
+    def past(self, history: list[int], catalogue: Catalogue) -> Past | None:
+        if not history or (rule := self.history) is None:
+            return None
         rows = np.array(history[-rule.window :])
         return Past(rows, len(history), rule.keep(len(rows)), rule.evidence(catalogue.features(rows)))

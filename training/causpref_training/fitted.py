@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +11,8 @@ from causpref.arrays import Floats
 from causpref.graph import Graph
 from causpref.schema import Schema
 from causpref_training.problem import Problem
-from causpref_training.run import to_numpy
+from causpref_training.run import Run, to_numpy
+from causpref_training.validation import HeldOut
 
 _DAMPING = 1.0  # at popularity 0 an item with this many times the mean audience counts half
 
@@ -24,6 +26,14 @@ class Fitted:
     vectors: Floats  # [items, vector]
     notes: list[str] = field(default_factory=list)
     choices: dict[str, object] = field(default_factory=dict)  # what validation settled
+
+
+class Recipe(Protocol):
+    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
+        """Fit to `problem`, settling whatever is open by the held-out users."""
+
+    def refit(self, problem: Problem, run: Run) -> Fitted:
+        """Fit to all users, with what `select` settled."""
 
 
 def evidence(problem: Problem) -> tuple[Floats, float]:

@@ -7,24 +7,23 @@ from typing import Any
 import faiss
 import numpy as np
 
-from causpref.arrays import Floats, Rows, section
-from causpref.catalogue import Catalogue, Segment
+from causpref.arrays import Floats, Rows
 from causpref.checkpoint import Checkpoint
 from causpref.eligibility import Eligibility
 from causpref.index import (
     DEPTHS,
+    KINDS,
     Index,
     IndexPlan,
     QueryKind,
     Tuning,
     flat_index,
-    index_vectors,
     search_vector,
 )
+from causpref.pipeline import Pipeline
 from causpref.profile import ProfileReader
 from causpref.ranking import Ranker
-from causpref.scorer import Query, Scorer
-from causpref.stance import UserTower
+from causpref.scorer import Query
 from causpref_training.problem import Problem
 from causpref_training.run import Run
 
@@ -32,6 +31,7 @@ MOST_FLAT = 10_000  # items; a larger catalogue gets inverted lists
 _TARGET = 0.995  # recall of the exhaustive top ten
 _QUERIES = 96  # of each kind to tune on, and as many again to measure with
 _ITEMS_PER_CELL = 250
+_MOST_CELLS = 2048
 _OVERFETCH = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -41,74 +41,52 @@ class _Sample:
 
     queries: list[Query]
     vectors: Floats
+    scores: Floats  # [queries, deepest]: the exact top by inner product
+    rows: Rows
 
 
 def with_index(checkpoint: Checkpoint, problem: Problem, run: Run) -> Checkpoint:
     """The checkpoint with indexes of the type that its size calls for, and their measured recall."""
-    arrays, scorer = checkpoint.item_arrays, Scorer(section(checkpoint.weights, "neumf"))
-    items = Segment(checkpoint.items, arrays["features"], arrays["vectors"], arrays["evidence"])
-    catalogue = Catalogue(checkpoint.schema.item_columns, items, items.emptied(), None)
-    tower = UserTower(checkpoint.schema, checkpoint.graph, checkpoint.weights, scorer)
-    offsets = (
-        scorer.mlp(tower.preferences.in_environment(None)[1], items.features) if scorer.has_mlp else None
-    )
-    cells = 0 if len(items) <= MOST_FLAT else min(len(items) // _ITEMS_PER_CELL + 100, 2048)
-    plan, indexes, rng = IndexPlan(type="ivf" if cells else "flat", cells=cells), {}, run.rng()
-    served: tuple[tuple[str, tuple[QueryKind, ...]], ...] = (
-        ("main", ("features", "history")),
-        ("niche", ("niche",)),
-    )
-    for name, kinds in served:
-        held = index_vectors(items.vectors, offsets, items.evidence if name == "niche" else None)
-        samples = {kind: _sample(kind, problem, tower, catalogue, rng) for kind in kinds}
-        lists = {kind: _top_rows(sample.vectors, held, DEPTHS[-1]) for kind, sample in samples.items()}
-        index = (
-            _inverted_lists(held, list(samples.values()), list(lists.values()), cells, rng)
-            if cells
-            else flat_index(held)
+    pipeline, rng = Pipeline(checkpoint), run.rng()
+    items = pipeline.catalogue.trained
+    cells = 0 if len(items) <= MOST_FLAT else min(len(items) // _ITEMS_PER_CELL + 100, _MOST_CELLS)
+    indexes, tunings = {}, {}
+    for n, name in enumerate(("main", "niche")):
+        held = pipeline.indexed(name, items)
+        samples = {kind: _sample(kind, problem, pipeline, held, rng) for kind in KINDS if KINDS[kind] == name}
+        indexes[name] = (
+            _inverted_lists(held, list(samples.values()), cells, rng) if cells else flat_index(held)
         )
-        del held
-        if cells:
-            indexes[name] = index
-        for kind, sample in samples.items():
-            tuning = _tune(kind, sample, lists[kind], index, catalogue, scorer, name)
-            if tuning is not None:
-                plan = plan.model_copy(update={"tuning": plan.tuning | {kind: tuning}})
-        run.report(0.5 if name == "main" else 1.0)
-    return replace(
-        checkpoint, manifest=checkpoint.manifest.model_copy(update={"index": plan}), indexes=indexes
-    )
+        tunings |= {kind: _tune(kind, sample, indexes[name], pipeline) for kind, sample in samples.items()}
+        run.report((n + 1) / 2)
+    reached = {kind: tuning for kind, tuning in tunings.items() if tuning is not None}
+    plan = IndexPlan(type="ivf" if cells else "flat", cells=cells, tuning=reached)
+    manifest = checkpoint.manifest.model_copy(update={"index": plan})
+    return replace(checkpoint, manifest=manifest, indexes=indexes if cells else {})
 
 
 def _sample(
-    kind: QueryKind, problem: Problem, tower: UserTower, catalogue: Catalogue, rng: np.random.Generator
+    kind: QueryKind, problem: Problem, pipeline: Pipeline, held: Floats, rng: np.random.Generator
 ) -> _Sample:
     reader, queries = ProfileReader(problem.schema), []
     for n, user in enumerate(rng.integers(problem.user_count, size=2 * _QUERIES).tolist()):
-        row = problem.users.row(user, named=True)
-        features = {name: value for name, value in row.items() if name != "user_id" and rng.random() > 0.1}
+        features = {name: value for name, value in problem.features_of(user).items() if rng.random() > 0.1}
         if rng.random() < 0.5:
             features.pop(problem.schema.environment_name or "", None)
         with_history = kind == "history" or (kind == "niche" and n % 3 == 0)
-        events = problem.chosen[problem.starts[user] : problem.starts[user + 1]]
+        events = problem.events_of(user)
         history = events[: int(len(events) ** rng.random() + 0.5)].tolist() if with_history else []
         popularity = float(rng.choice([0, 0, 0.25, 0.6] if kind == "niche" else [1, 1, 1, 2]))
-        queries.append(tower.prefer(reader.read(features), history, catalogue, popularity).query)
-    return _Sample(queries, np.array([search_vector(q.general, q.personal, q.popularity) for q in queries]))
+        queries.append(
+            pipeline.user_tower.prefer(reader.read(features), history, pipeline.catalogue, popularity).query
+        )
+    vectors = np.array([search_vector(query.general, query.personal, query.popularity) for query in queries])
+    return _Sample(
+        queries, vectors, *faiss.knn(vectors, held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT)
+    )
 
 
-def _top_rows(queries: Floats, held: Floats, depth: int) -> tuple[Floats, Rows]:
-    found: tuple[Floats, Rows] = faiss.knn(queries, held, min(depth, len(held)), faiss.METRIC_INNER_PRODUCT)
-    return found
-
-
-def _inverted_lists(
-    held: Floats,
-    samples: list[_Sample],
-    lists: list[tuple[Floats, Rows]],
-    cells: int,
-    rng: np.random.Generator,
-) -> Any:
+def _inverted_lists(held: Floats, samples: list[_Sample], cells: int, rng: np.random.Generator) -> Any:
     """Cells of items that real queries score alike, finest where the winners are.
 
     Plain k-means would spend its cells on directions that no query has, and on items that none wants.
@@ -119,7 +97,7 @@ def _inverted_lists(
     metric = (directions * np.sqrt(variances.clip(0) + 1e-3 * variances.mean() + 1e-12))[:, -48:].astype(
         np.float32
     )
-    winners = np.unique(np.vstack([rows[:_QUERIES, :400] for _, rows in lists]))
+    winners = np.unique(np.vstack([sample.rows[:_QUERIES, :400] for sample in samples]))
     examples = np.r_[
         rng.permutation(winners)[: 12 * cells],
         rng.choice(len(held), 20 * cells, replace=len(held) < 20 * cells),
@@ -138,31 +116,24 @@ def _inverted_lists(
     return index
 
 
-def _tune(
-    kind: QueryKind,
-    sample: _Sample,
-    lists: tuple[Floats, Rows],
-    raw: Any,
-    catalogue: Catalogue,
-    scorer: Scorer,
-    name: str,
-) -> Tuning | None:
+def _tune(kind: QueryKind, sample: _Sample, raw: Any, pipeline: Pipeline) -> Tuning | None:
     """The least search that reaches the target; None if none does, and every item must be scored."""
+    catalogue, scorer = pipeline.catalogue, pipeline.scorer
     index, everything = Index(raw), Eligibility(catalogue.size, None, set(), None)
     tuning = Tuning()
     if isinstance(raw, faiss.IndexIVF):
         probes = [
-            _probes(index, raw.nlist, sample.vectors[:_QUERIES], lists[0][:_QUERIES], depth)
+            _probes(index, raw.nlist, sample.vectors[:_QUERIES], sample.scores[:_QUERIES], depth)
             for depth in DEPTHS
         ]
         tuning = Tuning(probes=tuple(probes))
 
     def tenth_best(query: Query) -> float:
-        ranker = Ranker(catalogue, scorer, IndexPlan(), {})
+        ranker = pipeline.ranker
         return ranker.score(query, ranker.retrieve(query, None, everything, 10), 10).scores[-1]
 
     def recall(tuning: Tuning, queries: list[Query], bars: list[float]) -> float:
-        ranker = Ranker(catalogue, scorer, IndexPlan(tuning={kind: tuning}), {name: index})
+        ranker = Ranker(catalogue, scorer, IndexPlan(tuning={kind: tuning}), {KINDS[kind]: index})
         served = (
             ranker.score(query, ranker.retrieve(query, kind, everything, 11), 10).scores for query in queries
         )
@@ -181,7 +152,7 @@ def _tune(
             return None
         tuning, bars = enough, [tenth_best(query) for query in check]
     else:  # the inner product is the whole scorer
-        bars = lists[0][_QUERIES:, : min(10, catalogue.size)][:, -1].tolist()
+        bars = sample.scores[_QUERIES:, : min(10, catalogue.size)][:, -1].tolist()
     return tuning.model_copy(update={"recall": round(recall(tuning, check, bars), 4)})
 
 

@@ -90,6 +90,13 @@ class Problem:
         """[items]: how many users chose each."""
         return np.bincount(self.choices.indices, minlength=self.item_count)
 
+    def events_of(self, user: int) -> Rows:
+        return self.chosen[self.starts[user] : self.starts[user + 1]]
+
+    def features_of(self, user: int) -> dict[str, object]:
+        """As a request would send them."""
+        return {name: value for name, value in self.users.row(user, named=True).items() if name != "user_id"}
+
     def among(self, users: Mask) -> "Problem":
         """These users and their events alone, with the same schema and catalogue."""
         profiles, profile_of_user = np.unique(self.profile_of_user[users], return_inverse=True)

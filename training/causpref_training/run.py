@@ -30,11 +30,14 @@ class Run:
 
     def stage(self, name: str, start: float = 0.0, stop: float = 1.0) -> "Run":
         """A part of this run. Its name seeds it and names its resume file, so it must be unique."""
-        low, high = self.span
-        span = (low + start * (high - low), low + stop * (high - low))
-        stage = replace(self, name=f"{self.name}: {name}" if self.name else name, span=span)
+        stage = replace(self.within(start, stop), name=f"{self.name}: {name}" if self.name else name)
         stage.report(0.0)
         return stage
+
+    def within(self, start: float, stop: float) -> "Run":
+        """This run, filling only a part of its span of the progress bar."""
+        low, high = self.span
+        return replace(self, span=(low + start * (high - low), low + stop * (high - low)))
 
     def report(self, share: float) -> None:
         if self.progress is not None:

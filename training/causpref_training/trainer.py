@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,22 +18,15 @@ from causpref.index import IndexPlan
 from causpref.recommender import Recommender
 from causpref.replies import GraphReply
 from causpref_training import distributed
+from causpref_training.blending import SequenceRecipe
 from causpref_training.default.recipe import DefaultRecipe
-from causpref_training.fitted import Fitted, evidence
+from causpref_training.fitted import Fitted, Recipe, evidence
 from causpref_training.indexing import with_index
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import PaperRecipe, PaperSettings
 from causpref_training.problem import Problem
 from causpref_training.run import Progress, Run, choose_device, process_group
 from causpref_training.validation import HeldOut, choose_held_out
-
-
-class Recipe(Protocol):
-    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
-        """Fit to `problem`, settling whatever is open by the held-out users."""
-
-    def refit(self, problem: Problem, run: Run) -> Fitted:
-        """Fit to all users, with what `select` settled."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +85,7 @@ def fit(
     metrics = {"validation": validation, "data": counts, "choices": fitted.choices}
     settings = options.model_dump() | {"device": run.device.type}
     checkpoint = with_index(
-        _assemble(fitted, problem, dataset, settings, metrics), problem, run.stage("index", 0.9, 1)
+        assemble(fitted, problem, dataset, settings, metrics), problem, run.stage("index", 0.9, 1)
     )
     if run.resume is not None and distributed.is_leader():
         shutil.rmtree(run.resume, ignore_errors=True)
@@ -102,7 +95,7 @@ def fit(
 
 def _recipe(problem: Problem, options: TrainingOptions, run: Run) -> Recipe:
     if options.preset == "default":
-        return DefaultRecipe()
+        return SequenceRecipe(DefaultRecipe()) if options.sequences else DefaultRecipe()
     return PaperRecipe(problem, PaperSettings() if options.preset == "paper" else PaperSettings(mlp=()), run)
 
 
@@ -116,13 +109,13 @@ def _validate_and_refit(
     selected = recipe.select(rest, held_out, run.stage("choosing", 0.02, 0.62))
     run.stage("validating", 0.62, 0.65)
     popular = problem.items["item_id"].gather(np.argsort(-rest.audience, kind="stable")[:10_000]).to_list()
-    recommender = Recommender(_assemble(selected, rest, dataset, {}, {}), "trial")
+    recommender = Recommender(assemble(selected, rest, dataset, {}, {}), "trial")
     trial = Trial(recommender, held_out.problem.users["user_id"].to_list(), popular)
     validation = held_out.report(recommender, popular)
     return recipe.refit(problem, run.stage("refitting", 0.65, 0.9)), trial, validation
 
 
-def _assemble(
+def assemble(
     fitted: Fitted, problem: Problem, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
 ) -> Checkpoint:
     """A checkpoint without an index, in the precision that it will be stored in."""

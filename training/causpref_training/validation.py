@@ -67,8 +67,7 @@ class HeldOut:
         count = min(problem.user_count, 2000, max(int(_MOST_SCORES / problem.item_count), 100))
         ours, theirs = [], []
         for user in np.random.default_rng(0).permutation(problem.user_count)[:count].tolist():
-            features = problem.users.row(user, named=True)
-            del features["user_id"]
+            features = problem.features_of(user)
             ranking = [
                 item["item_id"] for item in recommender.recommend(features, k=K, exhaustive=True)["items"]
             ]

@@ -20,6 +20,9 @@ _REPEATS = 0.05  # above this share of repeated events, seen items compete like 
 _POWERS = (0.15, 0.8, 2.0)  # an event of age a weighs (1 + a) ** -power on each time scale, at first
 NEAR = 32.0
 DROPOUT = 0.2
+CONST = 0
+TRUNC = 0.0
+EARLY = 0.5
 DECAY = 1e-5
 
 
@@ -51,6 +54,7 @@ class HistoryModel(nn.Module):
         self.node_mix = nn.Parameter(torch.full((scales, ground.nodes), -2.0))
         self.taste_mix = nn.Parameter(torch.zeros(scales, start.shape[1]))
         self.taste, self.terms = (nn.Parameter(torch.from_numpy(start.astype(np.float32))) for _ in range(2))
+        self.taste.data[:, :CONST], self.terms.data[:, :CONST] = 3, 0
         slot = np.full(len(ground.offsets), len(members))
         slot[members] = np.arange(len(members))
         self.slot = run.tensor(slot)
@@ -111,22 +115,29 @@ class HistoryLoss(nn.Module):
 
     def forward(self, users: Tensor) -> Tensor:
         losses_, weights = self.by_user(users)
-        size = self.model.taste.square().sum() + self.model.terms.square().sum()
+        size = self.model.taste[:, CONST:].square().sum() + self.model.terms.square().sum()
         return (losses_ * weights).sum() / weights.sum() + DECAY * size
 
     def by_user(self, users: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of one random cut of each user's events, and its weight."""
         model, starts, lengths = self.model, self.starts[users, None], self.lengths[users, None]
-        early, along = torch.rand((2, len(users), 1), device=users.device)
+        early, along, short, reach = torch.rand((4, len(users), 1), device=users.device)
         cut = (
-            torch.where(early < 0.5, lengths**along, 1 + (lengths - 1) * along).long().clamp(max=lengths - 1)
+            torch.where(early < EARLY, lengths**along, 1 + (lengths - 1) * along)
+            .long()
+            .clamp(max=lengths - 1)
         )
         back, ahead = cut - 1 - self.steps, cut + self.steps[:HORIZON]
         past, later = (
             self.chosen[starts + back.clamp(min=0)],
             self.chosen[starts + ahead.clamp(max=lengths - 1)],
         )
-        queries = model.queries(self.priors[self.profile[users]], past[:, :WINDOW], back[:, :WINDOW] >= 0)
+        queries = model.queries(
+            self.priors[self.profile[users]],
+            past[:, :WINDOW],
+            self.steps[:WINDOW]
+            < torch.where(short < TRUNC * self.training, cut.clamp(max=WINDOW) ** reach, cut),
+        )
         wanted = (ahead < lengths) / (1 + self.steps[:HORIZON] / NEAR)
         weights = wanted.sum(1)
         wanted = wanted / weights[:, None]
