@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -17,7 +16,7 @@ from causpref_service.cli.output import messages, print_json, progress_bar, resu
 from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
 
 if TYPE_CHECKING:
-    from causpref_training.evaluation.document import Document, Table
+    from causpref_training.evaluation.document import Document
 
 _SHIFT_HELP = (
     "With commas between: none, user-feature, item-feature, user-degree, item-degree, region, time, sweep. "
@@ -58,63 +57,38 @@ def evaluate(
 ) -> None:
     """Compare models on DATA when the test's users or items differ from training's. A stopped run resumes."""
     from causpref_service.settings import load_settings
-    from causpref_training.evaluation.conditions import TIME_GAP, parse_conditions
+    from causpref_training.evaluation.request import Request
+    from causpref_training.evaluation.terminal import print_document
     from causpref_training.tables import read_dataset
 
-    if not (data or interactions):
+    source = data or interactions
+    if source is None:
         raise DataError("There is no data to evaluate on. Name a DATA folder, or give --interactions FILE.")
     settings = load_settings(data, home=home, device=device, environment=environment)
-    shifts, names, seed_list = _names(shift), _names(models), _seeds(seeds)
-    if shifts and shifts != [TIME_GAP]:
-        parse_conditions(shifts, ratio, region)  # a mistyped name is refused before the data is read
+    request = Request(
+        _names(shift),
+        _names(models),
+        _seeds(seeds),
+        k,
+        ratio,
+        region,
+        settings.environment,
+        epochs,
+        settings.device,
+    )
     if report is not None:
         _check_report(report)
     reading = read_dataset(sources(data, users, items, interactions), environment=settings.environment)
     messages().print(reading.report.summary())
-    dataset, source = reading.dataset, (data or interactions or Path()).resolve()
-    request = (source, shifts, names, seed_list, k, ratio, region, settings.environment, epochs)
-
-    with _journal_folder(keep, settings.home, request) as resume:
+    with _journal_folder(keep, settings.home, (source.resolve(), request)) as resume:
         with progress_bar() as progress:
-            if shifts == [TIME_GAP]:
-                from causpref_training.evaluation.time_gap import gap_document, run_time_gap
-
-                gaps = run_time_gap(
-                    dataset,
-                    names,
-                    seed_list,
-                    k or 10,
-                    epochs=epochs,
-                    device=settings.device,
-                    progress=progress,
-                    resume=resume,
-                )
-                figures, document = asdict(gaps), gap_document(gaps)
-            else:
-                from causpref_training.evaluation.findings import summarise
-                from causpref_training.evaluation.models import choose_models
-                from causpref_training.evaluation.shift_document import shift_document
-                from causpref_training.evaluation.study import Plan, run_study
-
-                featured = any(column.role == "feature" for column in dataset.user_columns)
-                usual = "region" if region else "user-feature" if featured else "item-degree"
-                plan = Plan(
-                    parse_conditions(shifts or [usual], ratio, region),
-                    choose_models(names),
-                    seed_list,
-                    k or Plan.k,
-                    epochs or Plan.epochs,
-                    settings.environment,
-                    settings.device,
-                )
-                findings = summarise(run_study(dataset, plan, progress=progress, resume=resume))
-                figures, document = asdict(findings), shift_document(findings)
+            figures, document = request.run(reading.dataset, progress, resume)
         if as_json:
-            print_json({"verdict": document.verdict} | figures)
+            print_json(figures)
         else:
-            _print(document)
+            print_document(document, results())
         if report is not None:
-            _write_report(document, source.name, report)
+            _write_report(document, source.resolve().name, report)
 
 
 def _names(options: list[str] | None) -> list[str]:
@@ -167,38 +141,3 @@ def _journal_folder(keep: Path | None, home: Path, request: object) -> Iterator[
         for path in made:
             with suppress(OSError):  # only empty ones go
                 path.rmdir()
-
-
-def _print(document: "Document") -> None:
-    console = results()
-    console.print(document.method, end="\n\n")
-    for table in [*document.tables, *filter(None, [document.overview])]:
-        _print_table(table)
-    for sentence in document.verdict:
-        console.print(sentence, style="bold", soft_wrap=True)
-
-
-def _print_table(table: "Table") -> None:
-    """An interval goes under its figure where the screen is too narrow for both side by side."""
-    from rich.table import Column
-    from rich.table import Table as Grid
-    from rich.text import Text
-
-    console = results()
-    needed = sum(max(len(str(cell)) for cell in column) + 2 for column in zip(*table.rows, strict=True))
-    between = " " if needed <= console.width else "\n"
-    grid = Grid(*(Column(header, overflow="fold") for header in table.headers), box=None, pad_edge=False)
-    for row in table.rows:
-        grid.add_row(
-            *(
-                Text.assemble(
-                    (cell.text, "bold" if cell.best else ""),
-                    (f"{between}({cell.interval})" if cell.interval else "", "dim"),
-                )
-                for cell in row
-            )
-        )
-    console.print(table.title, style="bold")
-    for note in table.notes:
-        console.print(note)
-    console.print(grid, "")

@@ -1,0 +1,77 @@
+"""What `causpref evaluate` was asked, and the way from there to figures and a report."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from causpref.dataset import Dataset
+from causpref_training.evaluation.conditions import TIME_GAP, parse_conditions
+from causpref_training.evaluation.document import Document
+from causpref_training.options import Device
+
+if TYPE_CHECKING:
+    from causpref_training.run import Progress
+
+
+@dataclass(frozen=True)
+class Request:
+    """An empty list or None stands for the default. Making one checks the shifts, and loads no torch."""
+
+    shifts: list[str]
+    models: list[str]
+    seeds: list[int]
+    k: int | None
+    ratio: float
+    region: str | None
+    environment: str | None
+    epochs: int | None
+    device: Device
+
+    def __post_init__(self) -> None:
+        if self.shifts and self.shifts != [TIME_GAP]:
+            parse_conditions(self.shifts, self.ratio, self.region)
+
+    def run(self, dataset: Dataset, progress: "Progress", resume: Path) -> tuple[dict[str, Any], Document]:
+        """The figures as JSON, and as a report."""
+        carry_out = self._across_time_gap if self.shifts == [TIME_GAP] else self._under_shifts
+        figures, document = carry_out(dataset, progress, resume)
+        return {"verdict": document.verdict} | figures, document
+
+    def _under_shifts(
+        self, dataset: Dataset, progress: "Progress", resume: Path
+    ) -> tuple[dict[str, Any], Document]:
+        from causpref_training.evaluation.findings import summarise
+        from causpref_training.evaluation.models import choose_models
+        from causpref_training.evaluation.shift_document import shift_document
+        from causpref_training.evaluation.study import Plan, run_study
+
+        featured = any(column.role == "feature" for column in dataset.user_columns)
+        usual = "region" if self.region else "user-feature" if featured else "item-degree"
+        plan = Plan(
+            parse_conditions(self.shifts or [usual], self.ratio, self.region),
+            choose_models(self.models),
+            self.seeds,
+            self.k or Plan.k,
+            self.epochs or Plan.epochs,
+            self.environment,
+            self.device,
+        )
+        findings = summarise(run_study(dataset, plan, progress=progress, resume=resume))
+        return asdict(findings), shift_document(findings)
+
+    def _across_time_gap(
+        self, dataset: Dataset, progress: "Progress", resume: Path
+    ) -> tuple[dict[str, Any], Document]:
+        from causpref_training.evaluation.time_gap import gap_document, run_time_gap
+
+        report = run_time_gap(
+            dataset,
+            self.models,
+            self.seeds,
+            self.k or 10,
+            epochs=self.epochs,
+            device=self.device,
+            progress=progress,
+            resume=resume,
+        )
+        return asdict(report), gap_document(report)
