@@ -9,7 +9,7 @@ from math import inf, log, sqrt
 
 import numpy as np
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Rows
 from causpref.encoding import CategoryEncoding, Encoding, NumberEncoding
 from causpref_service.drift.tally import Counts
 
@@ -17,6 +17,7 @@ LEAST_VALUES = 100  # with fewer, a feature is not judged
 LEAST_DISTANCE = 0.15  # with enough requests every difference is significant, so it must be large too
 FALSE_ALARM = 1e-4  # the most that chance passes the limit, for one feature at one look
 MOST_NAMED, LEAST_SHARE, POOLS = 16, 0.02, 6  # values that have a bin each, and bins that the rest share
+FEW_HOLDERS = 5  # with so few, a value was kept partly by luck, whatever its share
 OTHER, UNSEEN = "(other values)", "(unseen)"
 
 
@@ -40,7 +41,7 @@ def compare(encoding: Encoding, block: Counts, training_users: int) -> Compariso
     unseen = unseen_in_training(encoding)
     training = np.r_[np.array(encoding.shares) * (1 - unseen), unseen]
     by_kind = _compare_lists if encoding.kind == "list" else _compare_categories
-    return by_kind(encoding.values, training, recent, spread)
+    return by_kind(encoding.values, training, recent, spread, _borderline(training, held))
 
 
 def unseen_in_training(encoding: CategoryEncoding) -> float:
@@ -49,30 +50,28 @@ def unseen_in_training(encoding: CategoryEncoding) -> float:
 
 
 def _compare_categories(
-    values: tuple[str, ...], training: Floats, recent: Floats, spread: float
+    values: tuple[str, ...], training: Floats, recent: Floats, spread: float, borderline: float
 ) -> Comparison:
     """Rare values are dealt into a few pools: one bin each would be all noise, one in all would be blind."""
     named = len(values)
     if named > MOST_NAMED:
         named = int((training[:MOST_NAMED] >= LEAST_SHARE).sum())
     pools = np.r_[np.arange(named), named + np.arange(len(values) - named) % POOLS, named + POOLS]
-    distance = _variation(np.bincount(pools, training), np.bincount(pools, recent))
-    chance = _chance(len(set(pools)) * log(2), spread) + _borderline(training)
+    distance = _variation(_merged(pools, training), _merged(pools, recent))
+    chance = _chance(len(set(pools)) * log(2), spread) + borderline
     labels = [*values[:named], *[OTHER] * (named < len(values)), UNSEEN]
     shown = np.r_[np.arange(len(values)).clip(max=named), len(labels) - 1]
     return Comparison(
-        labels,
-        np.bincount(shown, training).astype(float),
-        np.bincount(shown, recent).astype(float),
-        distance,
-        max(chance, LEAST_DISTANCE),
+        labels, _merged(shown, training), _merged(shown, recent), distance, max(chance, LEAST_DISTANCE)
     )
 
 
-def _compare_lists(values: tuple[str, ...], training: Floats, recent: Floats, spread: float) -> Comparison:
+def _compare_lists(
+    values: tuple[str, ...], training: Floats, recent: Floats, spread: float, borderline: float
+) -> Comparison:
     """A user holds several values, so each is judged alone and the distance is the largest gap."""
     gaps = np.abs(training - recent)
-    chance = _chance(log(2 * len(gaps)), spread) + _borderline(training)
+    chance = _chance(log(2 * len(gaps)), spread) + borderline
     notable = np.argsort(-np.maximum(training, recent)[:-1], kind="stable")[:MOST_NAMED]
     shown = sorted({*notable.tolist(), int(gaps.argmax()), len(values)})
     labels = [(*values, UNSEEN)[place] for place in shown]
@@ -88,15 +87,20 @@ def _chance(log_sets: float, spread: float) -> float:
     return sqrt((log_sets - log(FALSE_ALARM)) / 2 * spread)
 
 
-def _borderline(training: Floats) -> float:
-    """How many more new users than training users hold an unseen value, with no drift at all.
+def _borderline(training: Floats, held: float) -> float:
+    """How many more new users than training users may hold an unseen value, with no drift at all.
 
-    By Good and Turing's argument, it is the share whose value would be unseen had they themselves
-    been left out of training: the holders of the rarest values that were kept.
+    By Good and Turing's argument, it is the share whose value could be unseen had they themselves
+    been left out of training: the holders of the rarest values that were kept, and of those that
+    would then tie with them.
     """
     known, unseen = training[:-1], float(training[-1])
-    rarest = known.min()
-    return min(float(known[np.isclose(known, rarest)].sum()), 4 * unseen) if rarest < LEAST_SHARE else 0.0
+    at_risk = known[(known < known.min() + 1.5 / held) & (known < max(LEAST_SHARE, FEW_HOLDERS / held))]
+    return min(float(at_risk.sum()), 4 * unseen)
+
+
+def _merged(groups: Rows, shares: Floats) -> Floats:
+    return np.bincount(groups, shares).astype(float)
 
 
 def _ranges(knots: tuple[float, ...]) -> list[str]:

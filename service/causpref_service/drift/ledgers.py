@@ -38,7 +38,8 @@ class DatabaseLedger:
         key = {"model": _model(version), "period": period, "writer": writer}
         with self._database.writing() as connection:
             row = upsert(connection, drift_counts).values(counts=counts, **key)
-            connection.execute(row.on_conflict_do_update(list(key), set_={"counts": row.excluded.counts}))
+            newer = {"counts": row.excluded.counts}
+            connection.execute(row.on_conflict_do_update(index_elements=list(key), set_=newer))
             connection.execute(delete(drift_counts).where(drift_counts.c.period < window.start))
 
     def others(self, version: str, writer: str, window: range) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""Counts of the values that requests gave. No request can be rebuilt from them."""
+"""Counts of the values that requests gave, each feature by itself. They hold no id and no value as sent."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
