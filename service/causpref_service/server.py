@@ -17,13 +17,14 @@ from multiprocessing.process import BaseProcess
 import uvicorn
 
 from causpref.checkpoint import verify
-from causpref.errors import CausPrefError, DataError
+from causpref.errors import CausPrefError
 from causpref_service.api.access import Access
 from causpref_service.api.app import create_app
 from causpref_service.api.metrics import SHARED_FOLDER
 from causpref_service.api.service import open_service
 from causpref_service.home import open_home
 from causpref_service.jobs.worker import Worker
+from causpref_service.listening import bind
 from causpref_service.logs import log_as_json
 from causpref_service.serving.loading import NO_MODEL
 from causpref_service.settings import Settings
@@ -43,24 +44,6 @@ def serve(settings: Settings, job_variables: Mapping[str, str], on_listening: Ca
             _serve_here(settings, listener, on_listening)
         else:
             _serve_in_processes(settings, listener, on_listening)
-
-
-def url_of(settings: Settings) -> str:
-    return f"http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.port}"
-
-
-def bind(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((settings.host, settings.port))
-    except OSError as error:
-        listener.close()
-        raise DataError(
-            f"Cannot listen on {url_of(settings)}: {error.strerror}. Choose another --port or --host."
-        ) from None
-    return listener
 
 
 @contextmanager
@@ -112,6 +95,7 @@ def _serve_in_processes(
     with tempfile.TemporaryDirectory(prefix="causpref-metrics-") as folder, suppress(KeyboardInterrupt):
         os.environ[SHARED_FOLDER] = folder
         try:
+            listener.listen(BACKLOG)  # connections wait here until a process is up
             on_listening()
             while True:
                 while len(processes) < settings.workers:

@@ -53,10 +53,12 @@ class Settings(BaseSettings):
     preset: Preset | None = None
     device: Device | None = None
     seed: int | None = Field(None, ge=0, le=MAX_SEED)
-    environment: str | None = None
+    environment: str | None = Field(None, max_length=1000)
     sequences: bool | None = None
 
     retrain_schedule: str | None = None
+    retrain_on_drift: bool = False
+    drift_window_seconds: int = Field(86_400, ge=24, le=366 * 86_400)
     job_lease_seconds: float = Field(30, ge=1)
     keep_versions: PositiveInt = 10
 

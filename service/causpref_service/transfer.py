@@ -41,7 +41,7 @@ def add_checkpoint(home: Home, source: Path) -> Added:
                 revision=reconciled.revision,
                 last_event=last_event_id(connection),  # it may have been trained on an export of them
                 user_features=[column.name for column in model.user_columns],
-                settings=model.settings,
+                settings=model.settings | {"min_rating": model.rule.min_rating},
                 metrics=model.metrics,
             )
             write_frame(

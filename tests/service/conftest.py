@@ -4,12 +4,12 @@ import itertools
 import os
 import shutil
 import sys
+import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import orjson
 import pytest
-from starlette.testclient import TestClient
 
 from benchmarks.fault_drill.servers import PostgreSQL, Redis, postgresql_programs
 from causpref_service import cli
@@ -22,7 +22,11 @@ from causpref_training.simulation import dining_market
 from causpref_training.tables import write_dataset
 from tests.service.calls import store
 
-DATABASE_NUMBERS = itertools.count()
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "Using `httpx`")  # it would rather have httpx2, and works with either
+    from starlette.testclient import TestClient
+
+SCHEMA_NUMBERS = itertools.count()
 
 
 def require(found, what):
@@ -69,9 +73,10 @@ def redis(redis_installed, tmp_path):
 
 @pytest.fixture
 def postgresql_url(postgresql):
-    name = f"test{next(DATABASE_NUMBERS)}"
-    postgresql.run(f"CREATE DATABASE {name}")
-    return postgresql.url(name)
+    """A schema of its own, which costs far less than a database."""
+    name = f"test{next(SCHEMA_NUMBERS)}"
+    postgresql.run(f"CREATE SCHEMA {name}")
+    return f"{postgresql.url()}?options=-csearch_path%3D{name}"
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -10,7 +10,7 @@ from causpref_service.jobs import attempt, retraining
 from causpref_service.jobs.request import JobRequest
 from causpref_service.jobs.schedule import Schedule
 from causpref_service.settings import Settings
-from causpref_service.storage import jobs
+from causpref_service.storage import jobs, users
 from causpref_training.trainer import TrainedModel
 from tests.service.calls import everything, post, problem
 
@@ -29,8 +29,11 @@ def training(monkeypatch, checkpoint):
     """The shared checkpoint stands in for a fit, with a chosen validation. Other files train for real."""
 
     def arrange(validation, during=lambda: None):
+        asked = []
+
         def fit(dataset, options, *, progress, resume):
             during()
+            asked.append((dataset, options))
             model = Checkpoint.load(checkpoint)
             manifest = model.manifest.model_copy(
                 update={"metrics": model.manifest.metrics | {"validation": validation}}
@@ -38,6 +41,7 @@ def training(monkeypatch, checkpoint):
             return TrainedModel(replace(model, manifest=manifest), [], None)
 
         monkeypatch.setattr(retraining, "fit", fit)
+        return asked
 
     return arrange
 
@@ -106,6 +110,22 @@ def test_catalogue_changes_during_a_training_are_in_the_new_version(client, stoc
     training(STRONG, during=partial(post, client, "/items", items=rows))
     run_job(stocked)
     assert set(everything(replica())) & {"meanwhile", "from-feedback", "r1"} == {"meanwhile", "from-feedback"}
+
+
+def test_a_rating_threshold_carries_over_only_from_a_version_that_went_live(stocked, training):
+    asked = training(STRONG)
+    for request in ({"min_rating": 5, "promote": False}, {}, {"min_rating": 4}, {}):
+        run_job(stocked, **request)
+    assert [dataset.rule.min_rating for dataset, _ in asked] == [5, None, 4, 4]
+
+
+def test_an_environment_stored_as_a_number_is_trained_as_a_category(stocked, training):
+    asked = training(STRONG)
+    do(stocked, users.write_users, [users.UserWrite("u1", {"floor": 3})])
+    run_job(stocked, environment="floor")
+    ((dataset, options),) = asked
+    assert (options.environment, dataset.user_columns[-1].type) == ("floor", "category")
+    assert dataset.users["floor"].drop_nulls().to_list() == ["3"]
 
 
 def test_a_job_with_nothing_to_learn_from_fails_with_the_remedy(home):

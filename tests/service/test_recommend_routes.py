@@ -106,7 +106,7 @@ def test_unknown_routes_and_methods_are_problems_too(client):
 
 def test_without_a_model_the_server_is_alive_but_not_ready(replica):
     client = replica()
-    assert client.get("/health/live").status_code == 200
+    assert client.get("/health/live").status_code == client.head("/health/live").status_code == 200
     assert "causpref train" in problem(client.get("/health/ready"), 503)["detail"]
     problem(client.post("/recommend", json={}), 503)
 

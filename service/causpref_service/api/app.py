@@ -14,14 +14,14 @@ from starlette.routing import Match
 from starlette.types import ASGIApp
 
 from causpref_service.api import bodies, openapi
-from causpref_service.api.access import Access
 from causpref_service.api.gateway import Gateway
 from causpref_service.api.problems import Problem, invalid
-from causpref_service.api.routes import data, jobs, models, probes, recommendations
+from causpref_service.api.routes import data, drift, graphs, jobs, models, probes, recommendations
 from causpref_service.api.service import Service
+from causpref_service.console.pages import page_routes
 from causpref_service.jobs.request import JobRequest
 
-ROUTERS = (recommendations.routes, data.routes, jobs.routes, models.routes, probes.routes)
+ROUTERS = tuple(each.routes for each in (recommendations, data, jobs, models, graphs, drift, probes))
 ROW_SHAPES: dict[str, type[BaseModel]] = {
     "items": bodies.PostedItem,
     "users": bodies.PostedUser,
@@ -63,14 +63,15 @@ def create_app(service: Service) -> Gateway:
         version=version("causpref"),
         description="Recommendations for users never seen before, each with its causal parents.",
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _restate_http, RequestValidationError: _restate_validation},
     )
-    for routes in ROUTERS:
+    for routes in (*ROUTERS, page_routes()):
         app.include_router(routes)
-    return Gateway(app, Access(service.settings))
+    return Gateway(app, service)
 
 
 async def _restate_http(request: Request, error: Exception) -> NoReturn:

@@ -57,6 +57,7 @@ Id = Annotated[
     BeforeValidator(as_id),
     WithJsonSchema({"anyOf": [{"type": "string", "minLength": 1}, {"type": "integer"}]}),
 ]
+Ids = Annotated[list[Id], Field(fail_fast=True)]
 Features = dict[str, Annotated[Any, WithJsonSchema({"anyOf": [*SCALAR, SCALARS, {"type": "null"}]})]]
 Condition = Annotated[
     Any, WithJsonSchema({"type": "object", "properties": OPERATORS, "additionalProperties": False})
@@ -85,12 +86,12 @@ class Query(Body):
     user_id: Id | None = Field(
         None, description="A stored user's features and history; `features` overrides."
     )
-    history: list[Id] | None = Field(None, description="Item ids, oldest first, after any stored history.")
+    history: Ids | None = Field(None, description="Item ids, oldest first, after any stored history.")
     filter: Filter = None
-    candidates: list[Id] | None = Field(None, description="Rank only these items.")
-    exclude: list[Id] | None = Field(None, description="Never these items.")
+    candidates: Ids | None = Field(None, description="Rank only these items.")
+    exclude: Ids | None = Field(None, description="Never these items.")
     exclude_seen: bool | None = Field(None, description="True unless the settings say otherwise.")
-    popularity: float = Field(1.0, description="The weight of an item's general appeal.")
+    popularity: float = Field(1.0, ge=0, description="The weight of an item's general appeal.")
     exhaustive: bool = Field(False, description="Score every item instead of retrieving.")
 
 
@@ -130,7 +131,7 @@ class PostedItem(Body):
 class PostedItems(Body):
     model_config = examples({"items": [{"item_id": "r9000", "features": {"name": "Lakeside", "price": 84}}]})
 
-    items: list[PostedItem]
+    items: Annotated[list[PostedItem], Field(fail_fast=True)]
 
 
 class PostedUser(Body):
@@ -141,7 +142,7 @@ class PostedUser(Body):
 class PostedUsers(Body):
     model_config = examples({"users": [{"user_id": "u42", "features": EXAMPLE_FEATURES}]})
 
-    users: list[PostedUser]
+    users: Annotated[list[PostedUser], Field(fail_fast=True)]
 
 
 class PostedEvent(Body):
@@ -158,4 +159,4 @@ class PostedEvent(Body):
 class Feedback(Body):
     model_config = examples({"events": [{"user_id": "u42", "item_id": "r17", "event_id": "order-1001"}]})
 
-    events: list[PostedEvent]
+    events: Annotated[list[PostedEvent], Field(fail_fast=True)]

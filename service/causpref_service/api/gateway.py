@@ -7,6 +7,7 @@ dependency machinery would cost about as much as the recommendation does.
 import logging
 import re
 import secrets
+from functools import partial
 from itertools import count
 from time import perf_counter
 
@@ -15,13 +16,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from causpref_service.api import problems
 from causpref_service.api.access import API_PATHS, Access, Headers, check_content_type
 from causpref_service.api.answers import recommend_json
-from causpref_service.api.limits import body_too_large
+from causpref_service.api.limits import body_too_large, check_sizes, harmless_size
 from causpref_service.api.problems import Problem
 from causpref_service.api.service import Service
 
 GIVEN_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 JSON = (b"content-type", b"application/json")
 NO_SNIFFING = (b"x-content-type-options", b"nosniff")
+LARGE_BODY_BYTES = 50_000  # takes too long to check on the event loop
+TRIAL = b"trial-"  # a request whose id starts so does not count towards drift
 CLIENT_LEFT = 499
 UNLOGGED = (429, 503, CLIENT_LEFT)  # they come in floods, and the metrics count them
 
@@ -33,16 +36,16 @@ class ClientLeftError(Exception):
 
 
 class Gateway:
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service, self._access = app, service, Access(service.settings)
+        self._harmless_size = harmless_size(service.settings)
         self._id_prefix = secrets.token_hex(6).encode()
         self._numbers = count()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, headers = perf_counter(), dict(scope["headers"])
-        service: Service = scope["state"]["service"]
+        started, headers, service = perf_counter(), dict(scope["headers"]), self._service
         request_id = headers.get(b"x-request-id")
         if request_id is None or not GIVEN_ID.fullmatch(request_id):
             request_id = b"%s-%x" % (self._id_prefix, next(self._numbers))
@@ -50,7 +53,8 @@ class Gateway:
         try:
             body = await self._admit(service, scope, headers, receive)
             if scope["path"] == "/recommend" and scope["method"] == "POST":
-                status = await _reply(send, 200, await recommend_json(service, body), request_id, [JSON])
+                answer = await recommend_json(service, body, request_id.startswith(TRIAL))
+                status = await _reply(send, 200, answer, request_id, [JSON])
             else:
                 status = await self._route(scope, body, receive, send, request_id)
         except ClientLeftError:
@@ -83,6 +87,10 @@ class Gateway:
         body = b"".join(parts)
         if scope["method"] == "POST" and headers.get(b"content-type") != JSON[1]:
             check_content_type(headers.get(b"content-type"), body)
+        if size > LARGE_BODY_BYTES:
+            await service.scoring.run(partial(check_sizes, body, service.settings))
+        elif size > self._harmless_size:
+            check_sizes(body, service.settings)
         return body
 
     async def _route(self, scope: Scope, body: bytes, receive: Receive, send: Send, request_id: bytes) -> int:
@@ -99,7 +107,8 @@ class Gateway:
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id), NO_SNIFFING]
             await send(message)
 
-        await self._app(scope, replay, stamp)
+        # HEAD is answered as GET is; the server, which keeps the original scope, leaves out the body.
+        await self._app(scope | {"method": "GET"} if scope["method"] == "HEAD" else scope, replay, stamp)
         return status
 
 
@@ -131,7 +140,7 @@ def _record(
     routine = path in API_PATHS
     route = path if routine else getattr(scope.get("route"), "path_format", "other")
     service.metrics.observe(route, method, status, seconds)
-    notable = status not in UNLOGGED if status >= 400 else not routine and method != "GET"
+    notable = status not in UNLOGGED if status >= 400 else not routine and method not in ("GET", "HEAD")
     if notable or service.settings.access_log:
         entry = {"request_id": request_id.decode(), "method": method, "route": route, "status": status}
         entry |= {"ms": round(seconds * 1000, 2), "code": problem.code if problem else None}

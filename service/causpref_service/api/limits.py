@@ -1,13 +1,12 @@
 """The limits on a request. Each refusal names the setting that raises it."""
 
-from collections.abc import Sized
+from pydantic_core import from_json
 
-from pydantic import BaseModel
-
-from causpref_service.api.problems import Problem
+from causpref_service.api.problems import Problem, not_json
 from causpref_service.settings import Settings
 
 ROWS = ("items", "users", "events")
+Place = tuple[object, ...]
 
 
 def body_too_large(settings: Settings) -> Problem:
@@ -17,58 +16,61 @@ def body_too_large(settings: Settings) -> Problem:
 
 def check_k(k: int, settings: Settings) -> None:
     if k > settings.max_k:
-        raise _exceeded("k", f"This is over the limit of {settings.max_k:,}. Page with the cursor", "max_k")
+        raise _exceeded(
+            ("k",), f"This is over the limit of {settings.max_k:,}. Page with the cursor", "max_k"
+        )
 
 
-def check_sizes(body: BaseModel, size: int, settings: Settings) -> None:
-    """`size` is the body's, in bytes. A short one cannot break these limits, and is not walked."""
-    for name in ROWS:
-        if name in body.__dict__ and len(body.__dict__[name]) > settings.max_rows:
-            limit = f"There are more rows than the limit of {settings.max_rows:,}. Send them in parts"
-            raise _exceeded(name, limit, "max_rows")
-    if size > settings.max_value_bytes or size > settings.max_ids:
-        for name, value in body.__dict__.items():
-            if name != "cursor":
-                _walk(value, (name,), settings, counted=name not in ROWS)
+def harmless_size(settings: Settings) -> int:
+    """A body of up to this many bytes cannot break the limits of `check_sizes`."""
+    return min(settings.max_value_bytes, settings.max_ids, settings.max_rows)
 
 
-def check_text(text: str, field: str, settings: Settings) -> None:
-    _walk(text, (field,), settings)
+def check_sizes(body: bytes, settings: Settings) -> None:
+    """Before validation, which would take seconds over a list of millions."""
+    try:
+        document = from_json(body)
+    except ValueError as error:
+        raise not_json(error) from None
+    if not isinstance(document, dict):
+        return  # validation refuses it at once
+    _count(len(document), ("body",), settings)
+    for name, value in document.items():
+        if name in ROWS and isinstance(value, list):
+            if len(value) > settings.max_rows:
+                limit = f"There are more rows than the limit of {settings.max_rows:,}. Send them in parts"
+                raise _exceeded((name,), limit, "max_rows")
+            for index, row in enumerate(value):
+                check_value(row, (name, index), settings)
+        elif name != "cursor":  # it lists the items already served
+            check_value(value, (name,), settings)
 
 
-def _walk(value: object, place: tuple[object, ...], settings: Settings, *, counted: bool = True) -> None:
-    if isinstance(value, str):
-        if len(value) * 4 > settings.max_value_bytes and len(value.encode()) > settings.max_value_bytes:
-            limit = f"This is longer than the limit of {settings.max_value_bytes:,} bytes. Shorten it"
-            raise _exceeded(_dotted(place), limit, "max_value_bytes")
-    elif isinstance(value, list):
-        if counted:
-            _count(value, place, settings)
-        for index, element in enumerate(value):
-            _walk(element, (*place, index), settings)
-    elif isinstance(value, dict | BaseModel):
-        members = value if isinstance(value, dict) else value.__dict__
-        if isinstance(value, dict):
-            _count(members, place, settings)
-            for name in members:
-                _walk(name, place, settings)
-        for name, member in members.items():
-            _walk(member, (*place, name), settings)
+def check_value(value: object, place: Place, settings: Settings) -> None:
+    if isinstance(value, list | dict):
+        _count(len(value), place, settings)
+        short = settings.max_value_bytes // 4  # a character takes up to four bytes
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(key) is str and len(key) > short:
+                check_value(key, place, settings)
+            if type(member) is not str or len(member) > short:
+                check_value(member, (*place, key), settings)
+    elif type(value) in (str, int) and len(str(value).encode()) > settings.max_value_bytes:
+        limit = f"This is longer than the limit of {settings.max_value_bytes:,} bytes. Shorten it"
+        raise _exceeded(place, limit, "max_value_bytes")
 
 
-def _count(values: Sized, place: tuple[object, ...], settings: Settings) -> None:
-    if len(values) > settings.max_ids:
-        limit = f"There are more entries than the limit of {settings.max_ids:,}. Send fewer"
-        raise _exceeded(_dotted(place), limit, "max_ids")
-
-
-def _dotted(place: tuple[object, ...]) -> str:
-    return ".".join(map(str, place))
+def _count(entries: int, place: Place, settings: Settings) -> None:
+    if entries > settings.max_ids:
+        raise _exceeded(
+            place, f"There are more entries than the limit of {settings.max_ids:,}. Send fewer", "max_ids"
+        )
 
 
 def _named(setting: str) -> str:
     return f"{setting} (CAUSPREF_{setting.upper()})"
 
 
-def _exceeded(field: str, what: str, setting: str) -> Problem:
+def _exceeded(place: Place, what: str, setting: str) -> Problem:
+    field = ".".join(map(str, place))
     return Problem(422, "limit_exceeded", f"{field}: {what}, or raise {_named(setting)}.", field)

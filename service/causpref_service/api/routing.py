@@ -1,4 +1,4 @@
-"""What the FastAPI routes share: strict JSON, the size limits, and the service itself."""
+"""What the FastAPI routes share: strict JSON, ids in paths, and the service itself."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
@@ -6,12 +6,11 @@ from typing import Annotated, Any
 import orjson
 from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel
 from pydantic_core import from_json
 from starlette.convertors import Convertor, register_url_convertor
 
 from causpref_service.api.bodies import as_id
-from causpref_service.api.limits import check_sizes, check_text
+from causpref_service.api.limits import check_value
 from causpref_service.api.problems import Problem, not_json
 from causpref_service.api.service import Service, Store
 
@@ -52,32 +51,25 @@ def router(tag: str) -> APIRouter:
     return APIRouter(tags=[tag], route_class=StrictRoute)
 
 
-class Call:
-    """One request's view of the service."""
-
-    def __init__(self, service: Service, size: int) -> None:
-        self.service, self._size = service, size
-
-    @property
-    def store(self) -> Store:
-        return self.service.writable()
-
-    def check(self, body: BaseModel) -> None:
-        check_sizes(body, self._size, self.service.settings)
-
-    def check_id(self, raw: str, field: str) -> None:
-        check_text(raw, field, self.service.settings)
-        try:
-            as_id(raw)
-        except ValueError as error:
-            raise Problem(422, "invalid", f"{field}: {error}", field) from None
+async def _service(request: Request) -> Service:
+    service: Service = request.state.service
+    return service
 
 
-async def _call(request: Request) -> Call:
-    return Call(request.state.service, len(await request.body()))
+async def _store(request: Request) -> Store:
+    return (await _service(request)).writable()
 
 
-ThisCall = Annotated[Call, Depends(_call)]
+def check_id(raw: str, field: str, service: Service) -> None:
+    check_value(raw, (field,), service.settings)
+    try:
+        as_id(raw)
+    except ValueError as error:
+        raise Problem(422, "invalid", f"{field}: {error}", field) from None
+
+
+TheService = Annotated[Service, Depends(_service)]
+TheStore = Annotated[Store, Depends(_store)]
 PathId = Annotated[str, Path(description="Percent-encoded.")]
 
 

@@ -12,6 +12,7 @@ from causpref_service.api.lanes import Backlog, Lane
 from causpref_service.api.metrics import Metrics
 from causpref_service.api.problems import Problem
 from causpref_service.api.rates import RateLimit
+from causpref_service.drift.monitor import Monitor, watching
 from causpref_service.home import Home, open_home
 from causpref_service.serving.background import following, running
 from causpref_service.serving.live import LiveModel, Replica
@@ -61,6 +62,7 @@ class Service:
     backlog: Backlog
     rate_limit: RateLimit | None
     metrics: Metrics
+    drift: Monitor
 
     def writable(self) -> Store:
         if self.store is None:
@@ -83,7 +85,9 @@ def open_service(settings: Settings) -> Iterator[Service]:
         if rate_limit is not None:
             stack.enter_context(running([rate_limit.keep_pooling]))
         scoring = stack.enter_context(closing(Lane("Scoring", 2, settings.max_pending, deadline=60)))
-        yield Service(settings, model, store, scoring, Backlog(settings.max_pending), rate_limit, Metrics())
+        drift = stack.enter_context(watching(settings, model, store.home if store else None, shared))
+        backlog = Backlog(settings.max_pending)
+        yield Service(settings, model, store, scoring, backlog, rate_limit, Metrics(), drift)
 
 
 @contextmanager

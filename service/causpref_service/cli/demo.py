@@ -1,8 +1,8 @@
 """`causpref demo`"""
 
 import json
-import os
 import shlex
+import subprocess
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +11,7 @@ import typer
 from causpref.errors import DataError
 from causpref_service.cli.options import Home
 from causpref_service.cli.output import say, tell
-from causpref_service.cli.serve import Host, Port
+from causpref_service.cli.serve import Host, Port, run_server
 
 if TYPE_CHECKING:
     from causpref_service.settings import Settings
@@ -25,23 +25,30 @@ def demo(
 ) -> None:
     """Train on a simulated dining-out market, serve it, and print a request to try."""
     from causpref_service.api.access import Access
-    from causpref_service.server import bind, url_of
+    from causpref_service.listening import bind
     from causpref_service.settings import DEFAULT_HOME, load_settings
 
     settings = load_settings(home=home, host=host, port=port)
     if settings.home == DEFAULT_HOME.absolute() and home is None and settings.database_url is None:
-        settings = settings.model_copy(
-            update={"home": settings.home / "demo"}
-        )  # leaves room for one's own data
-    if serve:
-        keyless = Access(settings).keyless
-        bind(settings).close()  # a taken port is better found before the training than after
-    say("This is a simulated dining-out market: its diners and restaurants are not real.")
-    _train_once(settings)
-    if serve:
-        _invite(url_of(settings), keyless)
-        command = [sys.executable, "-P", "-m", "causpref_service", "serve"]  # a new process sheds torch
-        os.execve(sys.executable, command, os.environ | settings.as_variables())
+        settings = settings.model_copy(update={"home": settings.home / "demo"})  # leaves room for real data
+    if not serve:
+        say("This is a simulated dining-out market: its diners and restaurants are not real.")
+        return _train_once(settings)
+    keyless = Access(settings).keyless
+    bind(settings).close()  # a taken port is better found before the training than after
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "causpref_service",
+        "demo",
+        "--no-serve",
+        "--home",
+        str(settings.home),
+    ]
+    if failure := subprocess.run(command).returncode:  # in a process of its own, so that serving has no torch
+        raise typer.Exit(failure)
+    return run_server(settings, lambda url: _invite(url, keyless))
 
 
 def _train_once(settings: "Settings") -> None:
@@ -67,7 +74,7 @@ def _train_once(settings: "Settings") -> None:
     if trained:
         tell(f"Using the model trained earlier in {settings.home}.")
     else:
-        train_in_home(Plan(settings, JobRequest(), None, as_json=False), None)
+        train_in_home(Plan(settings, JobRequest(), as_json=False), None)
 
 
 def _invite(url: str, keyless: bool) -> None:
@@ -75,6 +82,6 @@ def _invite(url: str, keyless: bool) -> None:
 
     body = shlex.quote(json.dumps({"features": EXAMPLE_FEATURES, "k": 3}))
     key = "" if keyless else ' -H "X-API-Key: $CAUSPREF_API_KEY"'
-    say(f"\nServing on {url} (Ctrl-C stops it). Try:\n")
+    say(f"\nServing on {url} (Ctrl-C stops it). Open that in a browser to see why each item ranks, or try:\n")
     say(f"curl -s {url}/recommend -H 'Content-Type: application/json'{key} -d {body}\n")
     sys.stdout.flush()

@@ -43,6 +43,6 @@ def run_server(settings: "Settings", announce: Callable[[str], None]) -> None:
     job_variables = dict(os.environ)
     for name in THREAD_LIMITS:
         os.environ.setdefault(name, "1")
-    from causpref_service import server
+    from causpref_service import listening, server
 
-    server.serve(settings, job_variables, lambda: announce(server.url_of(settings)))
+    server.serve(settings, job_variables, lambda: announce(listening.url_of(settings)))

@@ -58,7 +58,6 @@ def train(
         "sequences": sequences,
     }
     settings = load_settings(data, home=home, **flags)
-    request = JobRequest(promote=promote, **settings.model_dump(include=TRAINING_KEYS))
     tables = sources(data, users, items, interactions) if data or users or items or interactions else None
     if min_rating is not None and not math.isfinite(min_rating):
         raise DataError("--min-rating must be a finite number, such as 4.")
@@ -68,7 +67,8 @@ def train(
         raise DataError(
             "--out touches no database, so --queue and --replace do not go with it. Leave one out."
         )
-    plan = training.Plan(settings, request, min_rating, as_json)
+    request = JobRequest(promote=promote, min_rating=min_rating, **settings.model_dump(include=TRAINING_KEYS))
+    plan = training.Plan(settings, request, as_json)
     if out is not None and tables is not None:
         training.train_to_folder(plan, tables, out)
     elif queue:

@@ -5,15 +5,11 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from causpref_training.distributed import is_leader
-from causpref_training.options import TrainingOptions
-
 from causpref.checkpoint import check_destination
-from causpref.dataset import PositiveRule
 from causpref.errors import DataError
 from causpref_service.cli.import_ import describe, import_files
 from causpref_service.cli.output import messages, print_json, progress_bar, results, say, table, tell
@@ -21,20 +17,18 @@ from causpref_service.home import Home, open_home
 from causpref_service.jobs.request import JobRequest
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs
-from causpref_service.storage.state import advance, amend_rule
+from causpref_training.distributed import is_leader
 from causpref_training.tables import Sources, read_dataset
 
 if TYPE_CHECKING:
-    from causpref_training.trainer import TrainedModel
-
     from causpref.replies import GraphEdge
+    from causpref_training.trainer import TrainedModel
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
     request: JobRequest
-    min_rating: float | None
     as_json: bool
 
 
@@ -45,15 +39,15 @@ def train_in_home(plan: Plan, tables: Sources | None, *, replace_items: bool = F
             "Under torchrun, train with --out DIR, then register it with `causpref models add DIR`."
         )
     with open_home(plan.settings, create=tables is not None) as home:
-        _prepare(home, plan, tables, replace_items)
+        _import(home, plan, tables, replace_items)
         from causpref_service.jobs import retraining
 
-        options = retraining.choose_options(home, plan.request, inherit=tables is None)
+        choices = retraining.choose(home, plan.request, inherit=tables is None)
         snapshot = retraining.snapshot_for_training(home)
-        name = hashlib.sha256(options.model_dump_json().encode()).hexdigest()[:12]
+        name = hashlib.sha256(repr(choices).encode()).hexdigest()[:12]
         with _resumable(home.scratch / f"train-{name}") as resume:
             with progress_bar() as progress:
-                trained = retraining.train_and_judge(home, snapshot, options, progress, resume)
+                trained = retraining.train_and_judge(home, snapshot, choices, progress, resume)
             outcome = retraining.publish(home, trained, source="train", promote=plan.request.promote)
     _report(plan, trained.model, outcome.to_dict(), f"Gate: {outcome.verdict.reason}\n{outcome.message}")
     return outcome.verdict.passed or not plan.request.promote
@@ -61,19 +55,17 @@ def train_in_home(plan: Plan, tables: Sources | None, *, replace_items: bool = F
 
 def train_to_folder(plan: Plan, tables: Sources, out: Path) -> None:
     """Under torchrun every process trains, and only the first one saves and prints."""
-    options, leader = TrainingOptions(**plan.request.options(plan.settings, {})), is_leader()
     check_destination(out)
-    reading = read_dataset(tables, environment=options.environment)
-    dataset = reading.dataset
-    if plan.min_rating is not None:
-        dataset = replace(dataset, rule=dataset.rule.model_copy(update={"min_rating": plan.min_rating}))
+    reading, leader = read_dataset(tables, environment=plan.request.environment or None), is_leader()
     if leader:
         messages().print(reading.report.summary())
+    from causpref_service.jobs.retraining import Choices
     from causpref_training.trainer import fit
 
+    choices = Choices.of(plan.request, plan.settings, {})
     resume = out.resolve().with_name(f".{out.resolve().name}.resume")
     with progress_bar() if leader else nullcontext() as progress:
-        model = fit(dataset, options, progress=progress, resume=resume)
+        model = fit(choices.applied_to(reading.dataset), choices.options, progress=progress, resume=resume)
     if leader:
         model.save(out)
         shutil.rmtree(resume, ignore_errors=True)
@@ -82,7 +74,7 @@ def train_to_folder(plan: Plan, tables: Sources, out: Path) -> None:
 
 def queue_job(plan: Plan, tables: Sources | None, *, replace_items: bool) -> None:
     with open_home(plan.settings, create=tables is not None) as home:
-        _prepare(home, plan, tables, replace_items)
+        _import(home, plan, tables, replace_items)
         with home.database.writing(patient=True) as connection:
             job = jobs.enqueue(connection, plan.request.model_dump(exclude_none=True))
     if plan.as_json:
@@ -91,14 +83,10 @@ def queue_job(plan: Plan, tables: Sources | None, *, replace_items: bool) -> Non
         say(f"Queued job {job.id}. A worker will run it; GET /jobs/{job.id} shows its progress.")
 
 
-def _prepare(home: Home, plan: Plan, tables: Sources | None, replace_items: bool) -> None:
+def _import(home: Home, plan: Plan, tables: Sources | None, replace_items: bool) -> None:
     if tables is not None:
         environment = plan.request.environment or None
         tell(describe(import_files(home, tables, replace_items=replace_items, environment=environment)[1]))
-    if plan.min_rating is not None:
-        with home.database.writing(patient=True) as connection:
-            advance(connection, "data")
-            amend_rule(connection, PositiveRule(min_rating=plan.min_rating))
 
 
 @contextmanager
@@ -126,9 +114,8 @@ def _report(plan: Plan, model: "TrainedModel", result: dict[str, Any], ending: s
     for note in model.notes:
         say(note)
     if edges := model.graph["edges"]:
-        results().print(
-            table(("Edge", "Strength", "Support", "Stable"), map(_edge_row, edges), "\nThe graph")
-        )
+        say("\nThe graph:")
+        results().print(table(("Edge", "Strength", "Support", "Stable"), map(_edge_row, edges)))
     else:
         say("\nThe graph has no edges: no user feature was found to change what people choose.")
     if validation := model.metrics["validation"]:

@@ -65,8 +65,8 @@ def attempt(home: Home, lease: Lease) -> None:
 
     with home.database.reading() as connection:
         request = JobRequest.model_validate(jobs.find_job(connection, str(lease.job)).request)
-    options = retraining.choose_options(home, request, inherit=True)
-    trained = retraining.train_and_judge(home, _snapshot(home, scratch), options, progress, scratch / "fit")
+    choices = retraining.choose(home, request, inherit=True)
+    trained = retraining.train_and_judge(home, _snapshot(home, scratch), choices, progress, scratch / "fit")
     outcome = retraining.publish(
         home, trained, source=f"job {lease.job}", promote=request.promote, also=finish
     )

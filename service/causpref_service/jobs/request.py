@@ -22,7 +22,12 @@ class JobRequest(BaseModel):
     seed: int | None = Field(None, ge=0, le=MAX_SEED)
     environment: str | None = Field(None, max_length=1000, description="A user column; empty for none.")
     sequences: bool | None = None
+    min_rating: float | None = Field(None, allow_inf_nan=False, description="Lower ratings are not positive.")
     promote: bool = Field(True, description="Promote the new version if the gate passes it.")
+
+    def rating_threshold(self, inherited: dict[str, Any]) -> float | None:
+        """None leaves the rule that came with the data."""
+        return inherited.get("min_rating") if self.min_rating is None else self.min_rating
 
     def options(self, settings: Settings, inherited: dict[str, Any]) -> dict[str, Any]:
         """The training options. The device is never inherited: it belongs to the machine."""

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-from causpref_training.options import TrainingOptions
-from causpref_training.trainer import TrainedModel, fit
 from sqlalchemy import Connection
 
 from causpref.cleaning import clean_category
@@ -18,12 +16,32 @@ from causpref_service import registry
 from causpref_service.home import Home
 from causpref_service.jobs.request import JobRequest
 from causpref_service.serving.loading import load_version
+from causpref_service.settings import Settings
 from causpref_service.storage import versions
 from causpref_service.storage.snapshot import Snapshot, list_items, take_snapshot
 from causpref_service.storage.versions import Version
 from causpref_training import gate
+from causpref_training.options import TrainingOptions
+from causpref_training.trainer import TrainedModel, fit
 
 Progress = Callable[[str, float], None]
+
+
+@dataclass(frozen=True)
+class Choices:
+    options: TrainingOptions
+    min_rating: float | None
+
+    @classmethod
+    def of(cls, request: JobRequest, settings: Settings, inherited: dict[str, Any]) -> "Choices":
+        return cls(
+            TrainingOptions(**request.options(settings, inherited)), request.rating_threshold(inherited)
+        )
+
+    def applied_to(self, dataset: Dataset) -> Dataset:
+        if self.min_rating is not None:
+            dataset = replace(dataset, rule=dataset.rule.model_copy(update={"min_rating": self.min_rating}))
+        return _with_environment(dataset, self.options.environment)
 
 
 @dataclass(frozen=True)
@@ -47,16 +65,16 @@ class Trained:
     """A model that has been judged but is not registered yet."""
 
     model: TrainedModel
-    options: TrainingOptions
+    choices: Choices
     snapshot: Snapshot
     verdict: gate.Verdict
     rival: Version | None
 
 
-def choose_options(home: Home, request: JobRequest, *, inherit: bool) -> TrainingOptions:
+def choose(home: Home, request: JobRequest, *, inherit: bool) -> Choices:
     with home.database.reading() as connection:
         live = versions.live_version(connection) if inherit else None
-    return TrainingOptions(**request.options(home.settings, live.settings if live else {}))
+    return Choices.of(request, home.settings, live.settings if live else {})
 
 
 def snapshot_for_training(home: Home, up_to: int | None = None) -> Snapshot:
@@ -70,18 +88,18 @@ def snapshot_for_training(home: Home, up_to: int | None = None) -> Snapshot:
 
 
 def train_and_judge(
-    home: Home, snapshot: Snapshot, options: TrainingOptions, progress: Progress, resume: Path | None
+    home: Home, snapshot: Snapshot, choices: Choices, progress: Progress, resume: Path | None
 ) -> Trained:
-    dataset = _with_environment(snapshot.dataset, options.environment)
-    model = fit(dataset, options, progress=progress, resume=resume)
+    dataset = choices.applied_to(snapshot.dataset)
+    model = fit(dataset, choices.options, progress=progress, resume=resume)
     with home.database.reading() as connection:
         rival = versions.live_version(connection)
     validation = model.metrics["validation"]
     if rival is None:
-        return Trained(model, options, snapshot, gate.judge_first(validation), None)
+        return Trained(model, choices, snapshot, gate.judge_first(validation), None)
     withdrawn = set(snapshot.withdrawn["item_id"])
     verdict = gate.judge(model.trial, validation, dataset, _incumbent(home, rival, snapshot), withdrawn)
-    return Trained(model, options, snapshot, verdict, rival)
+    return Trained(model, choices, snapshot, verdict, rival)
 
 
 def publish(
@@ -107,12 +125,12 @@ def publish(
 
 
 def _record(trained: Trained) -> dict[str, object]:
-    dataset = trained.snapshot.dataset
+    manifest = trained.model.checkpoint.manifest
     return {
         "revision": trained.snapshot.revision,
         "last_event": trained.snapshot.last_event,
-        "user_features": [column.name for column in dataset.user_columns],
-        "settings": trained.options.model_dump(mode="json") | dataset.rule.model_dump(mode="json"),
+        "user_features": [column.name for column in manifest.user_columns],
+        "settings": manifest.settings | {"min_rating": trained.choices.min_rating},
         "metrics": trained.model.metrics,
         "gate_passed": trained.verdict.passed,
         "gate_reason": trained.verdict.reason,

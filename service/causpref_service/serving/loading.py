@@ -1,11 +1,12 @@
 """A version's checkpoint, with the database's catalogue laid over it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
 from causpref import Recommender
 from causpref.catalogue import ItemChange
+from causpref.columns import Column
 from causpref.errors import DataError
 from causpref_service.home import Home
 from causpref_service.storage import items, versions
@@ -19,7 +20,8 @@ NO_MODEL = "No model is live. Run `causpref train DATA`, or `causpref models pro
 class Served:
     recommender: Recommender
     version: Version
-    counters: dict[Counter, int]  # the state of the database that it reflects
+    counters: dict[Counter, int] = field(default_factory=dict)  # the state of the database that it reflects
+    item_columns: tuple[Column, ...] = ()
 
 
 def load_live(home: Home) -> Served:
@@ -35,20 +37,22 @@ def load_version(home: Home, version: Version) -> Served:
     recommender = Recommender.load(home.models / version.folder, version=version.name)
     with home.database.reading() as connection:
         changes = items.corrections(connection, version.id, version.revision)
-        return Served(_applied(connection, recommender, changes), version, read_counters(connection))
+        return _applied(connection, Served(recommender, version), changes)
 
 
 def caught_up(connection: Connection, served: Served) -> Served:
-    counters = read_counters(connection)
-    if counters == served.counters:
+    if read_counters(connection) == served.counters:
         return served
-    changes = items.changes_since(connection, served.counters["data"])
-    return replace(served, recommender=_applied(connection, served.recommender, changes), counters=counters)
+    return _applied(connection, served, items.changes_since(connection, served.counters["data"]))
 
 
-def _applied(connection: Connection, recommender: Recommender, changes: items.Changes) -> Recommender:
-    names = {column.name for column in read_columns(connection, "user")}
-    return recommender.with_items(
-        [ItemChange(item_id, values) for item_id, values in changes.items()],
-        columns=read_columns(connection, "item"),
-    ).accepting(names | versions.known_user_features(connection))
+def _applied(connection: Connection, served: Served, changes: items.Changes) -> Served:
+    recommender, columns = served.recommender, read_columns(connection, "item")
+    if changes or columns != served.item_columns:
+        recommender = recommender.with_items(
+            [ItemChange(*change) for change in changes.items()], columns=columns
+        )
+    names = {column.name for column in read_columns(connection, "user")} | versions.known_user_features(
+        connection
+    )
+    return Served(recommender.accepting(names), served.version, read_counters(connection), columns)

@@ -19,6 +19,10 @@ T = TypeVar("T")
 WAIT_SECONDS = 5  # for a lock, a connection or a pool slot, when a client is waiting
 PATIENT_SECONDS = 3600  # for a lock, when giving up would waste an import or a training run
 IDS_PER_STATEMENT = 5_000
+TIMEOUTS = text(  # the second frees the locks of a writer whose machine has vanished
+    "SELECT set_config('lock_timeout', :lock, true), "
+    "set_config('idle_in_transaction_session_timeout', :idle, true)"
+)
 URL_REMEDY = "Write it as postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH."
 
 
@@ -27,6 +31,7 @@ class Lock(IntEnum):
 
     MIGRATION = 0x63_70_00_01
     ERASURE = 0x63_70_00_02
+    DRIFT = 0x63_70_00_10
 
 
 class Database:
@@ -55,7 +60,7 @@ class Database:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {seconds * 1000}")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{seconds}s'")
+                connection.execute(TIMEOUTS, {"lock": f"{seconds}s", "idle": f"{max(seconds, 60)}s"})
             yield connection
             connection.commit()
 

@@ -4,7 +4,7 @@ from typing_extensions import TypedDict
 
 from causpref.columns import Value
 from causpref_service.api.bodies import Feedback, PostedItems, PostedUsers
-from causpref_service.api.routing import PathId, ThisCall, router
+from causpref_service.api.routing import PathId, TheService, TheStore, check_id, router
 from causpref_service.storage import feedback, items, users
 from causpref_service.storage.profiles import cache_key
 
@@ -40,12 +40,11 @@ class FeedbackReceipt(TypedDict):
 
 
 @routes.post("/feedback")
-async def post_feedback(body: Feedback, call: ThisCall) -> FeedbackReceipt:
+async def post_feedback(body: Feedback, service: TheService, store: TheStore) -> FeedbackReceipt:
     """Store events. They shape their users' next recommendations, and the next training."""
-    call.check(body)
     batch = [feedback.Event(**event.__dict__) for event in body.events]
-    receipt = await call.store.write(lambda connection: feedback.record(connection, batch))
-    call.service.metrics.events.inc(receipt.accepted)
+    receipt = await store.write(lambda connection: feedback.record(connection, batch))
+    service.metrics.events.inc(receipt.accepted)
     return FeedbackReceipt(
         accepted=receipt.accepted,
         duplicates=receipt.duplicates,
@@ -55,53 +54,46 @@ async def post_feedback(body: Feedback, call: ThisCall) -> FeedbackReceipt:
 
 
 @routes.post("/items")
-async def post_items(body: PostedItems, call: ThisCall) -> Written:
+async def post_items(body: PostedItems, store: TheStore) -> Written:
     """Add or change items, all or none. They can be recommended at once."""
-    call.check(body)
     writes = [items.ItemWrite(item.item_id, item.features, item.hidden) for item in body.items]
-    new_columns = await call.store.write(
-        lambda connection: items.write_items(connection, writes), served=True
-    )
+    new_columns = await store.write(lambda connection: items.write_items(connection, writes), served=True)
     return Written(written=len(writes), new_columns=new_columns)
 
 
 @routes.get("/items/{item_id:text}")
-async def get_item(item_id: PathId, call: ThisCall) -> Item:
-    call.check_id(item_id, "item_id")
-    item = await call.store.read(lambda connection: items.read_item(connection, item_id))
+async def get_item(item_id: PathId, service: TheService, store: TheStore) -> Item:
+    check_id(item_id, "item_id", service)
+    item = await store.read(lambda connection: items.read_item(connection, item_id))
     return Item(item_id=item_id, features=item.features, hidden=item.hidden)
 
 
 @routes.delete("/items/{item_id:text}", status_code=204)
-async def delete_item(item_id: PathId, call: ThisCall) -> None:
+async def delete_item(item_id: PathId, service: TheService, store: TheStore) -> None:
     """It stays deleted through imports and rollbacks, until it is posted again."""
-    call.check_id(item_id, "item_id")
-    await call.store.write(lambda connection: items.delete_item(connection, item_id), served=True)
+    check_id(item_id, "item_id", service)
+    await store.write(lambda connection: items.delete_item(connection, item_id), served=True)
 
 
 @routes.post("/users")
-async def post_users(body: PostedUsers, call: ThisCall) -> Written:
+async def post_users(body: PostedUsers, store: TheStore) -> Written:
     """Add or change users, all or none."""
-    call.check(body)
     writes = [users.UserWrite(user.user_id, user.features) for user in body.users]
-    new_columns = await call.store.write(
-        lambda connection: users.write_users(connection, writes), served=True
-    )
+    new_columns = await store.write(lambda connection: users.write_users(connection, writes), served=True)
     return Written(written=len(writes), new_columns=new_columns)
 
 
 @routes.get("/users/{user_id:text}")
-async def get_user(user_id: PathId, call: ThisCall) -> User:
-    call.check_id(user_id, "user_id")
-    user = await call.store.read(lambda connection: users.read_user(connection, user_id))
+async def get_user(user_id: PathId, service: TheService, store: TheStore) -> User:
+    check_id(user_id, "user_id", service)
+    user = await store.read(lambda connection: users.read_user(connection, user_id))
     return User(user_id=user_id, features=user.features, events=user.events)
 
 
 @routes.delete("/users/{user_id:text}", status_code=204)
-async def erase_user(user_id: PathId, call: ThisCall) -> None:
+async def erase_user(user_id: PathId, service: TheService, store: TheStore) -> None:
     """Erase a user and their events. Even after a 404, the id is skipped until it is posted again."""
-    call.check_id(user_id, "user_id")
-    store = call.store
+    check_id(user_id, "user_id", service)
     existed = await store.write(lambda connection: users.erase_user(connection, user_id))
     await store.writes.run(lambda: store.home.shared.forget(cache_key(user_id)))
     if not existed:

@@ -6,7 +6,7 @@ from fastapi import Query, Response
 from typing_extensions import TypedDict
 
 from causpref.errors import QueryError, suggestion
-from causpref_service.api.routing import ThisCall, router
+from causpref_service.api.routing import TheStore, router
 from causpref_service.jobs.request import JobRequest
 from causpref_service.registry import Gate, iso_time
 from causpref_service.storage import jobs
@@ -40,16 +40,16 @@ class Jobs(TypedDict):
 
 
 @routes.post("/jobs", status_code=202)
-async def post_job(call: ThisCall, response: Response, body: JobRequest | None = None) -> Job:
+async def post_job(store: TheStore, response: Response, body: JobRequest | None = None) -> Job:
     """Queue a retraining from the database."""
     request = body or JobRequest()
     if request.environment:
-        names = [column.name for column in await call.store.read(lambda c: read_columns(c, "user"))]
+        names = [column.name for column in await store.read(lambda c: read_columns(c, "user"))]
         if request.environment not in names:
             raise QueryError(
                 "environment", f"There is no such user column. {suggestion(request.environment, names)}"
             )
-    job = await call.store.write(
+    job = await store.write(
         lambda connection: jobs.enqueue(connection, request.model_dump(exclude_none=True))
     )
     response.headers["Location"] = f"/jobs/{job.id}"
@@ -57,20 +57,20 @@ async def post_job(call: ThisCall, response: Response, body: JobRequest | None =
 
 
 @routes.get("/jobs")
-async def list_jobs(call: ThisCall, limit: Annotated[int, Query(ge=1, le=jobs.KEPT_JOBS)] = 100) -> Jobs:
+async def list_jobs(store: TheStore, limit: Annotated[int, Query(ge=1, le=jobs.KEPT_JOBS)] = 100) -> Jobs:
     """Newest first."""
-    return Jobs(jobs=[_shown(job) for job in await call.store.read(lambda c: jobs.recent_jobs(c, limit))])
+    return Jobs(jobs=[_shown(job) for job in await store.read(lambda c: jobs.recent_jobs(c, limit))])
 
 
 @routes.get("/jobs/{id}")
-async def get_job(id: str, call: ThisCall) -> Job:
-    return _shown(await call.store.read(lambda connection: jobs.find_job(connection, id)))
+async def get_job(id: str, store: TheStore) -> Job:
+    return _shown(await store.read(lambda connection: jobs.find_job(connection, id)))
 
 
 @routes.post("/jobs/{id}/cancel")
-async def cancel_job(id: str, call: ThisCall) -> Job:
+async def cancel_job(id: str, store: TheStore) -> Job:
     """A cancelled job registers no version."""
-    return _shown(await call.store.write(lambda connection: jobs.cancel(connection, id)))
+    return _shown(await store.write(lambda connection: jobs.cancel(connection, id)))
 
 
 def _shown(job: jobs.Job) -> Job:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing_extensions import TypedDict
 
 from causpref_service import registry
-from causpref_service.api.routing import ThisCall, router
+from causpref_service.api.routing import TheStore, router
 from causpref_service.api.service import Store
 from causpref_service.errors import ConflictError
 from causpref_service.storage.versions import Version
@@ -19,24 +19,21 @@ class Swapped(TypedDict):
 
 
 @routes.get("/models")
-async def list_models(call: ThisCall) -> registry.Listing:
+async def list_models(store: TheStore) -> registry.Listing:
     """Newest first."""
-    store = call.store
     return await store.reads.run(lambda: registry.list_versions(store.home))
 
 
 @routes.post("/models/rollback")
-async def rollback(call: ThisCall) -> Swapped:
+async def rollback(store: TheStore) -> Swapped:
     """Return to the previously live version, and hold automatic promotion until the next promote."""
-    store = call.store
     version = await _swap(store, lambda: registry.rollback(store.home))
     return Swapped(model_version=version.name, promotion_held=True)
 
 
 @routes.post("/models/{version}/promote")
-async def promote(version: str, call: ThisCall) -> Swapped:
+async def promote(version: str, store: TheStore) -> Swapped:
     """Make a version live, whatever the gate said of it."""
-    store = call.store
     promoted = await _swap(store, lambda: registry.promote(store.home, version))
     return Swapped(model_version=promoted.name, promotion_held=False)
 

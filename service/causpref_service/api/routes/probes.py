@@ -11,7 +11,8 @@ from typing_extensions import TypedDict
 
 from causpref_service.api import metrics
 from causpref_service.api.problems import Problem
-from causpref_service.api.routing import ThisCall, router
+from causpref_service.api.routes.drift import drift_metrics
+from causpref_service.api.routing import TheService, router
 from causpref_service.api.service import Store
 from causpref_service.errors import UnavailableError
 from causpref_service.storage.jobs import count_jobs
@@ -31,19 +32,21 @@ async def live() -> Health:
 
 
 @routes.get("/health/ready")
-async def ready(call: ThisCall) -> Health:
+async def ready(service: TheService) -> Health:
     """A model is loaded. Neither Redis nor the database counts: requests by features need neither."""
-    call.service.model.current()
+    service.model.current()
     return Health(status="ready")
 
 
 @routes.get("/metrics", response_class=PlainTextResponse)
-async def scrape(call: ThisCall) -> Response:
+async def scrape(service: TheService) -> Response:
     """In Prometheus's text format."""
-    service, recommender = call.service, call.service.model.recommender
+    recommender = service.model.recommender
     state = [metrics.model_info(None if recommender is None else recommender.version)]
+    drift = asyncio.ensure_future(drift_metrics(service, SCRAPE_WAIT_SECONDS))  # the two waits overlap
     if service.store is not None:
         state += await _store_state(service.store)
+    state += await drift
     return Response(service.metrics.render(state), media_type=CONTENT_TYPE_LATEST)
 
 

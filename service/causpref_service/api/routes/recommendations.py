@@ -5,7 +5,7 @@ from fastapi import Response
 from causpref.replies import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
 from causpref_service.api import answers
 from causpref_service.api.bodies import ExplainQuery, RecommendQuery, SimilarQuery
-from causpref_service.api.routing import ThisCall, as_json, router
+from causpref_service.api.routing import TheService, as_json, router
 
 routes = router("Recommendations")
 
@@ -38,33 +38,30 @@ EXAMPLE: Recommendations = {
     response_model=Recommendations,
     responses={200: {"content": {"application/json": {"example": EXAMPLE}}}},
 )
-async def recommend(query: RecommendQuery, call: ThisCall) -> Response:
+async def recommend(query: RecommendQuery, service: TheService) -> Response:
     """Ranked items, each with the up to three parents that raised its score most."""
-    call.check(query)
-    return as_json(await answers.recommend(call.service, query))
+    return as_json(await answers.recommend(service, query))
 
 
 @routes.post("/explain", response_model=Explanation)
-async def explain(query: ExplainQuery, call: ThisCall) -> Response:
+async def explain(query: ExplainQuery, service: TheService) -> Response:
     """Why one item has its score: `baseline` and the parents' contributions add up to it."""
-    call.check(query)
-    return as_json(await answers.explain(call.service, query))
+    return as_json(await answers.explain(service, query))
 
 
 @routes.post("/similar", response_model=SimilarItems)
-async def similar(query: SimilarQuery, call: ThisCall) -> Response:
+async def similar(query: SimilarQuery, service: TheService) -> Response:
     """Items like this one."""
-    call.check(query)
-    return as_json(await answers.similar(call.service, query))
+    return as_json(await answers.similar(service, query))
 
 
 @routes.get("/graph", response_model=GraphReply)
-async def graph(call: ThisCall) -> Response:
+async def graph(service: TheService) -> Response:
     """The graph that the live model ranks by."""
-    return as_json(call.service.model.current().graph())
+    return as_json(service.model.current().graph())
 
 
 @routes.get("/schema", response_model=SchemaReply)
-async def schema(call: ThisCall) -> Response:
+async def schema(service: TheService) -> Response:
     """The features, their types and their known values."""
-    return as_json(await call.service.scoring.run(call.service.model.current().schema))
+    return as_json(await service.scoring.run(service.model.current().schema))
