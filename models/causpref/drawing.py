@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from causpref.replies import GraphEdge, GraphNode, GraphReply
 
 _INK, _FAINT, _STABLE, _UNSTABLE = "#1d2433", "#667085", "#3b5bdb", "#c2570c"
-_PAINT = {"user": ("#e8edff", "#3b5bdb"), "item": ("#e0f5f0", "#0b7f6b"), "unused": ("#f6f7f9", "#b4bac6")}
+_PAINT = {"user": ("#e8edff", "#3b5bdb"), "item": ("#f5ecfb", "#8438b8"), "unused": ("#f6f7f9", "#b4bac6")}
 _TITLES = {"user": "User features", "item": "Item features"}
 _LEGEND = "Width: strength. Depth of colour: support. Dashed: unstable. Grey: unused."
 _MARGIN, _TOP, _ROW, _BOX_HEIGHT, _GAP, _BOW, _ARROW = 20, 48, 34, 26, 260, 70, 8
@@ -51,7 +51,12 @@ def to_svg(graph: GraphReply) -> str:
 
 def to_dot(graph: GraphReply) -> str:
     """For Graphviz. Each edge also carries `strength`, `support` and `stable` as attributes."""
-    lines = ["digraph causpref {", "  rankdir=LR; ranksep=1.2;", "  node [shape=box, fontname=Helvetica];"]
+    gap = 1 + len(graph["nodes"]) / 12  # inches: tall columns close together would make a tangle
+    lines = [
+        "digraph causpref {",
+        f"  rankdir=LR; ranksep={gap:.1f};",
+        "  node [shape=box, fontname=Helvetica];",
+    ]
     for side, title in _TITLES.items():
         lines.append(f'  subgraph cluster_{side} {{\n    label="{title}"; fontname=Helvetica; penwidth=0;')
         lines += [f"    {_dot_node(node)}" for node in graph["nodes"] if node["side"] == side]

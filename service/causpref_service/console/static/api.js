@@ -24,7 +24,8 @@ export class ApiError extends Error {
 }
 
 export const get = (path, signal) => call(path, { signal });
-export const post = (path, body = {}, signal) => call(path, { method: "POST", body: JSON.stringify(body), signal });
+export const post = (path, body = {}, signal) =>
+  call(path, { method: "POST", body: JSON.stringify(body), signal });
 
 /** A shell command for the same request. It names the key's variable, never the key. */
 export function asCurl(path, body) {

@@ -1,9 +1,9 @@
 // The frame around the views, and what they share: the live model and the user being tried.
 import { get, hasKey, setKey } from "./api.js";
-import { KeyContext, Loaded } from "./parts/states.js";
+import { Guarded, KeyContext, Loaded } from "./parts/states.js";
 import { useResource } from "./resource.js";
 import { useTrial } from "./trial.js";
-import { html, render, useEffect, useState } from "./ui.js";
+import { html, render, useEffect, useRef, useState } from "./ui.js";
 import { DriftView } from "./views/drift.js";
 import { GraphView } from "./views/graph.js";
 import { ModelsView } from "./views/models.js";
@@ -27,10 +27,14 @@ function Console() {
   const { View, needsModel } = VIEWS.get(name);
   const model = useLiveModel(keysGiven);
   const trial = useTrial(model.data, needsModel);
-  const view = () => html`<${View} key=${keysGiven} model=${model} trial=${trial} />`;
+  const view = () => html`<${View} model=${model} trial=${trial} />`;
   return html`<${KeyContext.Provider} value=${changeKey}>
     <${Header} current=${name} version=${model.data?.graph.model_version} forget=${() => changeKey("")} />
-    <main>${needsModel ? html`<${Loaded} key=${keysGiven} resource=${model} what="the model">${view}<//>` : view()}</main>
+    <main>
+      <${Guarded} key=${`${name} ${keysGiven}`}>
+        ${needsModel ? html`<${Loaded} resource=${model} what="the model">${view}<//>` : view()}
+      <//>
+    </main>
   <//>`;
 }
 
@@ -39,7 +43,8 @@ function Header({ current, version, forget }) {
     <a class="brand" href="#try"><img src="static/icon.svg" alt="" width="26" height="26" />CausPref</a>
     <nav aria-label="Views">
       ${[...VIEWS].map(
-        ([name, { title }]) => html`<a href=${`#${name}`} aria-current=${name === current ? "page" : null}>${title}</a>`,
+        ([name, { title }]) =>
+          html`<a href=${`#${name}`} aria-current=${name === current ? "page" : null}>${title}</a>`,
       )}
     </nav>
     <div class="aside">
@@ -64,19 +69,15 @@ function useViewName() {
 
 /** The graph is polled, since it is small; the schema is fetched only when the version changes. */
 function useLiveModel(keysGiven) {
-  const model = useResource(
-    async (signal) => {
-      const graph = await get("graph", signal);
-      if (known?.schema.model_version !== graph.model_version || known.graph.model_version !== graph.model_version) {
-        known = { graph, schema: await get("schema", signal) };
-      }
-      return known;
-    },
-    [keysGiven],
-    { every: FOLLOW_MS },
-  );
-  let known = model.data;
-  return model;
+  const known = useRef(null);
+  async function load(signal) {
+    const graph = await get("graph", signal);
+    const current = (part) => known.current?.[part].model_version === graph.model_version;
+    if (!current("graph") || !current("schema"))
+      known.current = { graph, schema: await get("schema", signal) };
+    return known.current;
+  }
+  return useResource(load, [keysGiven], { every: FOLLOW_MS });
 }
 
 const root = document.getElementById("console");

@@ -3,6 +3,15 @@ import { h } from "./vendor/preact.js";
 import htm from "./vendor/htm.js";
 
 export { createContext, render } from "./vendor/preact.js";
-export { useContext, useEffect, useId, useLayoutEffect, useMemo, useRef, useState } from "./vendor/preact-hooks.js";
+export {
+  useContext,
+  useEffect,
+  useErrorBoundary,
+  useId,
+  useLayoutEffect,
+  useMemo,
+  useRef,
+  useState,
+} from "./vendor/preact-hooks.js";
 export const html = htm.bind(h);
 export const classes = (...names) => names.filter(Boolean).join(" ");

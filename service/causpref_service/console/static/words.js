@@ -22,12 +22,16 @@ export function shown(value) {
   if (value === null || value === undefined) return "not known";
   if (Array.isArray(value)) return value.join(", ");
   if (typeof value !== "number") return value;
-  return Math.abs(value) < 1e4 || Math.abs(value) >= 1e15 ? String(+value.toPrecision(6)) : upToSixDigits(value);
+  return Math.abs(value) < 1e4 || Math.abs(value) >= 1e15
+    ? String(+value.toPrecision(6))
+    : upToSixDigits(value);
 }
 
-export const valueOf = (parent) => (parent.kind === "history" ? plural(parent.value, "item") : shown(parent.value));
+export const valueOf = (parent) =>
+  parent.kind === "history" ? plural(parent.value, "item") : shown(parent.value);
 
 export function duration(seconds) {
-  const [size, unit] = seconds >= 172_800 ? [86_400, "day"] : seconds >= 7200 ? [3600, "hour"] : [60, "minute"];
+  const [size, unit] =
+    seconds >= 172_800 ? [86_400, "day"] : seconds >= 7200 ? [3600, "hour"] : [60, "minute"];
   return seconds < 120 ? plural(seconds, "second") : plural(Math.round(seconds / size), unit);
 }

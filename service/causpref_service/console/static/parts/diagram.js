@@ -4,7 +4,6 @@ import { featureOf, percent, strength } from "../words.js";
 import { columnsOf, place } from "./layout.js";
 import { edgeId } from "./paths.js";
 
-const MOST_LABELS = 10; // more would cover each other
 const NONE = new Map();
 
 /** `tones` colours some edges and fades the rest; `notes` adds a value to some nodes. */
@@ -13,15 +12,19 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
   const [pointed, point] = useState(null);
   const columns = useMemo(() => columnsOf(graph), [JSON.stringify(graph.edges.map(edgeId))]);
   const rows = d3.max(columns, (column) => column.length);
-  const row = compact ? 36 : Math.max(32, Math.min(76, 440 / rows));
+  const row = compact ? 36 : Math.max(32, Math.min(104, 440 / rows));
   const { height, bow, boxWidth, boxes, link } = place(columns, graph.edges, width, row);
 
   const focus = [pointed, pinned].find((id) => boxes.some((box) => box.node.id === id));
-  const isLit = (edge) => (focus ? edge.source === focus || edge.target === focus : !tones.size || tones.has(edgeId(edge)));
+  const isLit = (edge) =>
+    focus ? edge.source === focus || edge.target === focus : !tones.size || tones.has(edgeId(edge));
   const lit = graph.edges.filter(isLit);
   const ends = new Set(lit.flatMap((edge) => [edge.source, edge.target]));
-  const thickness = d3.scaleLinear([0, d3.max(graph.edges, (edge) => edge.strength) || 1], [1, compact || rows > 12 ? 4 : 7]);
-  const labelled = !compact && width > 520 && (focus || lit.length <= MOST_LABELS) ? lit : [];
+  const thickness = d3.scaleLinear(
+    [0, d3.max(graph.edges, (edge) => edge.strength) || 1],
+    [1, compact || rows > 12 || width < 520 ? 4 : 7],
+  );
+  const labelled = !compact && width > 520 && (focus || rows <= 12) ? lit : [];
 
   const drawEdge = (edge) =>
     html`<${Edge} key=${edgeId(edge)} ...${{ edge, link: link(edge), tone: tones.get(edgeId(edge)) }}
@@ -40,12 +43,14 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
       <span>User</span><span style=${{ width: `${boxWidth}px` }}>Item</span>
     </div>
     <div class="canvas" style=${{ height: `${height}px` }}>
-      ${width > 0 &&
-      html`<svg width=${width} height=${height} aria-hidden="true">
+      ${
+        width > 0 &&
+        html`<svg width=${width} height=${height} aria-hidden="true">
           ${d3.sort(graph.edges, isLit, (edge) => edge.strength).map(drawEdge)}
-          ${labelled.map((edge) => html`<${Label} edge=${edge} link=${link(edge)} among=${labelled} />`)}
+          ${labelled.map((edge) => html`<${Label} edge=${edge} link=${link(edge)} among=${focus ? lit : graph.edges} />`)}
         </svg>
-        ${boxes.map(drawNode)}`}
+        ${boxes.map(drawNode)}`
+      }
     </div>
   </div>`;
 }
@@ -53,22 +58,25 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
 const Edge = ({ edge, link, tone, thickness, faded }) =>
   html`<g
     class=${classes("edge", tone, !edge.stable && "unstable", faded && "faded")}
-    opacity=${faded ? 0.18 : 0.25 + 0.65 * (edge.support ?? 1)}
+    style=${{ "--depth": faded ? 0.2 : 0.25 + 0.65 * (edge.support ?? 1) }}
   >
     <title>${featureOf(edge.source)} → ${featureOf(edge.target)}: ${figures(edge)}</title>
     <path class="line" d=${link.line} stroke-width=${thickness} />
     <path class="head" d=${link.head(3 + thickness / 2)} />
   </g>`;
 
-/** Near the end that fewer labelled edges share, where they lie furthest apart. */
+/** At an end that none of the others shares. Anywhere else it could be taken for another's. */
 function Label({ edge, link, among }) {
-  if (!link.along) return null;
-  const sharing = (end) => among.filter((other) => other[end] === edge[end]).length;
-  const [x, y] = link.along(sharing("source") <= sharing("target") ? 0.16 : 0.82);
-  return html`<text x=${x} y=${y - 9}>${figures(edge)}</text>`;
+  const end = ["source", "target"].find((end) =>
+    among.every((other) => other === edge || other[end] !== edge[end]),
+  );
+  if (!end || !link.labelAt) return null;
+  const [x, y] = link.labelAt[end];
+  return html`<text x=${x} y=${y}>${figures(edge)}</text>`;
 }
 
-const figures = (edge) => strength(edge.strength) + (edge.support === null ? "" : ` · ${percent(edge.support)}`);
+const figures = (edge) =>
+  strength(edge.strength) + (edge.support === null ? "" : ` · ${percent(edge.support)}`);
 
 function useWidth() {
   const [frame, [width, setWidth]] = [useRef(null), useState(0)];
@@ -89,6 +97,7 @@ export const Legend = ({ entries }) =>
   </ul>`;
 
 export function EdgeName({ edge }) {
-  const end = (id) => html`<span class=${id.startsWith("user.") ? "of-user" : "of-item"}>${featureOf(id)}</span>`;
+  const end = (id) =>
+    html`<span class=${id.startsWith("user.") ? "of-user" : "of-item"}>${featureOf(id)}</span>`;
   return html`${end(edge.source)} → ${end(edge.target)}`;
 }

@@ -7,7 +7,8 @@ const CONTROLS = { number: NumberControl, category: CategoryControl, list: ListC
 
 export function UserForm({ trial }) {
   const [used, unused] = [true, false].map((wanted) => trial.fields.filter((field) => field.used === wanted));
-  const fields = (some) => some.map((field) => html`<${Field} key=${field.name} field=${field} trial=${trial} />`);
+  const fields = (some) =>
+    some.map((field) => html`<${Field} key=${field.name} field=${field} trial=${trial} />`);
   return html`<form onSubmit=${(event) => event.preventDefault()}>
     <div class="fields">
       ${trial.fields.length === 0 && html`<p class="faint">This model reads no user features, only a history.</p>`}

@@ -15,7 +15,11 @@ export function Jobs({ jobs, reload }) {
   function start(event) {
     event.preventDefault();
     const { preset, seed, promote } = event.target.elements;
-    const request = { preset: preset.value || null, seed: seed.value ? seed.valueAsNumber : null, promote: promote.checked };
+    const request = {
+      preset: preset.value || null,
+      seed: seed.value ? seed.valueAsNumber : null,
+      promote: promote.checked,
+    };
     act(() => post("jobs", request));
   }
   const cancel = (job) => act(() => post(`jobs/${encodeURIComponent(job.id)}/cancel`));
@@ -34,22 +38,28 @@ export function Jobs({ jobs, reload }) {
       <button class="primary" aria-disabled=${busy}>Start a job</button>
     </form>
     ${error && html`<${Failure} title="That did not work" error=${error} />`}
-    ${jobs.length === 0
-      ? html`<${Empty} title="No jobs yet">A job trains on everything imported and all feedback so far.<//>`
-      : html`<ul class="jobs">
+    ${
+      jobs.length === 0
+        ? html`<${Empty} title="No jobs yet">A job trains on everything imported and all feedback so far.<//>`
+        : html`<ul class="jobs">
           ${jobs.map((job) => html`<${Job} key=${job.id} job=${job} cancel=${() => cancel(job)} />`)}
-        </ul>`}
+        </ul>`
+    }
   </section>`;
 }
 
 function Job({ job, cancel }) {
-  const doing = job.status === "queued" ? "Waiting for a worker" : `${job.stage ?? "starting"}, ${percent(job.progress)}`;
+  const doing =
+    job.status === "queued" ? "Waiting for a worker" : `${job.stage ?? "starting"}, ${percent(job.progress)}`;
   return html`<li>
     <div class="row">
       <strong>Job ${job.id}</strong>
       <span class=${TAGS[job.status] ?? "tag"}>${job.status}</span>
       <span class="faint grow">${time(job.created_at)}${job.scheduled && " · scheduled"}</span>
-      ${isUnfinished(job) && html`<button class="quiet" aria-label=${`Cancel job ${job.id}`} onClick=${cancel}>Cancel</button>`}
+      ${
+        isUnfinished(job) &&
+        html`<button class="quiet" aria-label=${`Cancel job ${job.id}`} onClick=${cancel}>Cancel</button>`
+      }
     </div>
     ${isUnfinished(job) && html`<progress aria-label=${`Job ${job.id}`} value=${job.progress} />`}
     <small>${isUnfinished(job) ? doing : (job.error ?? job.message)}</small>

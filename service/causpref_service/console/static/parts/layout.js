@@ -40,8 +40,17 @@ function linkBetween(source, target, bow, height) {
   const head = (tip, base) => (wing) => `M${tip},${target.y}L${base},${target.y - wing}V${target.y + wing}Z`;
   if (source.node.side !== target.node.side) {
     const [x0, x1] = [source.right, target.left - ARROW];
-    const along = (t) => [x0 + (x1 - x0) * (1.5 * t * (1 - t) + t ** 3), source.y + (target.y - source.y) * t * t * (3 - 2 * t)];
-    return { line: curve([[x0, source.y], [x1, target.y]]), head: head(target.left, x1), along };
+    const clear = source.y <= target.y ? [-9, 18] : [18, -9]; // on the side that the curve leaves free
+    if (source.y === target.y) clear[1] = clear[0];
+    const labelAt = { source: [x0 + 44, source.y + clear[0]], target: [x1 - 44, target.y + clear[1]] };
+    return {
+      line: curve([
+        [x0, source.y],
+        [x1, target.y],
+      ]),
+      head: head(target.left, x1),
+      labelAt,
+    };
   }
   const [side, path] = [source.right, d3.path()];
   const reach = side + bow * (0.6 + (0.7 * Math.abs(target.y - source.y)) / height);

@@ -15,12 +15,18 @@ export function litPaths({ graph, schema }, { parents, query }) {
   for (const parent of d3.sort(causes, (cause) => Math.abs(cause.contribution)).slice(-MOST_PARENTS)) {
     const source = `user.${parent.feature}`;
     const after = reached(edges, [source], "source", "target");
-    const before = reached(edges, parent.via.map((via) => `item.${via.feature}`), "target", "source");
+    const before = reached(
+      edges,
+      parent.via.map((via) => `item.${via.feature}`),
+      "target",
+      "source",
+    );
     for (const edge of edges.filter((edge) => after.has(edge.source) && before.has(edge.target))) {
       tones.set(edgeId(edge), parent.contribution > 0 ? "raises" : "lowers"); // the largest parent's stays
     }
     notes.set(source, valueOf(parent));
-    for (const via of parent.via) notes.set(`item.${via.feature}`, via.value === null ? "" : shown(via.value));
+    for (const via of parent.via)
+      notes.set(`item.${via.feature}`, via.value === null ? "" : shown(via.value));
   }
   return { tones, notes, title: causes.length > MOST_PARENTS ? "largest paths" : "paths" };
 }

@@ -1,6 +1,6 @@
 // What stands in for content that is loading, absent, locked or broken.
 import { hasKey } from "../api.js";
-import { createContext, html, useContext, useId, useLayoutEffect, useRef } from "../ui.js";
+import { createContext, html, useContext, useErrorBoundary, useId, useLayoutEffect, useRef } from "../ui.js";
 
 export const KeyContext = createContext(null);
 
@@ -8,16 +8,24 @@ export const KeyContext = createContext(null);
 export function Loaded({ resource, what, children }) {
   const { data, error, busy, reload } = resource;
   if (error?.wantsKey && !busy) return html`<${KeyForm} error=${error} />`;
-  if (error?.code === "read_only") return html`<${Empty} title="This server has no registry">${error.message}<//>`;
+  if (error?.code === "read_only")
+    return html`<${Empty} title="This server has no registry">${error.message}<//>`;
   if (data === undefined && (!error || busy)) return html`<${Loading} what=${what} />`;
   const title = data === undefined ? `Cannot show ${what}` : "What is shown may be out of date";
   return html`${error && !error.wantsKey && html`<${Failure} title=${title} error=${error} retry=${reload} />`}
   ${data !== undefined && children(data)}`;
 }
 
+/** A fault in one view leaves the others, and says so instead of going blank. */
+export function Guarded({ children }) {
+  const [error, retry] = useErrorBoundary(console.error);
+  return error ? html`<${Failure} title="This view has a fault" error=${error} retry=${retry} />` : children;
+}
+
 export const Loading = ({ what }) => html`<p class="state loading" role="status">Loading ${what}…</p>`;
 
-export const Empty = ({ title, children }) => html`<div class="state"><h3>${title}</h3><p>${children}</p></div>`;
+export const Empty = ({ title, children }) =>
+  html`<div class="state"><h3>${title}</h3><p>${children}</p></div>`;
 
 export const Failure = ({ title, error, retry }) =>
   html`<div class="notice bad" role="alert">
@@ -25,7 +33,8 @@ export const Failure = ({ title, error, retry }) =>
     ${retry && html`<button onClick=${retry}>Try again</button>`}
   </div>`;
 
-export const Heading = ({ title, children }) => html`<div class="heading"><h1>${title}</h1><p>${children}</p></div>`;
+export const Heading = ({ title, children }) =>
+  html`<div class="heading"><h1>${title}</h1><p>${children}</p></div>`;
 
 function KeyForm({ error }) {
   const [changeKey, input, id] = [useContext(KeyContext), useRef(null), useId()];

@@ -6,7 +6,11 @@ const MOST_STEPS = 8;
 
 export function Waterfall({ explanation: { baseline, score, parents } }) {
   let level = baseline;
-  const steps = summarised(parents).map((step) => ({ ...step, from: level, to: (level += step.contribution) }));
+  const steps = summarised(parents).map((step) => ({
+    ...step,
+    from: level,
+    to: (level += step.contribution),
+  }));
   const [low, high] = d3.extent([baseline, score, ...steps.map((step) => step.to)]);
   const margin = (high - low || 1) * 0.04;
   const x = d3.scaleLinear([low - margin, high + margin], [0, 100]);

@@ -12,7 +12,8 @@ export function WhatIf({ explanation, trial }) {
   const [[picked, pick], id] = [useState(null), useId()];
   const { query, item_id, parents, model_version } = explanation;
   const named = (name) => trial.fields.find((field) => field.name === name);
-  const field = named(picked) ?? parents.map((parent) => named(parent.feature)).find(Boolean) ?? trial.fields[0];
+  const field =
+    named(picked) ?? parents.map((parent) => named(parent.feature)).find(Boolean) ?? trial.fields[0];
   const outcomes = useResource(
     (signal) => Promise.all(otherValues(field).map((value) => outcome(explanation, field, value, signal))),
     [model_version, query, item_id, field.name],
@@ -61,7 +62,10 @@ async function outcome({ query, item_id }, field, value, signal) {
 
 function otherValues(field) {
   if (field.type === "number") {
-    const along = d3.scaleLinear([0, (MOST_VALUES - 1) / 2, MOST_VALUES - 1], [field.minimum, field.median, field.maximum]);
+    const along = d3.scaleLinear(
+      [0, (MOST_VALUES - 1) / 2, MOST_VALUES - 1],
+      [field.minimum, field.median, field.maximum],
+    );
     return [...new Set(d3.range(MOST_VALUES).map((step) => rounded(field, along(step)))), null];
   }
   const commonest = field.values.slice(0, MOST_VALUES);

@@ -23,15 +23,24 @@ function Report({ report }) {
   if (report.features.length === 0) {
     return html`<${Empty} title="Nothing can drift">This model reads no user features.<//>`;
   }
-  const features = d3.sort(report.features, (each) => !each.drifted, (each) => !matters(each));
+  const features = d3.sort(
+    report.features,
+    (each) => !each.drifted,
+    (each) => !matters(each),
+  );
   return html`<${Verdict} report=${report} />
-    <${Legend} entries=${[["training", "training users"], ["recent", "recent requests"]]} />
+    <${Legend} entries=${[
+      ["training", "training users"],
+      ["recent", "recent requests"],
+    ]} />
     <div class="features">${features.map((each) => html`<${Feature} key=${each.feature} ...${each} />`)}</div>`;
 }
 
 function Verdict({ report }) {
   const [tone, title, meaning] = verdictOn(report);
-  const retraining = report.retrain_on_drift ? "Drift in a parent queues a retraining." : "Retraining on drift is off.";
+  const retraining = report.retrain_on_drift
+    ? "Drift in a parent queues a retraining."
+    : "Retraining on drift is off.";
   return html`<section class=${classes("card", "finding", tone)}>
     <h2 role="status">${title}</h2>
     <p>${meaning}</p>
@@ -47,13 +56,25 @@ function verdictOn({ requests, features }) {
   const drifted = features.filter((feature) => feature.drifted);
   const serious = drifted.filter(matters);
   if (serious.length) {
-    return ["bad", `Drift in ${names(serious)}`, "Answers depend on this, and recent users differ from those in training. Import them and retrain."];
+    return [
+      "bad",
+      `Drift in ${names(serious)}`,
+      "Answers depend on this, and recent users differ from those in training. Import them and retrain.",
+    ];
   }
   if (drifted.length) {
-    return ["warn", `Harmless drift in ${names(drifted)}`, "The graph does not use this, so no answer can change."];
+    return [
+      "warn",
+      `Harmless drift in ${names(drifted)}`,
+      "The graph does not use this, so no answer can change.",
+    ];
   }
   if (requests === 0) {
-    return [null, "No requests yet", "Calls to /recommend will appear here. Those from this console do not count."];
+    return [
+      null,
+      "No requests yet",
+      "Calls to /recommend will appear here. Those from this console do not count.",
+    ];
   }
   if (features.every((feature) => feature.limit === null)) {
     return [null, "Too few requests to judge", "A small sample differs by chance, so it raises no alarm."];
@@ -64,23 +85,31 @@ function verdictOn({ requests, features }) {
 function Feature({ feature, parent, environment, drifted, distance, limit, given, missing, unseen, bins }) {
   const alarm = parent || environment ? "bad" : "warn";
   const fact = (name, shares) =>
-    html`<div><dt>${name}</dt><dd>${percent(shares.recent)} <span class="faint">was ${percent(shares.training)}</span></dd></div>`;
+    html`<div>
+      <dt>${name}</dt>
+      <dd>${percent(shares.recent)} <span class="faint">was ${percent(shares.training)}</span></dd>
+    </div>`;
   return html`<section class=${classes("card", "feature", drifted && alarm)} aria-label=${feature}>
     <header>
       <h2>${feature}</h2>
       <span class=${classes("tag", (parent || environment) && "active")}>
         ${environment ? "environment" : parent ? "parent" : "unused"}
       </span>
-      ${limit !== null && html`<span class=${classes("tag", drifted ? alarm : "good")}>${drifted ? "drifted" : "steady"}</span>`}
+      ${
+        limit !== null &&
+        html`<span class=${classes("tag", drifted ? alarm : "good")}>${drifted ? "drifted" : "steady"}</span>`
+      }
     </header>
     <${Shares} bins=${bins} />
     <dl class="facts">
       <div>
         <dt>Distance</dt>
         <dd>
-          ${limit === null
-            ? html`– <span class="faint">${count(given)} given</span>`
-            : html`${fixed(distance)} <span class="faint">limit ${fixed(limit)}</span>`}
+          ${
+            limit === null
+              ? html`– <span class="faint">${count(given)} given</span>`
+              : html`${fixed(distance)} <span class="faint">limit ${fixed(limit)}</span>`
+          }
         </dd>
       </div>
       ${fact("Missing", missing)} ${unseen && fact("Unseen", unseen)}

@@ -19,17 +19,21 @@ export function GraphView({ model, trial }) {
       <section class="card" aria-label="The graph">
         <header>
           <h2>Version ${graph.model_version}</h2>
-          ${paths?.tones.size > 0 &&
-          html`<label class="check">
+          ${
+            paths?.tones.size > 0 &&
+            html`<label class="check">
             <input type="checkbox" checked=${lighting} onChange=${() => setLighting(!lighting)} />
             Light the ${paths.title} of ${nameOf(explanation)}
-          </label>`}
+          </label>`
+          }
         </header>
-        ${graph.edges.length === 0
-          ? html`<${Empty} title="This model has no edges">
+        ${
+          graph.edges.length === 0
+            ? html`<${Empty} title="This model has no edges">
               Training found no user feature that changes what people choose, so general appeal and history decide.
             <//>`
-          : html`<${Diagram} graph=${graph} tones=${lit?.tones} notes=${lit?.notes} pinned=${pinned} onPin=${pin} />`}
+            : html`<${Diagram} graph=${graph} tones=${lit?.tones} notes=${lit?.notes} pinned=${pinned} onPin=${pin} />`
+        }
         <${Unused} nodes=${graph.nodes.filter((node) => !node.used)} />
         ${graph.edges.length > 0 && html`<${Legend} entries=${legendOf(graph, lit)} />`}
       </section>
@@ -49,8 +53,11 @@ export function GraphView({ model, trial }) {
 function legendOf(graph, lit) {
   const entries = [["thick", "wider: stronger"]];
   if (graph.edges.some((edge) => edge.support !== null)) entries.push(["pale", "paler: less support"]);
-  if (graph.edges.some((edge) => !edge.stable)) entries.push([lit ? "dashed" : "unstable", "dashed: unstable"]);
-  return lit ? [...entries, ["raises", "from a parent that raises this item"], ["lowers", "that lowers it"]] : entries;
+  if (graph.edges.some((edge) => !edge.stable))
+    entries.push([lit ? "dashed" : "unstable", "dashed: unstable"]);
+  return lit
+    ? [...entries, ["raises", "from a parent that raises this item"], ["lowers", "that lowers it"]]
+    : entries;
 }
 
 function Unused({ nodes }) {
@@ -62,7 +69,9 @@ function Unused({ nodes }) {
       <div class="chips">${some.map((node) => html`<span class="chip unused">${node.feature}</span>`)}</div>
     </div>`;
   };
-  return html`<div class="unjoined">${side("user", "Unused user features")}${side("item", "Item features with no edge")}</div>`;
+  return html`<div class="unjoined">
+    ${side("user", "Unused user features")}${side("item", "Item features with no edge")}
+  </div>`;
 }
 
 function EdgeTable({ edges }) {
@@ -72,14 +81,16 @@ function EdgeTable({ edges }) {
         <tr><th>Edge</th><th class="figure">Strength</th><th class="figure">Support</th></tr>
       </thead>
       <tbody>
-        ${d3.sort(edges, (edge) => -edge.strength).map(
-          (edge) =>
-            html`<tr key=${edgeId(edge)}>
+        ${d3
+          .sort(edges, (edge) => -edge.strength)
+          .map(
+            (edge) =>
+              html`<tr key=${edgeId(edge)}>
               <td><${EdgeName} edge=${edge} /> ${!edge.stable && html`<span class="tag warn">unstable</span>`}</td>
               <td class="figure">${strength(edge.strength)}</td>
               <td class="figure">${percent(edge.support)}</td>
             </tr>`,
-        )}
+          )}
       </tbody>
     </table>
   </div>`;
@@ -88,12 +99,16 @@ function EdgeTable({ edges }) {
 const Glossary = ({ graph }) =>
   html`<div class="footnote">
     <p><strong>Support</strong> is the share of resamples of the training users that found the edge.</p>
-    ${graph.environment !== null &&
-    html`<p>
+    ${
+      graph.environment !== null &&
+      html`<p>
       An <strong>unstable</strong> edge's effect differs with ${graph.environment}. It applies only to a user
       whose ${graph.environment} is known.
-    </p>`}
-    ${graph.nodes.some((node) => node.type === "latent") &&
-    html`<p><strong>taste</strong> is learned from who chose what: it holds what the named item features miss.</p>`}
+    </p>`
+    }
+    ${
+      graph.nodes.some((node) => node.type === "latent") &&
+      html`<p><strong>taste</strong> is learned from who chose what: it holds what the named item features miss.</p>`
+    }
     <p>Edges run from user to item by assumption, and a hidden common cause remains possible.</p>
   </div>`;

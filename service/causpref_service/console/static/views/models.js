@@ -39,32 +39,46 @@ function Versions({ listing, reload }) {
     ask(null);
   }
   const promote = (version) =>
-    html`<button disabled=${busy} aria-label=${`Promote version ${version.version}`} onClick=${() => ask(promotion(version))}>
-      Promote
-    </button>`;
+    html`<button
+      disabled=${busy} aria-label=${`Promote version ${version.version}`}
+      onClick=${() => ask(promotion(version))}
+    >Promote</button>`;
   return html`<section class="card" aria-labelledby="versions-title" aria-busy=${busy}>
     <header>
       <h2 id="versions-title">Versions</h2>
       ${listing.models.length > 1 && html`<button disabled=${busy} onClick=${() => ask(ROLLBACK)}>Roll back</button>`}
     </header>
     ${error && html`<${Failure} title="That did not work" error=${error} />`}
-    ${listing.promotion_held &&
-    html`<p class="notice warn">Automatic promotion is held since a rollback, until you next promote a version.</p>`}
-    ${listing.models.length === 0
-      ? html`<${Empty} title="No versions yet">Run <code>causpref train DATA</code>, or import data and start a job.<//>`
-      : html`<table class="list versions">
+    ${
+      listing.promotion_held &&
+      html`<p class="notice warn">Automatic promotion is held since a rollback, until you next promote a version.</p>`
+    }
+    ${
+      listing.models.length === 0
+        ? html`<${Empty} title="No versions yet">Run <code>causpref train DATA</code>, or import data and start a job.<//>`
+        : html`<table class="list versions">
           <thead>
             <tr><th>Version</th><th>Trained on</th><th>Held-out users</th><th>Gate</th><td /></tr>
           </thead>
           <tbody>
             ${listing.models.map((each) => html`<${Version} key=${each.version} ...${each} action=${promote(each)} />`)}
           </tbody>
-        </table>`}
+        </table>`
+    }
     ${question && html`<${Confirm} title=${question.title} verb=${question.verb} onAnswer=${answer}>${question.text}<//>`}
   </section>`;
 }
 
-function Version({ version, live, created_at, source, settings, metrics: { data, validation }, gate, action }) {
+function Version({
+  version,
+  live,
+  created_at,
+  source,
+  settings,
+  metrics: { data, validation },
+  gate,
+  action,
+}) {
   return html`<tr>
     <th scope="row">
       Version ${version} ${live && html`<span class="tag good">live</span>`}
@@ -72,23 +86,32 @@ function Version({ version, live, created_at, source, settings, metrics: { data,
     </th>
     <td>
       ${count(data.users)} users, ${count(data.events)} events
-      <small>${[`${settings.preset} preset`, `seed ${settings.seed}`, settings.environment && `by ${settings.environment}`].filter(Boolean).join(" · ")}</small>
+      <small>${optionsOf(settings)}</small>
     </td>
     <td>
-      ${validation
-        ? html`NDCG@${validation.k} <strong>${precise(validation.ndcg)}</strong>
+      ${
+        validation
+          ? html`NDCG@${validation.k} <strong>${precise(validation.ndcg)}</strong>
             <small>a popularity list: ${precise(validation.popularity_ndcg)}</small>`
-        : html`<span class="faint">too few to hold any out</span>`}
+          : html`<span class="faint">too few to hold any out</span>`
+      }
     </td>
     <td class="verdict">
-      ${gate
-        ? html`<span class=${gate.passed ? "tag good" : "tag bad"}>${gate.passed ? "passed" : "refused"}</span>
+      ${
+        gate
+          ? html`<span class=${gate.passed ? "tag good" : "tag bad"}>${gate.passed ? "passed" : "refused"}</span>
             <small>${gate.reason}</small>`
-        : html`<span class="faint">not judged</span>`}
+          : html`<span class="faint">not judged</span>`
+      }
     </td>
     <td class="figure">${!live && action}</td>
   </tr>`;
 }
+
+const optionsOf = ({ preset, seed, environment, sequences }) =>
+  [`${preset} preset`, `seed ${seed}`, environment && `by ${environment}`, sequences && "sequences"]
+    .filter(Boolean)
+    .join(" · ");
 
 const promotion = ({ version, gate }) => ({
   title: `Promote version ${version}?`,

@@ -36,11 +36,13 @@ export function TryView({ model, trial }) {
         <//>
       </section>
       <section class="card why" ref=${reasons} tabindex="-1" aria-label="Why" aria-busy=${trial.why.busy}>
-        ${nothing
-          ? html`<${Empty} title="Nothing to explain">An item's reasons appear here.<//>`
-          : html`<${Loaded} resource=${trial.why} what="the explanation">
+        ${
+          nothing
+            ? html`<${Empty} title="Nothing to explain">An item's reasons appear here.<//>`
+            : html`<${Loaded} resource=${trial.why} what="the explanation">
               ${(explanation) => html`<${Why} model=${model.data} trial=${trial} explanation=${explanation} />`}
-            <//>`}
+            <//>`
+        }
       </section>
     </div>`;
 }
@@ -50,7 +52,10 @@ function ListHeader({ query }) {
   const [copy, setCopy] = useState(null);
   const command = asCurl("recommend", query);
   async function copyCommand() {
-    const done = await navigator.clipboard?.writeText(command).then(() => true, () => false);
+    const done = await navigator.clipboard?.writeText(command).then(
+      () => true,
+      () => false,
+    );
     setCopy({ command, done });
   }
   return html`<header>
@@ -58,8 +63,10 @@ function ListHeader({ query }) {
       <button class="quiet" onClick=${copyCommand}>Copy as curl</button>
     </header>
     <div role="status">
-      ${copy?.command === command &&
-      html`<div class="command">${copy.done ? "Copied:" : "Select and copy:"}<code>${command}</code></div>`}
+      ${
+        copy?.command === command &&
+        html`<div class="command">${copy.done ? "Copied:" : "Select and copy:"}<code>${command}</code></div>`
+      }
     </div>`;
 }
 
@@ -87,7 +94,9 @@ function Ranking({ list, chosen, choose }) {
 }
 
 function Parent({ parent }) {
-  const through = parent.via.map((via) => (via.value === null ? via.feature : `${via.feature} ${shown(via.value)}`));
+  const through = parent.via.map((via) =>
+    via.value === null ? via.feature : `${via.feature} ${shown(via.value)}`,
+  );
   return html`<span class="chip" title=${[`${parent.feature} ${valueOf(parent)}`, ...through.slice(0, 1)].join(" → ")}>
     ${parent.feature} <span class="raises">${signed(parent.contribution)}</span>
   </span>`;
@@ -108,10 +117,12 @@ function Why({ model, trial, explanation }) {
     </header>
     <p class="summary">${summary}</p>
     <${Waterfall} explanation=${explanation} />
-    ${events.length > 0 &&
-    html`<p class="footnote">
+    ${
+      events.length > 0 &&
+      html`<p class="footnote">
       From the history: ${events.map((event) => `${nameOf(event)} ${signed(event.contribution)}`).join("; ")}.
-    </p>`}
+    </p>`
+    }
     ${unused.length > 0 && html`<p class="footnote">No effect at all: ${unused.join(", ")}.</p>`}
     <${Paths} model=${model} explanation=${explanation} />
     ${trial.fields.length > 0 && html`<${WhatIf} explanation=${explanation} trial=${trial} />`}`;
