@@ -74,7 +74,7 @@ def evaluate(
         region,
         settings.environment,
         epochs,
-        settings.device,
+        settings.device or "auto",
     )
     if report is not None:
         _check_report(report)

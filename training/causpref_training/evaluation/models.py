@@ -42,8 +42,14 @@ def all_models() -> dict[str, Model]:
         *_family("-linear", replace(SHARED, mlp=())),
         Model("ips", partial(fit_pairwise, build=InversePropensity), "power", (0.25, 0.5, 1), "neumf"),
         Model("cause", partial(fit_pairwise, build=CausE), "tie", (1e-3, 1e-2, 1e-1), "neumf"),
-        Model("dice", partial(fit_pairwise, build=Dice), "weight of the causes", (0.03, 0.1, 0.3), "neumf"),
-        Model("lightgcn", partial(fit_pairwise, build=LightGcn), "layers", (1, 2, 3), "neumf"),
+        Model(
+            "dice",
+            partial(fit_pairwise, build=Dice),
+            "weight of the causes",
+            (0.03, 0.1, 0.3),
+            "neumf-linear",
+        ),
+        Model("lightgcn", partial(fit_pairwise, build=LightGcn), "layers", (1, 2, 3)),
     ]
     return {model.name: model for model in models}
 

@@ -67,9 +67,9 @@ def fit_lightfm(training: Training, setting: Setting, run: Run) -> MatrixRanker:
     model = LightFM(
         no_components=_LIGHTFM_FACTORS, loss="warp", learning_rate=setting.value, random_state=seed
     )
-    pairs = tuple(rows.astype(np.int32) for rows in problem.choices.nonzero())
+    who, what = (rows.astype(np.int32) for rows in problem.choices.nonzero())  # LightFM takes no wider ones
     model.fit(
-        sparse.coo_matrix((problem.choices.data, pairs), problem.choices.shape),
+        sparse.coo_matrix((problem.choices.data, (who, what)), problem.choices.shape),
         _with_ids(known_users, own_users),
         _with_ids(known_items, problem.item_count),
         epochs=min(setting.epochs + 3, _LIGHTFM_MOST_EPOCHS),

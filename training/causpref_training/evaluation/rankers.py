@@ -1,7 +1,7 @@
 """The interface that all compared models share, and the ranker of those that score a matrix."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -44,7 +44,7 @@ class Encoded:
     rows: Rows  # in the training problem; -1 for the new
 
     def __getitem__(self, part: slice) -> "Encoded":
-        return replace(self, features=self.features[part], rows=self.rows[part])
+        return Encoded(self.features[part], self.rows[part])
 
 
 Encoder = Callable[[Schema, pl.DataFrame], Floats]

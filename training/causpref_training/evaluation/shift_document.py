@@ -22,7 +22,11 @@ def shift_document(findings: Findings) -> Document:
         verdict=verdict(findings),
         overview=_overview(findings) if len(findings.shifts) > 2 else None,
         charts=list(_charts(findings)),
-        tables=[*(_table(findings, shift) for shift in findings.shifts), *_tuning(findings)],
+        tables=[
+            *(_table(findings, shift) for shift in findings.shifts),
+            *_gains(findings),
+            *_tuning(findings),
+        ],
         graph=learned.graph if learned else None,
         graph_caption=f"Learned by {learned.model} from the training side of {learned.shift}."
         if learned
@@ -63,6 +67,23 @@ def _table(findings: Findings, shift: ShiftFindings) -> Table:
         *(f"{model} could not be fitted. {why}" for model, why in shift.failures.items()),
     ]
     return Table(f"Shift: {shift.name}", list(columns), list(zip(*columns.values(), strict=True)), notes)
+
+
+def _gains(findings: Findings) -> Iterator[Table]:
+    def cell(shift: ShiftFindings, model: str) -> Cell:
+        gain = shift.results[model].over_parent if model in shift.results else None
+        return Cell(f"{gain.value:+.0%}{'*' * abs(gain.sign)}" if gain else "–")
+
+    names = {model.name for model in findings.models}
+    rows = [
+        [Cell(model.name), Cell(model.parent), *(cell(shift, model.name) for shift in findings.shifts)]
+        for model in findings.models
+        if model.parent is not None and model.parent in names
+    ]
+    if rows:
+        headers = ["Model", "Against", *(shift.name for shift in findings.shifts)]
+        note = "The relative change in NDCG. A star: its interval leaves out zero."
+        yield Table("What each part adds", headers, rows, [note])
 
 
 def _tuning(findings: Findings) -> Iterator[Table]:

@@ -98,7 +98,8 @@ def _deal_users(places: Rows, weights: Floats) -> Rows:
     """A part for each event, user by user, so that the parts' events are in proportion to `weights`."""
     counts = np.bincount(places)
     middles = (counts.cumsum() - counts / 2) / len(places)
-    return np.searchsorted(weights.cumsum()[:-1] / weights.sum(), middles)[places]
+    part_of_user: Rows = np.searchsorted(weights.cumsum()[:-1] / weights.sum(), middles)
+    return part_of_user[places]
 
 
 def _thin(parts: Rows, members: Mask, order: Rows, count: int) -> None:

@@ -21,8 +21,8 @@ _QUESTIONS = {  # model: how to say that it gained on its parent, lost, or did n
 
 
 def verdict(findings: Findings) -> list[str]:
-    """The first sentences are about the first model named."""
-    lead = findings.models[0].name
+    """The first sentences are about the first model named, popularity apart."""
+    lead = min((model.name for model in findings.models), key=lambda name: name == "popularity")
     sentences = [*_against_popularity(findings, lead), *_leaders(findings), *_drops(findings, lead)]
     for model, (gains, loses, subject) in _QUESTIONS.items():
         ratios = {s.name: s.results[model].over_parent for s in findings.shifts if model in s.results}
