@@ -97,6 +97,13 @@ class CategoryEncoding(BaseModel):
     def code(self, value: str) -> int | None:
         return self.codes.get(category_key(value))
 
+    def code_all(self, values: pl.Series) -> Rows:
+        """Each category's code; -1 where it is missing or rare."""
+        rows, slots, _ = self.light_all(values)
+        codes = np.full(len(values), -1)
+        codes[rows[slots < self.width]] = slots[slots < self.width]
+        return codes
+
     def light(self, value: Any) -> tuple[list[int], list[float]]:
         codes = {self.code(part) for part in ([value] if isinstance(value, str) else value)}
         slots = sorted(code for code in codes if code is not None)

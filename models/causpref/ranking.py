@@ -12,7 +12,7 @@ from causpref.eligibility import Eligibility
 from causpref.index import DEPTHS, KINDS, Index, IndexPlan, QueryKind
 from causpref.scorer import DECIMALS, Query, Scorer, damping
 
-_ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
+ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
 _MOST_TIES = 20_000  # beyond this many near-ties, the first by id stand for the rest
 _CHUNK = 65_536
 
@@ -60,7 +60,7 @@ class Ranker:
         rows, (score,), (item_id,) = eligible.rows(), item.scores, item.ids
         if item.rows[0] not in rows:
             return None
-        rough, margin = self._rough_scores(query, rows), _ROUNDING * max(1.0, abs(score))
+        rough, margin = self._rough_scores(query, rows), ROUNDING * max(1.0, abs(score))
         ahead = int(np.count_nonzero(rough > score + margin))
         near = rows[np.abs(rough - score) <= margin]
         for start in range(0, len(near), _CHUNK):
@@ -83,7 +83,7 @@ class Ranker:
             found = eligible.keep(rows)
             if len(found) >= wanted and rows[-1] >= 0:
                 last = rows.index(found[wanted - 1])
-                floor = scores[last] - _ROUNDING * max(1.0, abs(scores[last]))
+                floor = scores[last] - ROUNDING * max(1.0, abs(scores[last]))
                 if scores[-1] < floor:
                     return found[: wanted + sum(score >= floor for score in scores[last + 1 :])]
             depth *= 4
@@ -94,7 +94,7 @@ class Ranker:
             return rows
         scores = self._rough_scores(query, rows)
         last = float(np.partition(scores, -k)[-k])
-        margin = _ROUNDING * max(1.0, abs(last))
+        margin = ROUNDING * max(1.0, abs(last))
         near = rows[np.abs(scores - last) <= margin]
         if len(near) > _MOST_TIES:
             near = np.r_[near[near < self._catalogue.split][:k], near[near >= self._catalogue.split][:k]]

@@ -177,6 +177,5 @@ def _profiles(schema: Schema, users: pl.DataFrame) -> tuple[Floats, Rows, Rows]:
     table = users[examples]
     environments = np.full(len(examples), -1)
     if schema.environment is not None:
-        rows, slots, _ = schema.environment.light_all(table.get_column(schema.environment.name))
-        environments[rows[slots < schema.environment.width]] = slots[slots < schema.environment.width]
+        environments = schema.environment.code_all(table.get_column(schema.environment.name))
     return encode(schema.users, table), environments, profile_of_user

@@ -6,15 +6,18 @@ import typer
 
 from causpref_service.cli import models
 from causpref_service.cli.demo import demo
+from causpref_service.cli.evaluate import evaluate
 from causpref_service.cli.export import export
+from causpref_service.cli.graph import graph
 from causpref_service.cli.import_ import import_
 from causpref_service.cli.inspect import inspect
 from causpref_service.cli.migrate import migrate
+from causpref_service.cli.recommend import recommend
 from causpref_service.cli.serve import serve
 from causpref_service.cli.train import train
 from causpref_service.cli.worker import worker
 
-COMMANDS = (demo, inspect, import_, export, train, serve, worker, migrate)
+COMMANDS = (demo, inspect, import_, export, train, evaluate, graph, serve, recommend, worker, migrate)
 
 
 def create_app() -> typer.Typer:

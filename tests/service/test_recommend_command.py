@@ -1,0 +1,56 @@
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+
+from causpref_service.home import open_home
+from causpref_service.serving.loading import load_live
+
+
+def causpref(*arguments):
+    command = [sys.executable, "-m", "causpref_service", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet), ("a.jsonl", pl.read_ndjson)]
+)
+def test_a_file_of_users_gets_the_services_scores_and_parents(checkpoint, recommender, tmp_path, name, read):
+    (tmp_path / "new.csv").write_text("user_id;age;has_car\nfirst;31;yes\nsecond;;\n")
+    done = causpref("recommend", tmp_path / "new.csv", "-o", tmp_path / name, "-k", 2, "--model", checkpoint)
+    assert done.returncode == 0, done.stderr
+    expected = [
+        item
+        for user in ({"age": 31, "has_car": "yes"}, {})
+        for item in recommender.recommend(user, k=2)["items"]
+    ]
+    table = read(tmp_path / name)
+    assert table["user_id"].to_list() == ["first", "first", "second", "second"]
+    assert table["score"].to_list() == pytest.approx([item["score"] for item in expected])
+    assert table["parent_1"].to_list() == [
+        item["parents"][0]["feature"] if item["parents"] else None for item in expected
+    ]
+
+
+def test_stored_users_bring_their_features_and_history(checkpoint, market, market_folder, tmp_path):
+    for step in (["import", market_folder], ["models", "add", checkpoint], ["models", "promote", "1"]):
+        assert causpref(*step).returncode == 0
+    (tmp_path / "some.csv").write_text("user_id,age\nu5,70\n")
+    done = causpref("recommend", tmp_path / "some.csv", "-o", tmp_path / "out.csv")
+    assert done.returncode == 0, done.stderr
+    features = market.users.filter(user_id="u5").drop("user_id").row(0, named=True) | {"age": 70}
+    with open_home(None) as home:
+        expected = load_live(home).recommender.recommend(
+            features, history=market.events.filter(user_id="u5")["item_id"]
+        )
+    assert pl.read_csv(tmp_path / "out.csv")["score"].to_list() == pytest.approx(
+        [item["score"] for item in expected["items"]]
+    )
+
+
+def test_the_users_file_is_never_overwritten(checkpoint, tmp_path):
+    (users := tmp_path / "new.csv").write_text("user_id\na\n")
+    done = causpref("recommend", users, "-o", users, "--model", checkpoint)
+    assert (done.returncode, users.read_text()) == (2, "user_id\na\n")
+    assert "another file" in done.stderr
