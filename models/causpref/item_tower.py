@@ -72,7 +72,5 @@ class ItemTower:
     def _predict(self, encoded: Floats) -> Floats:
         """[items, taste + vector]"""
         prior = self._prior
-        if "landmarks" not in prior:
-            return np.zeros((len(encoded), self._schema.taste_width + self._tower.shape[1]))
         bumps = kernel_features(encoded * prior["scale"], prior["landmarks"]).astype(np.float64)
         return bumps @ prior["from_bumps"] + encoded @ prior["from_columns"]

@@ -14,7 +14,7 @@ from causpref_training.problem import Problem
 from causpref_training.run import Run, to_numpy
 from causpref_training.validation import HeldOut
 
-_DAMPING = 1.0  # at popularity 0 an item with this many times the mean audience counts half
+_HALF_TRUST = 10  # at popularity 0 an item with this audience counts half; in sparse data, the mean one does
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Recipe(Protocol):
 
 def evidence(problem: Problem) -> tuple[Floats, float]:
     """How far each item's lift is trusted when popularity is 0, and that of an item nobody has chosen."""
-    half = _DAMPING * problem.audience.mean()
-    return (problem.audience + 1) / (problem.audience + 1 + half), 1 / (1 + half)
+    half = np.clip(problem.audience.mean(), 1, _HALF_TRUST)
+    return 1 / (1 + (half / (problem.audience + 1)) ** 2), float(1 / (1 + half**2))
 
 
 def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Floats]:

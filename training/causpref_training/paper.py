@@ -163,5 +163,8 @@ class PaperRecipe:
         learner, neumf = arrays(self._learner.export()), uncentre(arrays(self._neumf.export()), self._centre)
         learner["usual"] = learner["usual"] + self._centre
         weights = prefixed("learner.stable", learner) | prefixed("neumf", neumf)
+        width, shift = len(self._centre), -self._centre @ neumf["item_tower"]
+        constant = {"scale": np.ones(width), "landmarks": np.zeros((0, width)), "from_bumps": shift[None]}
+        weights |= prefixed("new_items", constant | {"from_columns": np.zeros((width, len(shift)))})
         graph = Graph(edges=tuple(sorted(edges, key=lambda edge: -edge.strength)))
-        return Fitted(self._schema, graph, weights, self._named, self._named @ neumf["item_tower"])
+        return Fitted(self._schema, graph, weights, self._named, self._named @ neumf["item_tower"] + shift)

@@ -12,14 +12,17 @@ import polars as pl
 from scipy.special import gammaln, softmax
 
 from causpref.arrays import Floats, Rows
-from causpref.encoding import encode, spans
+from causpref.encoding import NumberEncoding, encode, spans
 from causpref.item_tower import kernel_features
 from causpref_training.default.sample import Sample, gram
 
-_LANDMARKS = 384
+_LANDMARKS = 256
 _MOST_COLUMNS = 768  # read by the linear part: the commonest values
 _MOST_CELLS = 1.6e7  # of the design matrix
-_WIDTHS = (0.25, 1.0, 3.0)  # of the kernel, as the exponent at the mean squared distance between two items
+_WIDTHS = (0.1, 0.4, 1.2)  # of the kernel, as the exponent at the mean squared distance between two items
+_CONSTANT = 30.0  # so large that the penalty hardly touches the intercept
+_LINEAR = 2.0  # the linear part's size beside the kernel's
+_NUMBER = 3.0  # a number's weight beside a category's
 _PENALTIES = np.geomspace(0.03, 1000, 10)
 _SHAPES = np.geomspace(0.2, 200, 19)
 
@@ -56,14 +59,18 @@ class _Design:
     def of(self, encoded: Floats) -> Floats:
         bumps = kernel_features(encoded * self.scale, self.landmarks)
         return np.hstack(
-            [30 * bumps[:, :1], bumps[:, 1:] @ self.whitener, (encoded * self.linear)[:, self.linear > 0]]
+            [
+                _CONSTANT * bumps[:, :1],
+                bumps[:, 1:] @ self.whitener,
+                (encoded * self.linear)[:, self.linear > 0],
+            ]
         )
 
     def export(self, weights: Floats) -> dict[str, Floats]:
         constant, bumps, columns = np.split(weights, [1, 1 + self.whitener.shape[1]])
         from_columns = np.zeros((len(self.linear), weights.shape[1]))
         from_columns[self.linear > 0] = columns * self.linear[self.linear > 0, None]
-        from_bumps = np.vstack([30 * constant, self.whitener @ bumps])
+        from_bumps = np.vstack([_CONSTANT * constant, self.whitener @ bumps])
         return {
             "scale": self.scale,
             "landmarks": self.landmarks,
@@ -98,23 +105,31 @@ class ItemPrior:
         (_, self._rate_weights, shape), self._chosen = max(fits, key=lambda fit: fit[0][0])
         rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
         offsets: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
-        return offsets
+        level = (
+            sample.popularity @ offsets
+        )  # taken off old and new items alike, so that scores centre on zero
+        self._rate_weights[0] -= level / _CONSTANT
+        return offsets - float(level)
 
     def export(self, sample: Sample, terms: Floats) -> dict[str, Floats]:
         """Arrays that predict `terms` [items, columns] and, in one more column, the offset."""
         assert self._chosen is not None
         audience = sample.problem.audience[self._rows]
-        design, trust = self._chosen.of(self._encoded), audience / (audience + max(audience.mean(), 5))
+        design, trust = self._chosen.of(self._encoded), audience / (audience + 3 * max(audience.mean(), 5))
         weights, _ = _ridge_by_leaving_out(design, terms[self._rows], trust / max(trust.mean(), 1e-9))
         return self._chosen.export(np.column_stack([weights, self._rate_weights]))
 
     def _design(self, width: float) -> _Design:
-        """Every feature adds alike to the distance between items."""
-        variances, scale = self._encoded.var(0), np.zeros(self._encoded.shape[1], np.float32)
-        for span in spans([encoding.width for encoding in self._encodings]):
-            scale[span] = max(variances[span].sum() * len(self._encodings), 1e-6) ** -0.5
+        """A feature's weight in the distance between items does not grow with its number of columns."""
+        variances, scale = self._encoded.var(0), np.ones(self._encoded.shape[1], np.float32)
+        for encoding, span in zip(self._encodings, spans([e.width for e in self._encodings]), strict=True):
+            is_number = isinstance(encoding, NumberEncoding)
+            if is_number:  # its bends count as much as its line, or the dense end of a skewed number blurs
+                scale[span] = (variances[span] + 1e-4) ** -0.5
+            total = max(float(scale[span] ** 2 @ variances[span]) * len(self._encodings), 1e-6)
+            scale[span] *= (_NUMBER if is_number else 1) / total**0.5
         linear = np.where(
-            np.argsort(np.argsort(-variances, kind="stable")) < _MOST_COLUMNS, LINEAR * scale, 0
+            np.argsort(np.argsort(-variances, kind="stable")) < _MOST_COLUMNS, _LINEAR * scale, 0
         )
         scale = scale * np.float32((width / 2) ** 0.5)
         landmarks = (
@@ -139,19 +154,20 @@ class ItemPrior:
         return np.concatenate(rates)[:, 0].astype(np.float64).clip(-30, 30)
 
 
-LINEAR = 0.5
-POWER = 1.0
-
-
 def _fit_rates(design: Floats, counts: Floats, exposures: Floats) -> tuple[float, Floats, float]:
-    """Negative binomial regression: the left-out likelihood, the weights and the gamma's shape."""
+    """The left-out likelihood, the weights and the gamma's shape.
+
+    The regression is Poisson, which cares most for the popular items that head a list.
+    """
     level = np.log((counts.sum() + 1) / exposures.sum())
     fitted = left_out = np.full(len(counts), level)
     for _ in range(4):
         shape, _ = _likeliest_shape(counts, exposures * np.exp(left_out))
         means = exposures * np.exp(fitted)
         working = fitted + (counts / means - 1).clip(max=15)
-        solution, left_out = _ridge_by_leaving_out(design, working[:, None], means / (1 + means / shape))
+        solution, left_out = _ridge_by_leaving_out(
+            design, working[:, None], means / (1 + means.mean() / shape)
+        )
         left_out = left_out[:, 0].clip(level - 12, level + 12)
         fitted = (design @ solution[:, 0].astype(np.float32)).clip(level - 12, level + 12)
     shape, likelihood = _likeliest_shape(counts, exposures * np.exp(left_out))

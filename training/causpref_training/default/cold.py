@@ -144,7 +144,7 @@ class ColdModel:
             return
         profiles = len(self.regression.space.sample.problem.profiles)
         steps = int(np.clip(profiles // _BATCH, 20, 100))
-        schedule = Schedule(epochs, steps, _BATCH, RATE, anneal=True, rates={"neumf": 0.01})
+        schedule = Schedule(epochs, steps, _BATCH, 0.15, anneal=True, rates={"neumf": 0.01})
         parametrize.register_parametrization(
             self.learner, "first", _InSteps(self.learner.first, run.tensor(self._steps()))
         )
@@ -160,6 +160,3 @@ class ColdModel:
         steps = np.zeros(self.learner.first.shape)
         steps[:start, start:] = np.sqrt(likely**2 @ np.linalg.pinv(space.item_tower) ** 2)
         return steps
-
-
-RATE = 0.15

@@ -14,16 +14,14 @@ from causpref_training.default.sample import Sample
 from causpref_training.run import Run
 
 WINDOW = 64  # the latest events that move the preference
-HORIZON = 64  # the later events predicted
+HORIZON = 128  # the later events predicted
 _SEEN = 256  # the latest events left out of the softmax, as serving leaves them out of the list
 _REPEATS = 0.05  # above this share of repeated events, seen items compete like any other
 _POWERS = (0.15, 0.8, 2.0)  # an event of age a weighs (1 + a) ** -power on each time scale, at first
-NEAR = 32.0
-DROPOUT = 0.2
-CONST = 0
-TRUNC = 0.0
-EARLY = 0.5
-DECAY = 1e-5
+_NEAR = 64.0  # a later event this far ahead counts half
+_EARLY = 0.75  # the share of cuts drawn early
+_DROPOUT = 0.1  # of past events
+_DECAY = 0.014  # on the factors, over the root of the number of events
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,6 @@ class HistoryModel(nn.Module):
         self.node_mix = nn.Parameter(torch.full((scales, ground.nodes), -2.0))
         self.taste_mix = nn.Parameter(torch.zeros(scales, start.shape[1]))
         self.taste, self.terms = (nn.Parameter(torch.from_numpy(start.astype(np.float32))) for _ in range(2))
-        self.taste.data[:, :CONST], self.terms.data[:, :CONST] = 3, 0
         slot = np.full(len(ground.offsets), len(members))
         slot[members] = np.arange(len(members))
         self.slot = run.tensor(slot)
@@ -93,19 +90,19 @@ class HistoryModel(nn.Module):
         weights = recency[:, : past.shape[1]] * present[:, None, :]  # [n, scales, window]
         weights = weights * (gain.T[counts] / weights.sum(2))[:, :, None]
         named = (weights @ self.evidence[past]) * node_mix[:, self.node_of_factor]
-        weights = dropout(present[:, None, :].float(), DROPOUT, self.training) * weights
+        weights = dropout(present[:, None, :].float(), _DROPOUT, self.training) * weights
         taste = (weights @ self.by_item(self.taste, past)) * self.taste_mix.sigmoid()
         return torch.cat([keep[counts, None] * prior + named.sum(1), taste.sum(1)], 1)
 
 
 class HistoryLoss(nn.Module):
-    """Each user's events are cut at random: half the time early, as for a newcomer, else anywhere."""
+    """Each user's events are cut at random: mostly early, as for a newcomer, else anywhere."""
 
     def __init__(self, model: HistoryModel, sample: Sample, priors: Tensor, run: Run) -> None:
         super().__init__()
         problem, self.model, self.priors = sample.problem, model, priors
         users = np.flatnonzero(problem.lengths > 1)
-        self.count = len(users)
+        self.count, self.decay = len(users), _DECAY / len(problem.chosen) ** 0.5
         self.starts, self.lengths = run.tensor(problem.starts[users]), run.tensor(problem.lengths[users])
         self.profile, self.chosen = run.tensor(problem.profile_of_user[users]), run.tensor(problem.chosen)
         self.proposal = item_proposal(sample, run, 4096 if problem.item_count <= 8192 else 2048)
@@ -115,15 +112,15 @@ class HistoryLoss(nn.Module):
 
     def forward(self, users: Tensor) -> Tensor:
         losses_, weights = self.by_user(users)
-        size = self.model.taste[:, CONST:].square().sum() + self.model.terms.square().sum()
-        return (losses_ * weights).sum() / weights.sum() + DECAY * size
+        size = self.model.taste.square().sum() + self.model.terms.square().sum()
+        return (losses_ * weights).sum() / weights.sum() + self.decay * size
 
     def by_user(self, users: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of one random cut of each user's events, and its weight."""
         model, starts, lengths = self.model, self.starts[users, None], self.lengths[users, None]
-        early, along, short, reach = torch.rand((4, len(users), 1), device=users.device)
+        early, along = torch.rand((2, len(users), 1), device=users.device)
         cut = (
-            torch.where(early < EARLY, lengths**along, 1 + (lengths - 1) * along)
+            torch.where(early < _EARLY, lengths**along, 1 + (lengths - 1) * along)
             .long()
             .clamp(max=lengths - 1)
         )
@@ -132,17 +129,12 @@ class HistoryLoss(nn.Module):
             self.chosen[starts + back.clamp(min=0)],
             self.chosen[starts + ahead.clamp(max=lengths - 1)],
         )
-        queries = model.queries(
-            self.priors[self.profile[users]],
-            past[:, :WINDOW],
-            self.steps[:WINDOW]
-            < torch.where(short < TRUNC * self.training, cut.clamp(max=WINDOW) ** reach, cut),
-        )
-        wanted = (ahead < lengths) / (1 + self.steps[:HORIZON] / NEAR)
+        queries = model.queries(self.priors[self.profile[users]], past[:, :WINDOW], back[:, :WINDOW] >= 0)
+        wanted = (ahead < lengths) / (1 + self.steps[:HORIZON] / _NEAR)
         weights = wanted.sum(1)
         wanted = wanted / weights[:, None]
         if self.proposal is not None:
-            return self._sampled(queries, later, wanted), weights.sqrt()
+            return self._sampled(queries, later, wanted), weights
         scores = torch.addmm(model.offsets, queries, model.vectors(self.every_item).T)
         positive = (scores.gather(1, later) * wanted).sum(1)
         if self.hide_seen:
@@ -150,7 +142,7 @@ class HistoryLoss(nn.Module):
                 torch.zeros_like(scores, dtype=torch.bool).scatter_(1, past, True).scatter_(1, later, False)
             )
             scores = scores.masked_fill(hidden, -1e4)
-        return losses.listwise(positive, scores), weights.sqrt()
+        return losses.listwise(positive, scores), weights
 
     def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
         assert self.proposal is not None

@@ -17,10 +17,9 @@ RANK = 64
 _LEAST_AUDIENCE = 3  # for an item to have factors of its own
 _MOST_MEMBERS = 50_000
 _LEAST_GAIN = 0.01  # in held-out log-likelihood, for the factors to be worth their cost in serving
-BATCH = 256
-RATE = 0.02
-EPOCHS = 12
-START = 0.15
+_BATCH = 256
+_EPOCHS = 6
+_START = 0.15  # the size of the factors at first
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class HistoryStage:
         self.model = HistoryModel(ground, np.zeros(0, int), np.zeros((0, 0)), run)
         self._epochs = 1
         plain = self._fit(
-            users, held_out, Schedule(2, 25, BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
+            users, held_out, Schedule(2, 25, _BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
         )
         members = np.argsort(-problem.audience, kind="stable")[
             : min((problem.audience >= _LEAST_AUDIENCE).sum(), _MOST_MEMBERS)
@@ -47,7 +46,7 @@ class HistoryStage:
         learned = {name: value for name, value in simple.state_dict().items() if value.numel()}
         self.model.load_state_dict(learned, strict=False)
         richer = self._fit(
-            users, held_out, self._schedule(users, EPOCHS), run.stage("history's taste", 0.1, 1)
+            users, held_out, self._schedule(users, _EPOCHS), run.stage("history's taste", 0.1, 1)
         )
         if richer is None or richer < plain + _LEAST_GAIN:
             self.model, self._epochs = simple, 1
@@ -59,12 +58,12 @@ class HistoryStage:
     def refit(self, ground: Ground, users: Users, run: Run) -> None:
         """Go on with every user, on the refitted ground, while the rate falls to zero."""
         self.model.stand_on(ground, run)
-        self._fit(users, None, self._schedule(users, max(self._epochs // 2, 1), anneal=True), run)
+        self._fit(users, None, self._schedule(users, (self._epochs + 2) // 2, anneal=True), run)
 
     def _schedule(self, users: Users, epochs: int, anneal: bool = False) -> Schedule:
         steps = int(np.clip(len(users.sample.problem.chosen) // 8000, 20, 250))
-        rates = {"model.taste_mix": 0.05, "model.taste": RATE, "model.terms": RATE}
-        return Schedule(epochs, steps, BATCH, 0.03, patience=2, anneal=anneal, mixed=True, rates=rates)
+        rates = {"model.taste_mix": 0.05, "model.taste": 0.025, "model.terms": 0.025}
+        return Schedule(epochs, steps, _BATCH, 0.1, patience=2, anneal=anneal, mixed=True, rates=rates)
 
     def _fit(self, users: Users, held_out: Users | None, schedule: Schedule, run: Run) -> float | None:
         """The best held-out log-likelihood; None if there was none to measure."""
@@ -92,6 +91,6 @@ class HistoryStage:
 def _start(factors: Floats, sample: Sample) -> Floats:
     centred = factors - (sample.popularity @ factors).astype(np.float32)
     start: Floats = (
-        START * centred / np.sqrt(np.diag(sample.covariance(centred))).clip(1e-12).astype(np.float32)
+        _START * centred / np.sqrt(np.diag(sample.covariance(centred))).clip(1e-12).astype(np.float32)
     )
     return start

@@ -21,6 +21,7 @@ from causpref_training.run import Run, from_leader, to_numpy
 from causpref_training.validation import HeldOut
 
 _OFF = 1e6  # a multiplier that leaves nothing
+_SPARSE = 5  # under this mean audience, raw counts are too noisy even to start from
 
 
 @dataclass
@@ -95,13 +96,12 @@ class DefaultRecipe:
 
         stable, share = start(False), extras.ANTI_SHARE if choices.anti_preference else 0.0
         offsets = np.log(sample.popularity + 0.3 / sample.problem.item_count)
-        if sample.problem.audience.mean() < SPARSE:
+        if sample.problem.audience.mean() < _SPARSE:
             offsets = self._prior.offsets(sample, np.full(len(offsets), 1 / len(offsets)))
         stable.fit(offsets, run.stage("ranking", 0.1, 0.6), share)
         offsets = offsets + space.features @ to_numpy(neumf.offset)[:, 0]
         neumf.requires_grad_(False).offset.zero_()
         offsets = self._prior.offsets(sample, exposures(stable, offsets))
-        offsets -= sample.popularity @ offsets
         known = start(True) if True in structure.base_penalties else None
         if known is not None:
             known.fit(offsets, run.stage("known environments", 0.7, 1), share)
@@ -140,9 +140,6 @@ class DefaultRecipe:
             )
         chosen = asdict(choices) | {"history_factors": self._history.has_factors}
         return replace(export(parts, self._history.model), notes=notes, choices=chosen)
-
-
-SPARSE = 5
 
 
 def _users_queries(model: ColdModel, sample: Sample, run: Run) -> Floats:

@@ -9,7 +9,7 @@ from scipy import sparse
 from causpref.arrays import Floats
 from causpref_training.problem import Problem
 
-ACTIVITY_POWER = 0.75  # a user with n items weighs n to this power
+ACTIVITY_POWER = 0.8  # a user with n items weighs n to this power
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from causpref_training.run import Run
 
 SHARED_RANK = 24
 AUDIENCE_RANK = 24
-AUDIENCE_PENALTY = 3.0  # times that of the shared factors: single items' audiences are mostly noise
-PENALTY = 1.5
+AUDIENCE_PENALTY = 4.0  # times that of the shared factors: single items' audiences are mostly noise
+PENALTY = 2.75  # times what the first-order problem suggests, which overshoots once exponentiated
 
 
 @dataclass(frozen=True)

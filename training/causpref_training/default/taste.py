@@ -37,17 +37,13 @@ def audience_factors(sample: Sample, users: Floats, penalties: Floats, known: Fl
     explained = ridge(sample.covariance(known), (sample.profile_shares @ known).T @ weighted, 1e-6)
     surprise = sample.profile_shares[:, head].T @ weighted - popularity[:, None] * (known[head] @ explained)
     spread = gram(users, sample.profile_weights)
-    lift = ridge(spread, surprise.T, penalties).T / (popularity + FLOOR / sample.problem.item_count)[:, None]
-    lift = np.arcsinh(lift * SQUASH) / SQUASH  # scores are logarithms: a lift of 50 is not 50 times that of 1
+    lift = ridge(spread, surprise.T, penalties).T / (popularity + 0.3 / sample.problem.item_count)[:, None]
+    lift = np.arcsinh(lift)  # scores are logarithms: a lift of 50 is not 50 times that of 1
     root = linalg.cholesky(spread + 1e-6 * np.eye(len(spread)), lower=True)
     _, directions = np.linalg.eigh(gram(lift @ root, popularity))
     factors = np.zeros((sample.problem.item_count, min(rank, len(directions))), np.float32)
     factors[head] = lift @ root @ directions[:, ::-1][:, :rank]
     return factors
-
-
-FLOOR = 0.3
-SQUASH = 1.0
 
 
 def beyond(factors: Floats, known: Floats, sample: Sample) -> Floats:
