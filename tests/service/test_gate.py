@@ -34,7 +34,8 @@ def test_a_version_clearly_worse_than_the_live_one_is_refused(market, recommende
 
 
 def test_a_better_or_an_equal_version_passes(market, recommender, contrary):
-    assert verdict(market, recommender, contrary).passed
+    better = verdict(market, recommender, contrary)
+    assert better.passed and "is better than version shuffled" in better.reason
     assert verdict(market, recommender, recommender).passed
 
 

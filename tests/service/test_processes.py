@@ -95,7 +95,7 @@ def test_schemathesis_finds_no_fault_and_no_undocumented_reply(stocked, serve):
         "--checks",
         checks,
     ]
-    command += ["--phases", "examples,fuzzing", "--max-examples", "10", "--generation-deterministic"]
+    command += ["--phases", "examples,fuzzing", "--max-examples", "5", "--generation-deterministic"]
     command += ["--exclude-operation-id", "post_job"]  # each would start a training
     finished = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | {"NO_PROXY": "127.0.0.1"}

@@ -70,7 +70,8 @@ class Comparison:
         return self.theirs - self.ours > max(self.margin, TOLERANCE * self.theirs)
 
     def __str__(self) -> str:
-        verdict = "clearly worse" if self.clearly_worse else "not clearly worse"
+        verdict = "better" if self.ours - self.theirs > self.margin else "not clearly worse"
+        verdict = "clearly worse" if self.clearly_worse else verdict
         return f"{verdict} than {self.rival} ({self.ours:.4f} against {self.theirs:.4f} ± {self.margin:.4f})"
 
 

@@ -108,7 +108,7 @@ class Gateway:
             await send(message)
 
         # HEAD is answered as GET is; the server, which keeps the original scope, leaves out the body.
-        await self._app(scope | {"method": "GET"} if scope["method"] == "HEAD" else scope, replay, stamp)
+        await self._app({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, replay, stamp)
         return status
 
 
