@@ -97,6 +97,12 @@ def test_times_are_taken_as_text_seconds_or_milliseconds(replica, home):
     assert stored(home).events["timestamp"].to_list() == [1704067200.0] * 4
 
 
+def test_milliseconds_in_quotes_are_not_taken_for_a_date(replica):
+    event = {"user_id": "u", "item_id": "a", "timestamp": "1701011200000"}
+    refusal = problem(replica().post("/feedback", json={"events": [event]}), 422)
+    assert refusal["field"] == "events.0.timestamp" and "as a number" in refusal["detail"]
+
+
 def test_an_event_that_the_models_rule_rejects_is_seen_but_raises_nothing(
     home, replica, market, checkpoint, tmp_path
 ):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 MILLISECONDS_FROM = 1e11  # as seconds this is the year 5138
+TIME_REMEDY = "Send seconds since 1970 as a number, or a time such as 2025-01-31T18:30:00Z."
 SCALAR = [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]
 SCALARS = {"type": "array", "items": {"anyOf": SCALAR}}
 BOUND = {"anyOf": SCALAR[:2]}
@@ -36,7 +37,9 @@ def as_seconds(raw: object) -> object:
         try:
             moment = datetime.fromisoformat(raw)
         except ValueError:
-            raise ValueError("Send seconds since 1970, or a time such as 2025-01-31T18:30:00Z.") from None
+            raise ValueError(TIME_REMEDY) from None
+        if raw.isdigit() and len(raw) > len("20250131"):  # "1701011200000" would pass for 12 January 1701
+            raise ValueError(TIME_REMEDY)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     if type(raw) is int or type(raw) is float:
         for unit in (1, 1e3, 1e6, 1e9):
