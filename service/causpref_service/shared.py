@@ -123,11 +123,16 @@ def _connect(url: str) -> "Redis":
     from redis.retry import Retry
 
     try:
-        return Redis.from_url(
+        client = Redis.from_url(
             url,
             socket_timeout=TIMEOUT_SECONDS,
             socket_connect_timeout=TIMEOUT_SECONDS,
             retry=Retry(NoBackoff(), 0),
         )
-    except ValueError:
-        raise DataError("CAUSPREF_REDIS_URL is not a Redis URL. Write it as redis://HOST:6379/0.") from None
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # opens nothing, but refuses an unknown option now
+    except (ValueError, TypeError):
+        raise DataError(
+            "CAUSPREF_REDIS_URL is not a Redis URL, or has an unknown option. Write it as redis://HOST:6379/0."
+        ) from None
+    return client

@@ -72,6 +72,28 @@ def test_an_unreachable_database_is_named_without_its_password(causpref, monkeyp
     assert finished.code == 2 and "CAUSPREF_DATABASE_URL" in finished.err and "hush" not in finished.err
 
 
+@pytest.mark.parametrize(
+    ("variable", "url", "remedy"),
+    [
+        ("CAUSPREF_DATABASE_URL", "postgresql://me:so@hush@/db?host={folder}", "%40"),
+        ("CAUSPREF_DATABASE_URL", "postgresql://me:hush@/db?host={folder}&schema=public", "'schema'"),
+        ("CAUSPREF_REDIS_URL", "unix://:hush@{folder}/redis.sock?timeout_ms=5", "unknown option"),
+    ],
+)
+def test_a_wrong_url_is_refused_without_its_password(causpref, monkeypatch, tmp_path, variable, url, remedy):
+    monkeypatch.setenv(variable, url.format(folder=tmp_path))
+    finished = causpref("migrate")
+    assert finished.code == 2 and remedy in finished.err and "hush" not in finished.err
+
+
+def test_a_database_user_who_may_not_create_tables_is_told_so(causpref, monkeypatch, postgresql):
+    postgresql.run("REVOKE CREATE ON SCHEMA public FROM PUBLIC")  # the default since PostgreSQL 15
+    postgresql.run("CREATE ROLE visitor LOGIN")
+    monkeypatch.setenv("CAUSPREF_DATABASE_URL", postgresql.url().replace("causpref@", "visitor@"))
+    finished = causpref("migrate")
+    assert finished.code == 2 and "permission denied" in finished.err and "owner" in finished.err
+
+
 def test_the_demo_does_not_mix_with_real_data(causpref, tiny_folder):
     causpref("import", tiny_folder, "--home", "mine", "--json").json()
     assert "other data" in causpref("demo", "--no-serve", "--home", "mine").err

@@ -24,6 +24,8 @@ TIMEOUTS = text(  # the second frees the locks of a writer whose machine has van
     "set_config('idle_in_transaction_session_timeout', :idle, true)"
 )
 URL_REMEDY = "Write it as postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH."
+NOT_PERMITTED = ("42501", "3F000")  # no privilege; no schema that this user may create tables in
+GRANT_REMEDY = "Make this user the database's owner, or grant it a schema and the tables"
 
 
 class Lock(IntEnum):
@@ -88,11 +90,13 @@ class Database:
         except (exc.DBAPIError, exc.TimeoutError, driver.Error) as error:
             cause = getattr(error, "orig", error)
             outages = (driver.OperationalError, driver.InterfaceError, exc.TimeoutError)
-            read_only = getattr(cause, "sqlstate", None) == "25006"  # a standby, during a failover
+            state = getattr(cause, "sqlstate", None)
+            if state in NOT_PERMITTED:
+                raise DatabaseDownError(f"{_first_line(cause)}. {GRANT_REMEDY}", self.url) from error
+            read_only = state == "25006"  # a standby, during a failover
             if not (isinstance(cause, outages) or type(cause) is sqlite3.DatabaseError or read_only):
                 raise
-            reason = str(cause).partition("\n")[0]
-            raise DatabaseDownError(reason, self.url) from error
+            raise DatabaseDownError(_first_line(cause), self.url) from error
 
 
 class DatabaseDownError(UnavailableError):
@@ -104,16 +108,31 @@ class DatabaseDownError(UnavailableError):
         self.details = f"Cannot use the database at {where}: {reason}."
 
 
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0]
+
+
 def _parse(address: str) -> URL:
     try:
         url = make_url(address)
     except (exc.ArgumentError, ValueError):
         raise DataError(f"CAUSPREF_DATABASE_URL is not a URL. {URL_REMEDY}") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
+        _check_postgresql(url)
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         return url.set(drivername="sqlite")
     raise DataError(f"CAUSPREF_DATABASE_URL must name PostgreSQL or a SQLite file. {URL_REMEDY}")
+
+
+def _check_postgresql(url: URL) -> None:
+    from psycopg import pq
+
+    if "@" in (url.host or ""):  # the rest of the password, which a failure to connect would print
+        raise DataError("The password in CAUSPREF_DATABASE_URL has an @. Write that as %40.")
+    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
+    for name in sorted(url.query.keys() - known):
+        raise DataError(f"CAUSPREF_DATABASE_URL sets {name!r}, which is not a libpq parameter. Remove it.")
 
 
 def _sqlite_engine(url: URL) -> Engine:
