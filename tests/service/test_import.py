@@ -177,6 +177,31 @@ def test_an_export_rebuilds_the_home_elsewhere(first, load, causpref, home, monk
     }
 
 
+def test_an_old_export_does_not_erase_a_user_who_has_returned(first, causpref, home):
+    with home.database.writing() as connection:
+        users.erase_user(connection, "u")
+    causpref("export", "old", "--json").json()
+    with home.database.writing() as connection:
+        users.write_users(connection, [users.UserWrite("u", {"age": 32})])
+        feedback.record(connection, [feedback.Event("u", "b")])
+    causpref("import", "old", "--json").json()
+    with home.database.reading() as connection:
+        assert users.read_user(connection, "u") == ("u", {"age": 32}, 1)
+        assert users.erased_among(connection, ["u"]) == set()
+
+
+def test_a_deleted_item_without_events_stays_deleted_through_an_export(
+    first, load, causpref, home, monkeypatch
+):
+    with home.database.writing() as connection:
+        items.delete_item(connection, "c")
+    causpref("export", "out", "--json").json()
+    monkeypatch.delenv("CAUSPREF_DATABASE_URL", raising=False)
+    monkeypatch.setenv("CAUSPREF_HOME", "second")
+    causpref("import", "out", "--json").json()
+    assert load(items=ITEMS).json()["items_deleted"] == 1
+
+
 def test_imports_at_the_same_time_store_each_event_once(home, market):
     with ThreadPoolExecutor(2) as pool:
         added = list(pool.map(lambda _: store(home, market).events_added, range(2)))

@@ -17,7 +17,7 @@ from causpref_service.storage.incoming import Incoming, check_related, merge_col
 from causpref_service.storage.items import ABSENT, DELETED
 from causpref_service.storage.state import advance, amend_rule, read_columns
 from causpref_service.storage.tables import erasures, events, items, users
-from causpref_service.storage.users import digest, erased_among, new_stamp, purge
+from causpref_service.storage.users import digest, erased_among, new_stamp, purge, returned_digests
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def import_data(connection: Connection, incoming: Incoming, *, replace_items: bo
     advance(connection, "imports")
     _adopt_erasures(connection, incoming.withheld.erasures)
     erased = erased_among(connection, incoming.dataset.users["user_id"])
-    dataset = _without(incoming.dataset, erased)
+    dataset = _naming(_without(incoming.dataset, erased), list(incoming.withheld.items))
     known_users = read_matching(connection, select(*users.c[:2]), users.c.user_id, dataset.users["user_id"])
     known_items = read_matching(connection, select(*items.c[:3]), items.c.item_id, dataset.items["item_id"])
     fresh = new_events(connection, dataset.events, known_users["user_id"])
@@ -55,10 +55,10 @@ def import_data(connection: Connection, incoming: Incoming, *, replace_items: bo
 
 
 def _adopt_erasures(connection: Connection, digests: Sequence[str]) -> None:
-    """Users erased where an export came from are erased here too."""
-    if write_frame(connection, erasures, pl.DataFrame({"digest": digests}, schema={"digest": pl.String})):
+    """Users erased where an export came from are erased here too, unless they have since returned here."""
+    wanted = set(digests) - returned_digests(connection)
+    if write_frame(connection, erasures, pl.Series("digest", sorted(wanted), pl.String).to_frame()):
         take_lock(connection, Lock.ERASURE)
-        wanted = set(digests)
         stored = read_frame(connection, select(users.c.user_id))["user_id"]
         for some in in_batches([user_id for user_id in stored if digest(user_id) in wanted]):
             purge(connection, some)
@@ -69,6 +69,15 @@ def _without(dataset: Dataset, erased: set[str]) -> Dataset:
         return dataset
     kept = ~pl.col("user_id").is_in(list(erased))
     return replace(dataset, users=dataset.users.filter(kept), events=dataset.events.filter(kept))
+
+
+def _naming(dataset: Dataset, withheld: Sequence[str]) -> Dataset:
+    """A deleted item without events is in none of an export's tables, and must stay deleted too."""
+    ids = pl.Series("item_id", withheld, pl.String)
+    missing = ids.filter(~ids.is_in(dataset.items["item_id"].implode()))
+    if missing.is_empty():
+        return dataset
+    return replace(dataset, items=pl.concat([dataset.items, missing.to_frame()], how="diagonal"))
 
 
 def _check_belongs(

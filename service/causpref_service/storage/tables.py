@@ -24,7 +24,8 @@ counters = Table(
     Column("value", BigInteger, nullable=False),
 )
 
-# Small JSON documents: each side's columns, the rule for positive events, the hold on promotion.
+# Small JSON documents: each side's columns, the rule for positive events, the hold on promotion,
+# and a mark for each erased user who has returned.
 facts = Table(
     "facts",
     metadata,

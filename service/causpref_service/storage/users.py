@@ -11,9 +11,11 @@ from causpref.columns import Value
 from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
 from causpref_service.storage.database import Lock, in_batches, take_lock, upsert
-from causpref_service.storage.state import advance
-from causpref_service.storage.tables import erasures, events, users
+from causpref_service.storage.state import advance, remember
+from causpref_service.storage.tables import erasures, events, facts, users
 from causpref_service.storage.writes import clean_rows, merge
+
+RETURNED = "returned:"  # with a digest, names the fact that this user's erasure was ended here
 
 
 class UserWrite(NamedTuple):
@@ -46,7 +48,9 @@ def write_users(connection: Connection, writes: Sequence[UserWrite]) -> list[str
         values[write.user_id] = merge(values.get(write.user_id, {}), changes)
     _upsert(connection, {user_id: features.encode(values[user_id]) for user_id in ids}, "features", "stamp")
     for some in in_batches([digest(user_id) for user_id in ids]):
-        connection.execute(delete(erasures).where(erasures.c.digest.in_(some)))
+        ended = delete(erasures).where(erasures.c.digest.in_(some)).returning(erasures.c.digest)
+        for returned in connection.scalars(ended).all():
+            remember(connection, RETURNED + returned, True)
     return cleaned.new_columns
 
 
@@ -98,6 +102,12 @@ def erased_among(connection: Connection, ids: Iterable[str]) -> set[str]:
         for some in in_batches(list(by_digest))
         for found in connection.scalars(select(erasures.c.digest).where(erasures.c.digest.in_(some)))
     }
+
+
+def returned_digests(connection: Connection) -> set[str]:
+    """Of the users who were erased, and then posted again."""
+    names = connection.scalars(select(facts.c.name).where(facts.c.name.startswith(RETURNED)))
+    return {name.removeprefix(RETURNED) for name in names}
 
 
 def _upsert(connection: Connection, encoded: Mapping[str, str], *replace: str) -> None:
