@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 import uvicorn
@@ -92,38 +92,49 @@ def _serve_in_processes(
     log_as_json()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     processes: list[BaseProcess] = []
+    started, starting = multiprocessing.Pipe(duplex=False)
+    announced = False
     with tempfile.TemporaryDirectory(prefix="causpref-metrics-") as folder, suppress(KeyboardInterrupt):
         os.environ[SHARED_FOLDER] = folder
         try:
             listener.listen(BACKLOG)  # connections wait here until a process is up
-            on_listening()
             while True:
                 while len(processes) < settings.workers:
-                    processes.append(_spawn(settings, listener))
-                wait([process.sentinel for process in processes], timeout=1)
+                    processes.append(_spawn(settings, listener, starting))
+                if started in wait([started, *(process.sentinel for process in processes)], timeout=1):
+                    started.recv_bytes()
+                    if not announced:
+                        on_listening()
+                    announced = True
                 if not all(process.is_alive() for process in processes):
                     log.warning("A serving process ended; starting another")
                     processes = [process for process in processes if process.is_alive()]
                     threading.Event().wait(1)
         finally:
+            listener.close()  # or new connections would wait here, unanswered, while the others drain
             _stop(processes)
 
 
-def _spawn(settings: Settings, listener: socket.socket) -> BaseProcess:
-    process = multiprocessing.get_context("spawn").Process(target=_serve_as_child, args=(settings, listener))
+def _spawn(settings: Settings, listener: socket.socket, starting: Connection) -> BaseProcess:
+    arguments = (settings, listener, starting)
+    process = multiprocessing.get_context("spawn").Process(target=_serve_as_child, args=arguments)
     process.start()
     return process
 
 
-def _serve_as_child(settings: Settings, listener: socket.socket) -> None:
+def _serve_as_child(settings: Settings, listener: socket.socket, starting: Connection) -> None:
     def leave_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os.kill(os.getpid(), signal.SIGTERM)
 
+    def report_start() -> None:
+        with suppress(BrokenPipeError):  # the parent has died, and this process is about to follow
+            starting.send_bytes(b"")
+
     threading.Thread(target=leave_with_parent, daemon=True).start()
     try:
-        _serve_here(settings, listener, lambda: None)
+        _serve_here(settings, listener, report_start)
     except CausPrefError as error:
         log.error(str(error))
         sys.exit(2)

@@ -58,6 +58,10 @@ def test_a_killed_servers_writes_survive_and_its_job_is_finished_by_the_next(
 def test_several_workers_add_up_their_metrics_and_stop_gracefully(stocked, serve):
     server = serve("--workers", "2")
     workers = wait_for(lambda: (pids := serving_pids(server)) and len(pids) == 2 and pids, "both workers")
+    said = wait_for(lambda: f"Listening on {server.url}" in (lines := messages(server)) and lines, "the URL")
+    assert said.index("Serving a new version") < said.index(f"Listening on {server.url}")
+    post(server.http, "/items", items=[{"item_id": "a%2Fb"}])  # a test client would decode it twice
+    assert server.http.get("/items/a%252Fb").json()["item_id"] == "a%2Fb"
     for paused in workers:  # so that the other one must answer
         os.kill(paused, signal.SIGSTOP)
         try:
@@ -74,9 +78,19 @@ def test_several_workers_add_up_their_metrics_and_stop_gracefully(stocked, serve
         server.send(signal.SIGTERM)
         with pytest.raises(subprocess.TimeoutExpired):
             server.process.wait(0.5)
+        wait_for(lambda: refuses_connections(server), "the port to close", 15, pause=0.1)
         slow.sendall(b"{}")
         assert slow.recv(100).startswith(b"HTTP/1.1 200")
     assert server.process.wait(30) == 0
+
+
+def messages(server):
+    return [line["message"] for line in log_of(server)]
+
+
+def refuses_connections(server):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", server.port)) != 0
 
 
 def serving_pids(server):
