@@ -88,6 +88,18 @@ def test_the_databases_catalogue_overrides_an_added_checkpoints(home, replica, c
     assert top(client, filter={"price": {"gte": 9000}}) == ["r2"]
 
 
+def test_a_column_stored_as_another_type_than_the_models_is_missing_to_it(home, replica, checkpoint, market):
+    unpriced = tuple(column for column in market.item_columns if column.name != "price")
+    store(home, replace(market, items=market.items.drop("price"), item_columns=unpriced))
+    add_checkpoint(home, checkpoint)
+    client = replica()
+    post(client, "/items", items=[{"item_id": "a", "features": {"price": "cheap"}}, {"item_id": "b"}])
+    for process in (client, replica()):
+        priced, plain = post(process, "/recommend", candidates=["a", "b"])["items"]
+        assert priced["score"] == plain["score"]
+        assert top(process, candidates=["a", "r1"], filter={"price": {"gte": 0}}) == ["r1"]
+
+
 def test_a_checkpoint_of_other_data_or_a_damaged_one_is_not_added(home, checkpoint, tmp_path):
     with home.database.writing() as connection:
         items.write_items(connection, [items.ItemWrite("r1", {"runtime": 90})])

@@ -49,10 +49,23 @@ def caught_up(connection: Connection, served: Served) -> Served:
 def _applied(connection: Connection, served: Served, changes: items.Changes) -> Served:
     recommender, columns = served.recommender, read_columns(connection, "item")
     if changes or columns != served.item_columns:
-        recommender = recommender.with_items(
-            [ItemChange(*change) for change in changes.items()], columns=columns
-        )
+        recommender = _with_changes(recommender, changes, columns)
     names = {column.name for column in read_columns(connection, "user")} | versions.known_user_features(
         connection
     )
     return Served(recommender.accepting(names), served.version, read_counters(connection), columns)
+
+
+def _with_changes(
+    recommender: Recommender, changes: items.Changes, columns: tuple[Column, ...]
+) -> Recommender:
+    """A column that the database holds as another type than this version's is missing to this version."""
+    types = {column.name: column.type for column in recommender.item_columns if column.role != "ignore"}
+    unfit = {column.name for column in columns if types.get(column.name, column.type) != column.type}
+    if unfit:
+        changes = {
+            item_id: values and {name: value for name, value in values.items() if name not in unfit}
+            for item_id, values in changes.items()
+        }
+    fitting = [column for column in columns if column.name not in unfit]
+    return recommender.with_items([ItemChange(*change) for change in changes.items()], columns=fitting)
