@@ -108,7 +108,8 @@ class Gateway:
             await send(message)
 
         # HEAD is answered as GET is; the server, which keeps the original scope, leaves out the body.
-        await self._app({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, replay, stamp)
+        routed: Scope = {**scope, "method": "GET"} if scope["method"] == "HEAD" else scope
+        await self._app(routed, replay, stamp)
         return status
 
 
