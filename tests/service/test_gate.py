@@ -39,6 +39,12 @@ def test_a_better_or_an_equal_version_passes(market, recommender, contrary):
     assert verdict(market, recommender, recommender).passed
 
 
+def test_a_column_that_has_changed_type_is_missing_to_the_live_version(market, recommender):
+    worded = replace(market, users=market.users.with_columns(age=pl.lit("young")))
+    ageless = replace(market, users=market.users.drop("age"))
+    assert verdict(worded, recommender, recommender) == verdict(ageless, recommender, recommender)
+
+
 def test_matching_a_bad_live_version_is_not_enough(market, contrary):
     popular = market.events["item_id"].value_counts().sort("count", "item_id", descending=True)["item_id"]
     refused = verdict(market, contrary, contrary, popular=popular)

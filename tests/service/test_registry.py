@@ -100,6 +100,15 @@ def test_a_column_stored_as_another_type_than_the_models_is_missing_to_it(home, 
         assert top(process, candidates=["a", "r1"], filter={"price": {"gte": 0}}) == ["r1"]
 
 
+def test_a_stored_value_that_the_model_cannot_read_does_not_fail_its_user(home, replica, checkpoint, market):
+    ageless = tuple(column for column in market.user_columns if column.name != "age")
+    store(home, replace(market, users=market.users.drop("age"), user_columns=ageless))
+    add_checkpoint(home, checkpoint)
+    client = replica()
+    post(client, "/users", users=[{"user_id": "new", "features": {"age": "young", "has_car": "yes"}}])
+    assert top(client, user_id="new") == top(client, features={"has_car": "yes"})
+
+
 def test_a_checkpoint_of_other_data_or_a_damaged_one_is_not_added(home, checkpoint, tmp_path):
     with home.database.writing() as connection:
         items.write_items(connection, [items.ItemWrite("r1", {"runtime": 90})])

@@ -94,10 +94,7 @@ def _arguments(
     features, history, exclude = query.features, query.history or [], query.exclude or []
     exclude_seen = service.settings.exclude_seen if query.exclude_seen is None else query.exclude_seen
     if profile is not None:
-        used = {column.name for column in recommender.user_columns if column.role == "feature"}
-        features = {name: value for name, value in profile.features.items() if name in used} | (
-            features or {}
-        )
+        features = profile.features_for(recommender.user_columns) | (features or {})
         history = profile.history(recommender.rule) + history
         exclude = exclude + profile.others(recommender.rule) if exclude_seen else exclude
     return {
