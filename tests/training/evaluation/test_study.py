@@ -91,6 +91,10 @@ def test_the_figures_and_the_verdict_tell_a_win_a_tie_and_a_loss_apart(events):
         "twin is no better than popularity under no shift and user-feature.",
         "fixed is worse than popularity under no shift and user-feature.",
     ]
+    assert not any("behind" in sentence for sentence in verdict(findings))
+    assert verdict(replace(findings, models=findings.models[1:]))[1].startswith(
+        "twin is measurably behind ridge under no shift"
+    )
 
 
 def test_a_model_that_cannot_be_fitted_is_reported_and_the_rest_go_on(events):

@@ -20,6 +20,7 @@ class Result:
     coverage: float  # the share of the catalogue that some test user was offered
     drop: Estimate | None  # the share of NDCG lost since the unshifted condition, if that was run
     over_popularity: Estimate | None  # the difference in NDCG
+    under_best: Estimate  # how far NDCG is below that of the condition's best model
     over_parent: Estimate | None  # the share of NDCG gained on the parent, if that was run
 
 
@@ -84,12 +85,14 @@ def summarise(study: Study) -> Findings:
         calm = None if condition == condition.unshifted else ndcg.get((condition.unshifted, model.name))
         popular = None if model.name == "popularity" else ndcg.get((condition, "popularity"))
         parent = ndcg.get((condition, model.parent or ""))
+        best = max((draws for (other, _), draws in ndcg.items() if other == condition), key=lambda d: d[0])
         return Result(
             ndcg=Estimate.of(own),
             recall=Estimate.of(bootstrap.means([(one.users, one.recall) for one in outcomes])),
             coverage=float(np.mean([one.coverage for one in outcomes])),
             drop=None if calm is None else Estimate.ratio(calm - own, calm),
             over_popularity=None if popular is None else Estimate.of(own - popular),
+            under_best=Estimate.of(best - own),
             over_parent=_gain(own, parent),
         )
 

@@ -55,10 +55,10 @@ def _table(findings: Findings, shift: ShiftFindings) -> Table:
         f"NDCG@{k}": [Cell.of(r.ndcg, ".3f", _is_best(shift, name)) for name, r in results.items()],
         f"Recall@{k}": [Cell.of(r.recall, ".3f") for r in results.values()],
         "Coverage": [Cell(f"{r.coverage:.1%}") for r in results.values()],
-        "NDCG over popularity": [Cell.of(r.over_popularity, "+.3f") for r in results.values()],
+        "NDCG over popularity": [Cell.of(r.over_popularity, "+z.3f") for r in results.values()],
     }
     if any(r.drop for r in results.values()):
-        columns[f"Drop from {shift.unshifted}"] = [Cell.of(r.drop, ".0%") for r in results.values()]
+        columns[f"Drop from {shift.unshifted}"] = [Cell.of(r.drop, "z.0%") for r in results.values()]
     sizes = shift.sizes
     notes = [
         f"{shift.description} Events: {sizes.training_events:,} training, "
@@ -72,7 +72,7 @@ def _table(findings: Findings, shift: ShiftFindings) -> Table:
 def _gains(findings: Findings) -> Iterator[Table]:
     def cell(shift: ShiftFindings, model: str) -> Cell:
         gain = shift.results[model].over_parent if model in shift.results else None
-        return Cell(f"{gain.value:+.0%}{'*' * abs(gain.sign)}" if gain else "–")
+        return Cell(f"{gain.value:+z.0%}{'*' * abs(gain.sign)}" if gain else "–")
 
     names = {model.name for model in findings.models}
     rows = [

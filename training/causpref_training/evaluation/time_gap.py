@@ -91,7 +91,7 @@ def _table(title: str, curves: dict[str, Curve], gaps: list[int]) -> Table:
             Cell(name),
             *(Cell(f"{curve.by_gap[gap].value:.3f}") for gap in gaps),
             Cell.of(curve.mean, ".3f", curve.mean.value == best),
-            Cell.of(curve.drop, ".0%"),
+            Cell.of(curve.drop, "z.0%"),
         ]
         for name, curve in curves.items()
     ]

@@ -23,7 +23,12 @@ _QUESTIONS = {  # model: how to say that it gained on its parent, lost, or did n
 def verdict(findings: Findings) -> list[str]:
     """The first sentences are about the first model named, popularity apart."""
     lead = min((model.name for model in findings.models), key=lambda name: name == "popularity")
-    sentences = [*_against_popularity(findings, lead), *_leaders(findings), *_drops(findings, lead)]
+    sentences = [
+        *_against_popularity(findings, lead),
+        *_defeats(findings, lead),
+        *_leaders(findings),
+        *_drops(findings, lead),
+    ]
     for model, (gains, loses, subject) in _QUESTIONS.items():
         ratios = {s.name: s.results[model].over_parent for s in findings.shifts if model in s.results}
         wordings = {1: gains, -1: loses, 0: f"{subject} makes no measurable difference"}
@@ -38,6 +43,19 @@ def _against_popularity(findings: Findings, lead: str) -> Iterator[str]:
     wordings = {1: "beats popularity", 0: "is no better than popularity", -1: "is worse than popularity"}
     for sign, names in _by_sign(gains):
         yield f"{_subject(lead)} {wordings[sign]} under {names}."
+
+
+def _defeats(findings: Findings, lead: str) -> Iterator[str]:
+    """Beating popularity can mean little, as when both are near zero."""
+    defeats = [
+        f"{best} under {_listed([shift.name])} "
+        f"({shift.results[lead].ndcg.value:.3f} against {shift.results[best].ndcg.value:.3f})"
+        for shift in findings.shifts
+        if lead in shift.results and shift.results[lead].under_best.sign > 0
+        if (best := _best(shift)) and best != "popularity"
+    ]
+    if defeats:
+        yield f"{_subject(lead)} is measurably behind {_listed(defeats)}."
 
 
 def _leaders(findings: Findings) -> Iterator[str]:
