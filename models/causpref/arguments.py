@@ -8,9 +8,11 @@ from causpref.errors import QueryError
 MOST_POPULARITY = 1000.0
 
 
-def item_ids(field: str, values: Iterable[str | int]) -> list[str]:
+def item_ids(field: str, values: Iterable[str | int] | None) -> list[str]:
     """Ids as text; an integer is taken as its digits."""
-    if isinstance(values, str):
+    if values is None:
+        return []
+    if isinstance(values, str) or not hasattr(values, "__iter__"):
         raise QueryError(field, f"Give a list of item ids, such as [{values!r}].")
     return [value if type(value) is str else item_id(field, value) for value in values]
 

@@ -95,7 +95,9 @@ class Attributor:
             effects = np.r_[effects, stance.sequel.by_event @ item.vectors[0] * trust]
         rows, which = np.unique(rows, return_inverse=True)
         effects = np.bincount(which, effects)
-        top = np.argsort(-np.abs(effects), kind="stable")[:SHOWN]
+        top = np.argsort(-np.abs(effects), kind="stable")
+        listed = self._catalogue.listed  # a withdrawn item counts, and is named nowhere
+        top = (top if listed is None else top[listed[rows[top]]])[:SHOWN]
         ids, labels = self._catalogue.ids(rows[top]), self._catalogue.values(self._catalogue.label, rows[top])
         return [
             PastEvent(item_id=item_id, label=label, contribution=effect)

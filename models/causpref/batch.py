@@ -121,7 +121,7 @@ class Batch:
         for user, own in enumerate(events):
             if own is not None:
                 excluded.append(catalogue.rows(own.exclude))
-                if past := self._pipeline.user_tower.past(catalogue.rows(own.history), catalogue):
+                if past := self._pipeline.user_tower.past(catalogue.remembered(own.history), catalogue):
                     evidence[user] = past.evidence.sum(0)
                     effects[user] *= past.keep
         return evidence, excluded

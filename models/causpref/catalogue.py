@@ -108,6 +108,12 @@ class Catalogue:
         """The rows of those ids that are current."""
         return [row for row in map(self.row, item_ids) if row is not None]
 
+    def remembered(self, item_ids: Iterable[str]) -> list[int]:
+        """Rows for a history: a trained item that has been withdrawn still says what a user likes."""
+        posted, trained = self.posted.row_of, self.trained.row_of
+        rows = (self.split + posted[item] if item in posted else trained.get(item) for item in item_ids)
+        return [row for row in rows if row is not None]
+
     def ids(self, rows: Rows) -> list[str]:
         trained, posted, split = self.trained.ids, self.posted.ids, self.split
         return [trained[row] if row < split else posted[row - split] for row in rows.tolist()]

@@ -28,6 +28,8 @@ class Condition:
 
 
 def parse_filter(filter: Filter, columns: Mapping[str, Column]) -> tuple[Condition, ...]:
+    if not isinstance(filter, Mapping):
+        raise QueryError("filter", 'Give columns and conditions, such as {"price": {"lte": 80}}.')
     conditions = []
     for name, tests in filter.items():
         if name not in columns:

@@ -1,6 +1,7 @@
 """FAISS indexes over the item tower's vectors, searched by inner product with the user tower's."""
 
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import faiss
@@ -70,23 +71,19 @@ class Index:
 
     def __init__(self, index: Any) -> None:
         self._index = index
-        self._gpu_lock: threading.Lock | None = None
+        self._lock: AbstractContextManager[object] = nullcontext()
         self._parameters: dict[int, Any] = {}
         if faiss.get_num_gpus() > 0:
             self._resources = faiss.StandardGpuResources()
             self._index = faiss.index_cpu_to_gpu(self._resources, 0, index)
-            self._gpu_lock = threading.Lock()  # a GPU index takes one search at a time
+            self._lock = threading.Lock()  # a GPU index takes one search at a time
 
     def search(self, queries: Floats, depth: int, tuning: Tuning) -> tuple[Floats, Rows]:
         """Scores and rows [queries, depth], best first, padded with row -1."""
         parameters = self._probing(tuning, depth) if tuning.probes else None
-        found: tuple[Floats, Rows]
-        if self._gpu_lock is None:
-            found = self._index.search(queries, depth, params=parameters)
-        else:
-            with self._gpu_lock:
-                found = self._index.search(queries, depth, params=parameters)
-        return found
+        with self._lock:
+            scores, rows = self._index.search(queries, depth, params=parameters)
+        return scores, rows
 
     def search_one(self, query: Query, depth: int, tuning: Tuning) -> tuple[list[float], list[int]]:
         vector = search_vector(query.general, query.personal, query.popularity)

@@ -8,8 +8,10 @@ import polars as pl
 from causpref.arrays import Floats, Weights
 from causpref.catalogue import Catalogue, ItemChange, Segment
 from causpref.columns import DTYPES, Column
-from causpref.encoding import encode, spans
+from causpref.encoding import encode
 from causpref.schema import Schema
+
+_ITEMS_AT_ONCE = 4096
 
 
 def kernel_features(encoded: Floats, landmarks: Floats) -> Floats:
@@ -22,11 +24,7 @@ class ItemTower:
     """A new item gets the taste and per-item terms that its features predict; a changed one keeps its own."""
 
     def __init__(self, schema: Schema, tower: Floats, prior: Weights) -> None:
-        self._schema, self._tower, self._prior = schema, tower, prior
-        starts = [span.start for span in spans([encoding.width for encoding in schema.items])]
-        self._named = [
-            start + n for start, width in zip(starts, schema.named_widths, strict=True) for n in range(width)
-        ]
+        self._schema, self._tower, self._prior = schema, tower.astype(np.float32), prior
 
     def apply(
         self, catalogue: Catalogue, changes: Sequence[ItemChange], columns: Sequence[Column]
@@ -58,19 +56,22 @@ class ItemTower:
         return Catalogue(columns, trained, merged, gone)
 
     def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
-        encoded = encode(self._schema.items, table)
-        taste, own = np.split(self._predict(encoded), [self._schema.taste_width], axis=1)
+        named = encode(self._schema.items, table, self._schema.named_widths)
+        starts = range(0, max(table.height, 1), _ITEMS_AT_ONCE)
+        predicted = np.vstack([self._predict(table.slice(start, _ITEMS_AT_ONCE)) for start in starts])
+        taste, own = np.split(predicted, [self._schema.taste_width], axis=1)
         evidence = np.full(table.height, self._prior["evidence"][0], np.float32)
         rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
         old, rows = rows >= 0, rows[rows >= 0]
-        taste[old] = trained.features[rows, len(self._named) :]
+        taste[old] = trained.features[rows, named.shape[1] :]
         own[old] = trained.vectors[rows] - trained.features[rows] @ self._tower
         evidence[old] = trained.evidence[rows]
-        features = np.hstack([encoded[:, self._named], taste], dtype=np.float32)
+        features = np.hstack([named, taste], dtype=np.float32)
         return Segment(table, features, (features @ self._tower + own).astype(np.float32), evidence)
 
-    def _predict(self, encoded: Floats) -> Floats:
+    def _predict(self, table: pl.DataFrame) -> Floats:
         """[items, taste + vector]"""
-        prior = self._prior
+        prior, encoded = self._prior, encode(self._schema.items, table)
         bumps = kernel_features(encoded * prior["scale"], prior["landmarks"]).astype(np.float64)
-        return bumps @ prior["from_bumps"] + encoded @ prior["from_columns"]
+        predicted: Floats = bumps @ prior["from_bumps"] + encoded @ prior["from_columns"]
+        return predicted.astype(np.float32)

@@ -43,7 +43,7 @@ class Pipeline:
 
     def prefer(self, profile: Profile, history: list[str], popularity: float) -> Stance:
         """What could not be used of the history is added to the profile's warnings."""
-        rows = self.catalogue.rows(history) if history else []
+        rows = self.catalogue.remembered(history) if history else []
         if len(rows) < len(history):
             profile.warnings += self.unknown("history", history)
         if rows and self.user_tower.history is None:

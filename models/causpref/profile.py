@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from causpref.cleaning import clean
-from causpref.columns import Value
+from causpref.columns import Column, Value
 from causpref.encoding import CategoryEncoding
 from causpref.errors import QueryError, suggestion
 from causpref.replies import Notice
@@ -33,6 +33,8 @@ class ProfileReader:
         self.accepted = frozenset((*self._columns, *also))
 
     def read(self, features: Mapping[str, object], field: str = "features") -> Profile:
+        if not hasattr(features, "items"):
+            raise QueryError(field, 'Give names and values, such as {"age": 31}.')
         values: dict[str, Value] = {}
         warnings: list[Notice] = []
         for name, raw in features.items():
@@ -48,6 +50,7 @@ class ProfileReader:
             except ValueError as error:
                 raise QueryError(f"{field}.{name}", str(error)) from None
             if value is None:
+                _warn_of_range(self._columns[name], raw, field, warnings)
                 continue
             values[name] = value
             if name in self._categories:
@@ -66,10 +69,21 @@ class ProfileReader:
         for part in value if isinstance(value, list) else (str(value),):
             if encoding.code(part) is None:
                 outcome = (
-                    "only the stable edges apply" if encoding is self._environment else "it counts as missing"
+                    "only stable edges apply" if encoding is self._environment else "it counts as missing"
                 )
-                message = f"Training saw {part!r} too seldom, or never, so {outcome}. The schema lists the known values."
+                message = (
+                    f"Training saw {part!r} seldom or never, so {outcome}. The schema lists known values."
+                )
                 into.append(
                     {"code": "unseen_category", "field": f"{field}.{encoding.name}", "message": message}
                 )
                 return
+
+
+def _warn_of_range(column: Column, raw: object, field: str, into: list[Notice]) -> None:
+    """A number that cleaning made missing only because of the column's valid range."""
+    if column.minimum is None and column.maximum is None:
+        return
+    if clean(Column(name=column.name, type=column.type), raw) is not None:
+        message = f"{raw!r} is outside the valid range set for {column.name}, so it counts as missing."
+        into.append({"code": "out_of_range", "field": f"{field}.{column.name}", "message": message})

@@ -35,6 +35,8 @@ class Ranker:
 
     def retrieve(self, query: Query, kind: QueryKind | None, eligible: Eligibility, k: int) -> Rows:
         """A few rows that hold the best k. Without a `kind`, or where FAISS falls short, by scoring all."""
+        if query.popularity == 0 and not query.personal.any():
+            return self._first_by_id(eligible.rows(), k)  # every score is zero
         found = None
         if kind in self._plan.tuning and eligible.candidates is None:
             found = self._search(query, kind, eligible, k)
@@ -77,7 +79,7 @@ class Ranker:
         wanted = math.ceil(k * tuning.overfetch)
         depth = wanted + 1 + min(len(eligible.excluded), 4 * wanted)
         if eligible.passing is not None:
-            depth = int(depth * 1.25 * eligible.size / max(np.count_nonzero(eligible.passing), 1))
+            depth = int(depth * 1.25 * eligible.size / max(int(np.count_nonzero(eligible.passing)), 1))
         while depth <= min(DEPTHS[-1], trained):
             scores, rows = index.search_one(query, depth, tuning)
             found = eligible.keep(rows)
@@ -97,8 +99,13 @@ class Ranker:
         margin = ROUNDING * max(1.0, abs(last))
         near = rows[np.abs(scores - last) <= margin]
         if len(near) > _MOST_TIES:
-            near = np.r_[near[near < self._catalogue.split][:k], near[near >= self._catalogue.split][:k]]
+            near = self._first_by_id(near, k)
         return np.concatenate([rows[scores > last + margin], near])
+
+    def _first_by_id(self, rows: Rows, k: int) -> Rows:
+        """Of ascending rows, some that hold the k with the first ids."""
+        cut = int(np.searchsorted(rows, self._catalogue.split))
+        return np.concatenate([rows[:cut][:k], rows[cut:][:k]])
 
     def _exact_scores(self, query: Query, rows: Rows, vectors: Floats) -> Floats:
         features = self._catalogue.features(rows) if self._scorer.has_mlp else None

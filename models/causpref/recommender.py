@@ -70,11 +70,11 @@ class Recommender:
         history = arguments.item_ids("history", history)
         candidates = None if candidates is None else arguments.item_ids("candidates", candidates)
         arguments.check_popularity(popularity)
-        asked = fingerprint(features or {}, filter or {}, candidates, float(popularity))
+        profile = self._profiles.read(features or {})
+        asked = fingerprint(profile.values, profile.environment, filter or {}, candidates, float(popularity))
         served = read_cursor(cursor, self.version, asked, catalogue) if cursor else []
         eligible = self._eligible(filter, candidates, exclude, history + served if exclude_seen else served)
 
-        profile = self._profiles.read(features or {})
         stance = pipeline.prefer(profile, history, popularity)
         rows = pipeline.ranker.retrieve(stance.query, None if exhaustive else stance.kind, eligible, k + 1)
         best = pipeline.ranker.score(stance.query, rows, k)

@@ -46,7 +46,9 @@ class UserTower:
         self.preferences = PreferenceModel(schema, graph, section(weights, "learner"))
         history = section(weights, "history")
         self.history = HistoryRule(history) if history else None
-        self.sequence = schema.sequence and SequenceBlend(schema.sequence, section(weights, "sequence"))
+        self.sequence = (
+            SequenceBlend(schema.sequence, section(weights, "sequence")) if schema.sequence else None
+        )
         self._scorer = scorer
 
     def prefer(self, profile: Profile, history: list[int], catalogue: Catalogue, popularity: float) -> Stance:

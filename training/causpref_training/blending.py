@@ -95,7 +95,7 @@ class SequenceRecipe:
         vectors = np.hstack(
             [fitted.vectors[:, :-1], fit.item_vectors - centre, fitted.vectors[:, -1:]], dtype=np.float32
         )
-        note = f"Sequence model's share of a score: {share[1]:.0%} after one event, {share[-1]:.0%} after {len(share) - 1}."
+        note = f"The sequence model's share is {share[1]:.0%} after one event and grows to {share[-1]:.0%}."
         return replace(
             fitted,
             schema=fitted.schema.model_copy(update={"sequence": fit.settings}),

@@ -30,8 +30,10 @@ from causpref_training.run import Run
 MOST_FLAT = 10_000  # items; a larger catalogue gets inverted lists
 _TARGET = 0.995  # recall of the exhaustive top ten
 _QUERIES = 96  # of each kind to tune on, and as many again to measure with
-_ITEMS_PER_CELL = 250
-_MOST_CELLS = 2048
+_SHAPING_QUERIES = 1000  # of each kind, to find the winners
+_WINNERS = 100  # of one query
+_WINNERS_PER_CELL, _ITEMS_PER_CELL = 32, 250
+_MOST_CELLS = 1024  # of each of those two sorts
 _OVERFETCH = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -42,34 +44,44 @@ class _Sample:
     queries: list[Query]
     vectors: Floats
     scores: Floats  # [queries, deepest]: the exact top by inner product
-    rows: Rows
 
 
 def with_index(checkpoint: Checkpoint, problem: Problem, run: Run) -> Checkpoint:
     """The checkpoint with indexes of the type that its size calls for, and their measured recall."""
     pipeline, rng = Pipeline(checkpoint), run.rng()
     items = pipeline.catalogue.trained
-    cells = 0 if len(items) <= MOST_FLAT else min(len(items) // _ITEMS_PER_CELL + 100, _MOST_CELLS)
-    indexes, tunings = {}, {}
+    flat, indexes = len(items) <= MOST_FLAT, {}
+    tunings: dict[QueryKind, Tuning | None] = {}
     for n, name in enumerate(("main", "niche")):
-        held = pipeline.indexed(name, items)
-        samples = {kind: _sample(kind, problem, pipeline, held, rng) for kind in KINDS if KINDS[kind] == name}
-        indexes[name] = (
-            _inverted_lists(held, list(samples.values()), cells, rng) if cells else flat_index(held)
-        )
-        tunings |= {kind: _tune(kind, sample, indexes[name], pipeline) for kind, sample in samples.items()}
+        held, kinds = pipeline.indexed(name, items), [kind for kind in KINDS if KINDS[kind] == name]
+        if flat:
+            indexes[name] = flat_index(held)
+        else:
+            shaping = [_vectors(_queries(kind, problem, pipeline, _SHAPING_QUERIES, rng)) for kind in kinds]
+            indexes[name] = _inverted_lists(held, np.vstack(shaping), rng)
+        for kind in kinds:
+            queries = _queries(kind, problem, pipeline, 2 * _QUERIES, rng)
+            exact, _ = faiss.knn(
+                _vectors(queries), held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT
+            )
+            tunings[kind] = _tune(kind, _Sample(queries, _vectors(queries), exact), indexes[name], pipeline)
         run.report((n + 1) / 2)
     reached = {kind: tuning for kind, tuning in tunings.items() if tuning is not None}
-    plan = IndexPlan(type="ivf" if cells else "flat", cells=cells, tuning=reached)
+    plan = (
+        IndexPlan(tuning=reached)
+        if flat
+        else IndexPlan(type="ivf", cells=indexes["main"].nlist, tuning=reached)
+    )
     manifest = checkpoint.manifest.model_copy(update={"index": plan})
-    return replace(checkpoint, manifest=manifest, indexes=indexes if cells else {})
+    return replace(checkpoint, manifest=manifest, indexes={} if flat else indexes)
 
 
-def _sample(
-    kind: QueryKind, problem: Problem, pipeline: Pipeline, held: Floats, rng: np.random.Generator
-) -> _Sample:
+def _queries(
+    kind: QueryKind, problem: Problem, pipeline: Pipeline, count: int, rng: np.random.Generator
+) -> list[Query]:
+    """As training users would send them, with a feature left out now and then."""
     reader, queries = ProfileReader(problem.schema), []
-    for n, user in enumerate(rng.integers(problem.user_count, size=2 * _QUERIES).tolist()):
+    for n, user in enumerate(rng.integers(problem.user_count, size=count).tolist()):
         features = {name: value for name, value in problem.features_of(user).items() if rng.random() > 0.1}
         if rng.random() < 0.5:
             features.pop(problem.schema.environment_name or "", None)
@@ -80,33 +92,28 @@ def _sample(
         queries.append(
             pipeline.user_tower.prefer(reader.read(features), history, pipeline.catalogue, popularity).query
         )
-    vectors = np.array([search_vector(query.general, query.personal, query.popularity) for query in queries])
-    return _Sample(
-        queries, vectors, *faiss.knn(vectors, held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT)
-    )
+    return queries
 
 
-def _inverted_lists(held: Floats, samples: list[_Sample], cells: int, rng: np.random.Generator) -> Any:
-    """Cells of items that real queries score alike, finest where the winners are.
+def _vectors(queries: list[Query]) -> Floats:
+    return np.array([search_vector(query.general, query.personal, query.popularity) for query in queries])
 
-    Plain k-means would spend its cells on directions that no query has, and on items that none wants.
+
+def _inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator) -> Any:
+    """Cells of items that real queries score alike. The items that win queries get small cells of their own.
+
+    Plain k-means would spend its cells on directions that no query has and on items that none wants,
+    and would hide each winner behind the mean of its cell.
     """
-    queries = np.vstack([sample.vectors[:_QUERIES] for sample in samples]).astype(np.float64)
-    queries /= np.linalg.norm(queries, axis=1, keepdims=True).clip(1e-12)
-    variances, directions = np.linalg.eigh(queries.T @ queries / len(queries))
-    metric = (directions * np.sqrt(variances.clip(0) + 1e-3 * variances.mean() + 1e-12))[:, -48:].astype(
-        np.float32
-    )
-    winners = np.unique(np.vstack([sample.rows[:_QUERIES, :400] for sample in samples]))
-    examples = np.r_[
-        rng.permutation(winners)[: 12 * cells],
-        rng.choice(len(held), 20 * cells, replace=len(held) < 20 * cells),
-    ]
-    kmeans = faiss.Kmeans(
-        metric.shape[1], cells, niter=8, seed=int(rng.integers(2**31)), min_points_per_centroid=1
-    )
-    kmeans.train(held[examples] @ metric)
-    cell_of_item = kmeans.index.search(held @ metric, 1)[1][:, 0]
+    wins = np.zeros(len(held), bool)
+    wins[faiss.knn(queries, held, _WINNERS, faiss.METRIC_INNER_PRODUCT)[1]] = True
+    directions = queries / np.linalg.norm(queries, axis=1, keepdims=True).clip(1e-12)
+    variances, axes = np.linalg.eigh(directions.T.astype(np.float64) @ directions / len(queries))
+    metric = (axes * np.sqrt(variances.clip(0) + 1e-3 * variances.mean() + 1e-12))[:, -32:].astype(np.float32)
+    cell_of_item = np.zeros(len(held), np.int64)
+    for part, size, first in ((wins, _WINNERS_PER_CELL, 0), (~wins, _ITEMS_PER_CELL, _MOST_CELLS)):
+        if part.any():
+            cell_of_item[part] = first + _cluster((held @ metric)[part], size, rng)
     _, cell_of_item, sizes = np.unique(cell_of_item, return_inverse=True, return_counts=True)
     centroids = np.column_stack([np.bincount(cell_of_item, column) / sizes for column in held.T])
     index = faiss.IndexIVFFlat(
@@ -114,6 +121,16 @@ def _inverted_lists(held: Floats, samples: list[_Sample], cells: int, rng: np.ra
     )
     index.add_core(len(held), faiss.swig_ptr(held), None, faiss.swig_ptr(cell_of_item))
     return index
+
+
+def _cluster(points: Floats, size: int, rng: np.random.Generator) -> Rows:
+    cells, seed = min(len(points) // size + 1, _MOST_CELLS), int(rng.integers(2**31))
+    kmeans = faiss.Kmeans(
+        points.shape[1], cells, niter=8, seed=seed, min_points_per_centroid=1, max_points_per_centroid=40
+    )
+    kmeans.train(points)
+    nearest: Rows = kmeans.index.search(points, 1)[1][:, 0]
+    return nearest
 
 
 def _tune(kind: QueryKind, sample: _Sample, raw: Any, pipeline: Pipeline) -> Tuning | None:
@@ -157,7 +174,8 @@ def _tune(kind: QueryKind, sample: _Sample, raw: Any, pipeline: Pipeline) -> Tun
 
 
 def _probes(index: Index, cells: int, queries: Floats, exact_scores: Floats, depth: int) -> int:
-    bars = exact_scores[:, depth - 1 : depth]
+    queries = queries[: max(20_000 // depth, 24)]  # a long list says more, and costs more
+    bars = exact_scores[: len(queries), depth - 1 : depth]
     bars = bars - 1e-5 * np.abs(bars).clip(1)
     probes = 2
     while probes < cells:

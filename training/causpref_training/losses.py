@@ -18,15 +18,14 @@ def acyclicity(squared_adjacency: Tensor) -> Tensor:
     The exponential is its power series to the fourth power of Â∘Â / 256, squared eight times;
     `torch.matrix_exp` would wait for the device at every step.
     """
-    with torch.autocast(squared_adjacency.device.type, enabled=False):
-        small = squared_adjacency.double() / 256
-        term = exponential = torch.eye(len(small), dtype=small.dtype, device=small.device)
-        for power in range(1, 5):
-            term = term @ small / power
-            exponential = exponential + term
-        for _ in range(8):
-            exponential = exponential @ exponential
-        return (exponential.diagonal().sum() - len(small)).square().float()
+    small = squared_adjacency.double() / 256
+    term = exponential = torch.eye(len(small), dtype=small.dtype, device=small.device)
+    for power in range(1, 5):
+        term = term @ small / power
+        exponential = exponential + term
+    for _ in range(8):
+        exponential = exponential @ exponential
+    return (exponential.diagonal().sum() - len(small)).square().float()
 
 
 def sparsity(input_weights: Tensor) -> Tensor:

@@ -102,7 +102,7 @@ class PaperRecipe:
         schema = problem.schema
         if not schema.users or not schema.items:
             raise DataError(
-                f"The paper's model needs a feature that varies for {'items' if schema.users else 'users'}, and there is none. "
+                f"The paper's model needs {'an item' if schema.users else 'a user'} feature that varies. "
                 "Add one, or use the default preset, which needs none."
             )
         self._settings, self._schema, self._named = settings, schema, problem.named
@@ -117,7 +117,7 @@ class PaperRecipe:
             )
 
     def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
-        """Learn the graph, stopping early on the held-out users; prune it to a DAG; settle under that mask."""
+        """Learn the graph, stopping early on held-out users; prune it to a DAG; settle under that mask."""
         objective, schedule = self._plan(problem, run)
 
         def validate() -> float:

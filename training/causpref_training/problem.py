@@ -120,7 +120,7 @@ class Problem:
             self.starts,
             self.chosen,
         ):
-            digest.update(np.ascontiguousarray(array).tobytes())
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
 
@@ -161,7 +161,7 @@ def _fit_environment(dataset: Dataset, users: pl.DataFrame, name: str) -> Catego
     encoding = fit_categories(users.get_column(name), MOST_USER_VALUES, _LEAST_IN_ENVIRONMENT)
     if encoding is None:
         raise DataError(
-            f"The environment {name!r} needs two values with {_LEAST_IN_ENVIRONMENT} or more active users each, "
+            f"The environment {name!r} needs two values with {_LEAST_IN_ENVIRONMENT} active users each, "
             "so that effects can be compared. Choose a coarser column, or train without an environment."
         )
     return encoding

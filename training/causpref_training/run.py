@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from causpref.errors import TrainingError
 from causpref_training import distributed
 from causpref_training.options import Device
 
+_PATIENCE = timedelta(days=1)  # the others wait while the leader alone trains a sequence model
 T = TypeVar("T")
 Progress = Callable[[str, float], None]  # the stage, and the share of the whole that is done
 
@@ -83,7 +85,7 @@ def process_group(device: torch.device) -> Iterator[None]:
     """Join the other processes for a block, if `torchrun` started any."""
     joining = distributed.world_size() > 1 and not torch.distributed.is_initialized()
     if joining:
-        torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     try:
         yield
     finally:

@@ -14,7 +14,7 @@ def anti_preference_weights(preferences: Tensor, candidates: Tensor, sampler: Sa
     Euclidean similarity is reversed into the distance itself; an inner product s into e^(−s).
     """
     if sampler == "euclidean":
-        return (candidates - preferences[:, None, :]).norm(dim=2) + 1e-12
+        return (candidates - preferences[:, None, :]).square().sum(2).sqrt() + 1e-12
     if sampler == "inner-product":
         return (-(candidates * preferences[:, None, :]).sum(2)).softmax(1) + 1e-12
     return torch.ones_like(candidates[:, :, 0])

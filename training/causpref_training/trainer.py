@@ -169,10 +169,10 @@ def _notes(dataset: Dataset, problem: Problem) -> list[str]:
             )
     if not schema.users:
         notes.append(
-            "There are no user features, so users differ by their history alone. Add a users table to change that."
+            "There are no user features, so users differ by history alone. A users table would add some."
         )
     if not schema.items:
         notes.append(
-            "There are no item features, so all new items score alike. Add an items table to change that."
+            "There are no item features, so all new items score alike. An items table would add some."
         )
     return notes

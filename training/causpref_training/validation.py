@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causpref.arrays import Mask, Rows
+from causpref.arrays import Floats, Mask, Rows
 from causpref.recommender import Recommender
 from causpref_training.metrics import ndcg, standard_error
 from causpref_training.problem import Problem
@@ -30,9 +30,6 @@ def choose_held_out(problem: Problem, rng: np.random.Generator) -> Mask | None:
 class HeldOut:
     problem: Problem
 
-    def relevant(self, user: int) -> Rows:
-        return self.problem.chosen[self.problem.starts[user] : self.problem.starts[user + 1]]
-
     @cached_property
     def _quick_sample(self) -> tuple[Rows, Rows]:
         """Users and items for a check after every epoch: on a large catalogue, theirs among a few others."""
@@ -41,25 +38,16 @@ class HeldOut:
         return users, np.union1d(problem.choices[users].indices, rng.permutation(problem.item_count)[:4000])
 
     def ndcg(self, score: Callable[[Tensor, Tensor], Tensor], run: Run) -> float:
-        """Mean NDCG of `score(encoded users, item rows)`, for early stopping."""
-        users, items = self._quick_sample
-        encoded, rows = (
-            run.tensor(self.problem.profiles[self.problem.profile_of_user[users]]),
-            run.tensor(items),
-        )
-        tops = [
-            score(part, rows).topk(min(K, len(items))).indices
-            for part in encoded.split(2**17 // len(items) + 1)
-        ]
-        rankings = items[to_numpy(torch.cat(tops))].tolist()
-        return float(
-            np.mean(
-                [
-                    ndcg(top, set(self.relevant(user).tolist()), K)
-                    for user, top in zip(users, rankings, strict=True)
-                ]
-            )
-        )
+        return float(self.ndcg_by_user(score, run).mean())
+
+    def ndcg_by_user(self, score: Callable[[Tensor, Tensor], Tensor], run: Run) -> Floats:
+        """The NDCG of `score(encoded users, item rows)`, for early stopping and for comparing settings."""
+        problem, (users, items) = self.problem, self._quick_sample
+        encoded, rows = run.tensor(problem.profiles[problem.profile_of_user[users]]), run.tensor(items)
+        parts = torch.split(encoded, 2**17 // len(items) + 1)
+        tops = torch.cat([score(part, rows).topk(min(K, len(items))).indices for part in parts])
+        rankings = zip(users.tolist(), items[to_numpy(tops)].tolist(), strict=True)
+        return np.array([ndcg(top, set(problem.events_of(user).tolist()), K) for user, top in rankings])
 
     def report(self, recommender: Recommender, popular: list[str]) -> dict[str, Any]:
         """NDCG against the whole catalogue, as served, beside that of the popularity list."""
@@ -71,7 +59,7 @@ class HeldOut:
             ranking = [
                 item["item_id"] for item in recommender.recommend(features, k=K, exhaustive=True)["items"]
             ]
-            relevant = set(ids.gather(self.relevant(user)))
+            relevant = set(ids.gather(problem.events_of(user)))
             ours.append(ndcg(ranking, relevant, K))
             theirs.append(ndcg(popular, relevant, K))
         return {

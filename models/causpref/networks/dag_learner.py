@@ -54,10 +54,7 @@ class DagLearner(nn.Module):
         identity = torch.eye(len(self.node_of_column) - start, device=self.first.device)
         if self.hidden:
             return identity
-        with torch.autocast(self.first.device.type, enabled=False):
-            paths: Tensor = torch.linalg.inv_ex(
-                identity - self.input_weights()[start:, start:].detach()
-            ).inverse
+        paths: Tensor = torch.linalg.inv_ex(identity - self.input_weights()[start:, start:].detach()).inverse
         return paths
 
     def adjacency(self) -> Tensor:

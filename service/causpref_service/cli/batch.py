@@ -57,7 +57,10 @@ def _with_stored(
     stored = load_profiles(home.database, users["user_id"].unique().to_list())
     if not stored:
         return users, {}
-    rows = [stored[user].features if user in stored else {} for user in users["user_id"]]
+    rows = [
+        stored[user].features_for(recommender.user_columns) if user in stored else {}
+        for user in users["user_id"]
+    ]
     for column in recommender.user_columns:
         values = pl.Series(column.name, [row.get(column.name) for row in rows], DTYPES[column.type])
         if column.name in users.columns:

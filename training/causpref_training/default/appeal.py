@@ -80,7 +80,7 @@ class _Design:
 
 
 class ItemPrior:
-    """The kernel regression. Its width and penalties are those that best predict each item from the others."""
+    """The kernel regression. Its width and penalties best predict each item from the others."""
 
     def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
         problem = sample.problem
@@ -90,7 +90,7 @@ class ItemPrior:
         self._encoded = encode(self._encodings, problem.items[self._rows])
         self._landmarks = rng.permutation(len(self._rows))[:_LANDMARKS]
         self._chosen: _Design | None = None
-        self._rate_weights = np.zeros(0)
+        self._rate_weights: Floats = np.zeros(0)
 
     def offsets(self, sample: Sample, exposures: Floats) -> Floats:
         """[items]: each one's log rate, shrunk toward what its features predict."""
@@ -182,7 +182,7 @@ def _likeliest_shape(counts: Floats, means: Floats) -> tuple[float, float]:
 
 
 def _ridge_by_leaving_out(design: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The ridge solution whose penalty has the least leave-one-out error, and each row's left-out prediction."""
+    """The ridge solution with the least leave-one-out error, and each row's left-out prediction."""
     variances, directions = np.linalg.eigh(gram(design, weights))
     rotated = design @ directions.astype(np.float32)
     moments, squares = gram(rotated, weights, targets), rotated**2

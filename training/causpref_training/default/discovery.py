@@ -66,6 +66,13 @@ class Discovery:
             self._mark_unstable(edges, causes, findings, _LEAST_OF_ALL * strongest)
         return edges
 
+    def moved_by_environment(self, node: int) -> bool:
+        """Whether users of different environments choose differently in this item node."""
+        if self._environments is None:
+            return False
+        level = Given(self._always[:, :1], self._responses, self._targets)
+        return level.test(self._always[:, 1:])[node].p_value < ENTRY_LEVEL
+
     def _given(self, features: set[int]) -> Given:
         columns = np.hstack([self._always, *(self._features[feature] for feature in sorted(features))])
         return Given(columns, self._responses, self._targets)

@@ -22,7 +22,7 @@ class Finding:
     size: float  # the variance over users of the effect on an item's score, less the noise
 
     def p_values(self, counts: Floats) -> Floats:
-        """For resamples that hold each fold `counts` [resamples, folds] times; by three moments of the null."""
+        """By three moments of the null, for resamples that hold each fold `counts` times."""
         variance = 2 * float((self.agreement**2).sum())
         if variance < 1e-60:
             return np.ones(len(counts))

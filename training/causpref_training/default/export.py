@@ -104,7 +104,7 @@ def _history(history: HistoryModel, widths: list[int], centre: Floats) -> dict[s
 
 
 def _graph(parts: Parts, schema: Schema) -> Graph:
-    """A user edge's strength is the standard deviation, over users and chosen items, of what it adds to a score."""
+    """A user edge's strength is the standard deviation, over users and items, of its part in a score."""
     space, user_edges, among_items = (
         parts.structure.space,
         parts.structure.user_edges,

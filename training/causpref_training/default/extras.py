@@ -1,4 +1,4 @@
-"""Two parts of the paper that validation may switch on: NeuMF's MLP branch, and anti-preference negatives."""
+"""What validation may change: the penalties, anti-preference negatives and NeuMF's MLP branch."""
 
 import copy
 from dataclasses import replace
@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from causpref.arrays import Floats
 from causpref_training import losses
 from causpref_training.default.cold import ColdModel
-from causpref_training.default.prior import clearly_better
 from causpref_training.default.sample import Sample
 from causpref_training.loop import Schedule, optimise
+from causpref_training.metrics import standard_error
 from causpref_training.run import Run, to_numpy
 from causpref_training.sampling import Proposal, draw_between
+from causpref_training.validation import HeldOut
 
 ANTI_SHARE = 0.25  # of the loss, when they are on
 _MLP = (32,)
@@ -51,9 +52,14 @@ def _copy(model: ColdModel) -> ColdModel:
     return replace(model, learner=copy.deepcopy(model.learner), neumf=copy.deepcopy(model.neumf))
 
 
+def with_penalties(model: ColdModel, penalties: Floats, offsets: Floats, run: Run) -> ColdModel:
+    model = replace(_copy(model), penalties=penalties)
+    model.fit(offsets, run, epochs=1)
+    return model
+
+
 def with_anti_preference(model: ColdModel, offsets: Floats, run: Run) -> ColdModel:
     model = _copy(model)
-    model.neumf.requires_grad_(False)
     model.fit(offsets, run, ANTI_SHARE, epochs=1)
     return model
 
@@ -61,15 +67,35 @@ def with_anti_preference(model: ColdModel, offsets: Floats, run: Run) -> ColdMod
 def with_mlp(model: ColdModel, offsets: Floats, run: Run) -> ColdModel:
     """The branch starts at zero and learns what GMF leaves over."""
     model, sample = _copy(model), model.regression.space.sample
-    model.neumf.requires_grad_(False)
     with run.seeded():
         model.neumf.set_mlp(_MLP)
     nn.init.zeros_(model.neumf.mlp[-1].get_parameter("weight"))
     schedule = Schedule(
-        3, int(np.clip(sample.problem.user_count // 256, 25, 100)), 256, 0.02, anneal=True, mixed=True
+        3, int(np.clip(sample.problem.user_count // 256, 60, 150)), 256, 0.02, anneal=True, mixed=True
     )
     optimise(EventLoss(model, offsets, sample, run, 64), sample.problem.user_count, schedule, run)
     return model
+
+
+def ranks_better(
+    candidate: ColdModel, usual: ColdModel, offsets: Floats, held_out: HeldOut, run: Run
+) -> bool:
+    """Penalties are judged by NDCG: the likelihood favours less shrinkage than suits the head of a list."""
+    mean, items, own = map(run.tensor, (usual.regression.mean, usual.regression.space.features, offsets))
+
+    @torch.no_grad()
+    def ndcgs(model: ColdModel) -> Floats:
+        def score(users: Tensor, rows: Tensor) -> Tensor:
+            scores: Tensor = model.neumf(model.learner.expected_preference(users - mean), items[rows])
+            return scores + own[rows]
+
+        return held_out.ndcg_by_user(score, run)
+
+    return _clearly_positive(ndcgs(candidate) - ndcgs(usual))
+
+
+def _clearly_positive(gains: Floats) -> bool:
+    return bool(gains.mean() > 2 * standard_error(gains))
 
 
 def helps(candidate: ColdModel, usual: ColdModel, offsets: Floats, held_out: Sample, run: Run) -> bool:
@@ -79,7 +105,7 @@ def helps(candidate: ColdModel, usual: ColdModel, offsets: Floats, held_out: Sam
     def likelihoods(model: ColdModel) -> Floats:
         loss = EventLoss(model, offsets, held_out, run, 512)
         with torch.no_grad(), run.seeded():
-            return -to_numpy(torch.cat([loss.by_user(part, 16) for part in users.split(128)]))
+            return -to_numpy(torch.cat([loss.by_user(part, 16) for part in torch.split(users, 128)]))
 
     gains, usual_gains = likelihoods(candidate), likelihoods(usual)
-    return clearly_better(gains - _LEAST_GAIN, usual_gains, 2)
+    return _clearly_positive(gains - usual_gains - _LEAST_GAIN)

@@ -29,9 +29,10 @@ class Ground:
     """The model of features alone, which this stage builds on and leaves as it is."""
 
     factors: Floats  # [items, factors]
-    evidence: Floats  # [items, factors]: an item's V through the user tower
+    features: Floats  # [items, V], centred
+    user_tower: Floats  # [V, factors]
     offsets: Floats  # [items]
-    node_of_factor: Rows
+    node_of_column: Rows
     nodes: int
 
 
@@ -59,8 +60,9 @@ class HistoryModel(nn.Module):
         self.stand_on(ground, run)
 
     def stand_on(self, ground: Ground, run: Run) -> None:
-        self.factors, self.evidence = run.tensor(ground.factors), run.tensor(ground.evidence)
-        self.offsets, self.node_of_factor = run.tensor(ground.offsets), run.tensor(ground.node_of_factor)
+        self.factors, self.features = run.tensor(ground.factors), run.tensor(ground.features)
+        self.user_tower = run.tensor(ground.user_tower)
+        self.offsets, self.node_of_column = run.tensor(ground.offsets), run.tensor(ground.node_of_column)
 
     def tables(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """recency [scales, window], gain [scales, window + 1], keep [window + 1], and the mix by node."""
@@ -89,10 +91,10 @@ class HistoryModel(nn.Module):
         counts = present.sum(1)
         weights = recency[:, : past.shape[1]] * present[:, None, :]  # [n, scales, window]
         weights = weights * (gain.T[counts] / weights.sum(2))[:, :, None]
-        named = (weights @ self.evidence[past]) * node_mix[:, self.node_of_factor]
+        moved = ((weights @ self.features[past]) * node_mix[:, self.node_of_column]).sum(1)
         weights = dropout(present[:, None, :].float(), _DROPOUT, self.training) * weights
         taste = (weights @ self.by_item(self.taste, past)) * self.taste_mix.sigmoid()
-        return torch.cat([keep[counts, None] * prior + named.sum(1), taste.sum(1)], 1)
+        return torch.cat([keep[counts, None] * prior + moved @ self.user_tower, taste.sum(1)], 1)
 
 
 class HistoryLoss(nn.Module):
@@ -113,7 +115,8 @@ class HistoryLoss(nn.Module):
     def forward(self, users: Tensor) -> Tensor:
         losses_, weights = self.by_user(users)
         size = self.model.taste.square().sum() + self.model.terms.square().sum()
-        return (losses_ * weights).sum() / weights.sum() + self.decay * size
+        loss: Tensor = (losses_ * weights).sum() / weights.sum() + self.decay * size
+        return loss
 
     def by_user(self, users: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of one random cut of each user's events, and its weight."""

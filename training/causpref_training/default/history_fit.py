@@ -1,4 +1,4 @@
-"""The history stage's schedule: the rule alone, then with taste factors of its own if they earn their place."""
+"""The history stage: the rule alone, then with taste factors of its own if they earn their place."""
 
 from dataclasses import dataclass, replace
 
@@ -15,6 +15,7 @@ from causpref_training.run import Run
 
 RANK = 64
 _LEAST_AUDIENCE = 3  # for an item to have factors of its own
+_LEAST_TYPICAL_AUDIENCE = 10  # of the median event's item, for factors to be worth a try
 _MOST_MEMBERS = 50_000
 _LEAST_GAIN = 0.01  # in held-out log-likelihood, for the factors to be worth their cost in serving
 _BATCH = 256
@@ -39,7 +40,9 @@ class HistoryStage:
         members = np.argsort(-problem.audience, kind="stable")[
             : min((problem.audience >= _LEAST_AUDIENCE).sum(), _MOST_MEMBERS)
         ]
-        if plain is None or len(members) < 2:
+        needed = ground.factors.shape[1] == 0  # nothing else could carry a history
+        too_thin = np.median(problem.audience[problem.chosen]) < _LEAST_TYPICAL_AUDIENCE
+        if plain is None or len(members) < 2 or (too_thin and not needed):
             return
         simple, factors = self.model, shared_factors(users.sample, RANK, run.rng())
         self.model = HistoryModel(ground, members, _start(factors, users.sample)[members], run)
@@ -48,7 +51,7 @@ class HistoryStage:
         richer = self._fit(
             users, held_out, self._schedule(users, _EPOCHS), run.stage("history's taste", 0.1, 1)
         )
-        if richer is None or richer < plain + _LEAST_GAIN:
+        if not needed and (richer is None or richer < plain + _LEAST_GAIN):
             self.model, self._epochs = simple, 1
 
     @property
@@ -68,7 +71,7 @@ class HistoryStage:
     def _fit(self, users: Users, held_out: Users | None, schedule: Schedule, run: Run) -> float | None:
         """The best held-out log-likelihood; None if there was none to measure."""
         objective = HistoryLoss(self.model, users.sample, users.priors, run)
-        check = held_out and HistoryLoss(self.model, held_out.sample, held_out.priors, run)
+        check = HistoryLoss(self.model, held_out.sample, held_out.priors, run) if held_out else None
         if objective.count == 0:
             return None
         if check is None or check.count == 0:
@@ -79,7 +82,7 @@ class HistoryStage:
 
         def likelihood() -> float:
             with replace(run, name="held-out cuts").seeded():  # the same in every stage, so that they compare
-                parts = [check.by_user(part) for part in rows.split(512)]
+                parts = [check.by_user(part) for part in torch.split(rows, 512)]
             losses, weights = (torch.cat(part) for part in zip(*parts, strict=True))
             return -float(losses @ weights / weights.sum())
 

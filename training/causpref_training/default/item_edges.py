@@ -3,6 +3,7 @@
 Data alone hardly tells their direction. They point away from the features that users choose by.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,9 +61,8 @@ def _parents(covariance: Floats, columns: list[np.ndarray], order: list[int], it
         share = (cross * ridge(covariance[np.ix_(given, given)], cross, 1e-3)).sum() / max(
             covariance[own, own].sum(), 1e-12
         )
-        return (
-            float(share) - (1 - float(share)) * (len(given) + 3 * (2 * len(given)) ** 0.5) / items
-        )  # less chance
+        by_chance = (len(given) + 3 * math.sqrt(2 * len(given))) / items
+        return float(share - (1 - share) * by_chance)
 
     for place, child in enumerate(order):
         parents: set[int] = set()

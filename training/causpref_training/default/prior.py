@@ -1,4 +1,4 @@
-"""How strongly to hold each edge's weights toward zero: empirical Bayes, then a check on held-out users."""
+"""How strongly to hold each edge's weights toward zero: empirical Bayes on the first-order problem."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,8 @@ import numpy as np
 from causpref.arrays import Floats, Mask, Rows
 from causpref.encoding import spans
 from causpref_training.default.inputs import Inputs
-from causpref_training.default.sample import Sample, gram, ridge
+from causpref_training.default.sample import gram, ridge
 from causpref_training.default.space import Space
-from causpref_training.metrics import standard_error
 
 _POOLING = 2.0  # pseudo-observations that draw a node's edges toward a common penalty
 _MOST_USERS = 50_000
@@ -31,7 +30,7 @@ class Regression:
     def of(cls, inputs: Inputs, space: Space, allowed: Mask) -> "Regression":
         sample, columns, responses = space.sample, inputs.of(space.sample.problem), space.responses()
         weights = sample.profile_weights
-        mean = weights @ columns / weights.sum()
+        mean = gram(np.ones((len(columns), 1)), weights, columns)[0] / weights.sum()
         spread = gram(columns, weights) - weights.sum() * np.outer(mean, mean)
         moments = gram(columns, weights, sample.profile_shares @ responses)  # the responses are centred
         return cls(inputs, space, allowed, mean, spread, moments, responses)
@@ -70,14 +69,6 @@ class Regression:
                     solution[block] = ridge(self.spread[np.ix_(rows, rows)], self.moments[block], form)
         return solution
 
-    def held_out_gain(self, penalties: Floats, held_out: Sample) -> Floats:
-        """Each held-out user's gain in log-likelihood from their features, to second order."""
-        problem = held_out.problem
-        queries = (self.inputs.of(problem)[problem.profile_of_user] - self.mean) @ self.solve(penalties)
-        chosen = held_out.shares @ self.space.factors
-        gain: Floats = held_out.weights * (queries * (chosen - queries @ self.space.covariance / 2)).sum(1)
-        return gain
-
 
 def _likeliest_penalties(spread: Floats, moments: Floats, groups: Rows) -> Floats:
     """MacKay's fixed point for one prior variance a group, where the noise has unit variance."""
@@ -91,8 +82,3 @@ def _likeliest_penalties(spread: Floats, moments: Floats, groups: Rows) -> Float
         variances = ((squares + _POOLING * pooled) / (determined.clip(0) + _POOLING)).clip(1e-8, 1e3)
     penalties: Floats = 1 / variances[groups]
     return penalties
-
-
-def clearly_better(gains: Floats, usual: Floats, errors: float = 1.0) -> bool:
-    """Whether paired per-user scores beat the usual choice by more than their noise."""
-    return bool(np.mean(gains - usual) > errors * standard_error(gains - usual))

@@ -12,7 +12,6 @@ from causpref_training.default.cold import ColdModel, new_learner, new_neumf
 from causpref_training.default.export import Parts, export
 from causpref_training.default.history import Ground
 from causpref_training.default.history_fit import HistoryStage, Users
-from causpref_training.default.prior import clearly_better
 from causpref_training.default.sample import Sample
 from causpref_training.default.structure import Structure, find_structure
 from causpref_training.fitted import Fitted
@@ -20,7 +19,7 @@ from causpref_training.problem import Problem
 from causpref_training.run import Run, from_leader, to_numpy
 from causpref_training.validation import HeldOut
 
-_OFF = 1e6  # a multiplier that leaves nothing
+_OFF = 1e3  # a multiplier that leaves next to nothing
 _SPARSE = 5  # under this mean audience, raw counts are too noisy even to start from
 
 
@@ -41,15 +40,15 @@ class DefaultRecipe:
         self._prune, self._choices = prune, Choices()
 
     def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
-        sample, unseen = Sample(problem), held_out and Sample(held_out.problem)
+        sample, unseen = Sample(problem), Sample(held_out.problem) if held_out else None
         self._prior = ItemPrior(sample, run.rng())
         structure = find_structure(sample, run.stage("testing edges", 0, 0.1), prune=self._prune)
-        if unseen is not None:
-            self._choose_penalties(structure, unseen)
-        parts = self._fit_features(structure, run.stage("features", 0.1, 0.35))
-        if unseen is not None and parts.stable.regression.allowed.any():
-            parts = self._try_extras(parts, unseen, run.stage("trying", 0.35, 0.45))
-        users, others = _users(parts, sample, run), unseen and _users(parts, unseen, run)
+        parts = self._fit_features(structure, run.stage("features", 0.1, 0.25))
+        if held_out and unseen and parts.stable.regression.allowed.any():
+            if self._choose_penalties(parts, held_out, run.stage("penalties", 0.25, 0.3)):
+                parts = self._fit_features(structure, run.stage("features again", 0.3, 0.4))
+            parts = self._try_extras(parts, unseen, run.stage("trying", 0.4, 0.45))
+        users, others = _users(parts, sample, run), _users(parts, unseen, run) if unseen else None
         self._history = HistoryStage(_ground(parts), users, others, run.stage("events", 0.45, 1))
         return self._export(parts)
 
@@ -64,22 +63,18 @@ class DefaultRecipe:
         self._history.refit(_ground(parts), _users(parts, sample, run), run.stage("history", 0.55, 1))
         return self._export(parts)
 
-    def _choose_penalties(self, structure: Structure, unseen: Sample) -> None:
-        known = True in structure.base_penalties
-        regression, choices = structure.regression(known), self._choices
-
-        def best(options: list[tuple[float, float]]) -> tuple[float, float]:
-            gains = [
-                regression.held_out_gain(structure.penalties(known, *option), unseen) for option in options
-            ]
-            better = [n for n, gain in enumerate(gains) if clearly_better(gain, gains[0], 2)]
-            return from_leader(options[max(better, key=lambda n: gains[n].mean(), default=0)])
-
-        if structure.has_audience_factors:
-            _, choices.audience_penalty = best([(1.0, multiplier) for multiplier in (1.0, 0.3, 3.0, _OFF)])
-        choices.penalty, _ = best(
-            [(multiplier, choices.audience_penalty) for multiplier in (1.0, 0.25, 0.5, 2.0, 4.0)]
-        )
+    def _choose_penalties(self, parts: Parts, held_out: HeldOut, run: Run) -> bool:
+        """Whether other penalties than the usual ones rank clearly better."""
+        options = [(0.4, 1.0), (3.0, 1.0), *[(1.0, _OFF)] * parts.structure.has_audience_factors]
+        best = parts.stable
+        for n, option in enumerate(options):
+            stage = run.stage(f"setting {n + 1}", n / len(options), (n + 1) / len(options))
+            candidate = extras.with_penalties(
+                parts.stable, parts.structure.penalties(False, *option), parts.offsets, stage
+            )
+            if from_leader(extras.ranks_better(candidate, best, parts.offsets, held_out, run)):
+                best, (self._choices.penalty, self._choices.audience_penalty) = candidate, option
+        return best is not parts.stable
 
     def _fit_features(self, structure: Structure, run: Run) -> Parts:
         """The offsets and the weights each depend on the other, so they take turns."""
@@ -153,8 +148,9 @@ def _users(parts: Parts, sample: Sample, run: Run) -> Users:
 
 def _ground(parts: Parts) -> Ground:
     space = parts.structure.space
-    evidence = space.features @ (space.user_tower * to_numpy(parts.stable.neumf.h)).astype(np.float32)
+    tower = space.user_tower * to_numpy(parts.stable.neumf.h)
+    node_of_column = np.repeat(np.arange(len(space.widths)), space.widths)
     nodes = (
         len(space.sample.problem.schema.items) + 2
     )  # and the two parts of taste, whether or not they are used
-    return Ground(space.factors, evidence, parts.offsets, space.node_of_factor, nodes)
+    return Ground(space.factors, space.features, tower, parts.offsets, node_of_column, nodes)

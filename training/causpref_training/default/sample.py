@@ -46,7 +46,7 @@ class Sample:
 
     @cached_property
     def profile_weights(self) -> Floats:
-        return np.bincount(self.problem.profile_of_user, self.weights, len(self.problem.profiles))
+        return np.bincount(self.problem.profile_of_user, self.weights).astype(np.float64)
 
     @cached_property
     def profile_shares(self) -> sparse.csr_array:

@@ -1,9 +1,8 @@
 """The closed-form first half of a fit: taste factors, the graph, and each edge's penalty."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from causpref.arrays import Floats, Mask
 from causpref.encoding import spans
@@ -24,7 +23,7 @@ PENALTY = 2.75  # times what the first-order problem suggests, which overshoots 
 
 @dataclass(frozen=True)
 class Structure:
-    """Its nodes are the named item features, then the shared and the audience factors: two parts of `taste`."""
+    """Its nodes are the named item features, then two parts of `taste`: shared and audience factors."""
 
     space: Space
     centre: Floats  # of the named columns
@@ -52,45 +51,57 @@ def find_structure(sample: Sample, run: Run, audience: bool = True, prune: bool 
     widths, centre = list(problem.schema.named_widths), sample.popularity @ problem.named
     named = problem.named - centre.astype(np.float32)
     taste = beyond(shared_factors(sample, SHARED_RANK, rng), named, sample)
-    features, all_widths = (
-        (np.hstack([named, taste]), [*widths, taste.shape[1]]) if taste.shape[1] else (named, widths)
-    )
-    space = Space(sample, features, all_widths, np.zeros((features.shape[1],) * 2))
-    if prune:
-        edges = Discovery(sample, space.responses(standardised=True), space.factor_widths, rng).edges()
-    else:
-        every = np.ones((len(problem.schema.users), len(all_widths)), bool)
-        edges = UserEdges(every, every, np.ones(every.shape))
+    space = _space(sample, [named, taste], widths)
+    edges, with_taste = _user_edges(space, prune, rng)
     run.report(0.5)
     among_items = item_edges(sample, named, widths, _by_pull(space, edges, len(widths)), rng)
-    with_taste = len(all_widths) > len(widths) and (
-        edges.present[:, -1].any() or problem.schema.environment is not None
+    space = _space(sample, [named, taste] if with_taste else [named], widths, among_items)
+    edges = _columns(edges, list(range(len(space.widths))))
+    structure = Structure(space, centre, edges, among_items, _penalties(space, edges))
+    return _with_audience_factors(structure, [named, taste]) if with_taste and audience else structure
+
+
+def _user_edges(space: Space, prune: bool, rng: np.random.Generator) -> tuple[UserEdges, bool]:
+    """The edges, and whether anything moves taste. If nothing does, serving is spared its columns."""
+    schema = space.sample.problem.schema
+    has_taste = len(space.widths) > len(schema.items)
+    if not prune:
+        every = np.ones((len(schema.users), len(space.widths)), bool)
+        return UserEdges(every, every, np.ones(every.shape)), has_taste and bool(every.any())
+    discovery = Discovery(space.sample, space.responses(standardised=True), space.factor_widths, rng)
+    edges = discovery.edges()
+    return edges, has_taste and (bool(edges.present[:, -1].any()) or discovery.moved_by_environment(-1))
+
+
+def _with_audience_factors(structure: Structure, parts: list[Floats]) -> Structure:
+    space, known = structure.space, True in structure.base_penalties
+    sample, regression, taste = space.sample, structure.regression(known), len(space.widths) - 1
+    rows = regression.parents(taste)
+    users = regression.inputs.of(sample.problem)[:, rows] - regression.mean[rows].astype(np.float32)
+    penalties = structure.base_penalties[known][rows, taste] * PENALTY * AUDIENCE_PENALTY
+    extra = beyond(
+        audience_factors(sample, users, penalties, space.features, AUDIENCE_RANK), space.features, sample
     )
-    if not with_taste:
-        features, all_widths, edges = named, widths, _columns(edges, list(range(len(widths))))
-    space = _space(sample, features, all_widths, among_items)
-    penalties = _penalties(space, edges)
-    if with_taste and audience:
-        known = problem.schema.environment is not None
-        regression = _regression(space, edges, known)
-        rows = regression.parents(len(widths))
-        users = (regression.inputs.of(problem) - regression.mean)[:, rows]
-        extra = audience_factors(
-            sample, users, penalties[known][rows, -1] * PENALTY * AUDIENCE_PENALTY, features, AUDIENCE_RANK
-        )
-        if (extra := beyond(extra, features, sample)).shape[1]:
-            nodes = [*range(len(all_widths)), len(widths)]
-            space = _space(sample, np.hstack([features, extra]), [*all_widths, extra.shape[1]], among_items)
-            edges, penalties = (
-                _columns(edges, nodes),
-                {key: value[:, nodes] for key, value in penalties.items()},
-            )
-    return Structure(space, centre, edges, among_items, penalties)
+    nodes = [*range(taste + 1), *[taste] * (extra.shape[1] > 0)]
+    return replace(
+        structure,
+        space=_space(sample, [*parts, extra], space.widths[:taste], structure.item_edges),
+        user_edges=_columns(structure.user_edges, nodes),
+        base_penalties={key: value[:, nodes] for key, value in structure.base_penalties.items()},
+    )
 
 
-def _space(sample: Sample, features: Floats, widths: list[int], among_items: ItemEdges) -> Space:
-    taste = features.shape[1] - len(among_items.weights)
-    return Space(sample, features, widths, block_diag(among_items.weights, np.zeros((taste, taste))))
+def _space(
+    sample: Sample, parts: list[Floats], named_widths: list[int], among_items: ItemEdges | None = None
+) -> Space:
+    """`parts` are the named columns, then any parts of taste; an empty one of those is no node."""
+    features = np.hstack(parts)
+    weights = np.zeros((features.shape[1],) * 2)
+    if among_items is not None:
+        weights[: len(among_items.weights), : len(among_items.weights)] = among_items.weights
+    return Space(
+        sample, features, named_widths + [part.shape[1] for part in parts[1:] if part.shape[1]], weights
+    )
 
 
 def _columns(edges: UserEdges, nodes: list[int]) -> UserEdges:
@@ -124,6 +135,5 @@ def _by_pull(space: Space, edges: UserEdges, count: int) -> list[int]:
     regression = Regression.of(Inputs(space.sample.problem.schema), space, edges.present)
     weights = regression.solve(np.full(regression.moments.shape, 30.0))
     pulls = ((regression.spread @ weights) * weights).sum(0)
-    return np.argsort(
-        [-pulls[span].sum() for span in spans(space.factor_widths)[:count]], kind="stable"
-    ).tolist()
+    blocks = spans(space.factor_widths)
+    return sorted(range(count), key=lambda node: -pulls[blocks[node]].sum())

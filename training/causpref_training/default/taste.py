@@ -33,7 +33,7 @@ def audience_factors(sample: Sample, users: Floats, penalties: Floats, known: Fl
     This is a ridge regression from user columns to each item's lift, cut to a low rank.
     """
     head = np.argsort(-sample.popularity, kind="stable")[:_MOST_ITEMS]
-    popularity, weighted = sample.popularity[head], users * sample.profile_weights[:, None]
+    popularity, weighted = sample.popularity[head], users * sample.profile_weights[:, None].astype(np.float32)
     explained = ridge(sample.covariance(known), (sample.profile_shares @ known).T @ weighted, 1e-6)
     surprise = sample.profile_shares[:, head].T @ weighted - popularity[:, None] * (known[head] @ explained)
     spread = gram(users, sample.profile_weights)
