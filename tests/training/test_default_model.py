@@ -1,0 +1,189 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+from benchmarks import markets
+from benchmarks.graph_recovery import discovered, f1
+from causpref import Recommender
+from causpref.catalogue import ItemChange
+from causpref_training.default.cold import ColdLoss, ColdModel, new_learner, new_neumf
+from causpref_training.default.sample import Sample
+from causpref_training.default.structure import find_structure
+from causpref_training.problem import Problem
+from causpref_training.run import Run
+from causpref_training.simulation import EXAMPLE_FEATURES, TRUE_EDGES, dining_market
+from tests.fixtures import served, trained
+
+
+def user_edges(graph):
+    return {(e["source"][5:], e["target"][5:]): e for e in graph["edges"] if e["source"].startswith("user.")}
+
+
+def scores(recommender, features=None, **query):
+    items = recommender.recommend(features, k=10_000, **query)["items"]
+    return np.array([item["score"] for item in sorted(items, key=lambda item: item["item_id"])])
+
+
+def test_it_finds_the_demos_graph_and_beats_popularity(recommender):
+    edges, validation = user_edges(recommender.graph()), recommender.metrics["validation"]
+    assert set(edges) == TRUE_EDGES
+    assert all(edge["support"] > 0.9 and edge["strength"] > 0.1 for edge in edges.values())
+    assert validation["ndcg"] > validation["popularity_ndcg"] + validation["margin"]
+
+
+def test_it_recovers_nonlinear_effects_and_item_edges_among_thirty_features():
+    from_users, among_items = discovered(markets.tangled_market(seed=100), 0)
+    assert from_users >= markets.TANGLED_USER_EDGES
+    assert f1(from_users, markets.TANGLED_USER_EDGES) >= 0.9
+    assert among_items == markets.TANGLED_ITEM_EDGES
+
+
+@pytest.mark.parametrize("seed", range(100, 104))
+def test_shuffled_features_get_no_edge(seed):
+    assert discovered(markets.shuffled(markets.tangled_market(seed, users=800), seed), seed)[0] == set()
+
+
+def test_with_features_of_pure_noise_it_says_so_and_invents_no_parent(market):
+    model = trained(markets.shuffled(market, 0))
+    explanation = served(model).explain("r0", EXAMPLE_FEATURES)
+    assert any("No user feature" in note for note in model.notes)
+    assert (explanation["parents"], explanation["unused"]) == ([], list(EXAMPLE_FEATURES))
+    assert "nothing known about this user" in explanation["summary"]
+
+
+def test_of_two_copies_of_a_cause_exactly_one_gets_the_edge(market):
+    column = next(column for column in market.user_columns if column.name == "age").model_copy(
+        update={"name": "born"}
+    )
+    doubled = replace(
+        market,
+        users=market.users.with_columns(born=2000 - pl.col("age")),
+        user_columns=(*market.user_columns, column),
+    )
+    assert len(discovered(doubled, 0)[0] & {("age", "cuisine"), ("born", "cuisine")}) == 1
+
+
+def test_the_ranking_gradient_reaches_the_learner_along_its_edges_alone(market, monkeypatch):
+    monkeypatch.setattr("causpref_training.default.cold._ZETA", 0.0)
+    run = Run(torch.device("cpu"), 0)
+    structure = find_structure(Sample(Problem.of(market)), run)
+    regression, penalties = structure.regression(False), structure.penalties(False, 1, 1)
+    model = ColdModel(
+        regression, 0 * penalties, new_learner(regression, penalties, run), new_neumf(structure.space, run)
+    )
+    ColdLoss(model, np.zeros(market.items.height), run)(torch.arange(100)).backward()
+    learner, start = model.learner, model.learner.user_columns
+    on_an_edge = learner.mask[learner.node_of_column][:, learner.node_of_column][:start] > 0
+    assert learner.first.grad[:start][on_an_edge].abs().median() > 1e-5
+    assert not learner.first.grad[:start][~on_an_edge].any()
+
+
+def test_cutting_an_edge_changes_scores_and_leaves_its_feature_unused(checkpoint, recommender):
+    from causpref.checkpoint import Checkpoint
+
+    whole = Checkpoint.load(checkpoint)
+    edges = tuple(edge for edge in whole.graph.edges if edge.source != "user.has_car")
+    cut = Recommender(replace(whole, graph=whole.graph.model_copy(update={"edges": edges})), "cut")
+    without = {name: value for name, value in EXAMPLE_FEATURES.items() if name != "has_car"}
+    assert np.abs(scores(cut, EXAMPLE_FEATURES) - scores(recommender, EXAMPLE_FEATURES)).max() > 0.1
+    assert scores(cut, EXAMPLE_FEATURES) == pytest.approx(scores(recommender, without), abs=2e-6)
+    assert cut.explain("r0", EXAMPLE_FEATURES)["unused"] == ["has_car"]
+
+
+def test_the_preference_is_the_mean_of_what_such_users_choose(market, recommender):
+    spenders = market.users.filter(pl.col("dining_spend").is_between(220, 260))
+    chosen = market.events.join(spenders, on="user_id").join(market.items, on="item_id")
+    preference = recommender.explain("r0", {"dining_spend": 240})["preference"]
+    assert preference["price"] == pytest.approx(chosen["price"].mean(), rel=0.06)
+    assert preference["price"] > 1.1 * recommender.explain("r0")["preference"]["price"]
+    assert sum(preference["cuisine"].values()) == pytest.approx(1, abs=1e-4)
+
+
+def test_history_moves_the_preference_further_as_it_grows_and_recent_events_count_more(market, recommender):
+    sushi, noodles = (market.items.filter(cuisine=name)["item_id"].to_list() for name in ("sushi", "noodles"))
+
+    def share(history):
+        return recommender.explain("r0", history=history)["preference"]["cuisine"]["sushi"]
+
+    assert share([]) < share(sushi[:1]) < share(sushi[:3]) < share(sushi[:10]) < 1
+    assert share(noodles[:3] + sushi[:3]) > share(sushi[:3] + noodles[:3])
+
+
+def test_new_items_score_on_the_scale_of_old_ones_with_the_same_features(market, recommender):
+    twins = [ItemChange(f"twin-{row.pop('item_id')}", row) for row in market.items.iter_rows(named=True)]
+    old = scores(recommender, EXAMPLE_FEATURES)
+    new = scores(recommender.with_items(twins), EXAMPLE_FEATURES, candidates=[twin.item_id for twin in twins])
+    assert np.corrcoef(old, new)[0, 1] > 0.85
+    assert abs(np.mean(new - old)) < 0.2 * old.std()
+
+
+def test_without_popularity_less_chosen_items_come_up(market, recommender):
+    counts = dict(market.events["item_id"].value_counts().iter_rows())
+
+    def audience(popularity):
+        items = recommender.recommend(EXAMPLE_FEATURES, popularity=popularity)["items"]
+        return np.mean([counts.get(item["item_id"], 0) for item in items])
+
+    assert audience(0) < audience(1) < audience(5)
+    assert not scores(recommender, popularity=0).any()
+
+
+def test_validation_switches_the_mlp_on_for_what_gmf_cannot_learn():
+    rng = np.random.default_rng(0)
+    wish, (a, b) = rng.normal(size=5000), rng.normal(size=(2, 3000))
+    utility = np.outer(wish, 0.5 * a + 0.5 * b + 1.5 * np.sign(a * b))
+    users, items = pl.DataFrame({"wish": wish}), pl.DataFrame({"a": a, "b": b})
+    model = trained(markets.choose(users, items, utility, 1, 0))
+    assert model.metrics["choices"]["mlp"]
+    assert "Kept by validation and the edge tests: the MLP branch" in model.notes[0]
+    corners = {"++": (1.0, 1.0), "--": (-1.0, -1.0), "+-": (1.0, -1.0), "-+": (-1.0, 1.0)}
+    recommender = served(model).with_items(
+        [ItemChange(name, {"a": a, "b": b}) for name, (a, b) in corners.items()]
+    )
+    lift = {name: recommender.explain(name, {"wish": 1.5})["parents"][0]["contribution"] for name in corners}
+    assert (
+        lift["++"] + lift["--"] - lift["+-"] - lift["-+"] > 2
+    )  # zero for any sum of an effect of a and one of b
+
+
+@pytest.fixture(scope="module")
+def seasons():
+    return served(trained(markets.seasonal_market(0, pulls=(0.9, 0.5, 0.0)), environment="season"))
+
+
+def test_an_edge_that_differs_between_environments_is_marked(seasons):
+    edges = user_edges(seasons.graph())
+    stable = {edge: found["stable"] for edge, found in edges.items() if edge[1] != "taste"}
+    assert stable == {("income", "price"): True, ("advert", "sweet"): False}
+    assert all(found["strength"] < 0.2 for edge, found in edges.items() if edge[1] == "taste")
+
+
+@pytest.mark.parametrize("season", [{}, {"season": "never seen"}])
+def test_an_unseen_or_missing_environment_gets_the_stable_edges_only(seasons, season):
+    assert np.array_equal(scores(seasons, season | {"advert": 2}), scores(seasons))
+    assert seasons.explain("i0", season | {"advert": 2, "income": 1})["unused"] == ["advert"]
+
+
+def test_a_known_environment_gets_its_own_weights_and_baseline_but_is_no_parent(seasons):
+    def pull(season):
+        return (scores(seasons, {"season": season, "advert": 1}) - scores(seasons, {"season": season})).std()
+
+    assert pull("s0") > pull("s1") + 0.15 > pull("s2") + 0.4
+    assert pull("s2") < 0.15
+    alone, explained = (seasons.explain("i0", {"season": "s0"} | more) for more in ({}, {"advert": 1}))
+    assert (alone["parents"], alone["unused"], alone["score"]) == ([], [], explained["baseline"])
+    assert alone["preference"]["hot"] > seasons.explain("i0", {"season": "s1"})["preference"]["hot"] + 0.5
+
+
+@pytest.mark.parametrize(("pulls", "stable"), [((0.7, -0.7), False), ((0.7, 0.62, 0.66), True)])
+def test_opposite_effects_are_unstable_and_slightly_different_ones_are_not(pulls, stable):
+    problem = Problem.of(markets.seasonal_market(1, pulls, users=12_000), "season")
+    edges = find_structure(Sample(problem), Run(torch.device("cpu"), 0)).user_edges
+    assert (edges.present[1, 1], edges.stable[1, 1]) == (True, stable)
+
+
+def test_three_events_a_user_are_enough_for_the_graph():
+    assert discovered(dining_market(users=3000, items=3000, visits=3, seed=2), 0)[0] >= TRUE_EDGES

@@ -1,0 +1,143 @@
+"""Other devices and several processes."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import faiss
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.fault_drill.servers import free_port
+from causpref import Recommender
+from causpref_training import loop
+from causpref_training.default import cold, extras, history_fit
+from causpref_training.default.history import HistoryLoss, HistoryModel
+from causpref_training.default.recipe import DefaultRecipe
+from causpref_training.options import TrainingOptions
+from causpref_training.paper import JointLoss, PaperRecipe, PaperSettings
+from causpref_training.problem import Problem
+from causpref_training.run import Run
+from causpref_training.simulation import EXAMPLE_FEATURES, dining_market
+from causpref_training.trainer import fit
+from tests.fixtures import served
+
+META = torch.device("meta")
+
+
+class OneDevice(TorchDispatchMode):
+    """Fails where CUDA would: at a tensor left on the CPU. A step that waits for a value fails by itself."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [
+            leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor) and leaf.dim()
+        ]
+        assert len({tensor.device for tensor in tensors}) <= 1, function
+        return function(*args, **kwargs or {})
+
+
+def step_on_meta(objective):
+    with OneDevice():
+        loss = objective(torch.arange(16, device=META))
+        loss.backward()
+    assert loss.device == META
+    assert any(parameter.grad is not None for parameter in objective.parameters())
+
+
+def test_the_papers_step_stays_on_the_device_and_never_waits_for_it(market):
+    problem, run = Problem.of(market, curves=False), Run(META, 0)
+    recipe = PaperRecipe(problem, PaperSettings(), run)
+    step_on_meta(JointLoss(recipe._learner, recipe._neumf, recipe._items, problem, PaperSettings(), run))
+
+
+@pytest.mark.parametrize("items", [60, 9000], ids=["whole catalogue", "sampled"])
+def test_the_default_steps_stay_on_the_device_and_never_wait_for_it(items, monkeypatch):
+    from causpref_training.default import recipe
+
+    for module in (cold, history_fit):
+        monkeypatch.setattr(module, "optimise", lambda *_: loop.Outcome(1, 0.0))
+    kept = []
+    monkeypatch.setattr(recipe.DefaultRecipe, "_export", lambda _, parts: kept.append(parts))
+    DefaultRecipe().select(Problem.of(dining_market(500, items)), None, Run(torch.device("cpu"), 0))
+    (parts,), run = kept, Run(META, 0)
+    sample, ground = parts.structure.space.sample, recipe._ground(parts)
+    model = replace(
+        parts.stable,
+        learner=cold.new_learner(parts.stable.regression, parts.stable.penalties, run),
+        neumf=cold.new_neumf(parts.structure.space, run),
+    )
+    step_on_meta(cold.ColdLoss(model, parts.offsets, run, anti_share=0.25))
+    model.neumf.set_mlp([4])
+    step_on_meta(extras.EventLoss(model, parts.offsets, sample, run, 8))
+    history = HistoryModel(ground, sample.problem.audience.argsort()[-20:], ground.factors[:20, :4], run)
+    priors = torch.zeros(len(sample.problem.profiles), ground.factors.shape[1], device=META)
+    step_on_meta(HistoryLoss(history, sample, priors, run))
+
+
+def test_two_processes_under_torchrun_train_to_the_same_quality(market_folder, recommender, tmp_path):
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    ]
+    train = ["-m", "causpref_service", "train", market_folder, "--out", tmp_path / "model", "--device", "cpu"]
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else None
+    done = subprocess.run(
+        [sys.executable, *launch, *train],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        env=variables,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    spread = Recommender.load(tmp_path / "model")
+    assert spread.metrics["validation"]["ndcg"] == pytest.approx(
+        recommender.metrics["validation"]["ndcg"], rel=0.03
+    )
+    ours, theirs = (model.recommend(EXAMPLE_FEATURES, k=20)["items"] for model in (spread, recommender))
+    assert len({item["item_id"] for item in ours} & {item["item_id"] for item in theirs}) >= 17
+    assert ours != theirs  # each process drew its own share of every batch
+
+
+def require_gpu(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CAUSPREF_TEST_GPU") == "1" and what == "CUDA" else pytest.skip)(
+            f"no {what}"
+        )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_cuda_trains_as_well_as_the_cpu_and_its_checkpoint_loads_without_it(preset, tmp_path):
+    require_gpu(torch.cuda.is_available(), "CUDA")
+    market = dining_market(users=6000, items=9000)
+    cpu, cuda = (fit(market, TrainingOptions(preset=preset, device=device)) for device in ("cpu", "cuda"))
+    assert cuda.metrics["validation"]["ndcg"] == pytest.approx(cpu.metrics["validation"]["ndcg"], rel=0.15)
+    cuda.save(tmp_path / "model")
+    program = "import sys, causpref; assert causpref.Recommender.load(sys.argv[1]).recommend()['items']"
+    subprocess.run(
+        [sys.executable, "-c", program, tmp_path / "model"],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        check=True,
+    )
+
+
+@pytest.mark.gpu
+def test_faiss_on_the_gpu_obeys_filters_as_the_exhaustive_scorer_does():
+    require_gpu(faiss.get_num_gpus() > 0, "faiss-gpu with a device")
+    recommender = served(fit(dining_market(users=3000, items=30_000), TrainingOptions()))
+    for query in ({}, {"filter": {"parking": {"eq": "no"}}}, {"k": 1000}):
+        found, best = (
+            recommender.recommend(EXAMPLE_FEATURES, exhaustive=mode, **query)["items"]
+            for mode in (False, True)
+        )
+        assert len({item["item_id"] for item in found} & {item["item_id"] for item in best}) >= 0.9 * len(
+            best
+        )

@@ -1,0 +1,82 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from causpref.errors import TrainingError
+from causpref_training.loop import Schedule, optimise
+from causpref_training.run import Run, choose_device
+
+CPU = torch.device("cpu")
+
+
+class Noisy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.batches = nn.Parameter(torch.zeros(3)), []
+
+    def forward(self, rows):
+        self.batches.append(rows.tolist())
+        return (self.weight - rows.float().mean() - torch.randn(3)).square().sum()
+
+
+def test_it_stops_when_validation_stops_improving_and_returns_to_the_best_epoch():
+    model, scores, seen = Noisy(), iter([1.0, 3, 2, 2.5, 9]), []
+
+    def validate():
+        seen.append(model.weight.detach().clone())
+        return next(scores)
+
+    outcome = optimise(model, 20, Schedule(10, 2, 5, 0.1, patience=2), Run(CPU, 0), validate)
+    assert (outcome.best_epoch, outcome.best_score, len(seen)) == (2, 3, 4)
+    assert torch.equal(model.weight, seen[1])
+
+
+def test_every_example_comes_once_before_any_comes_twice():
+    model = Noisy()
+    optimise(model, 20, Schedule(1, 4, 5, 0.1), Run(CPU, 0))
+    assert sorted(np.ravel(model.batches)) == list(range(20))
+
+
+def test_an_interrupted_run_goes_on_from_its_last_epoch_to_the_same_weights(tmp_path):
+    schedule, whole, resumed = Schedule(4, 3, 5, 0.1, anneal=True), Noisy(), Noisy()
+    optimise(whole, 20, schedule, Run(CPU, 0, name="stage"))
+
+    def interrupt(_, share):
+        if share == 0.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        optimise(Noisy(), 20, schedule, Run(CPU, 0, interrupt, tmp_path, "stage"))
+    optimise(resumed, 20, schedule, Run(CPU, 0, None, tmp_path, "stage"))
+    assert resumed.batches == whole.batches[6:]
+    assert torch.equal(resumed.weight, whole.weight)
+
+
+def test_a_damaged_resume_file_starts_the_stage_afresh(tmp_path):
+    (tmp_path / "stage.safetensors").write_bytes(b"half a file")
+    model = Noisy()
+    optimise(model, 20, Schedule(2, 3, 5, 0.1), Run(CPU, 0, None, tmp_path, "stage"))
+    assert len(model.batches) == 6
+
+
+def test_divergence_is_a_clear_failure():
+    model = Noisy()
+    model.weight.data[0] = math.inf
+    with pytest.raises(TrainingError, match=r"diverged.*no model was written"):
+        optimise(model, 20, Schedule(2, 3, 5, 0.1), Run(CPU, 0))
+
+
+def test_training_leaves_the_callers_random_state_alone():
+    before = torch.get_rng_state()
+    optimise(Noisy(), 20, Schedule(1, 2, 5, 0.1), Run(CPU, 0))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_asking_for_an_absent_gpu_names_the_remedy(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto") == CPU
+    with pytest.raises(TrainingError, match="--device cpu"):
+        choose_device("cuda")
