@@ -1,0 +1,111 @@
+"""Training time and memory.
+
+python -m benchmarks.training scale           one and ten million events
+python -m benchmarks.training lightfm DATA    beside LightFM with a search of its settings
+python -m benchmarks.training devices         CPU beside CUDA
+"""
+
+import argparse
+import itertools
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from benchmarks.fault_drill.servers import CAUSPREF
+from benchmarks.measuring import cost, show
+from causpref_training.metrics import ndcg
+from causpref_training.problem import Problem
+from causpref_training.simulation import dining_market
+from causpref_training.tables import Sources, read_dataset, write_dataset
+from causpref_training.validation import K, choose_held_out
+
+_EVENTS_A_USER, _EVENTS_AN_ITEM = 20, 100
+
+
+def train(data: Path, device: str = "cpu") -> dict[str, Any]:
+    """The whole command: reading, validation, the refit, the index and the checkpoint."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model = Path(scratch, "model")
+        spent = cost([*CAUSPREF, "train", data, "--out", model, "--device", device])
+        metrics = json.loads((model / "manifest.json").read_text())["metrics"]
+    return {
+        "seconds": spent.seconds,
+        "peak_mb": spent.megabytes,
+        "ndcg": metrics["validation"]["ndcg"],
+    } | dict(metrics["data"])
+
+
+def train_simulated(events: int, devices: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        market = dining_market(events // _EVENTS_A_USER, events // _EVENTS_AN_ITEM, visits=_EVENTS_A_USER)
+        write_dataset(market, Path(scratch, "data"), "parquet")
+        del market
+        for device in devices:
+            show({"device": device} | train(Path(scratch, "data"), device))
+
+
+def train_lightfm(data: Path) -> dict[str, Any]:
+    """Two penalties for up to ten epochs each, judged on the users that CausPref holds out; then a refit."""
+    from lightfm import LightFM
+
+    started, problem = time.perf_counter(), Problem.of(read_dataset(Sources(data)).dataset)
+    held = choose_held_out(problem, np.random.default_rng([0, 0]))
+    assert held is not None
+    rest, unseen = problem.among(~held), problem.among(held)
+    items = sparse.hstack([_indicators(problem.named), sparse.eye(problem.item_count)], "csr", np.float32)
+
+    def users(part: Problem) -> Any:
+        return _indicators(part.profiles[part.profile_of_user])
+
+    def epochs(part: Problem, penalty: float) -> Any:
+        model = LightFM(32, loss="warp", random_state=0, user_alpha=penalty, item_alpha=penalty)
+        choices, features = sparse.coo_matrix(part.choices), users(part)
+        while True:
+            yield model.fit_partial(choices, features, items, num_threads=os.cpu_count())
+
+    def quality(model: Any) -> float:
+        offsets, vectors = model.get_item_representations(items)
+        tops = np.argsort(-(model.get_user_representations(users(unseen))[1] @ vectors.T + offsets))[:, :K]
+        return float(
+            np.mean([ndcg(top.tolist(), set(unseen.events_of(n).tolist()), K) for n, top in enumerate(tops)])
+        )
+
+    best, penalty, count = max(
+        (quality(model), penalty, count)
+        for penalty in (0.0, 1e-4)
+        for count, model in enumerate(itertools.islice(epochs(rest, penalty), 10), 1)
+    )
+    list(itertools.islice(epochs(problem, penalty), count))
+    return {"seconds": time.perf_counter() - started, "ndcg": best}
+
+
+def _indicators(centred: np.ndarray) -> Any:
+    """LightFM wants sparse features: 1 where a column is above its mean, and a constant."""
+    return sparse.csr_matrix(np.c_[centred > 0, np.ones(len(centred))], dtype=np.float32)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["scale", "lightfm", "devices"])
+    parser.add_argument("data", type=Path, nargs="?")
+    arguments = parser.parse_args()
+    if arguments.what == "lightfm":
+        if arguments.data is None:
+            parser.error("lightfm needs a DATA folder")
+        ours, theirs = train(arguments.data), train_lightfm(arguments.data)
+        show({"causpref": ours, "lightfm": theirs, "time_ratio": ours["seconds"] / theirs["seconds"]})
+    else:
+        for events in (1_000_000, 10_000_000):
+            train_simulated(events, ["cpu"] if arguments.what == "scale" else ["cpu", "cuda"])
+
+
+if __name__ == "__main__":
+    main()
