@@ -122,6 +122,13 @@ def test_popularity_counts_training_users_only_and_breaks_ties_by_id(task, ranke
     assert rankers("popularity").rank(task.test.questions, 50)[newcomer] == expected[:50]
 
 
+def test_a_baseline_without_item_features_is_refused_and_not_ranked_by_id(small):
+    events, split = small
+    bare = Task.of(Events.of(replace(events.dataset, item_columns=())), split, 0)
+    with pytest.raises(DataError, match="Add one to the items table"):
+        fitted("neumf", bare)
+
+
 def test_ridge_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     inputs, targets = rng.normal(1, 1, (40, 3)), sparse.random_array((40, 5), density=0.4, rng=rng).tocsr()

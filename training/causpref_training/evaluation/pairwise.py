@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from causpref.arrays import Floats
+from causpref.errors import DataError
 from causpref.networks.neumf import NeuMF
 from causpref_training import losses
 from causpref_training.evaluation.rankers import Encoded, MatrixRanker, Setting
@@ -101,6 +102,10 @@ def fit_pairwise(
     rate: float = SHARED.rate,
 ) -> MatrixRanker:
     problem, held_out = training.problem()
+    if not problem.schema.items:
+        raise DataError(
+            "It tells items apart by their features, and none varies. Add one to the items table."
+        )
     with run.seeded():
         model = build(problem, run, setting.value).to(run.device)
 
