@@ -1,0 +1,85 @@
+"""Writes a small home, and what it answers, for later releases to open.
+
+    python -m tests.released.make_home tests/released/format-N
+
+Run it when a release changes a stored format. A folder that has been released is never made again.
+"""
+
+import json
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from shutil import copytree
+
+from causpref_service.home import DATABASE_FILE, open_home
+from causpref_service.jobs.attempt import attempt
+from causpref_service.storage import jobs
+from causpref_training.simulation import dining_market
+from tests.released.opening import client_of, rows_of, settings_of
+from tests.service.calls import DINER, post, store
+
+NEW_ITEM = {"name": "Lakeside", "price": 84, "badges": ["new", "quiet"]}
+FEEDBACK = [
+    {"user_id": "007", "item_id": "r3", "timestamp": 1_700_000_000, "event_id": "order-1"},
+    {"user_id": "007", "item_id": "a/b", "timestamp": 1_700_000_060, "event": "visit", "rating": 4.5},
+]
+QUESTIONS = [
+    ("POST", "/recommend", {"k": 5}),
+    ("POST", "/recommend", {"features": DINER, "k": 100}),
+    ("POST", "/recommend", {"features": DINER, "history": ["r4", "r5"], "popularity": 0.5, "k": 5}),
+    ("POST", "/recommend", {"user_id": "u3", "filter": {"price": {"lte": 100}}, "k": 5}),
+    ("POST", "/recommend", {"user_id": "007", "k": 5}),
+    ("POST", "/recommend", {"filter": {"badges": {"in": ["new"]}}}),
+    ("POST", "/explain", {"item_id": "r4", "features": DINER, "what_if": {"dining_spend": 60}}),
+    ("POST", "/explain", {"item_id": "a/b", "user_id": "u3"}),
+    *(("GET", path, None) for path in ("/graph", "/users/007", "/users/u3", "/items/a%2Fb", "/items/r1")),
+    *(("GET", path, None) for path in ("/jobs/1", "/models")),
+]
+
+
+def train(folder):
+    """Version 1 comes from job 1, as it would from a worker."""
+    with open_home(settings_of(folder)) as home:
+        store(home, dining_market(users=200, items=30, visits=4))
+        with home.database.writing() as connection:
+            jobs.enqueue(connection, {"device": "cpu"})
+            lease = jobs.claim(connection, 3600)
+        attempt(home, lease)
+
+
+def use(client):
+    """One of each kind of write that a live service takes."""
+    post(
+        client, "/items", items=[{"item_id": "a/b", "features": NEW_ITEM}, {"item_id": "r1", "hidden": True}]
+    )
+    post(client, "/users", users=[{"user_id": "007", "features": DINER}])
+    post(client, "/feedback", events=FEEDBACK)
+    for path in ("/items/r2", "/users/u1"):
+        client.delete(path).raise_for_status()
+
+
+def ask(client, method, path, body):
+    reply = client.request(method, path, json=body).raise_for_status().json()
+    return {"method": method, "path": path, "body": body, "reply": reply}
+
+
+def make(target):
+    with tempfile.TemporaryDirectory() as scratch:
+        home = Path(scratch)
+        train(home)
+        with client_of(home) as client:
+            use(client)
+            answers = [ask(client, *question) for question in QUESTIONS]
+        copytree(home / "models", target / "home" / "models")
+        with closing(sqlite3.connect(home / DATABASE_FILE)) as database:
+            database.execute("VACUUM INTO ?", [str(target / "home" / DATABASE_FILE)])
+        rows = rows_of(home)
+    lines = ",\n".join(json.dumps(answer) for answer in answers)
+    (target / "answers.json").write_text(f"[\n{lines}\n]\n")
+    (target / "rows.json").write_text(json.dumps(rows, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    make(Path(sys.argv[1]))

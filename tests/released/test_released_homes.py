@@ -1,0 +1,58 @@
+"""Homes written by releases. If one of these fails, mend the code or add a migration, never the folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.released.opening import client_of, rows_of
+from tests.service.calls import post, top
+
+UNPROMISED = {"summary", "message", "next_cursor"}  # wording, and opaque text
+
+
+@pytest.fixture(params=["format-1"])
+def released(request, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "released")
+
+
+def assert_matches(found, recorded, place):
+    """A later release may add fields."""
+    if isinstance(recorded, dict):
+        for name in recorded.keys() - UNPROMISED:
+            assert name in found, f"{place}.{name}"
+            assert_matches(found[name], recorded[name], f"{place}.{name}")
+    elif isinstance(recorded, list):
+        assert len(found) == len(recorded), place
+        for index, pair in enumerate(zip(found, recorded, strict=True)):
+            assert_matches(*pair, f"{place}.{index}")
+    else:
+        assert found == (pytest.approx(recorded, abs=1e-4) if type(recorded) is float else recorded), place
+
+
+def test_its_rows_are_all_there(released):
+    assert rows_of(released / "home") == json.loads((released / "rows.json").read_text())
+
+
+def test_it_answers_as_it_did(released):
+    with client_of(released / "home") as client:
+        for asked in json.loads((released / "answers.json").read_text()):
+            reply = client.request(asked["method"], asked["path"], json=asked["body"])
+            assert reply.status_code == 200, reply.text
+            assert_matches(reply.json(), asked["reply"], f"{asked['path']} {asked['body']}")
+
+
+def test_it_takes_writes_and_remembers_what_was_removed(released):
+    events = [
+        {"user_id": "u1", "item_id": "r3"},
+        {"user_id": "007", "item_id": "r3", "event_id": "order-1"},
+        {"user_id": "007", "item_id": "r5"},
+    ]
+    with client_of(released / "home") as client:
+        receipt = post(client, "/feedback", events=events)
+        assert (receipt["erased"], receipt["duplicates"], receipt["accepted"]) == (1, 1, 1)
+        assert top(client, user_id="007", candidates=["r1", "r2", "r5", "r6"]) == ["r6"]
+        post(client, "/items", items=[{"item_id": "r1", "hidden": False}])
+        assert top(client, candidates=["r1", "r2"]) == ["r1"]
+        assert post(client, "/jobs")["id"] == "2"
