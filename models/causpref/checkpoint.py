@@ -92,8 +92,8 @@ class Checkpoint:
         (folder / MANIFEST).write_bytes(orjson.dumps(document, option=orjson.OPT_INDENT_2))
         for file in folder.iterdir():
             file.chmod(folder.stat().st_mode & 0o666)  # safetensors makes its files private
-            _flush(file)
-        _flush(folder)
+            flush(file)
+        flush(folder)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
@@ -193,12 +193,13 @@ def _move_into_place(new: Path, path: Path) -> None:
         if old is not None:
             old.rename(path)
         raise
-    _flush(path.parent)
+    flush(path.parent)
     if old is not None:
         shutil.rmtree(old)
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on disk."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -1,6 +1,5 @@
 """Registered versions: their folders in the home, promotion, rollback and pruning."""
 
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from causpref.checkpoint import verify
+from causpref.checkpoint import flush, verify
 from causpref.errors import CheckpointError
 from causpref_service.errors import ConflictError, UnavailableError
 from causpref_service.home import Home
@@ -90,7 +89,7 @@ def register(connection: Connection, staged: Path, **fields: object) -> Version:
     """Move a staged checkpoint into place. Its files are on disk before the row can commit."""
     advance(connection, "registry")
     version = versions.add_version(connection, staged.name.lstrip("."), **fields)
-    _sync(staged.rename(staged.with_name(version.folder)).parent)
+    flush(staged.rename(staged.with_name(version.folder)).parent)
     return version
 
 
@@ -99,7 +98,7 @@ def copy_checkpoint(source: Path, target: Path) -> None:
     for path in (*target.rglob("*"), target):
         if path.is_dir():
             path.chmod(path.stat().st_mode | 0o700)  # a read-only source must not make it unprunable
-        _sync(path)
+        flush(path)
     verify(target)
 
 
@@ -153,12 +152,3 @@ def _check_intact(home: Home, version: Version) -> None:
         raise ConflictError(
             f"Version {version.name} cannot go live, so nothing has changed. {error}"
         ) from None
-
-
-def _sync(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
