@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.attribution import SHOWN
+from causpref.bulk_search import bulk_search
 from causpref.columns import TASTE
 from causpref.index import DEPTHS, KINDS, QueryKind, search_vector
 from causpref.preference import Mechanism
@@ -16,8 +18,9 @@ from causpref.ranking import ROUNDING
 from causpref.recommender import Recommender
 from causpref.scorer import DECIMALS, damping
 
-_USERS_AT_ONCE = 2048
-_MOST_CELLS = 4_000_000  # of the vectors gathered at once
+_USERS_AT_ONCE = 256  # with events; the others go in steps as large as _MOST_EFFECTS allows
+_MOST_EFFECTS = 8_000_000  # users × features × columns of V
+_MOST_CELLS = 400_000  # of the vectors gathered at once
 _MOST_POSTED = 20_000  # items outside the index; with more, users are answered one by one
 
 
@@ -61,6 +64,8 @@ class Batch:
         self._items = pl.concat(segments, how="diagonal_relaxed").select(shown).rechunk()
         if isinstance(self._items.schema["label"], pl.List):
             self._items = self._items.with_columns(pl.col("label").list.join("|"))
+        widest = max(len(self._sources) * sum(schema.item_widths), 8 * len(catalogue.posted), 1)
+        self._step = _MOST_EFFECTS // widest + 1
         self._id_order = self._items["item_id"].rank("ordinal").to_numpy()
 
     def recommend(self, users: pl.DataFrame, known: Mapping[str, Known] | None = None) -> pl.DataFrame:
@@ -71,7 +76,7 @@ class Batch:
         parts = [self._one_by_one(users, events, np.zeros(0, int))]
         for group in np.unique(groups).tolist():
             members = np.flatnonzero(groups == group)
-            step = _USERS_AT_ONCE // 8 if group % 2 else _USERS_AT_ONCE
+            step = _USERS_AT_ONCE if group % 2 else self._step
             for start in range(0, len(members), step):
                 parts += self._answer(
                     users, events, members[start : start + step], None if group < 0 else group // 2
@@ -134,7 +139,11 @@ class Batch:
         hidden = 0 if catalogue.gone is None else math.ceil(2 * k * catalogue.gone.mean()) + 2
         depth = min(k + 2 + hidden + min(max(map(len, excluded), default=0), 200), DEPTHS[-1])
         queries = search_vector(general, personal, self._popularity)
-        scores, rows = pipeline.indexes[KINDS[kind]].search(queries, depth, pipeline.plan.tuning[kind])
+        search = partial(pipeline.indexes[KINDS[kind]].search, depth=depth, tuning=pipeline.plan.tuning[kind])
+        alike = kind == "features" and not excluded
+        scores, rows = (
+            bulk_search(queries, catalogue.trained.vectors, depth, search) if alike else search(queries)
+        )
         unseen_best = scores[:, -1].copy() if depth < catalogue.split else np.full(len(rows), -np.inf)
         complete = rows[:, min(depth, catalogue.split) - 1] >= 0
         if len(catalogue.posted):

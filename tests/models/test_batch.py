@@ -1,8 +1,11 @@
+import faiss
+import numpy as np
 import polars as pl
 import pytest
 
 from benchmarks.markets import seasonal_market
 from causpref.batch import Batch, Known
+from causpref.bulk_search import bulk_search
 from causpref.catalogue import ItemChange
 from tests.fixtures import served, trained
 
@@ -54,3 +57,25 @@ def test_an_empty_table_gives_the_columns_and_no_rows(recommender):
         0,
         ["user_id", "rank", "item_id", "label", "score", "parent_1"],
     )
+
+
+@pytest.mark.parametrize("directions", [0, 1, 3, 12])
+def test_a_bulk_search_finds_what_scoring_every_item_finds(directions):
+    rng, asked = np.random.default_rng(directions), []
+    vectors = rng.normal(size=(3000, 12)).astype(np.float32)
+    queries = (
+        rng.normal(size=12) + rng.normal(size=(5000, directions)) @ rng.normal(size=(directions, 12))
+    ).astype(np.float32)
+
+    def one_by_one(some):
+        asked.append(len(some))
+        return faiss.knn(some, vectors, 12, faiss.METRIC_INNER_PRODUCT)
+
+    scores, rows = bulk_search(queries, vectors, 12, one_by_one)
+    assert directions > 3 or sum(asked) < len(queries) / 2
+    assert np.abs(scores - one_by_one(queries)[0]).max() < 1e-3
+    assert np.abs(np.take_along_axis(queries @ vectors.T, rows, 1) - scores).max() < 1e-3
+
+
+def test_many_users_at_once_get_what_single_requests_give(recommender, market):
+    check(recommender, market.users.head(400), {})
