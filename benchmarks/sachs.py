@@ -1,6 +1,6 @@
 """The DAG learner's structural Hamming distance from the reference graph of Sachs et al. (2005).
 
-    python benchmarks/sachs.py ../shared/data/sachs
+    python benchmarks/sachs.py sachs
 
 The learner, loss, weights and pruning are those of `--preset paper`. Proteins are neither users nor
 items, so equation 8's two terms are left out. Nothing is tuned on the reference graph.

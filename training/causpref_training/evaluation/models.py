@@ -87,6 +87,6 @@ def choose_models(names: Sequence[str]) -> list[Model]:
         if name != "all" and name not in known:
             raise DataError(f"There is no model {name!r}. {suggestion(name, [*known, 'all'])}")
         if name == "lightfm" and not has_lightfm:
-            raise DataError("LightFM is not installed. Run: pip install 'causpref[lightfm]'")
+            raise DataError("LightFM is not installed. Run: pip install rectools-lightfm")
         chosen += [other for other in known if has_lightfm or other != "lightfm"] if name == "all" else [name]
     return [known[name] for name in dict.fromkeys([*chosen, "popularity"])]
