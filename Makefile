@@ -10,8 +10,9 @@ demo: install
 
 install: $(VENV)/.installed
 
+# One thread for each test process: OpenMP threads that share a core spin while they wait.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 --dist loadgroup
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
 
 # Needs a CUDA device: the GPU tests, then the training benchmark on both devices.
 test-gpu: $(VENV)/.installed-dev
