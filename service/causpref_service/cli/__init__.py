@@ -1,5 +1,6 @@
 """The `causpref` command. Each subcommand imports what it needs when it runs, so that all start fast."""
 
+import os
 import sys
 
 from causpref.errors import CausPrefError
@@ -8,6 +9,8 @@ USER_MISTAKE = 2
 
 
 def main() -> None:
+    # Spinning OpenMP threads make training ten times slower as soon as anything else wants a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from causpref_service.cli.app import create_app
 
     try:
