@@ -45,7 +45,7 @@ def test_an_untidy_file_that_can_mean_one_thing_is_read(read, content, titles):
         ("sku,isbn\n1,2\n", "'sku' or 'isbn' could be the item_id"),
         ("item_id,a\n1,x\n2,Москва\n".encode("cp1251"), "items.csv, line 3: the text is not valid UTF-8"),
         ("item_id,a\n1,é\n".encode() + b"2,\xe9\n", "items.csv, line 3: the text is not valid UTF-8"),
-        (gzip.compress(b"item_id,a\n1,x\n")[:-6], "damaged or incomplete gzip"),
+        (gzip.compress(b"item_id,a\n1,x\n", mtime=0)[:-6], "damaged or incomplete gzip"),
         (b"PAR1 and no more", "not a readable Parquet file"),
         (b"PK\x03\x04 and no more", "not a readable xlsx workbook"),
         (b"\xd0\xcf\x11\xe0", "Save it as xlsx or CSV"),
