@@ -18,8 +18,9 @@ HORIZON = 128  # the later events predicted
 _SEEN = 256  # the latest events left out of the softmax, as serving leaves them out of the list
 _REPEATS = 0.05  # above this share of repeated events, seen items compete like any other
 _POWERS = (0.15, 0.8, 2.0)  # an event of age a weighs (1 + a) ** -power on each time scale, at first
-_NEAR = 64.0  # a later event this far ahead counts half
-_EARLY = 0.75  # the share of cuts drawn early
+_NEAR = 16.0  # a later event this far ahead counts half, after a long history;
+_FAR = 80.0  # and this far, after none: a newcomer's list must last, a regular's is for the next visits
+_EARLY = 0.5  # the share of cuts drawn early
 _DROPOUT = 0.1  # of past events
 _DECAY = 0.014  # on the factors, over the root of the number of events
 
@@ -98,7 +99,7 @@ class HistoryModel(nn.Module):
 
 
 class HistoryLoss(nn.Module):
-    """Each user's events are cut at random: mostly early, as for a newcomer, else anywhere."""
+    """Each user's events are cut at random: half the time early, as for a newcomer, else anywhere."""
 
     def __init__(self, model: HistoryModel, sample: Sample, priors: Tensor, run: Run) -> None:
         super().__init__()
@@ -133,7 +134,8 @@ class HistoryLoss(nn.Module):
             self.chosen[starts + ahead.clamp(max=lengths - 1)],
         )
         queries = model.queries(self.priors[self.profile[users]], past[:, :WINDOW], back[:, :WINDOW] >= 0)
-        wanted = (ahead < lengths) / (1 + self.steps[:HORIZON] / _NEAR)
+        half = _NEAR + (_FAR - _NEAR) / (1 + (cut / 10) ** 2)
+        wanted = (ahead < lengths) / (half + self.steps[:HORIZON])
         weights = wanted.sum(1)
         wanted = wanted / weights[:, None]
         if self.proposal is not None:
