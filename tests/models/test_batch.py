@@ -64,7 +64,7 @@ def test_a_bulk_search_finds_what_scoring_every_item_finds(directions):
     rng, asked = np.random.default_rng(directions), []
     vectors = rng.normal(size=(3000, 12)).astype(np.float32)
     queries = (
-        rng.normal(size=12) + rng.normal(size=(5000, directions)) @ rng.normal(size=(directions, 12))
+        rng.normal(size=12) + rng.normal(0, 0.3, (5000, directions)) @ rng.normal(size=(directions, 12))
     ).astype(np.float32)
 
     def one_by_one(some):

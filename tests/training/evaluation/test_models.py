@@ -186,5 +186,5 @@ def test_every_tuned_model_has_three_settings_and_a_parent_that_exists():
 def test_lightfm_is_optional(monkeypatch):
     monkeypatch.setattr(models, "find_spec", lambda name: None)
     assert {model.name for model in models.choose_models(["all"])} == MODELS.keys() - {"lightfm"}
-    with pytest.raises(DataError, match=r"causpref\[lightfm\]"):
+    with pytest.raises(DataError, match="pip install rectools-lightfm"):
         models.choose_models(["lightfm"])
