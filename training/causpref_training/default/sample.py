@@ -8,8 +8,9 @@ from scipy import sparse
 
 from causpref.arrays import Floats
 from causpref_training.problem import Problem
+from causpref_training.validation import K
 
-ACTIVITY_POWER = 0.8  # a user with n items weighs n to this power
+_ACTIVITY_POWER = 0.8  # how a user's weight grows with their items, once those would fill a list
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,10 @@ class Sample:
 
     @cached_property
     def weights(self) -> Floats:
-        """[users], averaging 1."""
-        weights = np.diff(self.problem.choices.indptr) ** ACTIVITY_POWER
+        """[users], averaging 1. Up to K items, an event weighs what a hit is worth in its user's NDCG."""
+        counts = np.diff(self.problem.choices.indptr)
+        listed, ideal = counts.clip(max=K), (1 / np.log2(np.arange(K) + 2)).cumsum()
+        weights = listed / ideal[listed - 1] * (counts / listed) ** _ACTIVITY_POWER
         normalised: Floats = weights / weights.mean()
         return normalised
 
