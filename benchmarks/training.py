@@ -66,6 +66,7 @@ def train_lightfm(data: Path) -> dict[str, Any]:
     def epochs(part: Problem, penalty: float) -> Any:
         model = LightFM(32, loss="warp", random_state=0, user_alpha=penalty, item_alpha=penalty)
         choices, features = sparse.coo_matrix(part.choices), users(part)
+        choices.coords = tuple(axis.astype(np.int32) for axis in choices.coords)  # LightFM takes no other
         while True:
             yield model.fit_partial(choices, features, items, num_threads=os.cpu_count())
 
