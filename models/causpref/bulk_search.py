@@ -19,11 +19,13 @@ _WIDEST = 4096  # queries in a box too wide for its bounds to be worth computing
 
 def bulk_search(queries: Floats, vectors: Floats, depth: int, otherwise: Search) -> tuple[Floats, Rows]:
     """Each query's `depth` largest inner products with `vectors` and their rows, best first."""
-    if len(queries) < _GROUP or not depth < len(vectors) <= _MOST_ITEMS:
+    if len(queries) < _GROUP or depth >= len(vectors):
         return otherwise(queries)
     # In the queries' own principal axes boxes are tight, and the many axes without spread cost nothing.
     centre = queries.mean(0)
     spread, axes = np.linalg.eigh(np.cov(queries.T.astype(np.float64)).reshape(len(centre), -1))
+    if len(vectors) > _MOST_ITEMS:
+        return _in_order(queries, np.argsort(queries @ axes[:, -1]), otherwise)
     axes = axes[:, spread > 1e-11 * max(spread[-1], 1e-3)].astype(np.float32)
     points = np.column_stack([(queries - centre) @ axes, np.ones(len(queries), np.float32)])
     columns = np.vstack([axes.T, centre]) @ vectors.T  # [axes + 1, items]: points @ columns are the scores
@@ -45,6 +47,12 @@ def bulk_search(queries: Floats, vectors: Floats, depth: int, otherwise: Search)
             scores[members], best = _top(own @ columns, depth)
             rows[members] = items[best]
     return scores, rows
+
+
+def _in_order(queries: Floats, order: Rows, search: Search) -> tuple[Floats, Rows]:
+    """Like queries in a row visit the same cells of the index, which then stay in the processor's cache."""
+    (scores, rows), back = search(queries[order]), np.argsort(order)
+    return scores[back], rows[back]
 
 
 def _contenders(columns: Floats, middle: Floats, reach: Floats, depth: int) -> Rows:

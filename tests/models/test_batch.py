@@ -77,5 +77,17 @@ def test_a_bulk_search_finds_what_scoring_every_item_finds(directions):
     assert np.abs(np.take_along_axis(queries @ vectors.T, rows, 1) - scores).max() < 1e-3
 
 
+def test_a_bulk_search_of_a_large_catalogue_answers_in_the_order_asked():
+    rng = np.random.default_rng(0)
+    vectors, queries = (rng.normal(size=(count, 3)).astype(np.float32) for count in (200_001, 200))
+
+    def search(some):
+        return faiss.knn(some, vectors, 5, faiss.METRIC_INNER_PRODUCT)
+
+    (scores, rows), (true_scores, true_rows) = bulk_search(queries, vectors, 5, search), search(queries)
+    assert (rows == true_rows).all()
+    assert scores == pytest.approx(true_scores, abs=1e-5)
+
+
 def test_many_users_at_once_get_what_single_requests_give(recommender, market):
     check(recommender, market.users.head(400), {})
