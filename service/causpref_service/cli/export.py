@@ -21,6 +21,7 @@ def export(
     from causpref_service.storage.snapshot import take_snapshot
     from causpref_service.storage.withheld import stored_withheld, write_withheld
     from causpref_training.tables import write_dataset
+    from causpref_training.tables.report import counted
 
     with open_home(home, create=False) as opened, new_folder(folder) as partial:
         with opened.database.reading() as connection:
@@ -35,4 +36,7 @@ def export(
     if as_json:
         print_json({"folder": folder, "users": users, "items": items, "events": events})
     else:
-        say(f"Wrote {users:,} users, {items:,} items and {events:,} events to {folder}.")
+        say(
+            f"Wrote {counted(users, 'user')}, {counted(items, 'item')} and {counted(events, 'event')} "
+            f"to {folder}."
+        )

@@ -25,6 +25,7 @@ def recommend(
     """Recommend for every user of a file, with parents. Stored users bring their features and history."""
     from causpref.errors import DataError
     from causpref_service.cli.batch import recommend_to_file
+    from causpref_training.tables.report import counted
 
     if output.resolve() == users.resolve():
         raise DataError(f"The output would replace {users}. Name another file with -o.")
@@ -32,4 +33,5 @@ def recommend(
     if as_json:
         print_json(written)
     else:
-        say(f"Wrote {written['rows']:,} recommendations for {written['users']:,} users to {output}.")
+        rows, people = counted(written["rows"], "recommendation"), counted(written["users"], "user")
+        say(f"Wrote {rows} for {people} to {output}.")
