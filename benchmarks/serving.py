@@ -39,11 +39,8 @@ def measure(items: int, folder: Path, batch_users: int) -> Figures:
     strangers = dining_market(batch_users, 10, seed=1, visits=1).users
     users = strangers.head(100).drop("user_id").to_dicts()
     with ExitStack() as stack:
-        server, started = Server(folder, {}, "--model", model), time.perf_counter()
-        server.command = on_core(0, server.command)
-        stack.callback(server.stop)
-        server.start()
-        wait_for(lambda: server.http.get("/health/ready").is_success, "readiness")
+        started = time.perf_counter()
+        server = _ready_server(model, folder, stack)
         figures["ready_s"] = time.perf_counter() - started
         figures |= _rates(server.url, _baselines(items, folder, stack), users)
         figures["recall"] = {
@@ -52,6 +49,15 @@ def measure(items: int, folder: Path, batch_users: int) -> Figures:
         figures["beside_exhaustive"] = _beside_slow_requests(server, users)
         figures["resident_mb"] = server.resident_megabytes()
     return figures | _batch(strangers, model, folder, figures["requests_per_s"])
+
+
+def _ready_server(model: Path, folder: Path, stack: ExitStack) -> Server:
+    server = Server(folder, {}, "--model", model)
+    server.command = on_core(0, server.command)
+    stack.callback(server.stop)
+    server.start()
+    wait_for(lambda: server.http.get("/health/ready").is_success, "readiness")
+    return server
 
 
 def _baselines(items: int, folder: Path, stack: ExitStack) -> str:
@@ -137,27 +143,16 @@ def _batch(users: pl.DataFrame, model: Path, folder: Path, http_rate: float) -> 
 def history_latency(model: Path) -> Figures:
     """Milliseconds for a request with 100 events, one at a time, beside one with none."""
     ids = pl.read_parquet(model / "items.parquet")["item_id"]
-    with tempfile.TemporaryDirectory() as folder:
-        server = Server(Path(folder), {}, "--model", model.resolve())
-        server.command = on_core(0, server.command)
-        server.start()
-        try:
-            wait_for(lambda: server.http.get("/health/ready").is_success, "readiness")
-            figures = {}
-            for length in (0, 100):
-                bodies = (
-                    {"history": ids.sample(length, with_replacement=True, seed=n).to_list()}
-                    for n in range(300)
-                )
-                replies = (server.http.post("/recommend", json=body).raise_for_status() for body in bodies)
-                waits = [reply.elapsed.total_seconds() * 1000 for reply in replies]
-                figures[f"{length} events"] = {
-                    "median_ms": np.median(waits),
-                    "p99_ms": np.quantile(waits, 0.99),
-                }
-            return figures
-        finally:
-            server.stop()
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        server, figures = _ready_server(model.resolve(), Path(folder), stack), {}
+        for length in (0, 100):
+            bodies = (
+                {"history": ids.sample(length, with_replacement=True, seed=n).to_list()} for n in range(300)
+            )
+            replies = (server.http.post("/recommend", json=body).raise_for_status() for body in bodies)
+            waits = [reply.elapsed.total_seconds() * 1000 for reply in replies]
+            figures[f"{length} events"] = {"median_ms": np.median(waits), "p99_ms": np.quantile(waits, 0.99)}
+        return figures
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from scipy import sparse
 
 from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
+from causpref_training.evaluation.peers import lightfm_choices
 from causpref_training.metrics import ndcg
 from causpref_training.problem import Problem
 from causpref_training.simulation import dining_market
@@ -65,8 +66,7 @@ def train_lightfm(data: Path) -> dict[str, Any]:
 
     def epochs(part: Problem, penalty: float) -> Any:
         model = LightFM(32, loss="warp", random_state=0, user_alpha=penalty, item_alpha=penalty)
-        choices, features = sparse.coo_matrix(part.choices), users(part)
-        choices.coords = tuple(axis.astype(np.int32) for axis in choices.coords)  # LightFM takes no other
+        choices, features = lightfm_choices(part.choices), users(part)
         while True:
             yield model.fit_partial(choices, features, items, num_threads=os.cpu_count())
 

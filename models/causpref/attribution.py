@@ -36,7 +36,7 @@ class _ItemValues(dict[int, list[Any]]):
 class Attributor:
     def __init__(self, schema: Schema, scorer: Scorer, catalogue: Catalogue) -> None:
         self._scorer, self._catalogue = scorer, catalogue
-        self._nodes = list(dict.fromkeys([*schema.item_nodes, TASTE]))  # a sequence model acts through taste
+        self._nodes = schema.via_nodes
         self._by_node = np.repeat(np.eye(len(self._nodes))[: len(schema.item_widths)], schema.item_widths, 0)
 
     def parents(self, stance: Stance, items: Scored, every: bool = False) -> list[list[Parent]]:

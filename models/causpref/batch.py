@@ -11,7 +11,6 @@ import polars as pl
 from causpref.arrays import Floats, Mask, Rows
 from causpref.attribution import SHOWN
 from causpref.bulk_search import bulk_search
-from causpref.columns import TASTE
 from causpref.index import DEPTHS, KINDS, QueryKind, search_vector
 from causpref.preference import Mechanism
 from causpref.ranking import ROUNDING
@@ -55,7 +54,7 @@ class Batch:
         )
         catalogue, schema = self._pipeline.catalogue, self._pipeline.schema
         self._sources = [*(encoding.name for encoding in schema.users), "history"]
-        self._nodes = list(dict.fromkeys([*schema.item_nodes, TASTE]))
+        self._nodes = schema.via_nodes
         segments = (catalogue.trained.table, catalogue.posted.table)
         shown = [
             pl.col("item_id"),

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from calendar import isleap
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from typing import NamedTuple
 
@@ -60,6 +61,16 @@ def clean(column: Column, raw: object) -> Value:
     if column.minimum is not None and number < column.minimum:
         return None
     return None if column.maximum is not None and number > column.maximum else number
+
+
+def readable_features(columns: Iterable[Column], values: Mapping[str, object]) -> dict[str, Value]:
+    """The values that a model with these columns learned from, but for any of a type that it cannot read."""
+    readable = {}
+    for column in columns:
+        if column.role == "feature" and column.name in values:
+            with suppress(ValueError):
+                readable[column.name] = clean(column, values[column.name])
+    return readable
 
 
 def clean_label(raw: object) -> str | None:

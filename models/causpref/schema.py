@@ -35,6 +35,11 @@ class Schema(BaseModel):
         return [encoding.name for encoding in self.items] + [TASTE] * (self.taste_width > 0)
 
     @cached_property
+    def via_nodes(self) -> list[str]:
+        """What a parent can act through. A sequence model acts through taste, even if V has none."""
+        return list(dict.fromkeys([*self.item_nodes, TASTE]))
+
+    @cached_property
     def item_widths(self) -> list[int]:
         return [*self.named_widths, *[self.taste_width] * (self.taste_width > 0)]
 

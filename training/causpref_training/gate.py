@@ -5,7 +5,6 @@ events that arrived after the live model's snapshot. So neither model has met th
 """
 
 from collections.abc import Mapping, Sequence, Set
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
@@ -15,8 +14,7 @@ import polars as pl
 
 from causpref import Recommender
 from causpref.catalogue import ItemChange
-from causpref.cleaning import clean
-from causpref.columns import Column, Value
+from causpref.cleaning import readable_features
 from causpref.dataset import Dataset
 from causpref_training.metrics import ndcg
 
@@ -146,21 +144,14 @@ def _askers(dataset: Dataset, held_out: Sequence[str], unseen: pl.Series, withdr
 
 
 def _scores(recommender: Recommender, askers: Sequence[Asker]) -> list[float]:
-    columns = [column for column in recommender.user_columns if column.role == "feature"]
-    replies = (recommender.recommend(_readable(a.features, columns), history=a.history, k=K) for a in askers)
+    replies = (
+        recommender.recommend(readable_features(recommender.user_columns, a.features), history=a.history, k=K)
+        for a in askers
+    )
     return [
         ndcg([item["item_id"] for item in reply["items"]], asker.wanted, K)
         for reply, asker in zip(replies, askers, strict=True)
     ]
-
-
-def _readable(features: Mapping[str, Any], columns: Sequence[Column]) -> dict[str, Value]:
-    """A value of another type than the model knows is missing to it, as it is when the model serves."""
-    readable = {}
-    for column in columns:
-        with suppress(ValueError):
-            readable[column.name] = clean(column, features.get(column.name))
-    return readable
 
 
 def _popular_score(popular: Sequence[str], asker: Asker, withdrawn: Set[str]) -> float:

@@ -61,10 +61,9 @@ def with_index(checkpoint: Checkpoint, problem: Problem, run: Run) -> Checkpoint
             indexes[name] = _inverted_lists(held, np.vstack(shaping), rng)
         for kind in kinds:
             queries = _queries(kind, problem, pipeline, 2 * _QUERIES, rng)
-            exact, _ = faiss.knn(
-                _vectors(queries), held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT
-            )
-            tunings[kind] = _tune(kind, _Sample(queries, _vectors(queries), exact), indexes[name], pipeline)
+            vectors = _vectors(queries)
+            exact, _ = faiss.knn(vectors, held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT)
+            tunings[kind] = _tune(kind, _Sample(queries, vectors, exact), indexes[name], pipeline)
         run.report((n + 1) / 2)
     reached = {kind: tuning for kind, tuning in tunings.items() if tuning is not None}
     plan = (
@@ -110,10 +109,10 @@ def _inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator) -> 
     directions = queries / np.linalg.norm(queries, axis=1, keepdims=True).clip(1e-12)
     variances, axes = np.linalg.eigh(directions.T.astype(np.float64) @ directions / len(queries))
     metric = (axes * np.sqrt(variances.clip(0) + 1e-3 * variances.mean() + 1e-12))[:, -32:].astype(np.float32)
-    cell_of_item = np.zeros(len(held), np.int64)
+    points, cell_of_item = held @ metric, np.zeros(len(held), np.int64)
     for part, size, first in ((wins, _WINNERS_PER_CELL, 0), (~wins, _ITEMS_PER_CELL, _MOST_CELLS)):
         if part.any():
-            cell_of_item[part] = first + _cluster((held @ metric)[part], size, rng)
+            cell_of_item[part] = first + _cluster(points[part], size, rng)
     _, cell_of_item, sizes = np.unique(cell_of_item, return_inverse=True, return_counts=True)
     centroids = np.column_stack([np.bincount(cell_of_item, column) / sizes for column in held.T])
     index = faiss.IndexIVFFlat(

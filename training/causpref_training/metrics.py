@@ -8,8 +8,13 @@ import numpy as np
 from causpref.arrays import Floats
 
 
+def ideal_gain(hits: int) -> float:
+    """The discounted gain of a list whose first `hits` items are relevant."""
+    return sum(1 / math.log2(place + 2) for place in range(hits))
+
+
 def ndcg(ranking: Sequence[Hashable], relevant: Set[Hashable], k: int) -> float:
-    ideal = sum(1 / math.log2(place + 2) for place in range(min(len(relevant), k)))
+    ideal = ideal_gain(min(len(relevant), k))
     gain = sum(1 / math.log2(place + 2) for place, item in enumerate(ranking[:k]) if item in relevant)
     return gain / ideal if ideal else 0.0
 

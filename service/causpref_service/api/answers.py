@@ -7,6 +7,7 @@ import orjson
 from pydantic import ValidationError
 
 from causpref import Recommender
+from causpref.cleaning import readable_features
 from causpref.replies import Explanation, Notice, Recommendations, SimilarItems
 from causpref_service.api.bodies import ExplainQuery, Query, RecommendQuery, SimilarQuery
 from causpref_service.api.limits import check_k
@@ -94,7 +95,7 @@ def _arguments(
     features, history, exclude = query.features, query.history or [], query.exclude or []
     exclude_seen = service.settings.exclude_seen if query.exclude_seen is None else query.exclude_seen
     if profile is not None:
-        features = profile.features_for(recommender.user_columns) | (features or {})
+        features = readable_features(recommender.user_columns, profile.features) | (features or {})
         history = profile.history(recommender.rule) + history
         exclude = exclude + profile.others(recommender.rule) if exclude_seen else exclude
     return {

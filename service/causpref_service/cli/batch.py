@@ -9,6 +9,7 @@ import polars as pl
 
 from causpref import Recommender, arguments
 from causpref.batch import Batch, Known
+from causpref.cleaning import readable_features
 from causpref.columns import DTYPES
 from causpref_service.home import Home, open_home
 from causpref_service.serving.loading import load_live
@@ -58,7 +59,7 @@ def _with_stored(
     if not stored:
         return users, {}
     rows = [
-        stored[user].features_for(recommender.user_columns) if user in stored else {}
+        readable_features(recommender.user_columns, stored[user].features) if user in stored else {}
         for user in users["user_id"]
     ]
     for column in recommender.user_columns:

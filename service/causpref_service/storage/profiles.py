@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
 from sqlalchemy import Connection, Row, bindparam, select
 
-from causpref.cleaning import clean
-from causpref.columns import Column, Value
+from causpref.columns import Value
 from causpref.dataset import PositiveRule
 from causpref_service.shared import Shared
 from causpref_service.storage import features
@@ -35,15 +33,6 @@ EVENTS = (
 class Profile:
     features: dict[str, Value]
     past: Past
-
-    def features_for(self, columns: Sequence[Column]) -> dict[str, Value]:
-        """Those that a model with these columns learned from, but for any stored as a type it cannot read."""
-        readable = {}
-        for column in columns:
-            if column.role == "feature" and column.name in self.features:
-                with suppress(ValueError):
-                    readable[column.name] = clean(column, self.features[column.name])
-        return readable
 
     def history(self, rule: PositiveRule) -> list[str]:
         """The items of positive events, oldest first."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats
+from causpref_training.metrics import ideal_gain
 from causpref_training.problem import Problem
 from causpref_training.validation import K
 
@@ -21,8 +22,8 @@ class Sample:
     def weights(self) -> Floats:
         """[users], averaging 1. Up to K items, an event weighs what a hit is worth in its user's NDCG."""
         counts = np.diff(self.problem.choices.indptr)
-        listed, ideal = counts.clip(max=K), (1 / np.log2(np.arange(K) + 2)).cumsum()
-        weights = listed / ideal[listed - 1] * (counts / listed) ** _ACTIVITY_POWER
+        listed, ideal = counts.clip(max=K), np.array([ideal_gain(hits) for hits in range(K + 1)])
+        weights = listed / ideal[listed] * (counts / listed) ** _ACTIVITY_POWER
         normalised: Floats = weights / weights.mean()
         return normalised
 

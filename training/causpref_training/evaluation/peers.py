@@ -55,6 +55,11 @@ def _with_constant(features: Floats) -> Floats:
     return np.column_stack([features, np.ones(len(features))])
 
 
+def lightfm_choices(choices: sparse.csr_array) -> sparse.coo_matrix:
+    who, what = (rows.astype(np.int32) for rows in choices.nonzero())  # LightFM takes no wider ones
+    return sparse.coo_matrix((choices.data, (who, what)), choices.shape)
+
+
 def fit_lightfm(training: Training, setting: Setting, run: Run) -> MatrixRanker:
     """WARP on features and item ids; on user ids too, if it will meet those users again."""
     from lightfm import LightFM
@@ -67,9 +72,8 @@ def fit_lightfm(training: Training, setting: Setting, run: Run) -> MatrixRanker:
     model = LightFM(
         no_components=_LIGHTFM_FACTORS, loss="warp", learning_rate=setting.value, random_state=seed
     )
-    who, what = (rows.astype(np.int32) for rows in problem.choices.nonzero())  # LightFM takes no wider ones
     model.fit(
-        sparse.coo_matrix((problem.choices.data, (who, what)), problem.choices.shape),
+        lightfm_choices(problem.choices),
         _with_ids(known_users, own_users),
         _with_ids(known_items, problem.item_count),
         epochs=min(setting.epochs + 3, _LIGHTFM_MOST_EPOCHS),
