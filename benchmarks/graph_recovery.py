@@ -8,11 +8,11 @@ import argparse
 import torch
 
 from benchmarks.markets import TANGLED_ITEM_EDGES, TANGLED_USER_EDGES, shuffled, tangled_market
-from causpref.dataset import Dataset
-from causpref_training.default.sample import Sample
+from causpref.data.dataset import Dataset
+from causpref_training.data.interactions import Problem
 from causpref_training.default.structure import find_structure
-from causpref_training.problem import Problem
-from causpref_training.run import Run
+from causpref_training.default.weighting import Sample
+from causpref_training.engine.run import Run
 
 Edges = set[tuple[str, str]]
 

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats
-from causpref.columns import Column
-from causpref.dataset import Dataset
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset
 
 TANGLED_USER_EDGES = {
     ("n0", "size"),  # linear

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 
 from causpref.arrays import Floats, Mask
 from causpref.networks.dag_learner import DagLearner
-from causpref_training.loop import Schedule, optimise
+from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.run import Run, to_numpy
 from causpref_training.paper import PaperSettings, dag_loss
 from causpref_training.pruning import prune_to_dag
-from causpref_training.run import Run, to_numpy
 
 SETTINGS = replace(PaperSettings(), terms="generic")
 SEEDS = (0, 1, 2)

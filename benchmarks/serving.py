@@ -18,7 +18,7 @@ import polars as pl
 
 from benchmarks.fault_drill.servers import CAUSPREF, Process, Server, clean_environment, free_port, wait_for
 from benchmarks.measuring import cost, load, on_core, show
-from causpref_training.simulation import dining_market
+from causpref_training.data.simulation import dining_market
 from causpref_training.tables import write_dataset
 
 Figures = dict[str, Any]

@@ -19,10 +19,10 @@ from scipy import sparse
 
 from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
+from causpref_training.data.interactions import Problem
+from causpref_training.data.simulation import dining_market
+from causpref_training.evaluation.metrics import ndcg
 from causpref_training.evaluation.peers import lightfm_choices
-from causpref_training.metrics import ndcg
-from causpref_training.problem import Problem
-from causpref_training.simulation import dining_market
 from causpref_training.tables import Sources, read_dataset, write_dataset
 from causpref_training.validation import K, choose_held_out
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from causpref_training.simulation import dining_market
+from causpref_training.data.simulation import dining_market
 from tests.fixtures import trained, write_csvs
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)

@@ -4,7 +4,7 @@ from causpref_training.options import TrainingOptions
 
 
 def trained(dataset, **options):
-    from causpref_training.trainer import fit
+    from causpref_training.fitting import fit
 
     return fit(dataset, TrainingOptions(device="cpu", **options))
 

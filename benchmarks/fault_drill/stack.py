@@ -18,7 +18,7 @@ from benchmarks.fault_drill.servers import (
     postgresql_programs,
 )
 from causpref import Recommender
-from causpref_training.simulation import dining_market
+from causpref_training.data.simulation import dining_market
 from causpref_training.tables import write_dataset
 
 VERSIONS = ("1", "2")

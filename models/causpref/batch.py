@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Mask, Rows
-from causpref.attribution import SHOWN
-from causpref.bulk_search import bulk_search
-from causpref.index import DEPTHS, KINDS, QueryKind, search_vector
-from causpref.preference import Mechanism
-from causpref.ranking import ROUNDING
+from causpref.explain.attribution import SHOWN
 from causpref.recommender import Recommender
-from causpref.scorer import DECIMALS, damping
+from causpref.retrieval.bulk_search import bulk_search
+from causpref.retrieval.index import DEPTHS, KINDS, QueryKind, search_vector
+from causpref.retrieval.ranker import ROUNDING
+from causpref.scoring.neumf import DECIMALS, damping
+from causpref.scoring.preference import Mechanism
 
 _USERS_AT_ONCE = 256  # with events; the others go in steps as large as _MOST_EFFECTS allows
 _MOST_EFFECTS = 8_000_000  # users × features × columns of V

@@ -18,13 +18,13 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from causpref.arrays import Floats, Weights
-from causpref.cleaning import CLEANING_VERSION
-from causpref.columns import Column
-from causpref.dataset import PositiveRule
+from causpref.data.cleaning import CLEANING_VERSION
+from causpref.data.columns import Column
+from causpref.data.dataset import PositiveRule
+from causpref.data.schema import Schema
 from causpref.errors import CheckpointError
-from causpref.graph import Graph
-from causpref.index import IndexPlan
-from causpref.schema import Schema
+from causpref.explain.graph import Graph
+from causpref.retrieval.index import IndexPlan
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from causpref.replies import GraphEdge, GraphNode, GraphReply
+from causpref.responses import GraphEdge, GraphNode, GraphReply
 
 _INK, _FAINT, _STABLE, _UNSTABLE = "#1d2433", "#667085", "#3b5bdb", "#c2570c"
 _PAINT = {"user": ("#e8edff", "#3b5bdb"), "item": ("#f5ecfb", "#8438b8"), "unused": ("#f6f7f9", "#b4bac6")}

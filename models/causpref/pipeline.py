@@ -3,16 +3,16 @@
 import copy
 
 from causpref.arrays import Floats, section
-from causpref.attribution import Attributor
-from causpref.catalogue import Catalogue, Segment
 from causpref.checkpoint import Checkpoint
-from causpref.index import Index, flat_index, index_vectors
-from causpref.item_tower import ItemTower
-from causpref.profile import Profile
-from causpref.ranking import Ranker
-from causpref.replies import Notice
-from causpref.scorer import Scorer
-from causpref.stance import Stance, UserTower
+from causpref.data.profile import Profile
+from causpref.explain.attribution import Attributor
+from causpref.responses import Notice
+from causpref.retrieval.catalogue import Catalogue, Segment
+from causpref.retrieval.index import Index, flat_index, index_vectors
+from causpref.retrieval.ranker import Ranker
+from causpref.scoring.item_tower import ItemTower
+from causpref.scoring.neumf import Scorer
+from causpref.scoring.user_tower import Stance, UserTower
 
 
 class Pipeline:

@@ -7,20 +7,20 @@ from pathlib import Path
 import polars as pl
 
 from causpref import arguments
-from causpref.catalogue import ItemChange
 from causpref.checkpoint import Checkpoint
-from causpref.columns import Column
-from causpref.cursor import fingerprint, read_cursor, write_cursor
-from causpref.eligibility import Eligibility
-from causpref.encoding import Encoding
+from causpref.data.columns import Column
+from causpref.data.encoding import Encoding
+from causpref.data.profile import ProfileReader
 from causpref.errors import UnknownItemError
-from causpref.explanation import explain_score
-from causpref.filters import Filter
-from causpref.index import KINDS
+from causpref.explain.summary import explain_score
 from causpref.pipeline import Pipeline
-from causpref.profile import ProfileReader
-from causpref.replies import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
-from causpref.similarity import most_similar
+from causpref.responses import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
+from causpref.retrieval.catalogue import ItemChange
+from causpref.retrieval.cursor import fingerprint, read_cursor, write_cursor
+from causpref.retrieval.eligibility import Eligibility
+from causpref.retrieval.filters import Filter
+from causpref.retrieval.index import KINDS
+from causpref.retrieval.similarity import most_similar
 
 Features = Mapping[str, object]
 Ids = Iterable[str | int]

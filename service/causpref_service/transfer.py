@@ -7,7 +7,7 @@ import polars as pl
 
 from causpref import Recommender
 from causpref.checkpoint import verify
-from causpref.dataset import Dataset
+from causpref.data.dataset import Dataset
 from causpref_service import registry
 from causpref_service.folders import new_folder
 from causpref_service.home import Home

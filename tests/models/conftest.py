@@ -1,7 +1,7 @@
 import pytest
 
-from causpref.sequence import SequenceSettings
-from causpref_training.simulation import dining_market
+from causpref.scoring.sequence import SequenceSettings
+from causpref_training.data.simulation import dining_market
 from tests.fixtures import served, trained
 
 
@@ -15,11 +15,11 @@ def with_sequences():
     """Trained on the market with every user's visits put in one order, which a sequence model can learn."""
     from dataclasses import replace
 
-    from causpref_training.blending import SequenceRecipe
-    from causpref_training.default.recipe import DefaultRecipe
+    from causpref_training.default.trainer import DefaultRecipe
+    from causpref_training.fitting import fit
     from causpref_training.options import TrainingOptions
+    from causpref_training.sequences.blending import SequenceRecipe
     from causpref_training.sequences.settings import SequenceTraining
-    from causpref_training.trainer import fit
 
     market = dining_market(users=500, items=150)
     market = replace(market, events=market.events.sort("user_id", "item_id"))

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.markets import seasonal_market
 from causpref.batch import Batch, Known
-from causpref.bulk_search import bulk_search
-from causpref.catalogue import ItemChange
+from causpref.retrieval.bulk_search import bulk_search
+from causpref.retrieval.catalogue import ItemChange
 from tests.fixtures import served, trained
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from causpref.networks.caseq import CaseQ, RecurrentUnits, context_divergence, kronecker_posterior
-from causpref.sequence import SequenceSettings
+from causpref.scoring.sequence import SequenceSettings
 
 both_units = pytest.mark.parametrize("unit", ["attention", "gru"])
 

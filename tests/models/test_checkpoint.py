@@ -5,7 +5,7 @@ import pytest
 
 from causpref import CheckpointError, Recommender
 from causpref.checkpoint import Checkpoint
-from causpref_training.simulation import EXAMPLE_FEATURES
+from causpref_training.data.simulation import EXAMPLE_FEATURES
 
 FILES = [
     "graph.json",

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from causpref.cleaning import category_key, clean, infer_column
-from causpref.columns import Column
+from causpref.data.cleaning import category_key, clean, infer_column
+from causpref.data.columns import Column
 
 NUMBER = Column(name="age", type="number")
 CATEGORY = Column(name="country", type="category")

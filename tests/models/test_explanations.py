@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from causpref import Recommender
-from causpref.catalogue import ItemChange
 from causpref.checkpoint import Checkpoint
-from causpref.encoding import encode
-from causpref.profile import ProfileReader
-from causpref_training.default.recipe import DefaultRecipe
+from causpref.data.encoding import encode
+from causpref.data.profile import ProfileReader
+from causpref.retrieval.catalogue import ItemChange
+from causpref_training.data.interactions import Problem
+from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES
+from causpref_training.default.trainer import DefaultRecipe
+from causpref_training.engine.run import Run
+from causpref_training.fitting import assemble
 from causpref_training.paper import PaperRecipe, PaperSettings
-from causpref_training.problem import Problem
-from causpref_training.run import Run
-from causpref_training.simulation import EXAMPLE_FEATURES, TRUE_EDGES
-from causpref_training.trainer import assemble
 from tests.fixtures import served, trained
 
 FEATURES = st.fixed_dictionaries(

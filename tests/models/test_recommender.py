@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from causpref import QueryError
-from causpref.catalogue import ItemChange
-from causpref.columns import Column
+from causpref.data.columns import Column
+from causpref.data.profile import ProfileReader
 from causpref.errors import CursorError, UnknownItemError
-from causpref.profile import ProfileReader
-from causpref_training.simulation import EXAMPLE_FEATURES
+from causpref.retrieval.catalogue import ItemChange
+from causpref_training.data.simulation import EXAMPLE_FEATURES
 
 IDS = st.lists(st.integers(0, 160).map("r{}".format), max_size=140)
 SUSHI = {

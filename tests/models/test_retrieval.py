@@ -9,11 +9,11 @@ import torch
 
 from causpref import Recommender
 from causpref.batch import Batch
-from causpref.catalogue import ItemChange
+from causpref.retrieval.catalogue import ItemChange
+from causpref_training.data.interactions import Problem
+from causpref_training.data.simulation import dining_market
+from causpref_training.engine.run import Run
 from causpref_training.indexing import MOST_FLAT, with_index
-from causpref_training.problem import Problem
-from causpref_training.run import Run
-from causpref_training.simulation import dining_market
 from tests.fixtures import trained
 
 pytestmark = pytest.mark.xdist_group("retrieval")

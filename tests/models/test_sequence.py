@@ -7,7 +7,7 @@ import torch
 
 from causpref.errors import CheckpointError
 from causpref.networks.caseq import CaseQ
-from causpref.sequence import SequenceReader, SequenceSettings
+from causpref.scoring.sequence import SequenceReader, SequenceSettings
 
 both_units = pytest.mark.parametrize("unit", ["attention", "gru"])
 lengths = pytest.mark.parametrize("length", [1, 2, 12, 30])

@@ -16,7 +16,7 @@ from shutil import copytree
 from causpref_service.home import DATABASE_FILE, open_home
 from causpref_service.jobs.attempt import attempt
 from causpref_service.storage import jobs
-from causpref_training.simulation import dining_market
+from causpref_training.data.simulation import dining_market
 from tests.released.opening import client_of, rows_of, settings_of
 from tests.service.calls import DINER, post, store
 

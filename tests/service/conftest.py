@@ -18,7 +18,7 @@ from causpref_service.api.service import open_service
 from causpref_service.home import open_home
 from causpref_service.settings import Settings
 from causpref_service.transfer import add_checkpoint
-from causpref_training.simulation import dining_market
+from causpref_training.data.simulation import dining_market
 from causpref_training.tables import write_dataset
 from tests.service.calls import store
 

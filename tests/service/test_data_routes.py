@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 from benchmarks.fault_drill.servers import wait_for
 from causpref.checkpoint import Checkpoint
-from causpref.dataset import PositiveRule
+from causpref.data.dataset import PositiveRule
 from causpref_service.transfer import add_checkpoint
 from tests.service.calls import DINER, everything, post, problem, store, stored, top
 

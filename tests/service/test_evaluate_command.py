@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation import study
-from causpref_training.simulation import dining_market
 from tests.fixtures import write_csvs
 from tests.service.conftest import require
 

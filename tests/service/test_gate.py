@@ -6,8 +6,8 @@ import pytest
 
 from causpref.checkpoint import Checkpoint
 from causpref.recommender import Recommender
-from causpref_training.gate import Comparison, Incumbent, judge, judge_first
-from causpref_training.trainer import Trial
+from causpref_training.evaluation.gate import Comparison, Incumbent, judge, judge_first
+from causpref_training.fitting import Trial
 
 WEAK = {"ndcg": 0.1, "popularity_ndcg": 0.3, "margin": 0.01}
 

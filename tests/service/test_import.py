@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from causpref.columns import Column
-from causpref.dataset import Dataset
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset
 from causpref_service.storage import bulk, feedback, items, users
 from causpref_service.storage.state import read_counters
 from tests.service.calls import store, stored

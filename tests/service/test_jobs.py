@@ -11,7 +11,7 @@ from causpref_service.jobs.request import JobRequest
 from causpref_service.jobs.schedule import Schedule
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs, users
-from causpref_training.trainer import TrainedModel
+from causpref_training.fitting import TrainedModel
 from tests.service.calls import everything, post, problem
 
 EXPIRED, LONG = -1, 600

@@ -8,13 +8,13 @@ import torch
 from benchmarks import markets
 from benchmarks.graph_recovery import discovered, f1
 from causpref import Recommender
-from causpref.catalogue import ItemChange
+from causpref.retrieval.catalogue import ItemChange
+from causpref_training.data.interactions import Problem
+from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES, dining_market
 from causpref_training.default.cold import ColdLoss, ColdModel, new_learner, new_neumf
-from causpref_training.default.sample import Sample
 from causpref_training.default.structure import find_structure
-from causpref_training.problem import Problem
-from causpref_training.run import Run
-from causpref_training.simulation import EXAMPLE_FEATURES, TRUE_EDGES, dining_market
+from causpref_training.default.weighting import Sample
+from causpref_training.engine.run import Run
 from tests.fixtures import served, trained
 
 

@@ -13,16 +13,16 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.fault_drill.servers import free_port
 from causpref import Recommender
-from causpref_training import loop
+from causpref_training.data.interactions import Problem
+from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
 from causpref_training.default import cold, extras, history_fit
 from causpref_training.default.history import HistoryLoss, HistoryModel
-from causpref_training.default.recipe import DefaultRecipe
+from causpref_training.default.trainer import DefaultRecipe
+from causpref_training.engine import loop
+from causpref_training.engine.run import Run
+from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import JointLoss, PaperRecipe, PaperSettings
-from causpref_training.problem import Problem
-from causpref_training.run import Run
-from causpref_training.simulation import EXAMPLE_FEATURES, dining_market
-from causpref_training.trainer import fit
 from tests.fixtures import served
 
 META = torch.device("meta")

@@ -9,12 +9,12 @@ from scipy.linalg import expm
 
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
-from causpref_training import losses
+from causpref_training.data.interactions import Problem
+from causpref_training.engine import losses
+from causpref_training.engine.run import Run
+from causpref_training.engine.sampling import Proposal, anti_preference_sample, anti_preference_weights
 from causpref_training.paper import JointLoss, PaperSettings, dag_loss
-from causpref_training.problem import Problem
 from causpref_training.pruning import prune_to_dag
-from causpref_training.run import Run
-from causpref_training.sampling import Proposal, anti_preference_sample, anti_preference_weights
 
 T = torch.tensor
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from causpref.columns import Column
-from causpref.encoding import encode
-from causpref_training.features import fit_encodings
+from causpref.data.columns import Column
+from causpref.data.encoding import encode
+from causpref_training.data.features import fit_encodings
 
 
 def fitted(values, type_, most=256):

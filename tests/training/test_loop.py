@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from causpref.errors import TrainingError
-from causpref_training.loop import Schedule, optimise
-from causpref_training.run import Run, choose_device
+from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.run import Run, choose_device
 
 CPU = torch.device("cpu")
 

@@ -5,11 +5,12 @@ import polars as pl
 import pytest
 
 from causpref import DataError, Recommender, TrainingError
-from causpref.dataset import Dataset, PositiveRule
-from causpref_training import losses, train
+from causpref.data.dataset import Dataset, PositiveRule
+from causpref_training import train
+from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
+from causpref_training.engine import losses
+from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
-from causpref_training.simulation import EXAMPLE_FEATURES, dining_market
-from causpref_training.trainer import fit
 from tests.fixtures import served, trained
 
 

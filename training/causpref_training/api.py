@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from causpref.dataset import PositiveRule
+from causpref.data.dataset import PositiveRule
 from causpref.errors import DataError
+from causpref_training.fitting import TrainedModel, fit
 from causpref_training.options import Device, Preset, TrainingOptions
 from causpref_training.tables import Sources, read_dataset
-from causpref_training.trainer import TrainedModel, fit
 
 
 def train(

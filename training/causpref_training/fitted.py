@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from causpref.arrays import Floats
-from causpref.graph import Graph
-from causpref.schema import Schema
-from causpref_training.problem import Problem
-from causpref_training.run import Run, to_numpy
+from causpref.data.schema import Schema
+from causpref.explain.graph import Graph
+from causpref_training.data.interactions import Problem
+from causpref_training.engine.run import Run, to_numpy
 from causpref_training.validation import HeldOut
 
 _HALF_TRUST = 10  # at popularity 0 an item with this audience counts half; in sparse data, the mean one does

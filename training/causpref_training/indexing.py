@@ -9,8 +9,10 @@ import numpy as np
 
 from causpref.arrays import Floats, Rows
 from causpref.checkpoint import Checkpoint
-from causpref.eligibility import Eligibility
-from causpref.index import (
+from causpref.data.profile import ProfileReader
+from causpref.pipeline import Pipeline
+from causpref.retrieval.eligibility import Eligibility
+from causpref.retrieval.index import (
     DEPTHS,
     KINDS,
     Index,
@@ -20,12 +22,10 @@ from causpref.index import (
     flat_index,
     search_vector,
 )
-from causpref.pipeline import Pipeline
-from causpref.profile import ProfileReader
-from causpref.ranking import Ranker
-from causpref.scorer import Query
-from causpref_training.problem import Problem
-from causpref_training.run import Run
+from causpref.retrieval.ranker import Ranker
+from causpref.scoring.neumf import Query
+from causpref_training.data.interactions import Problem
+from causpref_training.engine.run import Run
 
 MOST_FLAT = 10_000  # items; a larger catalogue gets inverted lists
 _TARGET = 0.995  # recall of the exhaustive top ten

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 
 from causpref.arrays import prefixed
 from causpref.errors import DataError
-from causpref.graph import Edge, Graph
+from causpref.explain.graph import Edge, Graph
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
-from causpref_training import losses
+from causpref_training.data.interactions import Problem
+from causpref_training.engine import losses
+from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.run import Run, to_numpy
+from causpref_training.engine.sampling import Sampler, anti_preference_sample
 from causpref_training.fitted import Fitted, arrays, uncentre
-from causpref_training.loop import Schedule, optimise
-from causpref_training.problem import Problem
 from causpref_training.pruning import prune_to_dag
-from causpref_training.run import Run, to_numpy
-from causpref_training.sampling import Sampler, anti_preference_sample
 from causpref_training.validation import HeldOut
 
 

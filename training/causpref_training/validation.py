@@ -11,9 +11,9 @@ from torch import Tensor
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.recommender import Recommender
-from causpref_training.metrics import ndcg, standard_error
-from causpref_training.problem import Problem
-from causpref_training.run import Run, to_numpy
+from causpref_training.data.interactions import Problem
+from causpref_training.engine.run import Run, to_numpy
+from causpref_training.evaluation.metrics import ndcg, standard_error
 
 K = 20
 _SHARE, _LEAST_USERS, _MOST_USERS = 0.15, 8, 5000

@@ -11,7 +11,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from causpref.sequence import NORM_EPSILON, Floats, SequenceSettings
+from causpref.scoring.sequence import NORM_EPSILON, Floats, SequenceSettings
 
 
 def kronecker_posterior(log_gates: list[Tensor]) -> Tensor:

@@ -7,8 +7,8 @@ import orjson
 from pydantic import ValidationError
 
 from causpref import Recommender
-from causpref.cleaning import readable_features
-from causpref.replies import Explanation, Notice, Recommendations, SimilarItems
+from causpref.data.cleaning import readable_features
+from causpref.responses import Explanation, Notice, Recommendations, SimilarItems
 from causpref_service.api.bodies import ExplainQuery, Query, RecommendQuery, SimilarQuery
 from causpref_service.api.limits import check_k
 from causpref_service.api.problems import invalid

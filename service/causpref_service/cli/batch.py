@@ -9,8 +9,8 @@ import polars as pl
 
 from causpref import Recommender, arguments
 from causpref.batch import Batch, Known
-from causpref.cleaning import readable_features
-from causpref.columns import DTYPES
+from causpref.data.cleaning import readable_features
+from causpref.data.columns import DTYPES
 from causpref_service.home import Home, open_home
 from causpref_service.serving.loading import load_live
 from causpref_service.storage.profiles import load_profiles

@@ -59,7 +59,7 @@ def _train_once(settings: "Settings") -> None:
     from causpref_service.storage.incoming import Incoming
     from causpref_service.storage.state import read_counters, recall, remember
     from causpref_service.storage.versions import lineage
-    from causpref_training.simulation import dining_market
+    from causpref_training.data.simulation import dining_market
 
     with open_home(settings) as home, home.database.writing(patient=True) as connection:
         if not recall(connection, "demo"):
@@ -78,7 +78,7 @@ def _train_once(settings: "Settings") -> None:
 
 
 def _invite(url: str, keyless: bool) -> None:
-    from causpref_training.simulation import EXAMPLE_FEATURES
+    from causpref_training.data.simulation import EXAMPLE_FEATURES
 
     body = shlex.quote(json.dumps({"features": EXAMPLE_FEATURES, "k": 3}))
     key = "" if keyless else ' -H "X-API-Key: $CAUSPREF_API_KEY"'

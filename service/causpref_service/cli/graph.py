@@ -11,7 +11,7 @@ from causpref_service.cli.options import AsJson, Home
 from causpref_service.cli.output import print_json, results, say, table, tell
 
 if TYPE_CHECKING:
-    from causpref.replies import GraphEdge, GraphReply
+    from causpref.responses import GraphEdge, GraphReply
 
 SUFFIXES = {".svg": "svg", ".dot": "dot", ".gv": "dot"}
 

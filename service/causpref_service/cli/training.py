@@ -17,12 +17,12 @@ from causpref_service.home import Home, open_home
 from causpref_service.jobs.request import JobRequest
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs
-from causpref_training.distributed import is_leader
+from causpref_training.engine.distributed import is_leader
 from causpref_training.tables import Sources, read_dataset
 
 if TYPE_CHECKING:
-    from causpref.replies import GraphEdge
-    from causpref_training.trainer import TrainedModel
+    from causpref.responses import GraphEdge
+    from causpref_training.fitting import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def train_to_folder(plan: Plan, tables: Sources, out: Path) -> None:
     if leader:
         messages().print(reading.report.summary())
     from causpref_service.jobs.retraining import Choices
-    from causpref_training.trainer import fit
+    from causpref_training.fitting import fit
 
     choices = Choices.of(plan.request, plan.settings, {})
     resume = out.resolve().with_name(f".{out.resolve().name}.resume")

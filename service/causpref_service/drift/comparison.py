@@ -10,7 +10,7 @@ from math import inf, log, sqrt
 import numpy as np
 
 from causpref.arrays import Floats, Rows
-from causpref.encoding import CategoryEncoding, Encoding, NumberEncoding
+from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding
 from causpref_service.drift.tally import Counts
 
 LEAST_VALUES = 100  # with fewer, a feature is not judged

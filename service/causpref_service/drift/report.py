@@ -7,8 +7,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from typing_extensions import TypedDict
 
 from causpref import Recommender
-from causpref.columns import ColumnType
-from causpref.encoding import CategoryEncoding, Encoding
+from causpref.data.columns import ColumnType
+from causpref.data.encoding import CategoryEncoding, Encoding
 from causpref_service.drift.comparison import compare, unseen_in_training
 from causpref_service.drift.tally import Counts, Layout
 

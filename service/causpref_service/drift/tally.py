@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from causpref import Recommender
-from causpref.cleaning import clean
-from causpref.encoding import Encoding, NumberEncoding, spans
+from causpref.data.cleaning import clean
+from causpref.data.encoding import Encoding, NumberEncoding, spans
 
 Counts = NDArray[np.int64]
 

@@ -8,9 +8,9 @@ from typing import Any
 import polars as pl
 from sqlalchemy import Connection
 
-from causpref.cleaning import clean_category
-from causpref.columns import Column
-from causpref.dataset import Dataset
+from causpref.data.cleaning import clean_category
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset
 from causpref.errors import CheckpointError, DataError
 from causpref_service import registry
 from causpref_service.home import Home
@@ -20,9 +20,9 @@ from causpref_service.settings import Settings
 from causpref_service.storage import versions
 from causpref_service.storage.snapshot import Snapshot, list_items, take_snapshot
 from causpref_service.storage.versions import Version
-from causpref_training import gate
+from causpref_training.evaluation import gate
+from causpref_training.fitting import TrainedModel, fit
 from causpref_training.options import TrainingOptions
-from causpref_training.trainer import TrainedModel, fit
 
 Progress = Callable[[str, float], None]
 

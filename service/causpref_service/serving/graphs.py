@@ -4,7 +4,7 @@ from pathlib import Path
 
 from causpref.checkpoint import Checkpoint
 from causpref.errors import DataError
-from causpref.replies import GraphReply
+from causpref.responses import GraphReply
 from causpref_service.home import Home
 from causpref_service.serving.loading import NO_MODEL
 from causpref_service.storage.versions import find_version, live_version

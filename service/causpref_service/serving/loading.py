@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from causpref import Recommender
-from causpref.catalogue import ItemChange
-from causpref.columns import Column
+from causpref.data.columns import Column
 from causpref.errors import DataError
+from causpref.retrieval.catalogue import ItemChange
 from causpref_service.home import Home
 from causpref_service.storage import items, versions
 from causpref_service.storage.state import Counter, read_columns, read_counters

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 from sqlalchemy import Connection, select
 
-from causpref.columns import DTYPES, Column
-from causpref.dataset import Dataset
+from causpref.data.columns import DTYPES, Column
+from causpref.data.dataset import Dataset
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame
 from causpref_service.storage.importing import import_data

@@ -3,7 +3,7 @@
 import polars as pl
 from sqlalchemy import Connection, select
 
-from causpref.dataset import EVENT_DTYPES
+from causpref.data.dataset import EVENT_DTYPES
 from causpref_service.storage.bulk import append_frame, read_matching, write_frame
 from causpref_service.storage.database import is_postgresql
 from causpref_service.storage.snapshot import last_event_id

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import orjson
 import polars as pl
 
-from causpref.columns import DTYPES, Column, Value
+from causpref.data.columns import DTYPES, Column, Value
 
 EMPTY = "{}"
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 from sqlalchemy import Connection, select, update
 
-from causpref.columns import Column
-from causpref.dataset import Dataset
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset
 from causpref.errors import DataError
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame, read_matching, write_frame

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, select, update
 
-from causpref.columns import Value
+from causpref.data.columns import Value
 from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
 from causpref_service.storage.database import in_batches, upsert

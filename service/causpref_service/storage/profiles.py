@@ -8,8 +8,8 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, Row, bindparam, select
 
-from causpref.columns import Value
-from causpref.dataset import PositiveRule
+from causpref.data.columns import Value
+from causpref.data.dataset import PositiveRule
 from causpref_service.shared import Shared
 from causpref_service.storage import features
 from causpref_service.storage.database import Database, in_batches

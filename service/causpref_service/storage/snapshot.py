@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 from sqlalchemy import Connection, func, select
 
-from causpref.columns import Column
-from causpref.dataset import EVENT_DTYPES, Dataset
+from causpref.data.columns import Column
+from causpref.data.dataset import EVENT_DTYPES, Dataset
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame, write_frame
 from causpref_service.storage.items import DELETED

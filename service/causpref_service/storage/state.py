@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, select, update
 
-from causpref.columns import Column
-from causpref.dataset import PositiveRule
+from causpref.data.columns import Column
+from causpref.data.dataset import PositiveRule
 from causpref_service.storage.database import upsert
 from causpref_service.storage.tables import counters, facts
 

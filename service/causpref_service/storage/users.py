@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
 
-from causpref.columns import Value
+from causpref.data.columns import Value
 from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
 from causpref_service.storage.database import Lock, in_batches, take_lock, upsert

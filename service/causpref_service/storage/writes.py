@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from causpref.cleaning import clean, infer_column
-from causpref.columns import TASTE, Column, Value, is_pattern
+from causpref.data.cleaning import clean, infer_column
+from causpref.data.columns import TASTE, Column, Value, is_pattern
 from causpref.errors import QueryError
 from causpref_service.storage.state import Side, read_columns, write_columns
 

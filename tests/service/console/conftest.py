@@ -12,11 +12,11 @@ import uvicorn
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.fault_drill.servers import wait_for
-from causpref.columns import Column
+from causpref.data.columns import Column
 from causpref_service.api.app import create_app
 from causpref_service.api.service import open_service
 from causpref_service.settings import Settings
-from causpref_training.simulation import dining_market
+from causpref_training.data.simulation import dining_market
 from tests.fixtures import trained
 from tests.service.conftest import require
 from tests.service.console.markup import FEATURE, TITLE, VALUE

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from causpref.columns import Column
-from causpref.encoding import NumberEncoding
+from causpref.data.columns import Column
+from causpref.data.encoding import NumberEncoding
 from causpref_service.drift.comparison import LEAST_VALUES, compare
-from causpref_training.features import fit_encodings
-from causpref_training.problem import MOST_USER_VALUES
+from causpref_training.data.features import fit_encodings
+from causpref_training.data.interactions import MOST_USER_VALUES
 
 
 def among(weights):

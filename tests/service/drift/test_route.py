@@ -5,7 +5,7 @@ from sqlalchemy import select
 from benchmarks.fault_drill.servers import wait_for
 from causpref_service.storage.tables import drift_counts
 from causpref_service.transfer import add_checkpoint
-from causpref_training.simulation import dining_market
+from causpref_training.data.simulation import dining_market
 from tests.service.calls import DINER, post, problem
 
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.events import Events
-from causpref_training.simulation import dining_market
 
 
 @pytest.fixture(scope="package")

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from causpref.errors import TrainingError
+from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.conditions import parse_conditions
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.findings import summarise
 from causpref_training.evaluation.models import Model, all_models
 from causpref_training.evaluation.study import Plan, run_study
 from causpref_training.evaluation.verdict import verdict
-from causpref_training.simulation import dining_market
 
 RIDGE, POPULARITY = all_models()["ridge"], all_models()["popularity"]
 

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 
-from causpref.dataset import Dataset, PositiveRule
+from causpref.data.dataset import Dataset, PositiveRule
 from causpref_training.sequences.histories import Histories, history_starts
 
 # Four users: [3, 1, 3, 2], none, [0], [2, 0, 1]

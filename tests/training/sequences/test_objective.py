@@ -4,7 +4,7 @@ import scipy.sparse as sp
 import torch
 
 from causpref.networks.caseq import CaseQ
-from causpref.sequence import SequenceReader, SequenceSettings
+from causpref.scoring.sequence import SequenceReader, SequenceSettings
 from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.negatives import NegativeSampler
 from causpref_training.sequences.objective import DENSE_FEATURES, Predictor

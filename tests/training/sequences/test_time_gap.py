@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from causpref.dataset import Dataset
+from causpref.data.dataset import Dataset
 from causpref.errors import DataError
-from causpref.sequence import SequenceSettings
+from causpref.scoring.sequence import SequenceSettings
 from causpref_training.sequences.gap_report import Contrast, Estimate
 from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.scorers import popularity, ranks

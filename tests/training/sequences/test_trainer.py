@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from causpref.errors import TrainingError
-from causpref.sequence import SequenceSettings
+from causpref.scoring.sequence import SequenceSettings
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.trainer import fit_sequences
 

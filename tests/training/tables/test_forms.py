@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from causpref.cleaning import category_key
+from causpref.data.cleaning import category_key
 from causpref_training.tables import Sources, read_dataset, text
 
 seeded = settings(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from causpref.cleaning import clean
-from causpref.columns import Column
+from causpref.data.cleaning import clean
+from causpref.data.columns import Column
 
 MANY = range(40)
 

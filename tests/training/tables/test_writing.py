@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from causpref.cleaning import clean
-from causpref.columns import DTYPES, Column
-from causpref.dataset import EVENT_DTYPES, Dataset, PositiveRule
+from causpref.data.cleaning import clean
+from causpref.data.columns import DTYPES, Column
+from causpref.data.dataset import EVENT_DTYPES, Dataset, PositiveRule
 from causpref.errors import DataError
 from causpref_training.tables import (
     Sources,

@@ -10,13 +10,13 @@ from torch.nn.utils import parametrize
 from causpref.arrays import Floats
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
-from causpref_training import losses
 from causpref_training.default.prior import Regression
-from causpref_training.default.sample import Sample
 from causpref_training.default.space import Space
-from causpref_training.loop import Schedule, optimise
-from causpref_training.run import Run, to_numpy
-from causpref_training.sampling import Proposal, anti_preference_sample, draw_between
+from causpref_training.default.weighting import Sample
+from causpref_training.engine import losses
+from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.run import Run, to_numpy
+from causpref_training.engine.sampling import Proposal, anti_preference_sample, draw_between
 
 NEGATIVES = 1024  # a catalogue over twice this size is sampled
 _ZETA = 0.1  # reconstruction against ranking, as in equation 10

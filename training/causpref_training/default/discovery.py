@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
-from causpref.encoding import spans
-from causpref_training.default.edge_test import FOLDS, Finding, Given
+from causpref.data.encoding import spans
 from causpref_training.default.inputs import OWN_EDGES, Inputs
-from causpref_training.default.sample import Sample, ridge
+from causpref_training.default.sign_flip import FOLDS, Finding, Given
+from causpref_training.default.weighting import Sample, ridge
 
 _MOST_USERS = 30_000
 _RESAMPLES = 200

@@ -7,16 +7,16 @@ import torch
 from scipy.linalg import block_diag
 
 from causpref.arrays import Floats, prefixed
-from causpref.encoding import spans
-from causpref.graph import Edge, Graph
-from causpref.schema import Schema
-from causpref_training.default.appeal import ItemPrior
+from causpref.data.encoding import spans
+from causpref.data.schema import Schema
+from causpref.explain.graph import Edge, Graph
 from causpref_training.default.cold import ColdModel
 from causpref_training.default.history import HistoryModel
 from causpref_training.default.inputs import OWN_EDGES
+from causpref_training.default.item_bias import ItemPrior
 from causpref_training.default.structure import Structure
+from causpref_training.engine.run import to_numpy
 from causpref_training.fitted import Fitted, arrays, uncentre
-from causpref_training.run import to_numpy
 
 
 @dataclass(frozen=True)

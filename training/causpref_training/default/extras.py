@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from causpref.arrays import Floats
-from causpref_training import losses
 from causpref_training.default.cold import ColdModel
-from causpref_training.default.sample import Sample
-from causpref_training.loop import Schedule, optimise
-from causpref_training.metrics import standard_error
-from causpref_training.run import Run, to_numpy
-from causpref_training.sampling import Proposal, draw_between
+from causpref_training.default.weighting import Sample
+from causpref_training.engine import losses
+from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.run import Run, to_numpy
+from causpref_training.engine.sampling import Proposal, draw_between
+from causpref_training.evaluation.metrics import standard_error
 from causpref_training.validation import HeldOut
 
 ANTI_SHARE = 0.25  # of the loss, when they are on

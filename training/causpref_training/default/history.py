@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, pad, softplus
 
 from causpref.arrays import Floats, Rows
-from causpref_training import losses
 from causpref_training.default.cold import item_proposal
-from causpref_training.default.sample import Sample
-from causpref_training.run import Run
+from causpref_training.default.weighting import Sample
+from causpref_training.engine import losses
+from causpref_training.engine.run import Run
 
 WINDOW = 64  # the latest events that move the preference
 HORIZON = 128  # the later events predicted
@@ -38,7 +38,7 @@ class Ground:
 
 
 class HistoryModel(nn.Module):
-    """The weights of `causpref.history.HistoryRule`, and more taste factors for the `members` to carry it.
+    """The weights of `causpref.scoring.history.HistoryRule`, and more taste factors for the `members` to carry it.
 
     An item's `taste` is what choosing it says of a user; its `terms` say which users choose it.
     """

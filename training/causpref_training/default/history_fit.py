@@ -8,10 +8,10 @@ from torch import Tensor
 
 from causpref.arrays import Floats
 from causpref_training.default.history import Ground, HistoryLoss, HistoryModel
-from causpref_training.default.sample import Sample
 from causpref_training.default.taste import shared_factors
-from causpref_training.loop import Schedule, optimise
-from causpref_training.run import Run
+from causpref_training.default.weighting import Sample
+from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.run import Run
 
 RANK = 64
 _LEAST_AUDIENCE = 3  # for an item to have factors of its own

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Rows
-from causpref.encoding import NumberEncoding, spans
-from causpref.schema import Schema
-from causpref_training.problem import Problem
+from causpref.data.encoding import NumberEncoding, spans
+from causpref.data.schema import Schema
+from causpref_training.data.interactions import Problem
 
 OWN_EDGES = 12  # the commonest environments, which get their own weights on unstable edges
 _OWN_COLUMNS = 16  # of an unstable feature

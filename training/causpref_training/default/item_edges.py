@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats
-from causpref.encoding import spans
-from causpref_training.default.sample import Sample, gram, ridge
+from causpref.data.encoding import spans
+from causpref_training.default.weighting import Sample, gram, ridge
 
 _LEAST_SHARE = 0.05  # of a feature's variance, beyond chance, that a parent must explain
 _RESAMPLES = 10

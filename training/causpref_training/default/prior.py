@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
-from causpref.encoding import spans
+from causpref.data.encoding import spans
 from causpref_training.default.inputs import Inputs
-from causpref_training.default.sample import gram, ridge
 from causpref_training.default.space import Space
+from causpref_training.default.weighting import gram, ridge
 
 _POOLING = 2.0  # pseudo-observations that draw a node's edges toward a common penalty
 _MOST_USERS = 50_000

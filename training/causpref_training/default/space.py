@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from causpref.arrays import Floats, Rows
-from causpref.encoding import spans
-from causpref_training.default.sample import Sample, ridge
+from causpref.data.encoding import spans
+from causpref_training.default.weighting import Sample, ridge
 
 _SLIGHT = 0.02  # directions with under this share of a node's largest variance are not blown up
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causpref.arrays import Floats, Mask
-from causpref.encoding import spans
+from causpref.data.encoding import spans
 from causpref_training.default.discovery import Discovery, UserEdges
 from causpref_training.default.inputs import Inputs
 from causpref_training.default.item_edges import ItemEdges, item_edges
 from causpref_training.default.prior import Regression
-from causpref_training.default.sample import Sample
 from causpref_training.default.space import Space
 from causpref_training.default.taste import audience_factors, beyond, shared_factors
-from causpref_training.run import Run
+from causpref_training.default.weighting import Sample
+from causpref_training.engine.run import Run
 
 SHARED_RANK = 24
 AUDIENCE_RANK = 24

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from causpref.arrays import Floats
-from causpref_training.default.sample import Sample, gram, ridge
+from causpref_training.default.weighting import Sample, gram, ridge
 
 _RARITY = 10.0  # an item under this many times the mean popularity has its factors damped
 _MOST_ITEMS = 20_000  # that get audience factors: the most popular

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, normalize
 from torch.nn.utils import parameters_to_vector
 
-from causpref_training import losses
+from causpref_training.data.interactions import Problem
+from causpref_training.engine import losses
+from causpref_training.engine.run import Run
+from causpref_training.engine.sampling import draw_between
 from causpref_training.evaluation.pairwise import Pairwise
-from causpref_training.problem import Problem
-from causpref_training.run import Run
-from causpref_training.sampling import draw_between
 
 _LEAST_PROPENSITY = 0.05
 _UNBIASED_SHARE = 0.1  # of the events, for CausE's second network

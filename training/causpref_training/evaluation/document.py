@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from causpref.replies import GraphReply
+from causpref.responses import GraphReply
 
 
 class Interval(Protocol):

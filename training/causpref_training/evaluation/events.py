@@ -6,8 +6,8 @@ from typing import Literal
 import polars as pl
 
 from causpref.arrays import Rows
-from causpref.columns import Column
-from causpref.dataset import Dataset
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset
 from causpref.errors import DataError
 
 Side = Literal["user", "item"]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from causpref.dataset import Dataset
-from causpref.replies import GraphReply
+from causpref.data.dataset import Dataset
+from causpref.responses import GraphReply
 
 FORMAT = 1
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from causpref.arrays import Floats
-from causpref_training import losses
+from causpref_training.data.interactions import Problem
+from causpref_training.engine import losses
+from causpref_training.engine.run import Run
 from causpref_training.evaluation.pairwise import SHARED, Pairwise
-from causpref_training.problem import Problem
-from causpref_training.run import Run
 
 
 def propagate(choices: sparse.csr_array, users: Floats, items: Floats, layers: int) -> tuple[Floats, Floats]:

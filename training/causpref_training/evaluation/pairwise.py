@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from causpref.arrays import Floats
 from causpref.errors import DataError
 from causpref.networks.neumf import NeuMF
-from causpref_training import losses
+from causpref_training.data.interactions import Problem
+from causpref_training.engine import losses
+from causpref_training.engine.loop import optimise
+from causpref_training.engine.run import Run, to_numpy
 from causpref_training.evaluation.rankers import Encoded, MatrixRanker, Setting
 from causpref_training.evaluation.task import Training
-from causpref_training.loop import optimise
 from causpref_training.paper import PaperSettings, schedule_for, settling
-from causpref_training.problem import Problem
-from causpref_training.run import Run, to_numpy
 
 Regulariser = Literal["l1", "l2", "dropout"]
 SHARED = PaperSettings()

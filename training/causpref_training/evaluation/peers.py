@@ -7,10 +7,10 @@ import polars as pl
 from scipy import linalg, sparse
 
 from causpref.arrays import Floats
-from causpref.encoding import CategoryEncoding, Encoding
+from causpref.data.encoding import CategoryEncoding, Encoding
+from causpref_training.engine.run import Run
 from causpref_training.evaluation.rankers import Encoded, MatrixRanker, Setting
 from causpref_training.evaluation.task import Training
-from causpref_training.run import Run
 
 _NEW_ITEM_PENALTY = 10.0
 _LIGHTFM_FACTORS, _LIGHTFM_MOST_EPOCHS = 32, 15

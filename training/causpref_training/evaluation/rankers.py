@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Rows
-from causpref.encoding import encode
-from causpref.replies import GraphReply
-from causpref.schema import Schema
+from causpref.data.encoding import encode
+from causpref.data.schema import Schema
+from causpref.responses import GraphReply
+from causpref_training.data.interactions import Problem
+from causpref_training.engine.run import Run
 from causpref_training.evaluation.events import rows_of
 from causpref_training.evaluation.task import Questions, Training
-from causpref_training.problem import Problem
-from causpref_training.run import Run
 
 _SCORES_AT_ONCE = 2**18
 

@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from causpref.dataset import Dataset
+from causpref.data.dataset import Dataset
 from causpref_training.evaluation.conditions import TIME_GAP, parse_conditions
 from causpref_training.evaluation.document import Document
 from causpref_training.options import Device
 
 if TYPE_CHECKING:
-    from causpref_training.run import Progress
+    from causpref_training.engine.run import Progress
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from causpref.catalogue import ItemChange
 from causpref.recommender import Recommender
-from causpref.replies import GraphReply
-from causpref_training.default.recipe import DefaultRecipe
+from causpref.responses import GraphReply
+from causpref.retrieval.catalogue import ItemChange
+from causpref_training.default.trainer import DefaultRecipe
+from causpref_training.engine.run import Run
 from causpref_training.evaluation.rankers import Setting
 from causpref_training.evaluation.task import Questions, Training
+from causpref_training.fitting import assemble
 from causpref_training.paper import PaperRecipe, PaperSettings
-from causpref_training.run import Run
-from causpref_training.trainer import assemble
 
 
 @dataclass(frozen=True)

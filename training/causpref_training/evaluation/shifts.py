@@ -7,14 +7,14 @@ import polars as pl
 from scipy.cluster.vq import kmeans, vq
 
 from causpref.arrays import Mask, Rows
-from causpref.cleaning import category_key
-from causpref.columns import Column
-from causpref.encoding import encode
+from causpref.data.cleaning import category_key
+from causpref.data.columns import Column
+from causpref.data.encoding import encode
 from causpref.errors import DataError, suggestion
+from causpref_training.data.features import fit_encodings
+from causpref_training.data.interactions import MOST_NAMED_VALUES
 from causpref_training.evaluation.conditions import Condition
 from causpref_training.evaluation.events import Events, Side
-from causpref_training.features import fit_encodings
-from causpref_training.problem import MOST_NAMED_VALUES
 
 TEST_SHARE = 2 / 11
 TAIL_SHARE = 0.25  # of all events: what the users or items of low degree hold between them

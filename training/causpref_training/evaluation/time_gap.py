@@ -5,14 +5,14 @@ from pathlib import Path
 
 from scipy import sparse
 
-from causpref.dataset import Dataset
-from causpref.encoding import encode
+from causpref.data.dataset import Dataset
+from causpref.data.encoding import encode
+from causpref_training.data.features import fit_encodings
+from causpref_training.data.interactions import MOST_NAMED_VALUES
+from causpref_training.engine.run import Progress, choose_device
 from causpref_training.evaluation.document import Cell, Chart, Document, Table
 from causpref_training.evaluation.journal import fingerprint, key_of
-from causpref_training.features import fit_encodings
 from causpref_training.options import Device
-from causpref_training.problem import MOST_NAMED_VALUES
-from causpref_training.run import Progress, choose_device
 from causpref_training.sequences.gap_report import Curve, TimeGapReport
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.time_gap import MODELS, evaluate_time_gap

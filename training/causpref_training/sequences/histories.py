@@ -8,7 +8,7 @@ import polars as pl
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from causpref.dataset import Dataset
+from causpref.data.dataset import Dataset
 
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from causpref.sequence import Floats, SequenceReader
+from causpref.scoring.sequence import Floats, SequenceReader
 from causpref_training.sequences.histories import Histories, Ints
 
 CELLS_AT_ONCE = 2**21

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from causpref.sequence import SequenceSettings
+from causpref.scoring.sequence import SequenceSettings
 
 
 class SequenceTraining(BaseModel):

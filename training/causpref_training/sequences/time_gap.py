@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from causpref.dataset import Dataset
+from causpref.data.dataset import Dataset
 from causpref.errors import DataError, suggestion
 from causpref_training.sequences import scorers
 from causpref_training.sequences.gap_report import Contrast, Curve, ModelResult, TimeGapReport

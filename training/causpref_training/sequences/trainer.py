@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from causpref.errors import TrainingError
 from causpref.networks.caseq import CaseQ
-from causpref.sequence import Floats, SequenceReader, SequenceSettings
+from causpref.scoring.sequence import Floats, SequenceReader, SequenceSettings
 from causpref_training.sequences.epochs import Run
 from causpref_training.sequences.histories import Flags, Histories
 from causpref_training.sequences.settings import SequenceTraining

@@ -8,7 +8,7 @@ import warnings
 import orjson
 import polars as pl
 
-from causpref.cleaning import MISSING_CATEGORIES, category_key, clean_label
+from causpref.data.cleaning import MISSING_CATEGORIES, category_key, clean_label
 from causpref_training.tables.cells import commonest, mapped, translated, without
 
 _PLAIN = r"^[!-~]([ -~]*[!-~])?$"  # what cleaning leaves as it is

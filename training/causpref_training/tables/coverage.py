@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from causpref.cleaning import category_key
-from causpref.dataset import Dataset
+from causpref.data.cleaning import category_key
+from causpref.data.dataset import Dataset
 from causpref.errors import suggestion
 from causpref_training.tables.ids import id_warnings, near_misses
 from causpref_training.tables.raw import RawTable

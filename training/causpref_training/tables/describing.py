@@ -7,8 +7,8 @@ from typing import Any
 
 import tomlkit
 
-from causpref.columns import Column
-from causpref.dataset import Dataset, PositiveRule
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
 from causpref_training.tables.names import matching
 from causpref_training.tables.report import Report, TableReport

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from causpref.columns import Column
+from causpref.data.columns import Column
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.features import Plan, read_column
 from causpref_training.tables.formats import read_table

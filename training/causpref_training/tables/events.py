@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from causpref.dataset import EVENT_DTYPES
+from causpref.data.dataset import EVENT_DTYPES
 from causpref_training.tables.categories import categories
 from causpref_training.tables.cells import as_text, without, without_markers
 from causpref_training.tables.formats import read_table

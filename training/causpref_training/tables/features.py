@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from causpref.columns import TASTE, Column, ColumnType, Role
+from causpref.data.columns import TASTE, Column, ColumnType, Role
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.categories import categories, labels, lists
 from causpref_training.tables.cells import without, without_markers

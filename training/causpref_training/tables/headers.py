@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from causpref.cleaning import written_number
-from causpref.columns import is_pattern
+from causpref.data.cleaning import written_number
+from causpref.data.columns import is_pattern
 from causpref.errors import DataError
 from causpref_training.tables.limits import check_columns
 from causpref_training.tables.names import name_key

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from causpref.cleaning import written_number
+from causpref.data.cleaning import written_number
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.cells import as_text
 from causpref_training.tables.formats import is_blank

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from causpref.cleaning import MISSING_CATEGORIES
-from causpref.columns import LABEL_NAMES, ColumnType, Role, name_words, names_a_code
+from causpref.data.cleaning import MISSING_CATEGORIES
+from causpref.data.columns import LABEL_NAMES, ColumnType, Role, name_words, names_a_code
 from causpref_training.tables.categories import NESTED, holds_lists
 from causpref_training.tables.cells import as_text, without
 from causpref_training.tables.headers import UNNAMED

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from causpref.columns import name_words
+from causpref.data.columns import name_words
 
 
 def name_key(name: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from causpref.cleaning import CURRENCIES, MISSING_NUMBERS, WrittenNumber, written_number
+from causpref.data.cleaning import CURRENCIES, MISSING_NUMBERS, WrittenNumber, written_number
 from causpref.errors import DataError
 from causpref_training.tables.cells import as_text, translated, without
 from causpref_training.tables.raw import RawTable

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from causpref.columns import Column
+from causpref.data.columns import Column
 from causpref.errors import suggestion
 from causpref_training.tables.features import Plan, evidence_for, plan_columns, values_of
 from causpref_training.tables.formats import is_padding, read_chunks

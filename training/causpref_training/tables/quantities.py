@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from causpref.columns import Column
+from causpref.data.columns import Column
 from causpref_training.tables.cells import as_text, without
 from causpref_training.tables.dates import decimal_years, parse_dates, seconds_of
 from causpref_training.tables.numbers import Parsed, parse_numbers

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from causpref.columns import Column
-from causpref.dataset import Dataset, PositiveRule
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
 from causpref_training.tables.coverage import sum_up, unknown_ids
 from causpref_training.tables.entities import Entities, check_described, no_entities, read_rows, typed

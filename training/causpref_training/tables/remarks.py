@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from causpref.columns import Column, name_words, names_a_code
+from causpref.data.columns import Column, name_words, names_a_code
 from causpref_training.tables.categories import holds_lists
 from causpref_training.tables.cells import commonest
 from causpref_training.tables.judgement import Evidence, infer_role

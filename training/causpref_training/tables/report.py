@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from causpref.columns import Column
+from causpref.data.columns import Column
 
 EXAMPLES = 3
 

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from causpref.columns import ColumnType, Role
+from causpref.data.columns import ColumnType, Role
 from causpref.errors import DataError, suggestion
 
 SETTINGS_FILE = "causpref.toml"

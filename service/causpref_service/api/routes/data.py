@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from causpref.columns import Value
+from causpref.data.columns import Value
 from causpref_service.api.bodies import Feedback, PostedItems, PostedUsers
 from causpref_service.api.routing import PathId, TheService, TheStore, check_id, router
 from causpref_service.storage import feedback, items, users

@@ -1,7 +1,7 @@
 """The graphs of versions that need not be live."""
 
 from causpref.errors import CheckpointError
-from causpref.replies import GraphReply
+from causpref.responses import GraphReply
 from causpref_service.api.routing import TheService, router
 from causpref_service.errors import ConflictError
 from causpref_service.serving.graphs import version_graph

@@ -2,7 +2,7 @@
 
 from fastapi import Response
 
-from causpref.replies import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
+from causpref.responses import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
 from causpref_service.api import answers
 from causpref_service.api.bodies import ExplainQuery, RecommendQuery, SimilarQuery
 from causpref_service.api.routing import TheService, as_json, router

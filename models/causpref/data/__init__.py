@@ -1,0 +1,1 @@
+"""Columns and their values: how each is typed, cleaned and encoded."""

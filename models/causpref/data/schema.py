@@ -1,0 +1,78 @@
+"""Everything a model knows about columns: how each is cleaned and encoded, and where it lies."""
+
+from functools import cached_property
+
+from pydantic import BaseModel, ConfigDict
+
+from causpref.data.cleaning import CLEANING_VERSION
+from causpref.data.columns import TASTE, Column
+from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
+from causpref.responses import FeatureInfo
+from causpref.scoring.sequence import SequenceSettings
+
+
+class Schema(BaseModel):
+    """U is the `users` encodings side by side; V is the item nodes side by side, `taste` last."""
+
+    model_config = ConfigDict(frozen=True)
+
+    cleaning_version: int = CLEANING_VERSION
+    user_columns: tuple[Column, ...]
+    item_columns: tuple[Column, ...]
+    users: tuple[Encoding, ...]
+    items: tuple[Encoding, ...]
+    named_widths: tuple[int, ...]  # how many leading columns of each item encoding are in V
+    taste_width: int = 0
+    environment: CategoryEncoding | None = None
+    sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before the offset
+
+    @cached_property
+    def user_widths(self) -> list[int]:
+        return [encoding.width for encoding in self.users]
+
+    @cached_property
+    def item_nodes(self) -> list[str]:
+        return [encoding.name for encoding in self.items] + [TASTE] * (self.taste_width > 0)
+
+    @cached_property
+    def via_nodes(self) -> list[str]:
+        """What a parent can act through. A sequence model acts through taste, even if V has none."""
+        return list(dict.fromkeys([*self.item_nodes, TASTE]))
+
+    @cached_property
+    def item_widths(self) -> list[int]:
+        return [*self.named_widths, *[self.taste_width] * (self.taste_width > 0)]
+
+    @cached_property
+    def item_spans(self) -> list[slice]:
+        return spans(self.item_widths)
+
+    @cached_property
+    def node_ids(self) -> list[str]:
+        """The graph's nodes, in the order of the columns of [U|V]."""
+        return [f"user.{e.name}" for e in self.users] + [f"item.{name}" for name in self.item_nodes]
+
+    @property
+    def environment_name(self) -> str | None:
+        return self.environment.name if self.environment else None
+
+    def describe_users(self) -> list[FeatureInfo]:
+        return _describe(self.user_columns, (*self.users, *filter(None, [self.environment])))
+
+    def describe_items(self, columns: tuple[Column, ...]) -> list[FeatureInfo]:
+        return _describe(columns, self.items)
+
+
+def _describe(columns: tuple[Column, ...], encodings: tuple[Encoding, ...]) -> list[FeatureInfo]:
+    by_name = {encoding.name: encoding for encoding in encodings}
+    described = []
+    for column in columns:
+        info = FeatureInfo(name=column.name, type=column.type, role=column.role)
+        encoding = by_name.get(column.name)
+        if isinstance(encoding, NumberEncoding):
+            info.update({"minimum": encoding.knots[0], "maximum": encoding.knots[-1]})
+            info["median"] = encoding.median
+        elif encoding is not None:
+            info["values"] = list(encoding.values)
+        described.append(info)
+    return described

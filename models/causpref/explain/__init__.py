@@ -1,0 +1,1 @@
+"""The causal graph, and each score's causal parents."""

@@ -1,0 +1,1 @@
+"""The catalogue, and finding its best eligible items for a score."""

@@ -1,0 +1,155 @@
+"""The items that can be recommended: those trained on, and those posted or changed since."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Floats, Mask, Rows
+from causpref.data.columns import Column, Value
+from causpref.retrieval.filters import Condition, FilterableTable
+
+_FILTERS_REMEMBERED = 16
+
+
+@dataclass(frozen=True)
+class ItemChange:
+    """All of an item's current values, cleaned; None if it is hidden or deleted."""
+
+    item_id: str
+    values: Mapping[str, Value] | None
+
+
+class Segment:
+    """Items in the order of their ids, with what scoring needs of each."""
+
+    def __init__(self, table: pl.DataFrame, features: Floats, vectors: Floats, evidence: Floats) -> None:
+        self.table = table  # item_id and the stored values
+        self.features = features  # [items, V]
+        self.vectors = vectors  # [items, vector]
+        self.evidence = evidence  # [items]: from 0, never chosen, toward 1
+        self.ids: list[str] = table["item_id"].to_list()
+        self.row_of = dict(zip(self.ids, range(table.height), strict=True))
+        self.filterable = FilterableTable(table)
+        self._readers: dict[str, Callable[[Rows], list[Any]]] = {}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def emptied(self) -> "Segment":
+        return Segment(self.table.clear(), self.features[:0], self.vectors[:0], self.evidence[:0])
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Of the vectors without their offsets; never zero."""
+        body = self.vectors[:, :-1]
+        lengths: Floats = np.sqrt(np.einsum("ij,ij->i", body, body)).clip(1e-12)
+        return lengths
+
+    def reader(self, name: str) -> Callable[[Rows], list[Any]]:
+        """A quick way to one column's values at some rows."""
+        if name not in self._readers:
+            self._readers[name] = _reader(self.table.get_column(name, default=None))
+        return self._readers[name]
+
+
+def _reader(column: pl.Series | None) -> Callable[[Rows], list[Any]]:
+    if column is None:
+        return lambda rows: [None] * len(rows)
+    if column.dtype.is_numeric():
+        numbers = column.to_numpy()
+        if column.has_nulls():
+            return lambda rows: [
+                None if number != number else number for number in numbers.take(rows).tolist()
+            ]
+        return lambda rows: numbers.take(rows).tolist()
+    groups = pl.DataFrame({"value": column}).with_row_index().group_by("value").agg("index")
+    codes = np.empty(len(column), np.int32)
+    codes[groups["index"].explode().to_numpy()] = np.repeat(
+        np.arange(groups.height), groups["index"].list.len()
+    )
+    distinct = np.fromiter(groups["value"].to_list(), object, groups.height)
+    if isinstance(column.dtype, pl.List):  # copies, since the caller may change what it is given
+        return lambda rows: [cell and cell[:] for cell in distinct.take(codes.take(rows)).tolist()]
+    return lambda rows: distinct.take(codes.take(rows)).tolist()
+
+
+class Catalogue:
+    """An unchanging view. Rows count through `trained`, then on through `posted`.
+
+    A trained item that has changed is `gone` from the first segment and stands anew in the second.
+    """
+
+    def __init__(
+        self, columns: Sequence[Column], trained: Segment, posted: Segment, gone: Mask | None
+    ) -> None:
+        self.columns = {column.name: column for column in columns}
+        self.trained, self.posted, self.gone = trained, posted, gone
+        self.split = len(trained)
+        self.size = len(trained) + len(posted)
+        self.label = next((column.name for column in columns if column.role == "label"), None)
+        self.passing = lru_cache(_FILTERS_REMEMBERED)(_masks(trained, posted, self.listed))
+
+    @cached_property
+    def listed(self) -> Mask | None:
+        """Which rows are current; None if all are."""
+        return None if self.gone is None else np.r_[~self.gone, np.ones(len(self.posted), bool)]
+
+    def row(self, item_id: str) -> int | None:
+        if (row := self.posted.row_of.get(item_id)) is not None:
+            return self.split + row
+        row = self.trained.row_of.get(item_id)
+        return None if row is None or (self.gone is not None and self.gone[row]) else row
+
+    def rows(self, item_ids: Iterable[str]) -> list[int]:
+        """The rows of those ids that are current."""
+        return [row for row in map(self.row, item_ids) if row is not None]
+
+    def remembered(self, item_ids: Iterable[str]) -> list[int]:
+        """Rows for a history: a trained item that has been withdrawn still says what a user likes."""
+        posted, trained = self.posted.row_of, self.trained.row_of
+        rows = (self.split + posted[item] if item in posted else trained.get(item) for item in item_ids)
+        return [row for row in rows if row is not None]
+
+    def ids(self, rows: Rows) -> list[str]:
+        trained, posted, split = self.trained.ids, self.posted.ids, self.split
+        return [trained[row] if row < split else posted[row - split] for row in rows.tolist()]
+
+    def values(self, name: str | None, rows: Rows) -> list[Any]:
+        if name is None:
+            return [None] * len(rows)
+        if self.size == self.split:
+            return self.trained.reader(name)(rows)
+        old = rows < self.split
+        trained = iter(self.trained.reader(name)(rows[old]))
+        posted = iter(self.posted.reader(name)(rows[~old] - self.split))
+        return [next(trained if is_old else posted) for is_old in old.tolist()]
+
+    def vectors(self, rows: Rows) -> Floats:
+        return self._gather(self.trained.vectors, self.posted.vectors, rows)
+
+    def features(self, rows: Rows) -> Floats:
+        return self._gather(self.trained.features, self.posted.features, rows)
+
+    def evidence(self, rows: Rows) -> Floats:
+        return self._gather(self.trained.evidence, self.posted.evidence, rows)
+
+    def _gather(self, trained: Floats, posted: Floats, rows: Rows) -> Floats:
+        gathered = trained.take(rows, 0, mode="clip").astype(np.float64)
+        if len(posted):
+            new = rows >= self.split
+            gathered[new] = posted[rows[new] - self.split]
+        return gathered
+
+
+def _masks(trained: Segment, posted: Segment, listed: Mask | None) -> Callable[[tuple[Condition, ...]], Mask]:
+    """Holds no reference to the catalogue, so a replaced one is freed without waiting for the collector."""
+
+    def passing(conditions: tuple[Condition, ...]) -> Mask:
+        mask: Mask = np.r_[trained.filterable.passing(conditions), posted.filterable.passing(conditions)]
+        return mask if listed is None else mask & listed
+
+    return passing

@@ -1,0 +1,116 @@
+"""Conditions on items' stored values, turned into a mask over a table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Mask
+from causpref.data.cleaning import category_key, clean
+from causpref.data.columns import Column
+from causpref.errors import QueryError, suggestion
+
+Filter = Mapping[str, Mapping[str, Any]]
+_OPERATORS = {
+    "number": ("eq", "in", "not_in", "gte", "lte"),
+    "category": ("eq", "in", "not_in", "all"),
+    "list": ("eq", "in", "not_in", "all"),
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    operator: str
+    operands: tuple[Any, ...]  # numbers, or category keys
+
+
+def parse_filter(filter: Filter, columns: Mapping[str, Column]) -> tuple[Condition, ...]:
+    if not isinstance(filter, Mapping):
+        raise QueryError("filter", 'Give columns and conditions, such as {"price": {"lte": 80}}.')
+    conditions = []
+    for name, tests in filter.items():
+        if name not in columns:
+            raise QueryError(f"filter.{name}", f"Items have no column {name!r}. {suggestion(name, columns)}")
+        if not isinstance(tests, Mapping):
+            raise QueryError(f"filter.{name}", 'Give an operator and its value, such as {"eq": "hotpot"}.')
+        conditions += [_condition(columns[name], operator, operand) for operator, operand in tests.items()]
+    return tuple(conditions)
+
+
+def _condition(column: Column, operator: str, operand: object) -> Condition:
+    field = f"filter.{column.name}.{operator}"
+    if operator not in (allowed := _OPERATORS[column.type]):
+        raise QueryError(field, f"{column.name!r} is a {column.type}; use one of {', '.join(allowed)}.")
+    takes_many = operator in ("in", "not_in", "all")
+    if takes_many != isinstance(operand, list | tuple | set | frozenset):
+        raise QueryError(field, f"{operator} takes {'a list of values' if takes_many else 'one value'}.")
+    # A bound may lie outside the column's valid range, and one value of a list is a category.
+    single = Column(name=column.name, type="number" if column.type == "number" else "category")
+    try:
+        values = [clean(single, raw) for raw in (operand if takes_many else [operand])]  # type: ignore[attr-defined]
+    except ValueError as error:
+        raise QueryError(field, str(error)) from None
+    if None in values:
+        raise QueryError(field, "A missing value cannot be compared; give a value, or drop the condition.")
+    keys = [category_key(value) if isinstance(value, str) else value for value in values]
+    return Condition(column.name, operator, tuple(keys))
+
+
+class FilterableTable:
+    """Evaluates conditions on one table. A missing value, or a missing column, passes only `not_in`."""
+
+    def __init__(self, table: pl.DataFrame) -> None:
+        self._table = table
+        self._cells: dict[str, _Categories] = {}
+
+    def passing(self, conditions: tuple[Condition, ...]) -> Mask:
+        mask = np.ones(self._table.height, bool)
+        for condition in conditions:
+            mask &= self._test(condition)
+        return mask
+
+    def _test(self, condition: Condition) -> Mask:
+        if condition.operator in ("gte", "lte"):
+            numbers, (bound,) = self._numbers(condition.column), condition.operands
+            within: Mask = numbers >= bound if condition.operator == "gte" else numbers <= bound
+            return within
+        if condition.operator == "all":
+            parts = (Condition(condition.column, "eq", (operand,)) for operand in condition.operands)
+            return self.passing(tuple(parts))
+        holds = self._holds_any(condition.column, condition.operands)
+        return ~holds if condition.operator == "not_in" else holds
+
+    def _numbers(self, name: str) -> np.ndarray:
+        if name in self._table.columns and self._table.schema[name].is_numeric():
+            return self._table.get_column(name).to_numpy()
+        return np.full(self._table.height, np.nan)
+
+    def _holds_any(self, name: str, operands: tuple[Any, ...]) -> Mask:
+        if not operands or name not in self._table.columns:
+            return np.zeros(self._table.height, bool)
+        if not isinstance(operands[0], str):
+            return np.isin(self._numbers(name), operands)
+        if name not in self._cells:
+            self._cells[name] = _Categories(self._table.get_column(name))
+        return self._cells[name].holding(operands)
+
+
+class _Categories:
+    """A column of categories or lists, inverted: the rows that hold each category."""
+
+    def __init__(self, values: pl.Series) -> None:
+        self._height = len(values)
+        cells = pl.DataFrame({"value": values}).with_row_index()
+        if isinstance(values.dtype, pl.List):
+            cells = cells.explode("value")
+        groups = cells.drop_nulls().group_by(pl.col("value").cast(pl.String)).agg("index")
+        self._rows = groups["index"]
+        self._keys = pl.Series([category_key(text) for text in groups["value"]], dtype=pl.String)
+
+    def holding(self, keys: tuple[str, ...]) -> Mask:
+        mask = np.zeros(self._height, bool)
+        mask[self._rows.filter(self._keys.is_in(keys)).explode().drop_nulls().to_numpy()] = True
+        return mask

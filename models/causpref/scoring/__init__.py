@@ -1,0 +1,1 @@
+"""From a user to a score for each item, as a sum of terms."""

@@ -1,0 +1,77 @@
+"""Vectors for items posted or changed since training."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Floats, Weights
+from causpref.data.columns import DTYPES, Column
+from causpref.data.encoding import encode
+from causpref.data.schema import Schema
+from causpref.retrieval.catalogue import Catalogue, ItemChange, Segment
+
+_ITEMS_AT_ONCE = 4096
+
+
+def kernel_features(encoded: Floats, landmarks: Floats) -> Floats:
+    """A constant, and a Gaussian bump around each landmark. Both sides come already scaled."""
+    distances = (encoded**2).sum(1)[:, None] - 2 * encoded @ landmarks.T + (landmarks**2).sum(1)
+    return np.hstack([np.ones((len(encoded), 1), encoded.dtype), np.exp(-np.maximum(distances, 0))])
+
+
+class ItemTower:
+    """A new item gets the taste and per-item terms that its features predict; a changed one keeps its own."""
+
+    def __init__(self, schema: Schema, tower: Floats, prior: Weights) -> None:
+        self._schema, self._tower, self._prior = schema, tower.astype(np.float32), prior
+
+    def apply(
+        self, catalogue: Catalogue, changes: Sequence[ItemChange], columns: Sequence[Column]
+    ) -> Catalogue:
+        """The catalogue after `changes`, the later of two for one id winning."""
+        columns = list((catalogue.columns | {column.name: column for column in columns}).values())
+        latest = {change.item_id: change.values for change in changes}
+        trained, posted, gone = catalogue.trained, catalogue.posted, catalogue.gone
+        if replaced := [trained.row_of[item] for item in latest if item in trained.row_of]:
+            gone = np.zeros(len(trained), bool) if gone is None else gone.copy()
+            gone[replaced] = True
+        present = {item: values for item, values in latest.items() if values is not None}
+        cells = {
+            c.name: pl.Series([v.get(c.name) for v in present.values()], dtype=DTYPES[c.type])
+            for c in columns
+        }
+        fresh = self._embed(
+            pl.DataFrame({"item_id": pl.Series(list(present), dtype=pl.String)} | cells), trained
+        )
+        kept = np.flatnonzero(~posted.table["item_id"].is_in(list(latest)).to_numpy())
+        table = pl.concat([posted.table[kept], fresh.table], how="diagonal_relaxed")
+        order = table["item_id"].arg_sort().to_numpy()
+        merged = Segment(
+            table[order],
+            np.concatenate([posted.features[kept], fresh.features])[order],
+            np.concatenate([posted.vectors[kept], fresh.vectors])[order],
+            np.concatenate([posted.evidence[kept], fresh.evidence])[order],
+        )
+        return Catalogue(columns, trained, merged, gone)
+
+    def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
+        named = encode(self._schema.items, table, self._schema.named_widths)
+        starts = range(0, max(table.height, 1), _ITEMS_AT_ONCE)
+        predicted = np.vstack([self._predict(table.slice(start, _ITEMS_AT_ONCE)) for start in starts])
+        taste, own = np.split(predicted, [self._schema.taste_width], axis=1)
+        evidence = np.full(table.height, self._prior["evidence"][0], np.float32)
+        rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
+        old, rows = rows >= 0, rows[rows >= 0]
+        taste[old] = trained.features[rows, named.shape[1] :]
+        own[old] = trained.vectors[rows] - trained.features[rows] @ self._tower
+        evidence[old] = trained.evidence[rows]
+        features = np.hstack([named, taste], dtype=np.float32)
+        return Segment(table, features, (features @ self._tower + own).astype(np.float32), evidence)
+
+    def _predict(self, table: pl.DataFrame) -> Floats:
+        """[items, taste + vector]"""
+        prior, encoded = self._prior, encode(self._schema.items, table)
+        bumps = kernel_features(encoded * prior["scale"], prior["landmarks"]).astype(np.float64)
+        predicted: Floats = bumps @ prior["from_bumps"] + encoded @ prior["from_columns"]
+        return predicted.astype(np.float32)

@@ -1,0 +1,41 @@
+"""Moving from CausPref's answer to the sequence model's as a history grows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from causpref.arrays import Floats, Rows, Weights, section
+from causpref.retrieval.catalogue import Catalogue
+from causpref.scoring.sequence import SequenceReader, SequenceSettings
+
+
+@dataclass(slots=True)
+class Sequel:
+    """At popularity 1, score = (1 − share) × CausPref's + share × the sequence model's."""
+
+    share: float
+    pull: Floats  # [vector]: share × (the sequence model's query − the general one)
+    rows: Rows  # the events read, oldest first
+    by_event: Floats  # [events, vector]: each one's part of share × the sequence model's query
+
+
+class SequenceBlend:
+    def __init__(self, settings: SequenceSettings, weights: Weights) -> None:
+        network = {name: np.asarray(array, np.float32) for name, array in section(weights, "network").items()}
+        self._reader = SequenceReader(network, settings)
+        self._shares: list[float] = weights["share"].tolist()  # by number of events, up to the window
+        self._centre = weights["centre"]  # taken off the stored vectors, so that scores centre on zero
+        self._columns = slice(-1 - settings.width, -1)
+
+    def follow(self, history: list[int], catalogue: Catalogue, general: Floats) -> Sequel:
+        rows = np.array(history[-self._reader.settings.window :])
+        share, by_event = self._shares[len(rows)], np.zeros((len(rows), len(general)))
+        by_event[:, self._columns] = share * self._reader.attribute(self._inputs(rows, catalogue))
+        return Sequel(share, by_event.sum(0) - share * general, rows, by_event)
+
+    def context_path(self, sequel: Sequel, catalogue: Catalogue) -> list[int]:
+        return list(self._reader.read(self._inputs(sequel.rows, catalogue)).context_path)
+
+    def _inputs(self, rows: Rows, catalogue: Catalogue) -> NDArray[np.float32]:
+        return np.asarray(catalogue.vectors(rows)[:, self._columns] + self._centre, np.float32)

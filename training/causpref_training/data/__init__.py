@@ -1,0 +1,1 @@
+"""A data set as training reads it: interactions, encoded features, splits and simulations."""

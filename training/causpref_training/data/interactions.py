@@ -1,0 +1,181 @@
+"""A data set as arrays: who the users are, what the items are, and who chose what."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from causpref.arrays import Floats, Mask, Rows
+from causpref.data.columns import TASTE
+from causpref.data.dataset import Dataset
+from causpref.data.encoding import CategoryEncoding, encode
+from causpref.data.schema import Schema
+from causpref.errors import DataError, suggestion
+from causpref_training.data.features import fit_categories, fit_encodings
+
+MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
+MOST_ITEM_VALUES = 1000
+MOST_NAMED_VALUES = 32  # of those, how many are columns of V
+_LEAST_IN_ENVIRONMENT = 10  # users
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Only positive events, and only the users who have any."""
+
+    schema: Schema
+    users: pl.DataFrame
+    items: pl.DataFrame  # in the order of their ids
+    profiles: Floats  # [profiles, U]: users with the same features and environment share a row
+    environments: Rows  # [profiles]; -1 where missing or rare
+    profile_of_user: Rows
+    named: Floats  # [items, V without taste]
+    starts: Rows  # [users + 1]: user u chose chosen[starts[u]:starts[u + 1]], oldest first
+    chosen: Rows
+
+    @classmethod
+    def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Problem":
+        events = dataset.events.filter(dataset.rule.mask(dataset.events)).select("user_id", "item_id")
+        if events.is_empty():
+            cause = f"none of its {dataset.events.height} events is positive: {dataset.rule}"
+            remedy = "Lower min_rating or widen positive_events." if dataset.events.height else "Import some."
+            raise DataError(
+                f"There is nothing to learn from: {cause if dataset.events.height else 'no events'}. {remedy}"
+            )
+        users = dataset.users.join(events, on="user_id", how="semi").sort("user_id")
+        items = dataset.items.sort("item_id")
+        user_rows, item_rows = (
+            _rows(events["user_id"], users["user_id"]),
+            _rows(events["item_id"], items["item_id"]),
+        )
+        schema = _fit_schema(dataset, users, environment, curves)
+        profiles, environments, profile_of_user = _profiles(schema, users)
+        starts = np.r_[0, np.bincount(user_rows, minlength=users.height).cumsum()]
+        chosen = item_rows[np.argsort(user_rows, kind="stable")]
+        named = encode(schema.items, items, schema.named_widths)
+        return cls(schema, users, items, profiles, environments, profile_of_user, named, starts, chosen)
+
+    @property
+    def user_count(self) -> int:
+        return len(self.profile_of_user)
+
+    @property
+    def item_count(self) -> int:
+        return self.items.height
+
+    @cached_property
+    def lengths(self) -> Rows:
+        return np.diff(self.starts)
+
+    @cached_property
+    def user_of_event(self) -> Rows:
+        return np.repeat(np.arange(self.user_count), self.lengths)
+
+    @cached_property
+    def choices(self) -> sparse.csr_array:
+        """[users, items], sparse: 1 where a user chose an item, however often."""
+        ones = np.ones(len(self.chosen), np.float32)
+        matrix = sparse.csr_array(
+            (ones, self.chosen.copy(), self.starts.copy()), (self.user_count, self.item_count)
+        )
+        matrix.sum_duplicates()
+        matrix.data[:] = 1
+        return matrix
+
+    @cached_property
+    def audience(self) -> Rows:
+        """[items]: how many users chose each."""
+        return np.bincount(self.choices.indices, minlength=self.item_count)
+
+    def events_of(self, user: int) -> Rows:
+        return self.chosen[self.starts[user] : self.starts[user + 1]]
+
+    def features_of(self, user: int) -> dict[str, object]:
+        """As a request would send them."""
+        return {name: value for name, value in self.users.row(user, named=True).items() if name != "user_id"}
+
+    def among(self, users: Mask) -> "Problem":
+        """These users and their events alone, with the same schema and catalogue."""
+        profiles, profile_of_user = np.unique(self.profile_of_user[users], return_inverse=True)
+        return replace(
+            self,
+            users=self.users.filter(pl.Series(users)),
+            profiles=self.profiles[profiles],
+            environments=self.environments[profiles],
+            profile_of_user=profile_of_user,
+            starts=np.r_[0, self.lengths[users].cumsum()],
+            chosen=self.chosen[np.repeat(users, self.lengths)],
+        )
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.schema.model_dump_json().encode())
+        for array in (
+            self.profiles,
+            self.environments,
+            self.profile_of_user,
+            self.named,
+            self.starts,
+            self.chosen,
+        ):
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+
+def _rows(ids: pl.Series, among: pl.Series) -> Rows:
+    rows = ids.to_frame("id").join(among.to_frame("id").with_row_index(), on="id", maintain_order="left")
+    return rows["index"].to_numpy().astype(np.int64)
+
+
+def _fit_schema(dataset: Dataset, users: pl.DataFrame, environment: str | None, curves: bool) -> Schema:
+    if any(column.name == TASTE and column.role == "feature" for column in dataset.item_columns):
+        raise DataError(
+            f"The item feature name {TASTE!r} is reserved for the learned factors. Rename the column."
+        )
+    learned = [column for column in dataset.user_columns if column.name != environment]
+    items = fit_encodings(
+        dataset.items, dataset.item_columns, MOST_ITEM_VALUES if curves else MOST_NAMED_VALUES, curves
+    )
+    return Schema(
+        user_columns=dataset.user_columns,
+        item_columns=dataset.item_columns,
+        users=tuple(fit_encodings(users, learned, MOST_USER_VALUES, curves)),
+        items=tuple(items),
+        named_widths=tuple(min(encoding.width, MOST_NAMED_VALUES) for encoding in items),
+        environment=None if environment is None else _fit_environment(dataset, users, environment),
+    )
+
+
+def _fit_environment(dataset: Dataset, users: pl.DataFrame, name: str) -> CategoryEncoding:
+    types = {column.name: column.type for column in dataset.user_columns}
+    if name not in types:
+        raise DataError(
+            f"The environment {name!r} is not a column of the users table. {suggestion(name, types)}"
+        )
+    if types[name] != "category":
+        raise DataError(
+            f"The environment {name!r} is a {types[name]}. Set its type to category in causpref.toml."
+        )
+    encoding = fit_categories(users.get_column(name), MOST_USER_VALUES, _LEAST_IN_ENVIRONMENT)
+    if encoding is None:
+        raise DataError(
+            f"The environment {name!r} needs two values with {_LEAST_IN_ENVIRONMENT} active users each, "
+            "so that effects can be compared. Choose a coarser column, or train without an environment."
+        )
+    return encoding
+
+
+def _profiles(schema: Schema, users: pl.DataFrame) -> tuple[Floats, Rows, Rows]:
+    names = [encoding.name for encoding in (*schema.users, schema.environment) if encoding is not None]
+    keys = pl.DataFrame(
+        {"": np.zeros(users.height)} | {str(n): users.get_column(name) for n, name in enumerate(names)}
+    )
+    first = keys.with_row_index().select(pl.col("index").min().over(keys.columns)).to_series().to_numpy()
+    examples, profile_of_user = np.unique(first, return_inverse=True)
+    table = users[examples]
+    environments = np.full(len(examples), -1)
+    if schema.environment is not None:
+        environments = schema.environment.code_all(table.get_column(schema.environment.name))
+    return encode(schema.users, table), environments, profile_of_user

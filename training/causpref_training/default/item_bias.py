@@ -1,0 +1,200 @@
+"""Items' general appeal, and what features predict of an item that nobody has chosen yet.
+
+An item's count is Poisson around exposure × rate, and its rate is gamma around what a kernel regression on
+its features predicts. So a much-chosen item has its own appeal, and a new one that of items like it, on
+the same scale. The rest of a new item's vector comes from the same kernel.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import gammaln, softmax
+
+from causpref.arrays import Floats, Rows
+from causpref.data.encoding import NumberEncoding, encode, spans
+from causpref.scoring.item_tower import kernel_features
+from causpref_training.default.weighting import Sample, gram
+
+_LANDMARKS = 256
+_MOST_COLUMNS = 768  # read by the linear part: the commonest values
+_MOST_CELLS = 1.6e7  # of the design matrix
+_WIDTHS = (0.1, 0.4, 1.2)  # of the kernel, as the exponent at the mean squared distance between two items
+_CONSTANT = 30.0  # so large that the penalty hardly touches the intercept
+_LINEAR = 2.0  # the linear part's size beside the kernel's
+_NUMBER = 3.0  # a number's weight beside a category's
+_PENALTIES = np.geomspace(0.03, 1000, 10)
+_SHAPES = np.geomspace(0.2, 200, 19)
+
+
+def exposure(
+    sample: Sample, queries: Floats, factors: Floats, offsets: Floats, rng: np.random.Generator
+) -> Floats:
+    """[items]: the share of choices that each would get from these profiles' queries, had it offset 0."""
+    weights, most = sample.profile_weights, int(np.clip(3e8 / len(factors), 300, 4000))
+    if len(queries) > most:  # an even draw along the main direction of the queries
+        order = np.argsort(queries @ np.linalg.eigh(gram(queries, weights))[1][:, -1:].sum(1), kind="stable")
+        points = (np.arange(most) + rng.random(most)) / most * weights.sum()
+        queries, weights = (
+            queries[order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(order) - 1)]],
+            np.ones(most),
+        )
+    total, step = np.zeros(len(factors)), int(8e6 / len(factors)) + 1
+    for start in range(0, len(queries), step):
+        chances = softmax(queries[start : start + step] @ factors.T + offsets.astype(np.float32), axis=1)
+        total += weights[start : start + step].astype(np.float32) @ chances
+    shares: Floats = (total / weights.sum()).clip(1e-30) * np.exp(-offsets)
+    return shares
+
+
+@dataclass(frozen=True)
+class _Design:
+    """[1 | bumps, whitened | columns] for some items, and the way back to the arrays that serving reads."""
+
+    scale: Floats
+    landmarks: Floats
+    whitener: Floats
+    linear: Floats  # [encoded columns]: 0 for those left out
+
+    def of(self, encoded: Floats) -> Floats:
+        bumps = kernel_features(encoded * self.scale, self.landmarks)
+        return np.hstack(
+            [
+                _CONSTANT * bumps[:, :1],
+                bumps[:, 1:] @ self.whitener,
+                (encoded * self.linear)[:, self.linear > 0],
+            ]
+        )
+
+    def export(self, weights: Floats) -> dict[str, Floats]:
+        constant, bumps, columns = np.split(weights, [1, 1 + self.whitener.shape[1]])
+        from_columns = np.zeros((len(self.linear), weights.shape[1]))
+        from_columns[self.linear > 0] = columns * self.linear[self.linear > 0, None]
+        from_bumps = np.vstack([_CONSTANT * constant, self.whitener @ bumps])
+        return {
+            "scale": self.scale,
+            "landmarks": self.landmarks,
+            "from_bumps": from_bumps,
+            "from_columns": from_columns,
+        }
+
+
+class ItemPrior:
+    """The kernel regression. Its width and penalties best predict each item from the others."""
+
+    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
+        problem = sample.problem
+        self._encodings, self._items = problem.schema.items, problem.items
+        width = _LANDMARKS + sum(encoding.width for encoding in self._encodings)
+        self._rows: Rows = np.sort(rng.permutation(problem.item_count)[: int(_MOST_CELLS / width)])
+        self._encoded = encode(self._encodings, problem.items[self._rows])
+        self._landmarks = rng.permutation(len(self._rows))[:_LANDMARKS]
+        self._chosen: _Design | None = None
+        self._rate_weights: Floats = np.zeros(0)
+
+    def offsets(self, sample: Sample, exposures: Floats) -> Floats:
+        """[items]: each one's log rate, shrunk toward what its features predict."""
+        counts, exposures = sample.popularity * sample.effective_events, exposures * sample.effective_events
+        own_counts, own_exposures = counts[self._rows], exposures[self._rows]
+        designs = (
+            [self._chosen] if self._chosen else map(self._design, _WIDTHS if self._encodings else _WIDTHS[:1])
+        )
+        fits = [
+            (_fit_rates(design.of(self._encoded), own_counts, own_exposures), design) for design in designs
+        ]
+        (_, self._rate_weights, shape), self._chosen = max(fits, key=lambda fit: fit[0][0])
+        rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
+        offsets: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
+        level = (
+            sample.popularity @ offsets
+        )  # taken off old and new items alike, so that scores centre on zero
+        self._rate_weights[0] -= level / _CONSTANT
+        return offsets - float(level)
+
+    def export(self, sample: Sample, terms: Floats) -> dict[str, Floats]:
+        """Arrays that predict `terms` [items, columns] and, in one more column, the offset."""
+        assert self._chosen is not None
+        audience = sample.problem.audience[self._rows]
+        design, trust = self._chosen.of(self._encoded), audience / (audience + 3 * max(audience.mean(), 5))
+        weights, _ = _ridge_by_leaving_out(design, terms[self._rows], trust / max(trust.mean(), 1e-9))
+        return self._chosen.export(np.column_stack([weights, self._rate_weights]))
+
+    def _design(self, width: float) -> _Design:
+        """A feature's weight in the distance between items does not grow with its number of columns."""
+        variances, scale = self._encoded.var(0), np.ones(self._encoded.shape[1], np.float32)
+        for encoding, span in zip(self._encodings, spans([e.width for e in self._encodings]), strict=True):
+            is_number = isinstance(encoding, NumberEncoding)
+            if is_number:  # its bends count as much as its line, or the dense end of a skewed number blurs
+                scale[span] = (variances[span] + 1e-4) ** -0.5
+            total = max(float(scale[span] ** 2 @ variances[span]) * len(self._encodings), 1e-6)
+            scale[span] *= (_NUMBER if is_number else 1) / total**0.5
+        linear = np.where(
+            np.argsort(np.argsort(-variances, kind="stable")) < _MOST_COLUMNS, _LINEAR * scale, 0
+        )
+        scale = scale * np.float32((width / 2) ** 0.5)
+        landmarks = (
+            np.unique(self._encoded[self._landmarks] * scale, axis=0)
+            if len(scale)
+            else np.zeros((1, 0), np.float32)
+        )
+        values, directions = np.linalg.eigh(kernel_features(landmarks, landmarks)[:, 1:].astype(np.float64))
+        kept = values > 1e-2
+        return _Design(
+            scale, landmarks, (directions[:, kept] / np.sqrt(values[kept])).astype(np.float32), linear
+        )
+
+    def _predict(self, design: _Design, weights: Floats, items: pl.DataFrame) -> Floats:
+        arrays = {name: array.astype(np.float32) for name, array in design.export(weights[:, None]).items()}
+        parts = (encode(self._encodings, part) for part in items.iter_slices(10_000))
+        rates = [
+            kernel_features(x * design.scale, design.landmarks) @ arrays["from_bumps"]
+            + x @ arrays["from_columns"]
+            for x in parts
+        ]
+        return np.concatenate(rates)[:, 0].astype(np.float64).clip(-30, 30)
+
+
+def _fit_rates(design: Floats, counts: Floats, exposures: Floats) -> tuple[float, Floats, float]:
+    """The left-out likelihood, the weights and the gamma's shape.
+
+    The regression is Poisson, which cares most for the popular items that head a list.
+    """
+    level = np.log((counts.sum() + 1) / exposures.sum())
+    fitted = left_out = np.full(len(counts), level)
+    for _ in range(4):
+        shape, _ = _likeliest_shape(counts, exposures * np.exp(left_out))
+        means = exposures * np.exp(fitted)
+        working = fitted + (counts / means - 1).clip(max=15)
+        solution, left_out = _ridge_by_leaving_out(
+            design, working[:, None], means / (1 + means.mean() / shape)
+        )
+        left_out = left_out[:, 0].clip(level - 12, level + 12)
+        fitted = (design @ solution[:, 0].astype(np.float32)).clip(level - 12, level + 12)
+    shape, likelihood = _likeliest_shape(counts, exposures * np.exp(left_out))
+    return likelihood, solution[:, 0], shape
+
+
+def _likeliest_shape(counts: Floats, means: Floats) -> tuple[float, float]:
+    shapes = _SHAPES[:, None]
+    terms = gammaln(counts + shapes) - gammaln(shapes) + shapes * np.log(shapes) + counts * np.log(means)
+    likelihoods = (terms - (counts + shapes) * np.log(means + shapes)).sum(1)
+    return float(_SHAPES[likelihoods.argmax()]), float(likelihoods.max())
+
+
+def _ridge_by_leaving_out(design: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The ridge solution with the least leave-one-out error, and each row's left-out prediction."""
+    variances, directions = np.linalg.eigh(gram(design, weights))
+    rotated = design @ directions.astype(np.float32)
+    moments, squares = gram(rotated, weights, targets), rotated**2
+    best: tuple[float, Floats, Floats] | None = None
+    for penalty in _PENALTIES:
+        shrink = 1 / (variances.clip(0) + penalty)
+        leverage = (weights * (squares @ shrink.astype(np.float32))).clip(max=0.99)
+        misses = (targets - rotated @ (shrink[:, None] * moments).astype(np.float32)) / (1 - leverage)[
+            :, None
+        ]
+        error = float(weights @ (misses**2).sum(1))
+        if best is None or error < best[0]:
+            best = (error, directions @ (shrink[:, None] * moments), targets - misses)
+    assert best is not None
+    return best[1], best[2]

@@ -1,0 +1,71 @@
+"""One test: does a block of user columns move what users choose, given other user columns?
+
+Users are dealt into folds. Without an effect, the folds' estimates of it are independent and centred on
+zero, so the sum of their pairwise products is too; with one, it is positive. The null distribution is
+that of flipping the folds' signs, so nothing is assumed about the noise, its size or its tails.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from causpref.arrays import Floats
+from causpref_training.default.weighting import ridge
+
+FOLDS = 100
+
+
+@dataclass(frozen=True)
+class Finding:
+    agreement: Floats  # [folds, folds]: products of the folds' estimates, none of a fold with itself
+    size: float  # the variance over users of the effect on an item's score, less the noise
+
+    def p_values(self, counts: Floats) -> Floats:
+        """By three moments of the null, for resamples that hold each fold `counts` times."""
+        variance = 2 * float((self.agreement**2).sum())
+        if variance < 1e-60:
+            return np.ones(len(counts))
+        scaled = self.agreement / variance**0.5
+        freedom = 8 / max(8 * float(((scaled @ scaled) * scaled).sum()), 1e-2) ** 2
+        z = ((counts @ scaled) * counts).sum(1)
+        tail: Floats = chdtrc(freedom, (freedom + z * (2 * freedom) ** 0.5).clip(0))
+        return tail
+
+    @property
+    def p_value(self) -> float:
+        return float(self.p_values(np.ones((1, len(self.agreement))))[0])
+
+
+class Given:
+    """Columns held fixed, and what they leave unexplained. Rows are users, weighted, in random order."""
+
+    def __init__(self, columns: Floats, responses: Floats, targets: list[slice]) -> None:
+        self._columns, self._targets = columns, targets
+        self._inverse = ridge(columns.T @ columns, np.eye(columns.shape[1]), 1e-6)
+        self.residuals = self.apart(responses)
+
+    def apart(self, columns: Floats) -> Floats:
+        residuals: Floats = columns - self._columns @ (self._inverse @ (self._columns.T @ columns))
+        return residuals
+
+    def test(self, columns: Floats) -> list[Finding]:
+        """The evidence that `columns` move each target."""
+        users, folds = len(columns), min(FOLDS, len(columns))
+        own = self.apart(columns)
+        own[:, (own**2).sum(0) < 1e-6 * (columns**2).sum(0)] = 0  # nothing but rounding is left of these
+        estimates = np.stack([own[fold::folds].T @ self.residuals[fold::folds] for fold in range(folds)])
+        variances, directions = np.linalg.eigh(own.T @ own)
+        whitened = (directions / np.sqrt(variances.clip(0) + 5)).T @ estimates
+        # Fitting the given columns ties the residuals together, which inflates the products a little.
+        tied = min(self._columns.shape[1] / users, 0.9)
+        bias = tied / (1 - tied)
+        findings = []
+        for target in self._targets:
+            flat, white = (part[:, :, target].reshape(folds, -1) for part in (estimates, whitened))
+            agreement = flat @ flat.T
+            agreement -= bias * np.trace(agreement) / max(folds * (folds - 1), 1)
+            np.fill_diagonal(agreement, 0)
+            size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / users
+            findings.append(Finding(agreement, max(float(size), 0.0)))
+        return findings

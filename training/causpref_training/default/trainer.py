@@ -1,0 +1,156 @@
+"""The default model, step by step. docs/method.md gives the reasons."""
+
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import torch
+
+from causpref.arrays import Floats
+from causpref_training.data.interactions import Problem
+from causpref_training.default import extras
+from causpref_training.default.cold import ColdModel, new_learner, new_neumf
+from causpref_training.default.export import Parts, export
+from causpref_training.default.history import Ground
+from causpref_training.default.history_fit import HistoryStage, Users
+from causpref_training.default.item_bias import ItemPrior, exposure
+from causpref_training.default.structure import Structure, find_structure
+from causpref_training.default.weighting import Sample
+from causpref_training.engine.run import Run, from_leader, to_numpy
+from causpref_training.fitted import Fitted
+from causpref_training.validation import HeldOut
+
+_OFF = 1e3  # a multiplier that leaves next to nothing
+_SPARSE = 5  # under this mean audience, raw counts are too noisy even to start from
+
+
+@dataclass
+class Choices:
+    """What validation settles."""
+
+    penalty: float = 1.0  # times what empirical Bayes suggests
+    audience_penalty: float = 1.0
+    anti_preference: bool = False
+    mlp: bool = False
+
+
+class DefaultRecipe:
+    """Without `prune`, the same model with every edge kept: the measure of what the graph contributes."""
+
+    def __init__(self, prune: bool = True) -> None:
+        self._prune, self._choices = prune, Choices()
+
+    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
+        sample, unseen = Sample(problem), Sample(held_out.problem) if held_out else None
+        self._prior = ItemPrior(sample, run.rng())
+        structure = find_structure(sample, run.stage("testing edges", 0, 0.1), prune=self._prune)
+        parts = self._fit_features(structure, run.stage("features", 0.1, 0.25))
+        if held_out and unseen and parts.stable.regression.allowed.any():
+            if self._choose_penalties(parts, held_out, run.stage("penalties", 0.25, 0.3)):
+                parts = self._fit_features(structure, run.stage("features again", 0.3, 0.4))
+            parts = self._try_extras(parts, unseen, run.stage("trying", 0.4, 0.45))
+        users, others = _users(parts, sample, run), _users(parts, unseen, run) if unseen else None
+        self._history = HistoryStage(_ground(parts), users, others, run.stage("events", 0.45, 1))
+        return self._export(parts)
+
+    def refit(self, problem: Problem, run: Run) -> Fitted:
+        sample, audience = Sample(problem), self._choices.audience_penalty < _OFF
+        structure = find_structure(sample, run.stage("testing edges", 0, 0.15), audience, self._prune)
+        parts = self._fit_features(structure, run.stage("features", 0.15, 0.5))
+        if self._choices.mlp:
+            parts = replace(
+                parts, stable=extras.with_mlp(parts.stable, parts.offsets, run.stage("MLP branch", 0.5, 0.55))
+            )
+        self._history.refit(_ground(parts), _users(parts, sample, run), run.stage("history", 0.55, 1))
+        return self._export(parts)
+
+    def _choose_penalties(self, parts: Parts, held_out: HeldOut, run: Run) -> bool:
+        """Whether other penalties than the usual ones rank clearly better."""
+        options = [(0.4, 1.0), (3.0, 1.0), *[(1.0, _OFF)] * parts.structure.has_audience_factors]
+        best = parts.stable
+        for n, option in enumerate(options):
+            stage = run.stage(f"setting {n + 1}", n / len(options), (n + 1) / len(options))
+            candidate = extras.with_penalties(
+                parts.stable, parts.structure.penalties(False, *option), parts.offsets, stage
+            )
+            if from_leader(extras.ranks_better(candidate, best, parts.offsets, held_out, run)):
+                best, (self._choices.penalty, self._choices.audience_penalty) = candidate, option
+        return best is not parts.stable
+
+    def _fit_features(self, structure: Structure, run: Run) -> Parts:
+        """The offsets and the weights each depend on the other, so they take turns."""
+        space, choices = structure.space, self._choices
+        sample, neumf = space.sample, new_neumf(space, run)
+
+        def start(known: bool) -> ColdModel:
+            regression = structure.regression(known)
+            penalties = structure.penalties(known, choices.penalty, choices.audience_penalty)
+            return ColdModel(regression, penalties, new_learner(regression, penalties, run), neumf)
+
+        def exposures(model: ColdModel, offsets: Floats) -> Floats:
+            return exposure(sample, _users_queries(model, sample, run), space.factors, offsets, run.rng())
+
+        stable, share = start(False), extras.ANTI_SHARE if choices.anti_preference else 0.0
+        offsets = np.log(sample.popularity + 0.3 / sample.problem.item_count)
+        if sample.problem.audience.mean() < _SPARSE:
+            offsets = self._prior.offsets(sample, np.full(len(offsets), 1 / len(offsets)))
+        stable.fit(offsets, run.stage("ranking", 0.1, 0.6), share)
+        offsets = offsets + space.features @ to_numpy(neumf.offset)[:, 0]
+        neumf.requires_grad_(False).offset.zero_()
+        offsets = self._prior.offsets(sample, exposures(stable, offsets))
+        known = start(True) if True in structure.base_penalties else None
+        if known is not None:
+            known.fit(offsets, run.stage("known environments", 0.7, 1), share)
+        return Parts(structure, stable, known, offsets, self._prior)
+
+    def _try_extras(self, parts: Parts, unseen: Sample, run: Run) -> Parts:
+        model, offsets, choices = parts.stable, parts.offsets, self._choices
+        candidate = extras.with_anti_preference(
+            model, offsets, run.stage("anti-preference negatives", 0, 0.4)
+        )
+        choices.anti_preference = from_leader(extras.helps(candidate, model, offsets, unseen, run))
+        model = candidate if choices.anti_preference else model
+        candidate = extras.with_mlp(model, offsets, run.stage("MLP branch", 0.4, 1))
+        choices.mlp = from_leader(extras.helps(candidate, model, offsets, unseen, run))
+        return replace(parts, stable=candidate if choices.mlp else model)
+
+    def _export(self, parts: Parts) -> Fitted:
+        structure, choices = parts.structure, self._choices
+        switches = {
+            "the MLP branch": choices.mlp,
+            "anti-preference negatives": choices.anti_preference,
+            "taste as an effect of user features": structure.user_edges.present[
+                :, len(structure.item_edges.strength) :
+            ].any(),
+            "single items' audiences": structure.has_audience_factors and choices.audience_penalty < _OFF,
+            "taste learned from histories": self._history.has_factors,
+        }
+        notes = [
+            f"{verb} by validation and the edge tests: {'; '.join(names)}."
+            for verb, state in (("Kept", True), ("Switched off", False))
+            if (names := [name for name, on in switches.items() if bool(on) == state])
+        ]
+        if structure.space.sample.problem.schema.users and not structure.user_edges.present.any():
+            notes.append(
+                "No user feature has a measurable effect on what users choose, so new users all get one list."
+            )
+        chosen = asdict(choices) | {"history_factors": self._history.has_factors}
+        return replace(export(parts, self._history.model), notes=notes, choices=chosen)
+
+
+def _users_queries(model: ColdModel, sample: Sample, run: Run) -> Floats:
+    with torch.no_grad():
+        return to_numpy(model.neumf.queries(model.preferences(sample, run))[:, :-1])
+
+
+def _users(parts: Parts, sample: Sample, run: Run) -> Users:
+    return Users(sample, run.tensor(_users_queries(parts.fullest, sample, run)))
+
+
+def _ground(parts: Parts) -> Ground:
+    space = parts.structure.space
+    tower = space.user_tower * to_numpy(parts.stable.neumf.h)
+    node_of_column = np.repeat(np.arange(len(space.widths)), space.widths)
+    nodes = (
+        len(space.sample.problem.schema.items) + 2
+    )  # and the two parts of taste, whether or not they are used
+    return Ground(space.factors, space.features, tower, parts.offsets, node_of_column, nodes)

@@ -1,0 +1,1 @@
+"""What every model trains with: the loop, losses, negative sampling and data parallelism."""

@@ -1,0 +1,153 @@
+"""Adding the sequence model to a recipe's, with the blend chosen on held-out users."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import logsumexp
+
+from causpref.arrays import Floats, prefixed, section
+from causpref.data.profile import ProfileReader
+from causpref.retrieval.catalogue import Catalogue, Segment
+from causpref.scoring.neumf import Scorer
+from causpref.scoring.user_tower import UserTower
+from causpref_training.data.interactions import Problem
+from causpref_training.engine import distributed
+from causpref_training.engine.run import Run, from_leader
+from causpref_training.fitted import Fitted, Recipe
+from causpref_training.sequences.settings import SequenceTraining
+from causpref_training.sequences.trainer import SequenceFit, fit_sequences
+from causpref_training.validation import HeldOut
+
+_CEILINGS = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1.0)  # the sequence model's share after a long history
+_HALVES = (0.1, 0.3, 1.0, 3.0, 10.0)  # events until half of that
+_CUTS, _ITEMS = 1000, 5000
+
+
+class SequenceRecipe:
+    """The inner recipe runs as it would alone, so a user without a history gets the same scores."""
+
+    def __init__(self, inner: Recipe, settings: SequenceTraining | None = None) -> None:
+        self._inner, self._settings = inner, settings
+        self._ceiling, self._half = 0.7, 1.0  # with too few users to hold any out
+
+    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
+        fitted = self._inner.select(problem, held_out, run.within(0, 0.15))
+        self._trial = self._fit(problem, held_out, None, run.stage("sequences", 0.15, 1))
+        if held_out is not None and (held_out.problem.lengths > 1).any():
+            self._ceiling, self._half = from_leader(
+                _choose_blend(fitted, self._trial, held_out.problem, run.rng())
+            )
+        return self._join(fitted, self._trial, problem)
+
+    def refit(self, problem: Problem, run: Run) -> Fitted:
+        fitted = self._inner.refit(problem, run.within(0, 0.3))
+        return self._join(
+            fitted, self._fit(problem, None, self._trial, run.stage("sequences", 0.3, 1)), problem
+        )
+
+    def _fit(
+        self, problem: Problem, held_out: HeldOut | None, start: SequenceFit | None, run: Run
+    ) -> SequenceFit:
+        """On the leader alone: this stage is not spread over processes."""
+        parts = [problem, held_out.problem] if held_out else [problem]
+        starts = np.r_[0, np.concatenate([part.lengths for part in parts]).cumsum()]
+        fit = None
+        if distributed.is_leader():
+            fit = fit_sequences(
+                starts,
+                np.concatenate([part.chosen for part in parts]),
+                sparse.csr_array(problem.named),
+                held_out=np.arange(len(starts) - 1) >= problem.user_count,
+                settings=self._settings,
+                device=run.device,
+                seed=run.seed,
+                progress=lambda _, share: run.report(share),
+                resume=run.resume,
+                start=start,
+            )
+        fit = from_leader(fit)
+        assert fit is not None
+        return fit
+
+    def _join(self, fitted: Fitted, fit: SequenceFit, problem: Problem) -> Fitted:
+        """The sequence model's item vectors become further columns, just before the offset."""
+        width, named = fit.settings.width, problem.named.shape[1]
+        centre = problem.audience @ fit.item_vectors / problem.audience.sum()
+        weights = dict(fitted.weights)
+        for name in (
+            "neumf.user_tower",
+            "neumf.user_bias",
+            "neumf.item_tower",
+            "new_items.from_bumps",
+            "new_items.from_columns",
+        ):
+            weights[name] = np.insert(weights[name], [-1] * width, 0, axis=-1)
+        common = fit.reader.embed(np.zeros((1, named), np.float32))
+        weights["neumf.item_tower"][:named, -1 - width : -1] = (
+            fit.reader.embed(np.eye(named, dtype=np.float32)) - common
+        )
+        weights["new_items.from_bumps"][0, -1 - width : -1] = (
+            common[0] - centre
+        )  # the first bump is a constant
+        share = _shares(self._ceiling, self._half, np.arange(fit.settings.window + 1))
+        weights |= prefixed("sequence", {"share": share, "centre": centre} | prefixed("network", fit.weights))
+        vectors = np.hstack(
+            [fitted.vectors[:, :-1], fit.item_vectors - centre, fitted.vectors[:, -1:]], dtype=np.float32
+        )
+        note = f"The sequence model's share is {share[1]:.0%} after one event and grows to {share[-1]:.0%}."
+        return replace(
+            fitted,
+            schema=fitted.schema.model_copy(update={"sequence": fit.settings}),
+            weights=weights,
+            vectors=vectors,
+            notes=[*fitted.notes, note],
+            choices=fitted.choices
+            | {"sequences": {"ceiling": self._ceiling, "half": self._half} | self._trial.metrics},
+        )
+
+
+def _shares(ceiling: float, half: float, counts: np.ndarray) -> Floats:
+    shares: Floats = ceiling * counts / (counts + half)
+    return shares
+
+
+def _choose_blend(
+    fitted: Fitted, fit: SequenceFit, unseen: Problem, rng: np.random.Generator
+) -> tuple[float, float]:
+    """The ceiling and half under which held-out users' next events are likeliest."""
+    scorer = Scorer(section(fitted.weights, "neumf"))
+    tower, reader, sequences = (
+        UserTower(fitted.schema, fitted.graph, fitted.weights, scorer),
+        ProfileReader(fitted.schema),
+        fit.reader,
+    )
+    items = Segment(unseen.items, fitted.features, fitted.vectors, np.ones(unseen.item_count))
+    catalogue = Catalogue((), items, items.emptied(), None)
+    users = rng.choice(np.flatnonzero(unseen.lengths > 1), _CUTS)
+    lengths = unseen.lengths[users]
+    cuts = np.where(rng.random(_CUTS) < 0.5, lengths ** rng.random(_CUTS), rng.integers(1, lengths)).astype(
+        int
+    )
+    answers = unseen.chosen[unseen.starts[users] + cuts]
+    rows = np.union1d(answers, rng.permutation(unseen.item_count)[:_ITEMS])
+    vectors, next_vectors = fitted.vectors[rows], fit.item_vectors[rows]
+    ours, theirs, seen = (np.zeros((_CUTS, len(rows)), np.float32) for _ in range(3))
+    for n, (user, cut) in enumerate(zip(users.tolist(), cuts.tolist(), strict=True)):
+        history = unseen.events_of(user)[:cut]
+        profile = reader.read(unseen.features_of(user))
+        query = tower.prefer(profile, history.tolist(), catalogue, 1.0).query
+        ours[n] = vectors @ (query.general + query.personal).astype(np.float32)
+        theirs[n] = next_vectors @ sequences.read(fit.item_vectors[history[-fit.settings.window :]]).state
+        if not fit.metrics["repeats"]:
+            seen[n] = np.isin(rows, history) & (rows != answers[n])
+    places, ours, theirs = np.searchsorted(rows, answers), ours - 1e4 * seen, theirs - 1e4 * seen
+
+    def likelihood(option: tuple[float, float]) -> float:
+        share = _shares(*option, cuts.clip(max=fit.settings.window)).astype(np.float32)[:, None]
+        scores = ours + share * (theirs - ours)
+        return float((scores[np.arange(_CUTS), places] - logsumexp(scores, axis=1)).mean())
+
+    ceiling, _ = max(((ceiling, 1.0) for ceiling in _CEILINGS), key=likelihood)
+    _, half = max(((ceiling, half) for half in _HALVES), key=likelihood)
+    return max(((ceiling, half) for ceiling in _CEILINGS), key=likelihood)
