@@ -9,9 +9,9 @@ import torch
 
 from benchmarks.markets import TANGLED_ITEM_EDGES, TANGLED_USER_EDGES, shuffled, tangled_market
 from causpref.data.dataset import Dataset
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.default.structure import find_structure
-from causpref_training.default.weighting import Sample
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.run import Run
 
 Edges = set[tuple[str, str]]
@@ -19,9 +19,9 @@ Edges = set[tuple[str, str]]
 
 def discovered(dataset: Dataset, seed: int) -> tuple[Edges, Edges]:
     """The user → item and item → item edges that training would serve."""
-    problem = Problem.of(dataset)
-    structure = find_structure(Sample(problem), Run(torch.device("cpu"), seed))
-    users, items = [e.name for e in problem.schema.users], [*problem.schema.item_nodes, "taste", "taste"]
+    data = Interactions.of(dataset)
+    structure = find_structure(WeightedInteractions(data), Run(torch.device("cpu"), seed))
+    users, items = [e.name for e in data.schema.users], [*data.schema.item_nodes, "taste", "taste"]
     return (
         {(users[a], items[b]) for a, b in zip(*structure.user_edges.present.nonzero(), strict=True)},
         {(items[a], items[b]) for a, b in zip(*structure.item_edges.strength.nonzero(), strict=True)},

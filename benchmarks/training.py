@@ -19,7 +19,7 @@ from scipy import sparse
 
 from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.metrics import ndcg
 from causpref_training.evaluation.peers import lightfm_choices
@@ -51,20 +51,20 @@ def train_simulated(events: int, devices: list[str]) -> None:
             show({"device": device} | train(Path(scratch, "data"), device))
 
 
-def train_lightfm(data: Path) -> dict[str, Any]:
+def train_lightfm(folder: Path) -> dict[str, Any]:
     """Two penalties for up to ten epochs each, judged on the users that CausPref holds out; then a refit."""
     from lightfm import LightFM
 
-    started, problem = time.perf_counter(), Problem.of(read_dataset(Sources(data)).dataset)
-    held = choose_held_out(problem, np.random.default_rng([0, 0]))
+    started, data = time.perf_counter(), Interactions.of(read_dataset(Sources(folder)).dataset)
+    held = choose_held_out(data, np.random.default_rng([0, 0]))
     assert held is not None
-    rest, unseen = problem.among(~held), problem.among(held)
-    items = sparse.hstack([_indicators(problem.named), sparse.eye(problem.item_count)], "csr", np.float32)
+    rest, unseen = data.among(~held), data.among(held)
+    items = sparse.hstack([_indicators(data.named), sparse.eye(data.item_count)], "csr", np.float32)
 
-    def users(part: Problem) -> Any:
+    def users(part: Interactions) -> Any:
         return _indicators(part.profiles[part.profile_of_user])
 
-    def epochs(part: Problem, penalty: float) -> Any:
+    def epochs(part: Interactions, penalty: float) -> Any:
         model = LightFM(32, loss="warp", random_state=0, user_alpha=penalty, item_alpha=penalty)
         choices, features = lightfm_choices(part.choices), users(part)
         while True:
@@ -82,7 +82,7 @@ def train_lightfm(data: Path) -> dict[str, Any]:
         for penalty in (0.0, 1e-4)
         for count, model in enumerate(itertools.islice(epochs(rest, penalty), 10), 1)
     )
-    list(itertools.islice(epochs(problem, penalty), count))
+    list(itertools.islice(epochs(data, penalty), count))
     return {"seconds": time.perf_counter() - started, "ndcg": best}
 
 

@@ -11,12 +11,12 @@ from causpref.checkpoint import Checkpoint
 from causpref.data.encoding import encode
 from causpref.data.profile import ProfileReader
 from causpref.retrieval.catalogue import ItemChange
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES
-from causpref_training.default.trainer import DefaultRecipe
+from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine.run import Run
 from causpref_training.fitting import assemble
-from causpref_training.paper import PaperRecipe, PaperSettings
+from causpref_training.paper import PaperSettings, PaperTrainer
 from tests.fixtures import served, trained
 
 FEATURES = st.fixed_dictionaries(
@@ -108,27 +108,27 @@ def test_the_preference_alone_determines_a_cold_users_scores(checkpoint, recomme
 
 def test_the_numpy_pass_gives_the_default_models_torch_scores_with_item_edges_and_history(market):
     items = market.items.with_columns(rating=pl.col("price") / 30 + pl.col("rating"))
-    problem, run, recipe = (
-        Problem.of(replace(market, items=items)),
+    data, run, trainer = (
+        Interactions.of(replace(market, items=items)),
         Run(torch.device("cpu"), 0),
-        DefaultRecipe(),
+        DefaultTrainer(),
     )
-    parts, export = [], recipe._export
-    recipe._export = lambda fitted: parts.append(fitted) or export(fitted)
-    recommender = Recommender(assemble(recipe.select(problem, None, run), problem, market, {}, {}), "test")
+    parts, export = [], trainer._export
+    trainer._export = lambda fitted: parts.append(fitted) or export(fitted)
+    recommender = Recommender(assemble(trainer.select(data, None, run), data, market, {}, {}), "test")
     assert any(edge["source"].startswith("item.") for edge in recommender.graph()["edges"])
-    cold, history, past = parts[0].stable, recipe._history.model, problem.events_of(3)
+    cold, history, past = parts[0].stable, trainer._history.model, data.events_of(3)
     with torch.no_grad():
         prior = cold.neumf.queries(cold.preferences(cold.regression.space.sample, run))[
-            [problem.profile_of_user[3]], :-1
+            [data.profile_of_user[3]], :-1
         ]
         query = history.queries(
             prior, run.tensor(past[None, ::-1].copy()), torch.ones(1, len(past), dtype=torch.bool)
         )
-        expected = history.vectors(torch.arange(problem.item_count)) @ query[0] + history.offsets
-    asked = {"history": problem.items["item_id"].gather(past), "exclude_seen": False, "k": 1000}
+        expected = history.vectors(torch.arange(data.item_count)) @ query[0] + history.offsets
+    asked = {"history": data.items["item_id"].gather(past), "exclude_seen": False, "k": 1000}
     items = sorted(
-        recommender.recommend(problem.features_of(3), **asked)["items"], key=lambda item: item["item_id"]
+        recommender.recommend(data.features_of(3), **asked)["items"], key=lambda item: item["item_id"]
     )
     assert [item["score"] for item in items] == pytest.approx(expected.numpy(), abs=1e-3)
 
@@ -143,17 +143,17 @@ def test_a_withdrawn_item_still_counts_in_a_history_but_is_not_named(recommender
 
 
 def test_the_numpy_pass_gives_the_scores_of_the_torch_one(market):
-    problem, run = Problem.of(market, curves=False), Run(torch.device("cpu"), 0)
-    recipe = PaperRecipe(problem, PaperSettings(epochs=1), run)
-    recommender = Recommender(assemble(recipe.select(problem, None, run), problem, market, {}, {}), "test")
+    data, run = Interactions.of(market, curves=False), Run(torch.device("cpu"), 0)
+    trainer = PaperTrainer(data, PaperSettings(epochs=1), run)
+    recommender = Recommender(assemble(trainer.select(data, None, run), data, market, {}, {}), "test")
     with torch.no_grad():
-        preferences = recipe._learner.expected_preference(
-            run.tensor(encode(problem.schema.users, problem.users[:5]))
+        preferences = trainer._learner.expected_preference(
+            run.tensor(encode(data.schema.users, data.users[:5]))
         )
-        expected = recipe._neumf(preferences, recipe._items).numpy()
+        expected = trainer._neumf(preferences, trainer._items).numpy()
     for user in range(5):
         items = sorted(
-            recommender.recommend(problem.features_of(user), k=1000)["items"],
+            recommender.recommend(data.features_of(user), k=1000)["items"],
             key=lambda item: item["item_id"],
         )
         assert [item["score"] for item in items] == pytest.approx(expected[user], abs=1e-4)

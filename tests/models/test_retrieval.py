@@ -10,7 +10,7 @@ import torch
 from causpref import Recommender
 from causpref.batch import Batch
 from causpref.retrieval.catalogue import ItemChange
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
 from causpref_training.engine.run import Run
 from causpref_training.indexing import MOST_FLAT, with_index
@@ -45,7 +45,7 @@ def large(request, plain, large_market, tmp_path_factory):
         plain = replace(
             plain, weights={**plain.weights, **{f"neumf.mlp.{name}": value for name, value in mlp.items()}}
         )
-        plain = with_index(plain, Problem.of(large_market), Run(torch.device("cpu"), 0))
+        plain = with_index(plain, Interactions.of(large_market), Run(torch.device("cpu"), 0))
     plain.save(path := tmp_path_factory.mktemp("large") / "model")
     return Recommender.load(path)
 

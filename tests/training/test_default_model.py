@@ -9,11 +9,11 @@ from benchmarks import markets
 from benchmarks.graph_recovery import discovered, f1
 from causpref import Recommender
 from causpref.retrieval.catalogue import ItemChange
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES, dining_market
 from causpref_training.default.cold import ColdLoss, ColdModel, new_learner, new_neumf
 from causpref_training.default.structure import find_structure
-from causpref_training.default.weighting import Sample
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.run import Run
 from tests.fixtures import served, trained
 
@@ -69,7 +69,7 @@ def test_of_two_copies_of_a_cause_exactly_one_gets_the_edge(market):
 def test_the_ranking_gradient_reaches_the_learner_along_its_edges_alone(market, monkeypatch):
     monkeypatch.setattr("causpref_training.default.cold._ZETA", 0.0)
     run = Run(torch.device("cpu"), 0)
-    structure = find_structure(Sample(Problem.of(market)), run)
+    structure = find_structure(WeightedInteractions(Interactions.of(market)), run)
     regression, penalties = structure.regression(False), structure.penalties(False, 1, 1)
     model = ColdModel(
         regression, 0 * penalties, new_learner(regression, penalties, run), new_neumf(structure.space, run)
@@ -180,8 +180,8 @@ def test_a_known_environment_gets_its_own_weights_and_baseline_but_is_no_parent(
 
 @pytest.mark.parametrize(("pulls", "stable"), [((0.7, -0.7), False), ((0.7, 0.62, 0.66), True)])
 def test_opposite_effects_are_unstable_and_slightly_different_ones_are_not(pulls, stable):
-    problem = Problem.of(markets.seasonal_market(1, pulls, users=12_000), "season")
-    edges = find_structure(Sample(problem), Run(torch.device("cpu"), 0)).user_edges
+    data = Interactions.of(markets.seasonal_market(1, pulls, users=12_000), "season")
+    edges = find_structure(WeightedInteractions(data), Run(torch.device("cpu"), 0)).user_edges
     assert (edges.present[1, 1], edges.stable[1, 1]) == (True, stable)
 
 

@@ -13,16 +13,16 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.fault_drill.servers import free_port
 from causpref import Recommender
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
 from causpref_training.default import cold, extras, history_fit
 from causpref_training.default.history import HistoryLoss, HistoryModel
-from causpref_training.default.trainer import DefaultRecipe
+from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine import loop
 from causpref_training.engine.run import Run
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
-from causpref_training.paper import JointLoss, PaperRecipe, PaperSettings
+from causpref_training.paper import JointLoss, PaperSettings, PaperTrainer
 from tests.fixtures import served
 
 META = torch.device("meta")
@@ -48,33 +48,33 @@ def step_on_meta(objective):
 
 
 def test_the_papers_step_stays_on_the_device_and_never_waits_for_it(market):
-    problem, run = Problem.of(market, curves=False), Run(META, 0)
-    recipe = PaperRecipe(problem, PaperSettings(), run)
-    step_on_meta(JointLoss(recipe._learner, recipe._neumf, recipe._items, problem, PaperSettings(), run))
+    data, run = Interactions.of(market, curves=False), Run(META, 0)
+    trainer = PaperTrainer(data, PaperSettings(), run)
+    step_on_meta(JointLoss(trainer._learner, trainer._neumf, trainer._items, data, PaperSettings(), run))
 
 
 @pytest.mark.parametrize("items", [60, 9000], ids=["whole catalogue", "sampled"])
 def test_the_default_steps_stay_on_the_device_and_never_wait_for_it(items, monkeypatch):
-    from causpref_training.default import recipe
+    from causpref_training.default import trainer
 
     for module in (cold, history_fit):
         monkeypatch.setattr(module, "optimise", lambda *_: loop.Outcome(1, 0.0))
     kept = []
-    monkeypatch.setattr(recipe.DefaultRecipe, "_export", lambda _, parts: kept.append(parts))
-    DefaultRecipe().select(Problem.of(dining_market(500, items)), None, Run(torch.device("cpu"), 0))
+    monkeypatch.setattr(trainer.DefaultTrainer, "_export", lambda _, parts: kept.append(parts))
+    DefaultTrainer().select(Interactions.of(dining_market(500, items)), None, Run(torch.device("cpu"), 0))
     (parts,), run = kept, Run(META, 0)
-    sample, ground = parts.structure.space.sample, recipe._ground(parts)
+    weighted, base = parts.structure.space.weighted, trainer._feature_model(parts)
     model = replace(
         parts.stable,
         learner=cold.new_learner(parts.stable.regression, parts.stable.penalties, run),
         neumf=cold.new_neumf(parts.structure.space, run),
     )
-    step_on_meta(cold.ColdLoss(model, parts.offsets, run, anti_share=0.25))
+    step_on_meta(cold.ColdLoss(model, parts.item_bias, run, anti_share=0.25))
     model.neumf.set_mlp([4])
-    step_on_meta(extras.EventLoss(model, parts.offsets, sample, run, 8))
-    history = HistoryModel(ground, sample.problem.audience.argsort()[-20:], ground.factors[:20, :4], run)
-    priors = torch.zeros(len(sample.problem.profiles), ground.factors.shape[1], device=META)
-    step_on_meta(HistoryLoss(history, sample, priors, run))
+    step_on_meta(extras.EventLoss(model, parts.item_bias, weighted, run, 8))
+    history = HistoryModel(base, weighted.data.item_user_counts.argsort()[-20:], base.factors[:20, :4], run)
+    priors = torch.zeros(len(weighted.data.profiles), base.factors.shape[1], device=META)
+    step_on_meta(HistoryLoss(history, weighted, priors, run))
 
 
 def test_two_processes_under_torchrun_train_to_the_same_quality(market_folder, recommender, tmp_path):

@@ -9,10 +9,10 @@ from scipy.linalg import expm
 
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.run import Run
-from causpref_training.engine.sampling import Proposal, anti_preference_sample, anti_preference_weights
+from causpref_training.engine.sampling import NegativeSampler, anti_preference_sample, anti_preference_weights
 from causpref_training.paper import JointLoss, PaperSettings, dag_loss
 from causpref_training.pruning import prune_to_dag
 
@@ -139,11 +139,11 @@ def test_neumf_adds_its_gmf_offset_and_mlp_branches():
 
 
 def joint_loss(market, zeta):
-    problem, run = Problem.of(market, curves=False), Run(torch.device("cpu"), 0)
+    data, run = Interactions.of(market, curves=False), Run(torch.device("cpu"), 0)
     torch.manual_seed(0)
-    learner = DagLearner(problem.schema.user_widths, problem.schema.item_widths, hidden=4)
-    neumf = NeuMF(problem.named.shape[1], problem.named.shape[1], 4, [4])
-    return JointLoss(learner, neumf, run.tensor(problem.named), problem, PaperSettings(zeta=zeta), run)
+    learner = DagLearner(data.schema.user_widths, data.schema.item_widths, hidden=4)
+    neumf = NeuMF(data.named.shape[1], data.named.shape[1], 4, [4])
+    return JointLoss(learner, neumf, run.tensor(data.named), data, PaperSettings(zeta=zeta), run)
 
 
 def test_the_ranking_gradient_reaches_the_dag_learner(market):
@@ -156,7 +156,7 @@ def test_the_joint_loss_is_bpr_plus_zeta_times_the_dag_loss(market):
     events = torch.arange(64)
     alone = joint_loss(market, zeta=0)(events)
     loss = joint_loss(market, zeta=0.5)
-    x = torch.cat([loss.profiles[loss.profile_of_event[events]], loss.items[loss.chosen[events]]], 1)
+    x = torch.cat([loss.profiles[loss.profile_of_event[events]], loss.items[loss.item_indices[events]]], 1)
     assert (loss(events) - alone).item() == pytest.approx(
         0.5 * dag_loss(loss.learner, x, loss.settings).item()
     )
@@ -168,10 +168,10 @@ def test_the_listwise_loss_is_cross_entropy():
 
 
 def test_the_sampled_loss_is_corrected_for_its_proposal():
-    scores, chances = torch.randn(1, 5000), torch.rand(5000) ** 2 + 0.05
-    proposal, estimates = Proposal(chances, 500), []
+    scores, probabilities = torch.randn(1, 5000), torch.rand(5000) ** 2 + 0.05
+    sampler, estimates = NegativeSampler(probabilities, 500), []
     for _ in range(100):
-        rows, log_expected = proposal.draw()
+        rows, log_expected = sampler.draw()
         estimates.append(losses.sampled_listwise(scores[:, 0], scores[:, rows], log_expected).item())
     assert np.mean(estimates) == pytest.approx(losses.listwise(scores[:, 0], scores).item(), abs=0.03)
 

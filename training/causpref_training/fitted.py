@@ -10,11 +10,11 @@ from torch import Tensor
 from causpref.arrays import Floats
 from causpref.data.schema import Schema
 from causpref.explain.graph import Graph
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.validation import HeldOut
 
-_HALF_TRUST = 10  # at popularity 0 an item with this audience counts half; in sparse data, the mean one does
+_HALF_CONFIDENCE = 10  # at popularity 0 an item with this many users counts half; if sparse, the mean one
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,18 @@ class Fitted:
     choices: dict[str, object] = field(default_factory=dict)  # what validation settled
 
 
-class Recipe(Protocol):
-    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
-        """Fit to `problem`, settling whatever is open by the held-out users."""
+class Trainer(Protocol):
+    def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
+        """Fit to `data`, settling whatever is open by the held-out users."""
 
-    def refit(self, problem: Problem, run: Run) -> Fitted:
+    def refit(self, data: Interactions, run: Run) -> Fitted:
         """Fit to all users, with what `select` settled."""
 
 
-def evidence(problem: Problem) -> tuple[Floats, float]:
+def item_confidence(data: Interactions) -> tuple[Floats, float]:
     """How far each item's lift is trusted when popularity is 0, and that of an item nobody has chosen."""
-    half = np.clip(problem.audience.mean(), 1, _HALF_TRUST)
-    return 1 / (1 + (half / (problem.audience + 1)) ** 2), float(1 / (1 + half**2))
+    half = np.clip(data.item_user_counts.mean(), 1, _HALF_CONFIDENCE)
+    return 1 / (1 + (half / (data.item_user_counts + 1)) ** 2), float(1 / (1 + half**2))
 
 
 def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Floats]:

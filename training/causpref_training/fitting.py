@@ -17,15 +17,15 @@ from causpref.errors import DataError, TrainingError
 from causpref.recommender import Recommender
 from causpref.responses import GraphReply
 from causpref.retrieval.index import IndexPlan
-from causpref_training.data.interactions import Problem
-from causpref_training.default.trainer import DefaultRecipe
+from causpref_training.data.interactions import Interactions
+from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine import distributed
 from causpref_training.engine.run import Progress, Run, choose_device, process_group
-from causpref_training.fitted import Fitted, Recipe, evidence
+from causpref_training.fitted import Fitted, Trainer, item_confidence
 from causpref_training.indexing import with_index
 from causpref_training.options import TrainingOptions
-from causpref_training.paper import PaperRecipe, PaperSettings
-from causpref_training.sequences.blending import SequenceRecipe
+from causpref_training.paper import PaperSettings, PaperTrainer
+from causpref_training.sequences.blending import SequenceTrainer
 from causpref_training.validation import HeldOut, choose_held_out
 
 
@@ -64,11 +64,11 @@ def fit(
     *,
     progress: Progress | None = None,
     resume: Path | None = None,
-    recipe: Callable[[Problem, Run], Recipe] | None = None,
+    trainer: Callable[[Interactions, Run], Trainer] | None = None,
 ) -> TrainedModel:
     """Train a model. With a `resume` folder, a run on the same data and options continues an interrupted one.
 
-    `recipe` replaces the preset's, for ablations.
+    `trainer` replaces the preset's, for ablations.
     """
     if options.preset != "default" and (options.environment or options.sequences):
         raise DataError(
@@ -76,52 +76,54 @@ def fit(
         )
     run = Run(choose_device(options.device), options.seed, progress)
     run.stage("encoding features")
-    problem = Problem.of(dataset, options.environment, curves=options.preset == "default")
-    run = replace(run, resume=_resume_folder(resume, problem, options))
+    data = Interactions.of(dataset, options.environment, curves=options.preset == "default")
+    run = replace(run, resume=_resume_folder(resume, data, options))
     with process_group(run.device):
-        chosen = recipe(problem, run) if recipe else _recipe(problem, options, run)
-        fitted, trial, validation = _validate_and_refit(chosen, problem, dataset, run)
-    counts = {"users": problem.user_count, "items": problem.item_count, "events": len(problem.chosen)}
+        chosen = trainer(data, run) if trainer else _trainer(data, options, run)
+        fitted, trial, validation = _validate_and_refit(chosen, data, dataset, run)
+    counts = {"users": data.user_count, "items": data.item_count, "events": len(data.item_indices)}
     metrics = {"validation": validation, "data": counts, "choices": fitted.choices}
     settings = options.model_dump() | {"device": run.device.type}
     checkpoint = with_index(
-        assemble(fitted, problem, dataset, settings, metrics), problem, run.stage("index", 0.9, 1)
+        assemble(fitted, data, dataset, settings, metrics), data, run.stage("index", 0.9, 1)
     )
     if run.resume is not None and distributed.is_leader():
         shutil.rmtree(run.resume, ignore_errors=True)
     run.stage("done", 1, 1)
-    return TrainedModel(checkpoint, _notes(dataset, problem) + fitted.notes, trial)
+    return TrainedModel(checkpoint, _notes(dataset, data) + fitted.notes, trial)
 
 
-def _recipe(problem: Problem, options: TrainingOptions, run: Run) -> Recipe:
+def _trainer(data: Interactions, options: TrainingOptions, run: Run) -> Trainer:
     if options.preset == "default":
-        return SequenceRecipe(DefaultRecipe()) if options.sequences else DefaultRecipe()
-    return PaperRecipe(problem, PaperSettings() if options.preset == "paper" else PaperSettings(mlp=()), run)
+        return SequenceTrainer(DefaultTrainer()) if options.sequences else DefaultTrainer()
+    return PaperTrainer(data, PaperSettings() if options.preset == "paper" else PaperSettings(mlp=()), run)
 
 
 def _validate_and_refit(
-    recipe: Recipe, problem: Problem, dataset: Dataset, run: Run
+    trainer: Trainer, data: Interactions, dataset: Dataset, run: Run
 ) -> tuple[Fitted, Trial | None, dict[str, Any] | None]:
-    held = choose_held_out(problem, run.rng())
+    held = choose_held_out(data, run.rng())
     if held is None:
-        return recipe.select(problem, None, run.stage("fitting", 0.02, 0.9)), None, None
-    rest, held_out = problem.among(~held), HeldOut(problem.among(held))
-    selected = recipe.select(rest, held_out, run.stage("choosing", 0.02, 0.62))
+        return trainer.select(data, None, run.stage("fitting", 0.02, 0.9)), None, None
+    rest, held_out = data.among(~held), HeldOut(data.among(held))
+    selected = trainer.select(rest, held_out, run.stage("choosing", 0.02, 0.62))
     run.stage("validating", 0.62, 0.65)
-    popular = problem.items["item_id"].gather(np.argsort(-rest.audience, kind="stable")[:10_000]).to_list()
+    popular = (
+        data.items["item_id"].gather(np.argsort(-rest.item_user_counts, kind="stable")[:10_000]).to_list()
+    )
     recommender = Recommender(assemble(selected, rest, dataset, {}, {}), "trial")
-    trial = Trial(recommender, held_out.problem.users["user_id"].to_list(), popular)
+    trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular)
     validation = held_out.report(recommender, popular)
-    return recipe.refit(problem, run.stage("refitting", 0.65, 0.9)), trial, validation
+    return trainer.refit(data, run.stage("refitting", 0.65, 0.9)), trial, validation
 
 
 def assemble(
-    fitted: Fitted, problem: Problem, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
+    fitted: Fitted, data: Interactions, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
 ) -> Checkpoint:
     """A checkpoint without an index, in the precision that it will be stored in."""
-    trust, trust_when_new = evidence(problem)
-    weights = fitted.weights | {"new_items.evidence": np.array([trust_when_new])}
-    item_arrays = {"features": fitted.features, "vectors": fitted.vectors, "evidence": trust}
+    confidence, when_new = item_confidence(data)
+    weights = fitted.weights | {"new_items.evidence": np.array([when_new])}
+    item_arrays = {"features": fitted.features, "vectors": fitted.vectors, "evidence": confidence}
     weights, item_arrays = (
         {k: np.asarray(v, np.float32) for k, v in part.items()} for part in (weights, item_arrays)
     )
@@ -138,24 +140,24 @@ def assemble(
         metrics=metrics,
         index=IndexPlan(),
     )
-    return Checkpoint(manifest, fitted.schema, fitted.graph, weights, problem.items, item_arrays)
+    return Checkpoint(manifest, fitted.schema, fitted.graph, weights, data.items, item_arrays)
 
 
-def _resume_folder(parent: Path | None, problem: Problem, options: TrainingOptions) -> Path | None:
+def _resume_folder(parent: Path | None, data: Interactions, options: TrainingOptions) -> Path | None:
     """A folder for exactly this data, these options and this release."""
     if parent is None:
         return None
-    what = f"{problem.fingerprint()} {options.model_dump_json()} {version('causpref')}"
+    what = f"{data.fingerprint()} {options.model_dump_json()} {version('causpref')}"
     folder = parent / hashlib.sha256(what.encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
-def _notes(dataset: Dataset, problem: Problem) -> list[str]:
+def _notes(dataset: Dataset, data: Interactions) -> list[str]:
     notes = []
     if any(name in dataset.events.columns and dataset.events[name].count() for name in ("rating", "event")):
-        notes.append(f"Rule: {dataset.rule} ({len(problem.chosen):,} of {dataset.events.height:,}).")
-    schema = problem.schema
+        notes.append(f"Rule: {dataset.rule} ({len(data.item_indices):,} of {dataset.events.height:,}).")
+    schema = data.schema
     for side, columns, encodings in (
         ("user", dataset.user_columns, (*schema.users, *filter(None, [schema.environment]))),
         ("item", dataset.item_columns, schema.items),

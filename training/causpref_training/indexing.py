@@ -24,7 +24,7 @@ from causpref.retrieval.index import (
 )
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.neumf import Query
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 
 MOST_FLAT = 10_000  # items; a larger catalogue gets inverted lists
@@ -46,7 +46,7 @@ class _Sample:
     scores: Floats  # [queries, deepest]: the exact top by inner product
 
 
-def with_index(checkpoint: Checkpoint, problem: Problem, run: Run) -> Checkpoint:
+def with_index(checkpoint: Checkpoint, data: Interactions, run: Run) -> Checkpoint:
     """The checkpoint with indexes of the type that its size calls for, and their measured recall."""
     pipeline, rng = Pipeline(checkpoint), run.rng()
     items = pipeline.catalogue.trained
@@ -57,10 +57,10 @@ def with_index(checkpoint: Checkpoint, problem: Problem, run: Run) -> Checkpoint
         if flat:
             indexes[name] = flat_index(held)
         else:
-            shaping = [_vectors(_queries(kind, problem, pipeline, _SHAPING_QUERIES, rng)) for kind in kinds]
+            shaping = [_vectors(_queries(kind, data, pipeline, _SHAPING_QUERIES, rng)) for kind in kinds]
             indexes[name] = _inverted_lists(held, np.vstack(shaping), rng)
         for kind in kinds:
-            queries = _queries(kind, problem, pipeline, 2 * _QUERIES, rng)
+            queries = _queries(kind, data, pipeline, 2 * _QUERIES, rng)
             vectors = _vectors(queries)
             exact, _ = faiss.knn(vectors, held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT)
             tunings[kind] = _tune(kind, _Sample(queries, vectors, exact), indexes[name], pipeline)
@@ -76,16 +76,16 @@ def with_index(checkpoint: Checkpoint, problem: Problem, run: Run) -> Checkpoint
 
 
 def _queries(
-    kind: QueryKind, problem: Problem, pipeline: Pipeline, count: int, rng: np.random.Generator
+    kind: QueryKind, data: Interactions, pipeline: Pipeline, count: int, rng: np.random.Generator
 ) -> list[Query]:
     """As training users would send them, with a feature left out now and then."""
-    reader, queries = ProfileReader(problem.schema), []
-    for n, user in enumerate(rng.integers(problem.user_count, size=count).tolist()):
-        features = {name: value for name, value in problem.features_of(user).items() if rng.random() > 0.1}
+    reader, queries = ProfileReader(data.schema), []
+    for n, user in enumerate(rng.integers(data.user_count, size=count).tolist()):
+        features = {name: value for name, value in data.features_of(user).items() if rng.random() > 0.1}
         if rng.random() < 0.5:
-            features.pop(problem.schema.environment_name or "", None)
+            features.pop(data.schema.environment_name or "", None)
         with_history = kind == "history" or (kind == "niche" and n % 3 == 0)
-        events = problem.events_of(user)
+        events = data.events_of(user)
         history = events[: int(len(events) ** rng.random() + 0.5)].tolist() if with_history else []
         popularity = float(rng.choice([0, 0, 0.25, 0.6] if kind == "niche" else [1, 1, 1, 2]))
         queries.append(

@@ -12,7 +12,7 @@ from causpref.errors import DataError
 from causpref.explain.graph import Edge, Graph
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.loop import Schedule, optimise
 from causpref_training.engine.run import Run, to_numpy
@@ -44,8 +44,8 @@ class PaperSettings:
     weakest: float = 0.1  # pruned: an edge under this share of the strongest into the same node
 
 
-def schedule_for(problem: Problem, settings: PaperSettings) -> Schedule:
-    steps = int(np.clip(len(problem.chosen) // settings.batch, 25, 400))
+def schedule_for(data: Interactions, settings: PaperSettings) -> Schedule:
+    steps = int(np.clip(len(data.item_indices) // settings.batch, 25, 400))
     return Schedule(settings.epochs, steps, settings.batch, settings.rate, patience=4, mixed=True)
 
 
@@ -77,18 +77,18 @@ class JointLoss(nn.Module):
         learner: DagLearner,
         neumf: NeuMF,
         items: Tensor,
-        problem: Problem,
+        data: Interactions,
         settings: PaperSettings,
         run: Run,
     ) -> None:
         super().__init__()
         self.learner, self.neumf, self.settings, self.items = learner, neumf, settings, items
-        self.profiles, self.chosen = run.tensor(problem.profiles), run.tensor(problem.chosen)
-        self.profile_of_event = run.tensor(problem.profile_of_user[problem.user_of_event])
+        self.profiles, self.item_indices = run.tensor(data.profiles), run.tensor(data.item_indices)
+        self.profile_of_event = run.tensor(data.profile_of_user[data.user_of_event])
 
     def forward(self, events: Tensor) -> Tensor:
         settings = self.settings
-        users, liked = self.profiles[self.profile_of_event[events]], self.items[self.chosen[events]]
+        users, liked = self.profiles[self.profile_of_event[events]], self.items[self.item_indices[events]]
         preferences = self.learner.expected_preference(users)
         negatives = anti_preference_sample(preferences, self.items, settings.candidates, settings.sampler)
         positive, negative = self.neumf(preferences, torch.stack([liked, self.items[negatives]], 1)).unbind(1)
@@ -97,28 +97,28 @@ class JointLoss(nn.Module):
         )
 
 
-class PaperRecipe:
-    def __init__(self, problem: Problem, settings: PaperSettings, run: Run) -> None:
-        schema = problem.schema
+class PaperTrainer:
+    def __init__(self, data: Interactions, settings: PaperSettings, run: Run) -> None:
+        schema = data.schema
         if not schema.users or not schema.items:
             raise DataError(
                 f"The paper's model needs {'an item' if schema.users else 'a user'} feature that varies. "
                 "Add one, or use the default preset, which needs none."
             )
-        self._settings, self._schema, self._named = settings, schema, problem.named
+        self._settings, self._schema, self._named = settings, schema, data.named
         self._centre = (
-            problem.audience @ problem.named / problem.audience.sum()
+            data.item_user_counts @ data.named / data.item_user_counts.sum()
         )  # so that 0 is the mean chosen item
-        self._items = run.tensor(problem.named - self._centre)
+        self._items = run.tensor(data.named - self._centre)
         with run.seeded():
             self._learner = DagLearner(schema.user_widths, schema.item_widths, settings.hidden).to(run.device)
             self._neumf = NeuMF(len(self._centre), len(self._centre), settings.factors, settings.mlp).to(
                 run.device
             )
 
-    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
+    def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
         """Learn the graph, stopping early on held-out users; prune it to a DAG; settle under that mask."""
-        objective, schedule = self._plan(problem, run)
+        objective, schedule = self._plan(data, run)
 
         def validate() -> float:
             assert held_out is not None
@@ -129,19 +129,19 @@ class PaperRecipe:
 
         optimise(
             objective,
-            len(problem.chosen),
+            len(data.item_indices),
             schedule,
             run.stage("graph", 0, 0.85),
             validate if held_out else None,
         )
         self._prune()
-        self.refit(problem, run.stage("pruned graph", 0.85, 1))
+        self.refit(data, run.stage("pruned graph", 0.85, 1))
         self._prune()  # at full rate the L1 term keeps weights jittering; only now have idle edges faded
         return self._export()
 
-    def refit(self, problem: Problem, run: Run) -> Fitted:
-        objective, schedule = self._plan(problem, run)
-        optimise(objective, len(problem.chosen), settling(schedule), run)
+    def refit(self, data: Interactions, run: Run) -> Fitted:
+        objective, schedule = self._plan(data, run)
+        optimise(objective, len(data.item_indices), settling(schedule), run)
         return self._export()
 
     def _prune(self) -> None:
@@ -149,9 +149,9 @@ class PaperRecipe:
         mask = prune_to_dag(to_numpy(self._learner.adjacency()), self._learner.user_nodes, weakest)
         self._learner.mask.copy_(torch.from_numpy(mask))
 
-    def _plan(self, problem: Problem, run: Run) -> tuple[JointLoss, Schedule]:
-        objective = JointLoss(self._learner, self._neumf, self._items, problem, self._settings, run)
-        return objective, schedule_for(problem, self._settings)
+    def _plan(self, data: Interactions, run: Run) -> tuple[JointLoss, Schedule]:
+        objective = JointLoss(self._learner, self._neumf, self._items, data, self._settings, run)
+        return objective, schedule_for(data, self._settings)
 
     def _export(self) -> Fitted:
         nodes, adjacency = self._schema.node_ids, to_numpy(self._learner.adjacency())

@@ -79,7 +79,7 @@ def test_a_model_ranks_the_whole_catalogue_less_the_history_and_beats_chance(ran
 
 def falsified(events, parts):
     """The same training side, in a world where everything else is different."""
-    data, seen = events.dataset, parts <= VALIDATION
+    dataset, seen = events.dataset, parts <= VALIDATION
 
     def wild(table, rows, number, category):
         known = pl.Series(np.isin(np.arange(table.height), rows[seen]))
@@ -91,10 +91,10 @@ def falsified(events, parts):
     chosen = np.where(seen, events.items, events.items[parts == TEST][0])
     return Events.of(
         replace(
-            data,
-            users=wild(data.users, events.users, "age", "has_car"),
-            items=wild(data.items, events.items, "price", "cuisine"),
-            events=data.events.with_columns(item_id=data.items["item_id"].gather(chosen)),
+            dataset,
+            users=wild(dataset.users, events.users, "age", "has_car"),
+            items=wild(dataset.items, events.items, "price", "cuisine"),
+            events=dataset.events.with_columns(item_id=dataset.items["item_id"].gather(chosen)),
         )
     )
 
@@ -107,15 +107,13 @@ def test_nothing_outside_the_training_side_reaches_encoders_taste_or_popularity(
     assert not other.test.questions.catalogue.equals(task.test.questions.catalogue)
     assert not other.test.questions.users.equals(task.test.questions.users)
     for curves in (False, True):
-        assert (
-            other.training.problem(curves)[0].fingerprint() == task.training.problem(curves)[0].fingerprint()
-        )
+        assert other.training.data(curves)[0].fingerprint() == task.training.data(curves)[0].fingerprint()
     assert fitted(name, other).rank(task.test.questions, 60) == rankers(name).rank(task.test.questions, 60)
 
 
 def test_popularity_counts_training_users_only_and_breaks_ties_by_id(task, rankers):
-    data = task.training.dataset
-    trained = data.events.filter(~pl.col("user_id").is_in(task.training.validation_users.implode()))
+    dataset = task.training.dataset
+    trained = dataset.events.filter(~pl.col("user_id").is_in(task.training.validation_users.implode()))
     counts = dict(trained.group_by("item_id").len().iter_rows())
     expected = sorted(task.test.questions.catalogue["item_id"], key=lambda item: (-counts.get(item, 0), item))
     newcomer = task.test.questions.histories.index([])
@@ -146,15 +144,18 @@ def test_lightgcn_propagates_over_the_normalised_adjacency():
 
 
 def test_the_debiasing_baselines_lean_against_popularity(task):
-    problem = task.training.problem()[0]
+    data = task.training.data()[0]
     with RUN.seeded():
         ips, cause, dice = (
-            InversePropensity(problem, RUN, 0.5),
-            CausE(problem, RUN, 0.1),
-            Dice(problem, RUN, 0.1),
+            InversePropensity(data, RUN, 0.5),
+            CausE(data, RUN, 0.1),
+            Dice(data, RUN, 0.1),
         )
-        chosen, others = dice.audience[dice.chosen], dice.audience[dice.negatives(dice.chosen)]
-    assert ips.weights[ips.audience.argmax()] == 1 < ips.weights[ips.audience.argmin()]
+        chosen, others = (
+            dice.item_user_counts[dice.item_indices],
+            dice.item_user_counts[dice.negatives(dice.item_indices)],
+        )
+    assert ips.weights[ips.item_user_counts.argmax()] == 1 < ips.weights[ips.item_user_counts.argmin()]
     assert chosen[cause.sample].float().mean() < 0.8 * chosen.float().mean()
     assert ((others >= 2 * chosen) | (2 * others <= chosen)).all()
     assert (others > chosen).any()
@@ -165,7 +166,7 @@ def test_the_debiasing_baselines_lean_against_popularity(task):
 def test_a_regulariser_adds_its_norm_to_the_loss(task, regulariser, power):
     def loss(regulariser):
         with RUN.seeded():
-            model = PlainNeuMF(task.training.problem()[0], RUN, (), regulariser, 0.5)
+            model = PlainNeuMF(task.training.data()[0], RUN, (), regulariser, 0.5)
             return model(torch.arange(50)).item(), model.network
 
     (plain, network), (regularised, _) = loss(None), loss(regulariser)

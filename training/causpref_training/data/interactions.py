@@ -10,7 +10,7 @@ from scipy import sparse
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import TASTE
-from causpref.data.dataset import Dataset
+from causpref.data.dataset import EVENT_DTYPES, Dataset
 from causpref.data.encoding import CategoryEncoding, encode
 from causpref.data.schema import Schema
 from causpref.errors import DataError, suggestion
@@ -23,7 +23,7 @@ _LEAST_IN_ENVIRONMENT = 10  # users
 
 
 @dataclass(frozen=True)
-class Problem:
+class Interactions:
     """Only positive events, and only the users who have any."""
 
     schema: Schema
@@ -33,19 +33,22 @@ class Problem:
     environments: Rows  # [profiles]; -1 where missing or rare
     profile_of_user: Rows
     named: Floats  # [items, V without taste]
-    starts: Rows  # [users + 1]: user u chose chosen[starts[u]:starts[u + 1]], oldest first
-    chosen: Rows
+    starts: Rows  # [users + 1]: user u has the events starts[u]:starts[u + 1], oldest first
+    item_indices: Rows  # [events]
+    timestamps: Floats  # [events]: seconds since 1970; NaN where there is none
+    weights: Floats  # [events]
+    context: pl.DataFrame  # [events]: the columns that describe the moment
 
     @classmethod
-    def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Problem":
-        events = dataset.events.filter(dataset.rule.mask(dataset.events)).select("user_id", "item_id")
+    def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Interactions":
+        events = dataset.events.filter(dataset.rule.mask(dataset.events))
         if events.is_empty():
             cause = f"none of its {dataset.events.height} events is positive: {dataset.rule}"
             remedy = "Lower min_rating or widen positive_events." if dataset.events.height else "Import some."
             raise DataError(
                 f"There is nothing to learn from: {cause if dataset.events.height else 'no events'}. {remedy}"
             )
-        users = dataset.users.join(events, on="user_id", how="semi").sort("user_id")
+        users = dataset.users.join(events.select("user_id"), on="user_id", how="semi").sort("user_id")
         items = dataset.items.sort("item_id")
         user_rows, item_rows = (
             _rows(events["user_id"], users["user_id"]),
@@ -54,9 +57,22 @@ class Problem:
         schema = _fit_schema(dataset, users, environment, curves)
         profiles, environments, profile_of_user = _profiles(schema, users)
         starts = np.r_[0, np.bincount(user_rows, minlength=users.height).cumsum()]
-        chosen = item_rows[np.argsort(user_rows, kind="stable")]
-        named = encode(schema.items, items, schema.named_widths)
-        return cls(schema, users, items, profiles, environments, profile_of_user, named, starts, chosen)
+        order = np.argsort(user_rows, kind="stable")
+        times = events.get_column("timestamp", default=pl.repeat(None, events.height, eager=True))
+        return cls(
+            schema=schema,
+            users=users,
+            items=items,
+            profiles=profiles,
+            environments=environments,
+            profile_of_user=profile_of_user,
+            named=encode(schema.items, items, schema.named_widths),
+            starts=starts,
+            item_indices=item_rows[order],
+            timestamps=times.cast(pl.Float64).to_numpy()[order],
+            weights=np.ones(events.height, np.float32),
+            context=events.select(pl.exclude(EVENT_DTYPES).gather(order)),
+        )
 
     @property
     def user_count(self) -> int:
@@ -77,28 +93,34 @@ class Problem:
     @cached_property
     def choices(self) -> sparse.csr_array:
         """[users, items], sparse: 1 where a user chose an item, however often."""
-        ones = np.ones(len(self.chosen), np.float32)
+        ones = np.ones(len(self.item_indices), np.float32)
         matrix = sparse.csr_array(
-            (ones, self.chosen.copy(), self.starts.copy()), (self.user_count, self.item_count)
+            (ones, self.item_indices.copy(), self.starts.copy()), (self.user_count, self.item_count)
         )
         matrix.sum_duplicates()
         matrix.data[:] = 1
         return matrix
 
     @cached_property
-    def audience(self) -> Rows:
+    def item_user_counts(self) -> Rows:
         """[items]: how many users chose each."""
         return np.bincount(self.choices.indices, minlength=self.item_count)
 
     def events_of(self, user: int) -> Rows:
-        return self.chosen[self.starts[user] : self.starts[user + 1]]
+        return self.item_indices[self.starts[user] : self.starts[user + 1]]
 
     def features_of(self, user: int) -> dict[str, object]:
         """As a request would send them."""
         return {name: value for name, value in self.users.row(user, named=True).items() if name != "user_id"}
 
-    def among(self, users: Mask) -> "Problem":
+    def among(self, users: Mask) -> "Interactions":
         """These users and their events alone, with the same schema and catalogue."""
+        return self.with_only(np.repeat(users, self.lengths))
+
+    def with_only(self, events: Mask) -> "Interactions":
+        """These events alone, and the users who have any of them."""
+        lengths = np.bincount(self.user_of_event[events], minlength=self.user_count)
+        users = lengths > 0
         profiles, profile_of_user = np.unique(self.profile_of_user[users], return_inverse=True)
         return replace(
             self,
@@ -106,20 +128,17 @@ class Problem:
             profiles=self.profiles[profiles],
             environments=self.environments[profiles],
             profile_of_user=profile_of_user,
-            starts=np.r_[0, self.lengths[users].cumsum()],
-            chosen=self.chosen[np.repeat(users, self.lengths)],
+            starts=np.r_[0, lengths[users].cumsum()],
+            item_indices=self.item_indices[events],
+            timestamps=self.timestamps[events],
+            weights=self.weights[events],
+            context=self.context.filter(events) if self.context.width else self.context,
         )
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.schema.model_dump_json().encode())
-        for array in (
-            self.profiles,
-            self.environments,
-            self.profile_of_user,
-            self.named,
-            self.starts,
-            self.chosen,
-        ):
+        sides = (self.profiles, self.environments, self.profile_of_user, self.named)
+        for array in (*sides, self.starts, self.item_indices, self.timestamps, self.weights):
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 

@@ -11,19 +11,19 @@ from causpref.arrays import Floats
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
 from causpref_training.default.prior import Regression
-from causpref_training.default.space import Space
-from causpref_training.default.weighting import Sample
+from causpref_training.default.space import ItemFeatureSpace
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
 from causpref_training.engine.loop import Schedule, optimise
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.engine.sampling import Proposal, anti_preference_sample, draw_between
+from causpref_training.engine.sampling import NegativeSampler, anti_preference_sample, draw_between
 
 NEGATIVES = 1024  # a catalogue over twice this size is sampled
 _ZETA = 0.1  # reconstruction against ranking, as in equation 10
 _BATCH = 1024
 
 
-def new_neumf(space: Space, run: Run) -> NeuMF:
+def new_neumf(space: ItemFeatureSpace, run: Run) -> NeuMF:
     """Its towers come from the space and stay; ranking trains h and the offset."""
     with run.seeded():
         neumf = NeuMF(len(space.user_tower), len(space.item_tower), space.item_tower.shape[1]).to(run.device)
@@ -56,30 +56,30 @@ class ColdLoss(nn.Module):
     costs the same however many users and events stand behind it.
     """
 
-    def __init__(self, model: "ColdModel", offsets: Floats, run: Run, anti_share: float = 0.0) -> None:
+    def __init__(self, model: "ColdModel", item_bias: Floats, run: Run, anti_share: float = 0.0) -> None:
         super().__init__()
-        space, sample = model.regression.space, model.regression.space.sample
+        space, weighted = model.regression.space, model.regression.space.weighted
         self.learner, self.neumf, self.anti_share = model.learner, model.neumf, anti_share
         self.users, self.penalties = (
-            run.tensor(model.inputs(sample)),
-            run.tensor(model.penalties / sample.weights.sum()),
+            run.tensor(model.inputs(weighted)),
+            run.tensor(model.penalties / weighted.weights.sum()),
         )
-        self.items, self.offsets = run.tensor(space.features), run.tensor(offsets)
-        self.weights = run.tensor(sample.profile_weights / sample.profile_weights.mean())
-        shares = sample.profile_shares
-        self.mean_item, self.mean_offset = run.tensor(shares @ space.features), run.tensor(shares @ offsets)
-        self.starts, self.chosen = run.tensor(shares.indptr), run.tensor(shares.indices)
-        self.proposal = item_proposal(sample, run)
+        self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
+        self.weights = run.tensor(weighted.profile_weights / weighted.profile_weights.mean())
+        shares = weighted.profile_shares
+        self.mean_item, self.mean_offset = run.tensor(shares @ space.features), run.tensor(shares @ item_bias)
+        self.starts, self.item_indices = run.tensor(shares.indptr), run.tensor(shares.indices)
+        self.sampler = negative_sampler(weighted, run)
 
     def forward(self, rows: Tensor) -> Tensor:
         preferences, liked = self.learner.expected_preference(self.users[rows]), self.mean_item[rows]
         positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_offset[rows]
-        if self.proposal is None:
-            loss = losses.listwise(positive, self.neumf(preferences, self.items) + self.offsets)
+        if self.sampler is None:
+            loss = losses.listwise(positive, self.neumf(preferences, self.items) + self.item_bias)
         else:
-            drawn, log_expected = self.proposal.draw()
+            drawn, log_expected = self.sampler.draw()
             scores = self.neumf(preferences, self.items[drawn])
-            loss = losses.sampled_listwise(positive, scores, log_expected - self.offsets[drawn])
+            loss = losses.sampled_listwise(positive, scores, log_expected - self.item_bias[drawn])
         loss = loss + _ZETA * ((liked - preferences) @ self.neumf.user_tower).square().sum(1) / 2
         total = (self.weights[rows] * loss).mean() + self._prior()
         return (
@@ -92,15 +92,19 @@ class ColdLoss(nn.Module):
         return (self.penalties * direct.square() * (self.neumf.h.square() + _ZETA)).sum() / 2
 
     def _anti_preference(self, rows: Tensor, preferences: Tensor) -> Tensor:
-        liked = self.chosen[draw_between(self.starts[rows], self.starts[rows + 1])]
+        liked = self.item_indices[draw_between(self.starts[rows], self.starts[rows + 1])]
         pair = torch.stack([liked, anti_preference_sample(preferences, self.items, 5)], 1)
-        return losses.bpr(*(self.neumf(preferences, self.items[pair]) + self.offsets[pair]).unbind(1))
+        return losses.bpr(*(self.neumf(preferences, self.items[pair]) + self.item_bias[pair]).unbind(1))
 
 
-def item_proposal(sample: Sample, run: Run, count: int = NEGATIVES) -> Proposal | None:
+def negative_sampler(
+    weighted: WeightedInteractions, run: Run, count: int = NEGATIVES
+) -> NegativeSampler | None:
     """None where scoring the whole catalogue is as cheap as sampling it."""
-    items = sample.problem.item_count
-    return None if items <= 2 * count else Proposal(run.tensor(sample.popularity + 0.3 / items), count)
+    items = weighted.data.item_count
+    return (
+        None if items <= 2 * count else NegativeSampler(run.tensor(weighted.popularity + 0.3 / items), count)
+    )
 
 
 class _InSteps(nn.Module):
@@ -124,32 +128,32 @@ class ColdModel:
     learner: DagLearner
     neumf: NeuMF
 
-    def inputs(self, sample: Sample) -> Floats:
-        centred: Floats = self.regression.inputs.of(sample.problem) - self.regression.mean.astype(np.float32)
+    def inputs(self, weighted: WeightedInteractions) -> Floats:
+        centred: Floats = self.regression.inputs.of(weighted.data) - self.regression.mean.astype(np.float32)
         return centred
 
     @torch.no_grad()
-    def preferences(self, sample: Sample, run: Run) -> Tensor:
+    def preferences(self, weighted: WeightedInteractions, run: Run) -> Tensor:
         """[profiles, V], centred."""
-        return self.learner.expected_preference(run.tensor(self.inputs(sample)))
+        return self.learner.expected_preference(run.tensor(self.inputs(weighted)))
 
     def direct_weights(self) -> Floats:
         """[columns, factors]: what each input column adds to the query."""
         start = self.learner.user_columns
         return to_numpy(self.learner.input_weights()[:start, start:] @ self.neumf.item_tower * self.neumf.h)
 
-    def fit(self, offsets: Floats, run: Run, anti_share: float = 0.0, epochs: int = 4) -> None:
+    def fit(self, item_bias: Floats, run: Run, anti_share: float = 0.0, epochs: int = 4) -> None:
         """Move the user → item weights to the posterior's peak; item → item ones are there already."""
         if not self.regression.allowed.any():
             return
-        profiles = len(self.regression.space.sample.problem.profiles)
+        profiles = len(self.regression.space.weighted.data.profiles)
         steps = int(np.clip(profiles // _BATCH, 20, 100))
         schedule = Schedule(epochs, steps, _BATCH, 0.15, anneal=True, rates={"neumf": 0.01})
         parametrize.register_parametrization(
             self.learner, "first", _InSteps(self.learner.first, run.tensor(self._steps()))
         )
         try:
-            optimise(ColdLoss(self, offsets, run, anti_share), profiles, schedule, run)
+            optimise(ColdLoss(self, item_bias, run, anti_share), profiles, schedule, run)
         finally:
             parametrize.remove_parametrizations(self.learner, "first")
 

@@ -8,7 +8,7 @@ from causpref.arrays import Floats, Mask, Rows
 from causpref.data.encoding import spans
 from causpref_training.default.inputs import OWN_EDGES, Inputs
 from causpref_training.default.sign_flip import FOLDS, Finding, Given
-from causpref_training.default.weighting import Sample, ridge
+from causpref_training.default.weighting import WeightedInteractions, ridge
 
 _MOST_USERS = 30_000
 _RESAMPLES = 200
@@ -32,17 +32,17 @@ class Discovery:
     """`responses` [items, columns] are item nodes, `targets` wide, each with the others partialled out."""
 
     def __init__(
-        self, sample: Sample, responses: Floats, targets: list[int], rng: np.random.Generator
+        self, weighted: WeightedInteractions, responses: Floats, targets: list[int], rng: np.random.Generator
     ) -> None:
-        problem = sample.problem
-        users = rng.permutation(problem.user_count)[:_MOST_USERS]
-        profiles, root = problem.profile_of_user[users], np.sqrt(sample.weights[users])[:, None]
-        inputs = Inputs(problem.schema, problem.schema.environment is not None)
-        columns = inputs.of(problem)[profiles] * root
-        self._features = [columns[:, span] for span in spans(problem.schema.user_widths)]
-        self._always = np.hstack([root, columns[:, problem.profiles.shape[1] :]])
-        self._responses, self._targets = sample.shares[users] @ responses * root, spans(targets)
-        self._environments: Rows | None = problem.environments[profiles] if inputs.with_environment else None
+        data = weighted.data
+        users = rng.permutation(data.user_count)[:_MOST_USERS]
+        profiles, root = data.profile_of_user[users], np.sqrt(weighted.weights[users])[:, None]
+        inputs = Inputs(data.schema, data.schema.environment is not None)
+        columns = inputs.of(data)[profiles] * root
+        self._features = [columns[:, span] for span in spans(data.schema.user_widths)]
+        self._always = np.hstack([root, columns[:, data.profiles.shape[1] :]])
+        self._responses, self._targets = weighted.shares[users] @ responses * root, spans(targets)
+        self._environments: Rows | None = data.environments[profiles] if inputs.with_environment else None
         folds = min(FOLDS, len(users))
         self._resamples = rng.multinomial(folds, np.full(folds, 1 / folds), _RESAMPLES).astype(float)
         self._level = ENTRY_LEVEL / max(len(self._features) * len(targets), 1)

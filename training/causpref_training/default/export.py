@@ -24,7 +24,7 @@ class Parts:
     structure: Structure
     stable: ColdModel
     known: ColdModel | None  # for the environments seen in training
-    offsets: Floats
+    item_bias: Floats
     prior: ItemPrior
 
     @property
@@ -34,25 +34,25 @@ class Parts:
 
 def export(parts: Parts, history: HistoryModel) -> Fitted:
     """History's factors are further columns of `taste`, which no user feature moves."""
-    space, problem = parts.structure.space, parts.structure.space.sample.problem
-    every_item = torch.arange(problem.item_count, device=history.slot.device)
+    space, data = parts.structure.space, parts.structure.space.weighted.data
+    every_item = torch.arange(data.item_count, device=history.slot.device)
     late_taste, late_terms = (
         to_numpy(history.by_item(table, every_item)) for table in (history.taste, history.terms)
     )
-    late_terms -= (space.sample.popularity @ late_terms).astype(
+    late_terms -= (space.weighted.popularity @ late_terms).astype(
         np.float32
     )  # moves all of a user's scores alike
-    named, late = problem.named.shape[1], late_taste.shape[1]
-    features = np.hstack([problem.named, space.features[:, named:], late_taste])
+    named, late = data.named.shape[1], late_taste.shape[1]
+    features = np.hstack([data.named, space.features[:, named:], late_taste])
     centre = np.r_[parts.structure.centre, np.zeros(features.shape[1] - named)]
-    vectors = np.column_stack([space.factors, late_terms, parts.offsets.astype(np.float32)])
+    vectors = np.column_stack([space.factors, late_terms, parts.item_bias.astype(np.float32)])
     neumf = uncentre(_widen(arrays(parts.stable.neumf.export()), late), centre)
-    schema = problem.schema.model_copy(update={"taste_width": features.shape[1] - named})
+    schema = data.schema.model_copy(update={"taste_width": features.shape[1] - named})
 
     own_terms = vectors[:, :-1] - features @ neumf["item_tower"][:, :-1].astype(np.float32)
     weights = prefixed("neumf", neumf) | prefixed("history", _history(history, space.widths, centre))
     weights |= prefixed(
-        "new_items", parts.prior.export(space.sample, np.hstack([features[:, named:], own_terms]))
+        "new_items", parts.prior.export(space.weighted, np.hstack([features[:, named:], own_terms]))
     )
     weights |= prefixed("learner.stable", _learner(parts.stable, centre, late))
     if parts.known is not None:
@@ -80,12 +80,12 @@ def _learner(model: ColdModel, centre: Floats, late: int) -> dict[str, Floats]:
         np.pad(exported["first"], ((0, 0), (0, late))),
         block_diag(exported["propagation"], np.eye(late)),
     )
-    usual = centre - model.regression.mean @ first @ propagation
+    baseline = centre - model.regression.mean @ first @ propagation
     columns = sum(inputs.schema.user_widths)
-    learner = {"first": first[:columns], "propagation": propagation, "usual": usual[None]}
+    learner = {"first": first[:columns], "propagation": propagation, "usual": baseline[None]}
     if inputs.with_environment:
         environment, *local = spans(inputs.widths)[len(inputs.schema.users) :]
-        learner["usual"] = usual + first[environment] @ propagation
+        learner["usual"] = baseline + first[environment] @ propagation
         learner["shifts"] = np.zeros(
             (min(inputs.environment_count, OWN_EDGES) if local else 0, *learner["first"].shape)
         )
@@ -125,7 +125,7 @@ def _graph(parts: Parts, schema: Schema) -> Graph:
             @ block
             * (block @ space.covariance[np.ix_(factors, factors)])
         ).sum()
-        strength = np.sqrt(max(variance, 0) / space.sample.weights.sum())
+        strength = np.sqrt(max(variance, 0) / space.weighted.weights.sum())
         support, stable = user_edges.support[feature, node], user_edges.stable[feature, node]
         edges.append(
             Edge(

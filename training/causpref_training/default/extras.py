@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from causpref.arrays import Floats
 from causpref_training.default.cold import ColdModel
-from causpref_training.default.weighting import Sample
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
 from causpref_training.engine.loop import Schedule, optimise
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.engine.sampling import Proposal, draw_between
+from causpref_training.engine.sampling import NegativeSampler, draw_between
 from causpref_training.evaluation.metrics import standard_error
 from causpref_training.validation import HeldOut
 
@@ -25,26 +25,28 @@ _LEAST_GAIN = 0.02  # in held-out log-likelihood an event, for a part to be wort
 class EventLoss(nn.Module):
     """One event of each user among sampled items. The MLP is not linear in the item, so means will not do."""
 
-    def __init__(self, model: ColdModel, offsets: Floats, sample: Sample, run: Run, negatives: int) -> None:
+    def __init__(
+        self, model: ColdModel, item_bias: Floats, weighted: WeightedInteractions, run: Run, negatives: int
+    ) -> None:
         super().__init__()
-        space, problem = model.regression.space, sample.problem
-        self.neumf, self.preferences = model.neumf, model.preferences(sample, run)
-        self.items, self.offsets = run.tensor(space.features), run.tensor(offsets)
-        self.profile, self.weights = run.tensor(problem.profile_of_user), run.tensor(sample.weights)
-        self.starts, self.chosen = run.tensor(problem.starts), run.tensor(problem.chosen)
-        chances = run.tensor(space.sample.popularity + 0.3 / problem.item_count)
-        self.proposal = Proposal(chances, negatives)
+        space, data = model.regression.space, weighted.data
+        self.neumf, self.preferences = model.neumf, model.preferences(weighted, run)
+        self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
+        self.profile, self.weights = run.tensor(data.profile_of_user), run.tensor(weighted.weights)
+        self.starts, self.item_indices = run.tensor(data.starts), run.tensor(data.item_indices)
+        probabilities = run.tensor(space.weighted.popularity + 0.3 / data.item_count)
+        self.sampler = NegativeSampler(probabilities, negatives)
 
     def forward(self, users: Tensor) -> Tensor:
         return self.by_user(users, 4).mean()
 
     def by_user(self, users: Tensor, events: int) -> Tensor:
-        preferences, (drawn, log_expected) = self.preferences[self.profile[users]], self.proposal.draw()
-        liked = self.chosen[
+        preferences, (drawn, log_expected) = self.preferences[self.profile[users]], self.sampler.draw()
+        liked = self.item_indices[
             draw_between(*(self.starts[rows, None].expand(-1, events) for rows in (users, users + 1)))
         ]
-        positive = (self.neumf(preferences, self.items[liked]) + self.offsets[liked]).mean(1)
-        scores = self.neumf(preferences, self.items[drawn]) + self.offsets[drawn]
+        positive = (self.neumf(preferences, self.items[liked]) + self.item_bias[liked]).mean(1)
+        scores = self.neumf(preferences, self.items[drawn]) + self.item_bias[drawn]
         return self.weights[users] * losses.sampled_listwise(positive, scores, log_expected)
 
 
@@ -52,36 +54,38 @@ def _copy(model: ColdModel) -> ColdModel:
     return replace(model, learner=copy.deepcopy(model.learner), neumf=copy.deepcopy(model.neumf))
 
 
-def with_penalties(model: ColdModel, penalties: Floats, offsets: Floats, run: Run) -> ColdModel:
+def with_penalties(model: ColdModel, penalties: Floats, item_bias: Floats, run: Run) -> ColdModel:
     model = replace(_copy(model), penalties=penalties)
-    model.fit(offsets, run, epochs=1)
+    model.fit(item_bias, run, epochs=1)
     return model
 
 
-def with_anti_preference(model: ColdModel, offsets: Floats, run: Run) -> ColdModel:
+def with_anti_preference(model: ColdModel, item_bias: Floats, run: Run) -> ColdModel:
     model = _copy(model)
-    model.fit(offsets, run, ANTI_SHARE, epochs=1)
+    model.fit(item_bias, run, ANTI_SHARE, epochs=1)
     return model
 
 
-def with_mlp(model: ColdModel, offsets: Floats, run: Run) -> ColdModel:
+def with_mlp(model: ColdModel, item_bias: Floats, run: Run) -> ColdModel:
     """The branch starts at zero and learns what GMF leaves over."""
-    model, sample = _copy(model), model.regression.space.sample
+    model, weighted = _copy(model), model.regression.space.weighted
     with run.seeded():
         model.neumf.set_mlp(_MLP)
     nn.init.zeros_(model.neumf.mlp[-1].get_parameter("weight"))
     schedule = Schedule(
-        3, int(np.clip(sample.problem.user_count // 256, 60, 150)), 256, 0.02, anneal=True, mixed=True
+        3, int(np.clip(weighted.data.user_count // 256, 60, 150)), 256, 0.02, anneal=True, mixed=True
     )
-    optimise(EventLoss(model, offsets, sample, run, 64), sample.problem.user_count, schedule, run)
+    optimise(EventLoss(model, item_bias, weighted, run, 64), weighted.data.user_count, schedule, run)
     return model
 
 
 def ranks_better(
-    candidate: ColdModel, usual: ColdModel, offsets: Floats, held_out: HeldOut, run: Run
+    candidate: ColdModel, current: ColdModel, item_bias: Floats, held_out: HeldOut, run: Run
 ) -> bool:
     """Penalties are judged by NDCG: the likelihood favours less shrinkage than suits the head of a list."""
-    mean, items, own = map(run.tensor, (usual.regression.mean, usual.regression.space.features, offsets))
+    mean, items, own = map(
+        run.tensor, (current.regression.mean, current.regression.space.features, item_bias)
+    )
 
     @torch.no_grad()
     def ndcgs(model: ColdModel) -> Floats:
@@ -91,21 +95,23 @@ def ranks_better(
 
         return held_out.ndcg_by_user(score, run)
 
-    return _clearly_positive(ndcgs(candidate) - ndcgs(usual))
+    return _clearly_positive(ndcgs(candidate) - ndcgs(current))
 
 
 def _clearly_positive(gains: Floats) -> bool:
     return bool(gains.mean() > 2 * standard_error(gains))
 
 
-def helps(candidate: ColdModel, usual: ColdModel, offsets: Floats, held_out: Sample, run: Run) -> bool:
+def helps(
+    candidate: ColdModel, current: ColdModel, item_bias: Floats, held_out: WeightedInteractions, run: Run
+) -> bool:
     """Whether held-out users' events are clearly likelier under `candidate`."""
-    users = torch.arange(min(held_out.problem.user_count, 1500), device=run.device)
+    users = torch.arange(min(held_out.data.user_count, 1500), device=run.device)
 
     def likelihoods(model: ColdModel) -> Floats:
-        loss = EventLoss(model, offsets, held_out, run, 512)
+        loss = EventLoss(model, item_bias, held_out, run, 512)
         with torch.no_grad(), run.seeded():
             return -to_numpy(torch.cat([loss.by_user(part, 16) for part in torch.split(users, 128)]))
 
-    gains, usual_gains = likelihoods(candidate), likelihoods(usual)
-    return _clearly_positive(gains - usual_gains - _LEAST_GAIN)
+    gains, current_gains = likelihoods(candidate), likelihoods(current)
+    return _clearly_positive(gains - current_gains - _LEAST_GAIN)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, pad, softplus
 
 from causpref.arrays import Floats, Rows
-from causpref_training.default.cold import item_proposal
-from causpref_training.default.weighting import Sample
+from causpref_training.default.cold import negative_sampler
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
 from causpref_training.engine.run import Run
 
@@ -26,24 +26,24 @@ _DECAY = 0.014  # on the factors, over the root of the number of events
 
 
 @dataclass(frozen=True)
-class Ground:
+class FeatureModel:
     """The model of features alone, which this stage builds on and leaves as it is."""
 
     factors: Floats  # [items, factors]
     features: Floats  # [items, V], centred
     user_tower: Floats  # [V, factors]
-    offsets: Floats  # [items]
+    item_bias: Floats  # [items]
     node_of_column: Rows
     nodes: int
 
 
 class HistoryModel(nn.Module):
-    """The weights of `causpref.scoring.history.HistoryRule`, and more taste factors for the `members` to carry it.
+    """The weights of the served `HistoryRule`, and more taste factors for the `members` to carry it.
 
     An item's `taste` is what choosing it says of a user; its `terms` say which users choose it.
     """
 
-    def __init__(self, ground: Ground, members: Rows, start: Floats, run: Run) -> None:
+    def __init__(self, base: FeatureModel, members: Rows, start: Floats, run: Run) -> None:
         super().__init__()
         scales = len(_POWERS)
         self.power = nn.Parameter(torch.tensor(_POWERS).expm1().log())
@@ -51,19 +51,19 @@ class HistoryModel(nn.Module):
             torch.tensor([2.0, 1.0, 0.0, 1.5])
         )  # log events to half effect; last: features
         self.fading = nn.Parameter(torch.zeros(()))
-        self.node_mix = nn.Parameter(torch.full((scales, ground.nodes), -2.0))
+        self.node_mix = nn.Parameter(torch.full((scales, base.nodes), -2.0))
         self.taste_mix = nn.Parameter(torch.zeros(scales, start.shape[1]))
         self.taste, self.terms = (nn.Parameter(torch.from_numpy(start.astype(np.float32))) for _ in range(2))
-        slot = np.full(len(ground.offsets), len(members))
+        slot = np.full(len(base.item_bias), len(members))
         slot[members] = np.arange(len(members))
         self.slot = run.tensor(slot)
         self.to(run.device)
-        self.stand_on(ground, run)
+        self.use_base(base, run)
 
-    def stand_on(self, ground: Ground, run: Run) -> None:
-        self.factors, self.features = run.tensor(ground.factors), run.tensor(ground.features)
-        self.user_tower = run.tensor(ground.user_tower)
-        self.offsets, self.node_of_column = run.tensor(ground.offsets), run.tensor(ground.node_of_column)
+    def use_base(self, base: FeatureModel, run: Run) -> None:
+        self.factors, self.features = run.tensor(base.factors), run.tensor(base.features)
+        self.user_tower = run.tensor(base.user_tower)
+        self.item_bias, self.node_of_column = run.tensor(base.item_bias), run.tensor(base.node_of_column)
 
     def tables(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """recency [scales, window], gain [scales, window + 1], keep [window + 1], and the mix by node."""
@@ -101,17 +101,20 @@ class HistoryModel(nn.Module):
 class HistoryLoss(nn.Module):
     """Each user's events are cut at random: half the time early, as for a newcomer, else anywhere."""
 
-    def __init__(self, model: HistoryModel, sample: Sample, priors: Tensor, run: Run) -> None:
+    def __init__(self, model: HistoryModel, weighted: WeightedInteractions, priors: Tensor, run: Run) -> None:
         super().__init__()
-        problem, self.model, self.priors = sample.problem, model, priors
-        users = np.flatnonzero(problem.lengths > 1)
-        self.count, self.decay = len(users), _DECAY / len(problem.chosen) ** 0.5
-        self.starts, self.lengths = run.tensor(problem.starts[users]), run.tensor(problem.lengths[users])
-        self.profile, self.chosen = run.tensor(problem.profile_of_user[users]), run.tensor(problem.chosen)
-        self.proposal = item_proposal(sample, run, 4096 if problem.item_count <= 8192 else 2048)
-        self.hide_seen = problem.choices.nnz > (1 - _REPEATS) * len(problem.chosen)
-        self.every_item = torch.arange(problem.item_count, device=run.device)
-        self.steps = torch.arange(max(min(_SEEN, int(problem.lengths.max())), 1), device=run.device)
+        data, self.model, self.priors = weighted.data, model, priors
+        users = np.flatnonzero(data.lengths > 1)
+        self.count, self.decay = len(users), _DECAY / len(data.item_indices) ** 0.5
+        self.starts, self.lengths = run.tensor(data.starts[users]), run.tensor(data.lengths[users])
+        self.profile, self.item_indices = (
+            run.tensor(data.profile_of_user[users]),
+            run.tensor(data.item_indices),
+        )
+        self.sampler = negative_sampler(weighted, run, 4096 if data.item_count <= 8192 else 2048)
+        self.hide_seen = data.choices.nnz > (1 - _REPEATS) * len(data.item_indices)
+        self.every_item = torch.arange(data.item_count, device=run.device)
+        self.steps = torch.arange(max(min(_SEEN, int(data.lengths.max())), 1), device=run.device)
 
     def forward(self, users: Tensor) -> Tensor:
         losses_, weights = self.by_user(users)
@@ -130,17 +133,17 @@ class HistoryLoss(nn.Module):
         )
         back, ahead = cut - 1 - self.steps, cut + self.steps[:HORIZON]
         past, later = (
-            self.chosen[starts + back.clamp(min=0)],
-            self.chosen[starts + ahead.clamp(max=lengths - 1)],
+            self.item_indices[starts + back.clamp(min=0)],
+            self.item_indices[starts + ahead.clamp(max=lengths - 1)],
         )
         queries = model.queries(self.priors[self.profile[users]], past[:, :WINDOW], back[:, :WINDOW] >= 0)
         half = _NEAR + (_FAR - _NEAR) / (1 + (cut / 10) ** 2)
         wanted = (ahead < lengths) / (half + self.steps[:HORIZON])
         weights = wanted.sum(1)
         wanted = wanted / weights[:, None]
-        if self.proposal is not None:
+        if self.sampler is not None:
             return self._sampled(queries, later, wanted), weights
-        scores = torch.addmm(model.offsets, queries, model.vectors(self.every_item).T)
+        scores = torch.addmm(model.item_bias, queries, model.vectors(self.every_item).T)
         positive = (scores.gather(1, later) * wanted).sum(1)
         if self.hide_seen:
             hidden = (
@@ -150,9 +153,9 @@ class HistoryLoss(nn.Module):
         return losses.listwise(positive, scores), weights
 
     def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
-        assert self.proposal is not None
-        model, (drawn, log_expected) = self.model, self.proposal.draw()
+        assert self.sampler is not None
+        model, (drawn, log_expected) = self.model, self.sampler.draw()
         liked = (wanted[:, None, :] @ model.vectors(later))[:, 0]
-        positive = (queries * liked).sum(1) + (model.offsets[later] * wanted).sum(1)
+        positive = (queries * liked).sum(1) + (model.item_bias[later] * wanted).sum(1)
         scores = queries @ model.vectors(drawn).T
-        return losses.sampled_listwise(positive, scores, log_expected - model.offsets[drawn])
+        return losses.sampled_listwise(positive, scores, log_expected - model.item_bias[drawn])

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from causpref.arrays import Floats
-from causpref_training.default.history import Ground, HistoryLoss, HistoryModel
+from causpref_training.default.history import FeatureModel, HistoryLoss, HistoryModel
 from causpref_training.default.taste import shared_factors
-from causpref_training.default.weighting import Sample
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.loop import Schedule, optimise
 from causpref_training.engine.run import Run
 
@@ -25,27 +25,27 @@ _START = 0.15  # the size of the factors at first
 
 @dataclass(frozen=True)
 class Users:
-    sample: Sample
+    weighted: WeightedInteractions
     priors: Tensor  # [profiles, factors]: the queries from features alone
 
 
 class HistoryStage:
-    def __init__(self, ground: Ground, users: Users, held_out: Users | None, run: Run) -> None:
-        problem = users.sample.problem
-        self.model = HistoryModel(ground, np.zeros(0, int), np.zeros((0, 0)), run)
+    def __init__(self, base: FeatureModel, users: Users, held_out: Users | None, run: Run) -> None:
+        data = users.weighted.data
+        self.model = HistoryModel(base, np.zeros(0, int), np.zeros((0, 0)), run)
         self._epochs = 1
         plain = self._fit(
             users, held_out, Schedule(2, 25, _BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
         )
-        members = np.argsort(-problem.audience, kind="stable")[
-            : min((problem.audience >= _LEAST_AUDIENCE).sum(), _MOST_MEMBERS)
+        members = np.argsort(-data.item_user_counts, kind="stable")[
+            : min((data.item_user_counts >= _LEAST_AUDIENCE).sum(), _MOST_MEMBERS)
         ]
-        needed = ground.factors.shape[1] == 0  # nothing else could carry a history
-        too_thin = np.median(problem.audience[problem.chosen]) < _LEAST_TYPICAL_AUDIENCE
+        needed = base.factors.shape[1] == 0  # nothing else could carry a history
+        too_thin = np.median(data.item_user_counts[data.item_indices]) < _LEAST_TYPICAL_AUDIENCE
         if plain is None or len(members) < 2 or (too_thin and not needed):
             return
-        simple, factors = self.model, shared_factors(users.sample, RANK, run.rng())
-        self.model = HistoryModel(ground, members, _start(factors, users.sample)[members], run)
+        simple, factors = self.model, shared_factors(users.weighted, RANK, run.rng())
+        self.model = HistoryModel(base, members, _start(factors, users.weighted)[members], run)
         learned = {name: value for name, value in simple.state_dict().items() if value.numel()}
         self.model.load_state_dict(learned, strict=False)
         richer = self._fit(
@@ -58,26 +58,26 @@ class HistoryStage:
     def has_factors(self) -> bool:
         return self.model.taste.numel() > 0
 
-    def refit(self, ground: Ground, users: Users, run: Run) -> None:
+    def refit(self, base: FeatureModel, users: Users, run: Run) -> None:
         """Go on with every user, on the refitted ground, while the rate falls to zero."""
-        self.model.stand_on(ground, run)
+        self.model.use_base(base, run)
         self._fit(users, None, self._schedule(users, (self._epochs + 2) // 2, anneal=True), run)
 
     def _schedule(self, users: Users, epochs: int, anneal: bool = False) -> Schedule:
-        steps = int(np.clip(len(users.sample.problem.chosen) // 8000, 20, 250))
+        steps = int(np.clip(len(users.weighted.data.item_indices) // 8000, 20, 250))
         rates = {"model.taste_mix": 0.05, "model.taste": 0.025, "model.terms": 0.025}
         return Schedule(epochs, steps, _BATCH, 0.1, patience=2, anneal=anneal, mixed=True, rates=rates)
 
     def _fit(self, users: Users, held_out: Users | None, schedule: Schedule, run: Run) -> float | None:
         """The best held-out log-likelihood; None if there was none to measure."""
-        objective = HistoryLoss(self.model, users.sample, users.priors, run)
-        check = HistoryLoss(self.model, held_out.sample, held_out.priors, run) if held_out else None
+        objective = HistoryLoss(self.model, users.weighted, users.priors, run)
+        check = HistoryLoss(self.model, held_out.weighted, held_out.priors, run) if held_out else None
         if objective.count == 0:
             return None
         if check is None or check.count == 0:
             optimise(objective, objective.count, schedule, run)
             return None
-        check.proposal, check.hide_seen = objective.proposal, objective.hide_seen
+        check.sampler, check.hide_seen = objective.sampler, objective.hide_seen
         rows = torch.arange(min(8 * check.count, 1536), device=run.device) % check.count
 
         def likelihood() -> float:
@@ -91,9 +91,9 @@ class HistoryStage:
         return outcome.best_score
 
 
-def _start(factors: Floats, sample: Sample) -> Floats:
-    centred = factors - (sample.popularity @ factors).astype(np.float32)
+def _start(factors: Floats, weighted: WeightedInteractions) -> Floats:
+    centred = factors - (weighted.popularity @ factors).astype(np.float32)
     start: Floats = (
-        _START * centred / np.sqrt(np.diag(sample.covariance(centred))).clip(1e-12).astype(np.float32)
+        _START * centred / np.sqrt(np.diag(weighted.covariance(centred))).clip(1e-12).astype(np.float32)
     )
     return start

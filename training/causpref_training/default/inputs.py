@@ -8,7 +8,7 @@ import numpy as np
 from causpref.arrays import Floats, Rows
 from causpref.data.encoding import NumberEncoding, spans
 from causpref.data.schema import Schema
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 
 OWN_EDGES = 12  # the commonest environments, which get their own weights on unstable edges
 _OWN_COLUMNS = 16  # of an unstable feature
@@ -51,13 +51,13 @@ class Inputs:
             groups[span.start + 1 : span.stop] += isinstance(encoding, NumberEncoding)
         return groups
 
-    def of(self, problem: Problem) -> Floats:
+    def of(self, data: Interactions) -> Floats:
         """[profiles, columns]"""
         if not self.with_environment:
-            return problem.profiles
-        where = (problem.environments[:, None] == np.arange(self.environment_count)).astype(np.float32)
+            return data.profiles
+        where = (data.environments[:, None] == np.arange(self.environment_count)).astype(np.float32)
         local = [
-            (where[:, :OWN_EDGES, None] * problem.profiles[:, None, own]).reshape(len(where), -1)
+            (where[:, :OWN_EDGES, None] * data.profiles[:, None, own]).reshape(len(where), -1)
             for own in self.own_columns()
         ]
-        return np.hstack([problem.profiles, where, *local])
+        return np.hstack([data.profiles, where, *local])

@@ -14,7 +14,7 @@ from scipy.special import gammaln, softmax
 from causpref.arrays import Floats, Rows
 from causpref.data.encoding import NumberEncoding, encode, spans
 from causpref.scoring.item_tower import kernel_features
-from causpref_training.default.weighting import Sample, gram
+from causpref_training.default.weighting import WeightedInteractions, gram
 
 _LANDMARKS = 256
 _MOST_COLUMNS = 768  # read by the linear part: the commonest values
@@ -28,10 +28,14 @@ _SHAPES = np.geomspace(0.2, 200, 19)
 
 
 def exposure(
-    sample: Sample, queries: Floats, factors: Floats, offsets: Floats, rng: np.random.Generator
+    weighted: WeightedInteractions,
+    queries: Floats,
+    factors: Floats,
+    item_bias: Floats,
+    rng: np.random.Generator,
 ) -> Floats:
     """[items]: the share of choices that each would get from these profiles' queries, had it offset 0."""
-    weights, most = sample.profile_weights, int(np.clip(3e8 / len(factors), 300, 4000))
+    weights, most = weighted.profile_weights, int(np.clip(3e8 / len(factors), 300, 4000))
     if len(queries) > most:  # an even draw along the main direction of the queries
         order = np.argsort(queries @ np.linalg.eigh(gram(queries, weights))[1][:, -1:].sum(1), kind="stable")
         points = (np.arange(most) + rng.random(most)) / most * weights.sum()
@@ -41,9 +45,11 @@ def exposure(
         )
     total, step = np.zeros(len(factors)), int(8e6 / len(factors)) + 1
     for start in range(0, len(queries), step):
-        chances = softmax(queries[start : start + step] @ factors.T + offsets.astype(np.float32), axis=1)
-        total += weights[start : start + step].astype(np.float32) @ chances
-    shares: Floats = (total / weights.sum()).clip(1e-30) * np.exp(-offsets)
+        probabilities = softmax(
+            queries[start : start + step] @ factors.T + item_bias.astype(np.float32), axis=1
+        )
+        total += weights[start : start + step].astype(np.float32) @ probabilities
+    shares: Floats = (total / weights.sum()).clip(1e-30) * np.exp(-item_bias)
     return shares
 
 
@@ -82,19 +88,22 @@ class _Design:
 class ItemPrior:
     """The kernel regression. Its width and penalties best predict each item from the others."""
 
-    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
-        problem = sample.problem
-        self._encodings, self._items = problem.schema.items, problem.items
+    def __init__(self, weighted: WeightedInteractions, rng: np.random.Generator) -> None:
+        data = weighted.data
+        self._encodings, self._items = data.schema.items, data.items
         width = _LANDMARKS + sum(encoding.width for encoding in self._encodings)
-        self._rows: Rows = np.sort(rng.permutation(problem.item_count)[: int(_MOST_CELLS / width)])
-        self._encoded = encode(self._encodings, problem.items[self._rows])
+        self._rows: Rows = np.sort(rng.permutation(data.item_count)[: int(_MOST_CELLS / width)])
+        self._encoded = encode(self._encodings, data.items[self._rows])
         self._landmarks = rng.permutation(len(self._rows))[:_LANDMARKS]
         self._chosen: _Design | None = None
         self._rate_weights: Floats = np.zeros(0)
 
-    def offsets(self, sample: Sample, exposures: Floats) -> Floats:
+    def item_bias(self, weighted: WeightedInteractions, exposures: Floats) -> Floats:
         """[items]: each one's log rate, shrunk toward what its features predict."""
-        counts, exposures = sample.popularity * sample.effective_events, exposures * sample.effective_events
+        counts, exposures = (
+            weighted.popularity * weighted.effective_events,
+            exposures * weighted.effective_events,
+        )
         own_counts, own_exposures = counts[self._rows], exposures[self._rows]
         designs = (
             [self._chosen] if self._chosen else map(self._design, _WIDTHS if self._encodings else _WIDTHS[:1])
@@ -104,19 +113,24 @@ class ItemPrior:
         ]
         (_, self._rate_weights, shape), self._chosen = max(fits, key=lambda fit: fit[0][0])
         rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
-        offsets: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
+        item_bias: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
         level = (
-            sample.popularity @ offsets
+            weighted.popularity @ item_bias
         )  # taken off old and new items alike, so that scores centre on zero
         self._rate_weights[0] -= level / _CONSTANT
-        return offsets - float(level)
+        return item_bias - float(level)
 
-    def export(self, sample: Sample, terms: Floats) -> dict[str, Floats]:
+    def export(self, weighted: WeightedInteractions, terms: Floats) -> dict[str, Floats]:
         """Arrays that predict `terms` [items, columns] and, in one more column, the offset."""
         assert self._chosen is not None
-        audience = sample.problem.audience[self._rows]
-        design, trust = self._chosen.of(self._encoded), audience / (audience + 3 * max(audience.mean(), 5))
-        weights, _ = _ridge_by_leaving_out(design, terms[self._rows], trust / max(trust.mean(), 1e-9))
+        audience = weighted.data.item_user_counts[self._rows]
+        design, confidence = (
+            self._chosen.of(self._encoded),
+            audience / (audience + 3 * max(audience.mean(), 5)),
+        )
+        weights, _ = _ridge_by_leaving_out(
+            design, terms[self._rows], confidence / max(confidence.mean(), 1e-9)
+        )
         return self._chosen.export(np.column_stack([weights, self._rate_weights]))
 
     def _design(self, width: float) -> _Design:

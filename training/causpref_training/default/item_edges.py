@@ -10,7 +10,7 @@ import numpy as np
 
 from causpref.arrays import Floats
 from causpref.data.encoding import spans
-from causpref_training.default.weighting import Sample, gram, ridge
+from causpref_training.default.weighting import WeightedInteractions, gram, ridge
 
 _LEAST_SHARE = 0.05  # of a feature's variance, beyond chance, that a parent must explain
 _RESAMPLES = 10
@@ -25,11 +25,15 @@ class ItemEdges:
 
 
 def item_edges(
-    sample: Sample, named: Floats, widths: list[int], order: list[int], rng: np.random.Generator
+    weighted: WeightedInteractions,
+    named: Floats,
+    widths: list[int],
+    order: list[int],
+    rng: np.random.Generator,
 ) -> ItemEdges:
     """`named` is centred; only a feature earlier in `order` can be a parent."""
     columns = [np.arange(span.start, span.stop) for span in spans(widths)]
-    covariance, items = sample.covariance(named), 1 / float((sample.popularity**2).sum())
+    covariance, items = weighted.covariance(named), 1 / float((weighted.popularity**2).sum())
     shares = _parents(covariance, columns, order, items)
     weights, support = np.zeros_like(covariance), np.zeros_like(shares)
     for child, own in enumerate(columns):
@@ -38,9 +42,9 @@ def item_edges(
             weights[np.ix_(given, own)] = ridge(
                 covariance[np.ix_(given, given)], covariance[np.ix_(given, own)], 1e-3
             )
-    chosen = rng.permutation(np.flatnonzero(sample.popularity))[:_MOST_ITEMS]
+    chosen = rng.permutation(np.flatnonzero(weighted.popularity))[:_MOST_ITEMS]
     for _ in range(_RESAMPLES if shares.any() else 0):
-        popularity = ((sample.weights * rng.standard_exponential(len(sample.weights))) @ sample.shares)[
+        popularity = ((weighted.weights * rng.standard_exponential(len(weighted.weights))) @ weighted.shares)[
             chosen
         ]
         popularity /= popularity.sum()

@@ -7,7 +7,7 @@ import numpy as np
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.encoding import spans
 from causpref_training.default.inputs import Inputs
-from causpref_training.default.space import Space
+from causpref_training.default.space import ItemFeatureSpace
 from causpref_training.default.weighting import gram, ridge
 
 _POOLING = 2.0  # pseudo-observations that draw a node's edges toward a common penalty
@@ -19,7 +19,7 @@ class Regression:
     """The first-order problem: users' mean responses on their centred inputs, under the graph's mask."""
 
     inputs: Inputs
-    space: Space
+    space: ItemFeatureSpace
     allowed: Mask  # [input blocks, item nodes]
     mean: Floats
     spread: Floats  # [columns, columns]
@@ -27,12 +27,12 @@ class Regression:
     responses: Floats
 
     @classmethod
-    def of(cls, inputs: Inputs, space: Space, allowed: Mask) -> "Regression":
-        sample, columns, responses = space.sample, inputs.of(space.sample.problem), space.responses()
-        weights = sample.profile_weights
+    def of(cls, inputs: Inputs, space: ItemFeatureSpace, allowed: Mask) -> "Regression":
+        weighted, columns, responses = space.weighted, inputs.of(space.weighted.data), space.responses()
+        weights = weighted.profile_weights
         mean = gram(np.ones((len(columns), 1)), weights, columns)[0] / weights.sum()
         spread = gram(columns, weights) - weights.sum() * np.outer(mean, mean)
-        moments = gram(columns, weights, sample.profile_shares @ responses)  # the responses are centred
+        moments = gram(columns, weights, weighted.profile_shares @ responses)  # the responses are centred
         return cls(inputs, space, allowed, mean, spread, moments, responses)
 
     def parents(self, node: int) -> Rows:
@@ -40,9 +40,9 @@ class Regression:
 
     def penalties(self) -> Floats:
         """[columns, nodes]: the ridge penalties under which the data are likeliest."""
-        sample, groups = self.space.sample, self.inputs.groups()
-        users = np.arange(0, sample.problem.user_count, sample.problem.user_count // _MOST_USERS + 1)
-        chosen, weights = sample.shares[users] @ self.responses, sample.weights[users]
+        weighted, groups = self.space.weighted, self.inputs.groups()
+        users = np.arange(0, weighted.data.user_count, weighted.data.user_count // _MOST_USERS + 1)
+        chosen, weights = weighted.shares[users] @ self.responses, weighted.weights[users]
         penalties = np.ones((len(self.mean), len(self.space.widths)))
         for node, span in enumerate(spans(self.space.factor_widths)):
             if len(rows := self.parents(node)) and span.stop > span.start:

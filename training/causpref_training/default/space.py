@@ -8,20 +8,20 @@ from scipy.linalg import block_diag
 
 from causpref.arrays import Floats, Rows
 from causpref.data.encoding import spans
-from causpref_training.default.weighting import Sample, ridge
+from causpref_training.default.weighting import WeightedInteractions, ridge
 
 _SLIGHT = 0.02  # directions with under this share of a node's largest variance are not blown up
 
 
 @dataclass(frozen=True)
-class Space:
+class ItemFeatureSpace:
     """To first order, a preference moved by Δ multiplies an item's chance by exp(Δ Σ⁻¹ v).
 
     The towers take Σ⁻¹ apart along the graph: each node has its own factors, whitened given its parents,
     so that an edge into a node acts through the item's value of that node.
     """
 
-    sample: Sample
+    weighted: WeightedInteractions
     features: Floats  # [items, V], centred on the mean chosen item
     widths: list[int]
     item_weights: Floats  # [V, V]: the item → item edges
@@ -29,7 +29,7 @@ class Space:
     @cached_property
     def _whiteners(self) -> list[Floats]:
         without_parents = np.eye(len(self.item_weights)) - self.item_weights
-        covariance = without_parents.T @ self.sample.covariance(self.features) @ without_parents
+        covariance = without_parents.T @ self.weighted.covariance(self.features) @ without_parents
         whiteners = []
         for span in spans(self.widths):
             variances, directions = np.linalg.eigh(covariance[span, span])
@@ -64,7 +64,7 @@ class Space:
 
     @cached_property
     def covariance(self) -> Floats:
-        return self.sample.covariance(self.factors)
+        return self.weighted.covariance(self.factors)
 
     def responses(self, standardised: bool = False) -> Floats:
         """[items, factors]: a regression of these on a user column gives its direct weight on each factor."""

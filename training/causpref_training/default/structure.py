@@ -10,9 +10,9 @@ from causpref_training.default.discovery import Discovery, UserEdges
 from causpref_training.default.inputs import Inputs
 from causpref_training.default.item_edges import ItemEdges, item_edges
 from causpref_training.default.prior import Regression
-from causpref_training.default.space import Space
+from causpref_training.default.space import ItemFeatureSpace
 from causpref_training.default.taste import audience_factors, beyond, shared_factors
-from causpref_training.default.weighting import Sample
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.run import Run
 
 SHARED_RANK = 24
@@ -25,7 +25,7 @@ PENALTY = 2.75  # times what the first-order problem suggests, which overshoots 
 class Structure:
     """Its nodes are the named item features, then two parts of `taste`: shared and audience factors."""
 
-    space: Space
+    space: ItemFeatureSpace
     centre: Floats  # of the named columns
     user_edges: UserEdges  # the two parts of taste have the same edges
     item_edges: ItemEdges
@@ -45,62 +45,67 @@ class Structure:
         return len(self.space.widths) > len(self.item_edges.strength) + 1
 
 
-def find_structure(sample: Sample, run: Run, audience: bool = True, prune: bool = True) -> Structure:
+def find_structure(
+    weighted: WeightedInteractions, run: Run, audience: bool = True, prune: bool = True
+) -> Structure:
     """Without `prune` every user feature gets every edge: the model without its graph."""
-    problem, rng = sample.problem, run.rng()
-    widths, centre = list(problem.schema.named_widths), sample.popularity @ problem.named
-    named = problem.named - centre.astype(np.float32)
-    taste = beyond(shared_factors(sample, SHARED_RANK, rng), named, sample)
-    space = _space(sample, [named, taste], widths)
+    data, rng = weighted.data, run.rng()
+    widths, centre = list(data.schema.named_widths), weighted.popularity @ data.named
+    named = data.named - centre.astype(np.float32)
+    taste = beyond(shared_factors(weighted, SHARED_RANK, rng), named, weighted)
+    space = _space(weighted, [named, taste], widths)
     edges, with_taste = _user_edges(space, prune, rng)
     run.report(0.5)
-    among_items = item_edges(sample, named, widths, _by_pull(space, edges, len(widths)), rng)
-    space = _space(sample, [named, taste] if with_taste else [named], widths, among_items)
+    among_items = item_edges(weighted, named, widths, _by_pull(space, edges, len(widths)), rng)
+    space = _space(weighted, [named, taste] if with_taste else [named], widths, among_items)
     edges = _columns(edges, list(range(len(space.widths))))
     structure = Structure(space, centre, edges, among_items, _penalties(space, edges))
     return _with_audience_factors(structure, [named, taste]) if with_taste and audience else structure
 
 
-def _user_edges(space: Space, prune: bool, rng: np.random.Generator) -> tuple[UserEdges, bool]:
+def _user_edges(space: ItemFeatureSpace, prune: bool, rng: np.random.Generator) -> tuple[UserEdges, bool]:
     """The edges, and whether anything moves taste. If nothing does, serving is spared its columns."""
-    schema = space.sample.problem.schema
+    schema = space.weighted.data.schema
     has_taste = len(space.widths) > len(schema.items)
     if not prune:
         every = np.ones((len(schema.users), len(space.widths)), bool)
         return UserEdges(every, every, np.ones(every.shape)), has_taste and bool(every.any())
-    discovery = Discovery(space.sample, space.responses(standardised=True), space.factor_widths, rng)
+    discovery = Discovery(space.weighted, space.responses(standardised=True), space.factor_widths, rng)
     edges = discovery.edges()
     return edges, has_taste and (bool(edges.present[:, -1].any()) or discovery.moved_by_environment(-1))
 
 
 def _with_audience_factors(structure: Structure, parts: list[Floats]) -> Structure:
     space, known = structure.space, True in structure.base_penalties
-    sample, regression, taste = space.sample, structure.regression(known), len(space.widths) - 1
+    weighted, regression, taste = space.weighted, structure.regression(known), len(space.widths) - 1
     rows = regression.parents(taste)
-    users = regression.inputs.of(sample.problem)[:, rows] - regression.mean[rows].astype(np.float32)
+    users = regression.inputs.of(weighted.data)[:, rows] - regression.mean[rows].astype(np.float32)
     penalties = structure.base_penalties[known][rows, taste] * PENALTY * AUDIENCE_PENALTY
     extra = beyond(
-        audience_factors(sample, users, penalties, space.features, AUDIENCE_RANK), space.features, sample
+        audience_factors(weighted, users, penalties, space.features, AUDIENCE_RANK), space.features, weighted
     )
     nodes = [*range(taste + 1), *[taste] * (extra.shape[1] > 0)]
     return replace(
         structure,
-        space=_space(sample, [*parts, extra], space.widths[:taste], structure.item_edges),
+        space=_space(weighted, [*parts, extra], space.widths[:taste], structure.item_edges),
         user_edges=_columns(structure.user_edges, nodes),
         base_penalties={key: value[:, nodes] for key, value in structure.base_penalties.items()},
     )
 
 
 def _space(
-    sample: Sample, parts: list[Floats], named_widths: list[int], among_items: ItemEdges | None = None
-) -> Space:
+    weighted: WeightedInteractions,
+    parts: list[Floats],
+    named_widths: list[int],
+    among_items: ItemEdges | None = None,
+) -> ItemFeatureSpace:
     """`parts` are the named columns, then any parts of taste; an empty one of those is no node."""
     features = np.hstack(parts)
     weights = np.zeros((features.shape[1],) * 2)
     if among_items is not None:
         weights[: len(among_items.weights), : len(among_items.weights)] = among_items.weights
-    return Space(
-        sample, features, named_widths + [part.shape[1] for part in parts[1:] if part.shape[1]], weights
+    return ItemFeatureSpace(
+        weighted, features, named_widths + [part.shape[1] for part in parts[1:] if part.shape[1]], weights
     )
 
 
@@ -108,8 +113,8 @@ def _columns(edges: UserEdges, nodes: list[int]) -> UserEdges:
     return UserEdges(edges.present[:, nodes], edges.stable[:, nodes], edges.support[:, nodes])
 
 
-def _regression(space: Space, edges: UserEdges, known: bool) -> Regression:
-    schema = space.sample.problem.schema
+def _regression(space: ItemFeatureSpace, edges: UserEdges, known: bool) -> Regression:
+    schema = space.weighted.data.schema
     if not known:
         return Regression.of(Inputs(schema), space, edges.stable)
     unstable = edges.present & ~edges.stable
@@ -118,21 +123,21 @@ def _regression(space: Space, edges: UserEdges, known: bool) -> Regression:
     return Regression.of(Inputs(schema, True, features), space, allowed)
 
 
-def _penalties(space: Space, edges: UserEdges) -> dict[bool, Floats]:
+def _penalties(space: ItemFeatureSpace, edges: UserEdges) -> dict[bool, Floats]:
     """With an environment, the stable weights take the penalties found with it held fixed.
 
     Otherwise a feature that merely tells environments apart would be trusted with their differences.
     """
-    schema = space.sample.problem.schema
+    schema = space.weighted.data.schema
     if schema.environment is None:
         return {False: _regression(space, edges, False).penalties()}
     known = _regression(space, edges, True).penalties()
     return {True: known, False: known[: sum(schema.user_widths)]}
 
 
-def _by_pull(space: Space, edges: UserEdges, count: int) -> list[int]:
+def _by_pull(space: ItemFeatureSpace, edges: UserEdges, count: int) -> list[int]:
     """The first `count` nodes, those that user features move most coming first."""
-    regression = Regression.of(Inputs(space.sample.problem.schema), space, edges.present)
+    regression = Regression.of(Inputs(space.weighted.data.schema), space, edges.present)
     weights = regression.solve(np.full(regression.moments.shape, 30.0))
     pulls = ((regression.spread @ weights) * weights).sum(0)
     blocks = spans(space.factor_widths)

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 
 from causpref.arrays import Floats
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.default import extras
 from causpref_training.default.cold import ColdModel, new_learner, new_neumf
 from causpref_training.default.export import Parts, export
-from causpref_training.default.history import Ground
+from causpref_training.default.history import FeatureModel
 from causpref_training.default.history_fit import HistoryStage, Users
 from causpref_training.default.item_bias import ItemPrior, exposure
 from causpref_training.default.structure import Structure, find_structure
-from causpref_training.default.weighting import Sample
+from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.run import Run, from_leader, to_numpy
 from causpref_training.fitted import Fitted
 from causpref_training.validation import HeldOut
@@ -33,34 +33,40 @@ class Choices:
     mlp: bool = False
 
 
-class DefaultRecipe:
+class DefaultTrainer:
     """Without `prune`, the same model with every edge kept: the measure of what the graph contributes."""
 
     def __init__(self, prune: bool = True) -> None:
         self._prune, self._choices = prune, Choices()
 
-    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
-        sample, unseen = Sample(problem), Sample(held_out.problem) if held_out else None
-        self._prior = ItemPrior(sample, run.rng())
-        structure = find_structure(sample, run.stage("testing edges", 0, 0.1), prune=self._prune)
+    def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
+        weighted, unseen = (
+            WeightedInteractions(data),
+            WeightedInteractions(held_out.data) if held_out else None,
+        )
+        self._prior = ItemPrior(weighted, run.rng())
+        structure = find_structure(weighted, run.stage("testing edges", 0, 0.1), prune=self._prune)
         parts = self._fit_features(structure, run.stage("features", 0.1, 0.25))
         if held_out and unseen and parts.stable.regression.allowed.any():
             if self._choose_penalties(parts, held_out, run.stage("penalties", 0.25, 0.3)):
                 parts = self._fit_features(structure, run.stage("features again", 0.3, 0.4))
             parts = self._try_extras(parts, unseen, run.stage("trying", 0.4, 0.45))
-        users, others = _users(parts, sample, run), _users(parts, unseen, run) if unseen else None
-        self._history = HistoryStage(_ground(parts), users, others, run.stage("events", 0.45, 1))
+        users, others = _users(parts, weighted, run), _users(parts, unseen, run) if unseen else None
+        self._history = HistoryStage(_feature_model(parts), users, others, run.stage("events", 0.45, 1))
         return self._export(parts)
 
-    def refit(self, problem: Problem, run: Run) -> Fitted:
-        sample, audience = Sample(problem), self._choices.audience_penalty < _OFF
-        structure = find_structure(sample, run.stage("testing edges", 0, 0.15), audience, self._prune)
+    def refit(self, data: Interactions, run: Run) -> Fitted:
+        weighted, audience = WeightedInteractions(data), self._choices.audience_penalty < _OFF
+        structure = find_structure(weighted, run.stage("testing edges", 0, 0.15), audience, self._prune)
         parts = self._fit_features(structure, run.stage("features", 0.15, 0.5))
         if self._choices.mlp:
             parts = replace(
-                parts, stable=extras.with_mlp(parts.stable, parts.offsets, run.stage("MLP branch", 0.5, 0.55))
+                parts,
+                stable=extras.with_mlp(parts.stable, parts.item_bias, run.stage("MLP branch", 0.5, 0.55)),
             )
-        self._history.refit(_ground(parts), _users(parts, sample, run), run.stage("history", 0.55, 1))
+        self._history.refit(
+            _feature_model(parts), _users(parts, weighted, run), run.stage("history", 0.55, 1)
+        )
         return self._export(parts)
 
     def _choose_penalties(self, parts: Parts, held_out: HeldOut, run: Run) -> bool:
@@ -70,47 +76,49 @@ class DefaultRecipe:
         for n, option in enumerate(options):
             stage = run.stage(f"setting {n + 1}", n / len(options), (n + 1) / len(options))
             candidate = extras.with_penalties(
-                parts.stable, parts.structure.penalties(False, *option), parts.offsets, stage
+                parts.stable, parts.structure.penalties(False, *option), parts.item_bias, stage
             )
-            if from_leader(extras.ranks_better(candidate, best, parts.offsets, held_out, run)):
+            if from_leader(extras.ranks_better(candidate, best, parts.item_bias, held_out, run)):
                 best, (self._choices.penalty, self._choices.audience_penalty) = candidate, option
         return best is not parts.stable
 
     def _fit_features(self, structure: Structure, run: Run) -> Parts:
         """The offsets and the weights each depend on the other, so they take turns."""
         space, choices = structure.space, self._choices
-        sample, neumf = space.sample, new_neumf(space, run)
+        weighted, neumf = space.weighted, new_neumf(space, run)
 
         def start(known: bool) -> ColdModel:
             regression = structure.regression(known)
             penalties = structure.penalties(known, choices.penalty, choices.audience_penalty)
             return ColdModel(regression, penalties, new_learner(regression, penalties, run), neumf)
 
-        def exposures(model: ColdModel, offsets: Floats) -> Floats:
-            return exposure(sample, _users_queries(model, sample, run), space.factors, offsets, run.rng())
+        def exposures(model: ColdModel, item_bias: Floats) -> Floats:
+            return exposure(
+                weighted, _users_queries(model, weighted, run), space.factors, item_bias, run.rng()
+            )
 
         stable, share = start(False), extras.ANTI_SHARE if choices.anti_preference else 0.0
-        offsets = np.log(sample.popularity + 0.3 / sample.problem.item_count)
-        if sample.problem.audience.mean() < _SPARSE:
-            offsets = self._prior.offsets(sample, np.full(len(offsets), 1 / len(offsets)))
-        stable.fit(offsets, run.stage("ranking", 0.1, 0.6), share)
-        offsets = offsets + space.features @ to_numpy(neumf.offset)[:, 0]
+        item_bias = np.log(weighted.popularity + 0.3 / weighted.data.item_count)
+        if weighted.data.item_user_counts.mean() < _SPARSE:
+            item_bias = self._prior.item_bias(weighted, np.full(len(item_bias), 1 / len(item_bias)))
+        stable.fit(item_bias, run.stage("ranking", 0.1, 0.6), share)
+        item_bias = item_bias + space.features @ to_numpy(neumf.offset)[:, 0]
         neumf.requires_grad_(False).offset.zero_()
-        offsets = self._prior.offsets(sample, exposures(stable, offsets))
+        item_bias = self._prior.item_bias(weighted, exposures(stable, item_bias))
         known = start(True) if True in structure.base_penalties else None
         if known is not None:
-            known.fit(offsets, run.stage("known environments", 0.7, 1), share)
-        return Parts(structure, stable, known, offsets, self._prior)
+            known.fit(item_bias, run.stage("known environments", 0.7, 1), share)
+        return Parts(structure, stable, known, item_bias, self._prior)
 
-    def _try_extras(self, parts: Parts, unseen: Sample, run: Run) -> Parts:
-        model, offsets, choices = parts.stable, parts.offsets, self._choices
+    def _try_extras(self, parts: Parts, unseen: WeightedInteractions, run: Run) -> Parts:
+        model, item_bias, choices = parts.stable, parts.item_bias, self._choices
         candidate = extras.with_anti_preference(
-            model, offsets, run.stage("anti-preference negatives", 0, 0.4)
+            model, item_bias, run.stage("anti-preference negatives", 0, 0.4)
         )
-        choices.anti_preference = from_leader(extras.helps(candidate, model, offsets, unseen, run))
+        choices.anti_preference = from_leader(extras.helps(candidate, model, item_bias, unseen, run))
         model = candidate if choices.anti_preference else model
-        candidate = extras.with_mlp(model, offsets, run.stage("MLP branch", 0.4, 1))
-        choices.mlp = from_leader(extras.helps(candidate, model, offsets, unseen, run))
+        candidate = extras.with_mlp(model, item_bias, run.stage("MLP branch", 0.4, 1))
+        choices.mlp = from_leader(extras.helps(candidate, model, item_bias, unseen, run))
         return replace(parts, stable=candidate if choices.mlp else model)
 
     def _export(self, parts: Parts) -> Fitted:
@@ -129,7 +137,7 @@ class DefaultRecipe:
             for verb, state in (("Kept", True), ("Switched off", False))
             if (names := [name for name, on in switches.items() if bool(on) == state])
         ]
-        if structure.space.sample.problem.schema.users and not structure.user_edges.present.any():
+        if structure.space.weighted.data.schema.users and not structure.user_edges.present.any():
             notes.append(
                 "No user feature has a measurable effect on what users choose, so new users all get one list."
             )
@@ -137,20 +145,20 @@ class DefaultRecipe:
         return replace(export(parts, self._history.model), notes=notes, choices=chosen)
 
 
-def _users_queries(model: ColdModel, sample: Sample, run: Run) -> Floats:
+def _users_queries(model: ColdModel, weighted: WeightedInteractions, run: Run) -> Floats:
     with torch.no_grad():
-        return to_numpy(model.neumf.queries(model.preferences(sample, run))[:, :-1])
+        return to_numpy(model.neumf.queries(model.preferences(weighted, run))[:, :-1])
 
 
-def _users(parts: Parts, sample: Sample, run: Run) -> Users:
-    return Users(sample, run.tensor(_users_queries(parts.fullest, sample, run)))
+def _users(parts: Parts, weighted: WeightedInteractions, run: Run) -> Users:
+    return Users(weighted, run.tensor(_users_queries(parts.fullest, weighted, run)))
 
 
-def _ground(parts: Parts) -> Ground:
+def _feature_model(parts: Parts) -> FeatureModel:
     space = parts.structure.space
     tower = space.user_tower * to_numpy(parts.stable.neumf.h)
     node_of_column = np.repeat(np.arange(len(space.widths)), space.widths)
     nodes = (
-        len(space.sample.problem.schema.items) + 2
+        len(space.weighted.data.schema.items) + 2
     )  # and the two parts of taste, whether or not they are used
-    return Ground(space.factors, space.features, tower, parts.offsets, node_of_column, nodes)
+    return FeatureModel(space.factors, space.features, tower, parts.item_bias, node_of_column, nodes)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.evaluation.metrics import ideal_gain
 from causpref_training.validation import K
 
@@ -15,13 +15,13 @@ _ACTIVITY_POWER = 0.8  # how a user's weight grows with their items, once those 
 
 
 @dataclass(frozen=True)
-class Sample:
-    problem: Problem
+class WeightedInteractions:
+    data: Interactions
 
     @cached_property
     def weights(self) -> Floats:
         """[users], averaging 1. Up to K items, an event weighs what a hit is worth in its user's NDCG."""
-        counts = np.diff(self.problem.choices.indptr)
+        counts = np.diff(self.data.choices.indptr)
         listed, ideal = counts.clip(max=K), np.array([ideal_gain(hits) for hits in range(K + 1)])
         weights = listed / ideal[listed] * (counts / listed) ** _ACTIVITY_POWER
         normalised: Floats = weights / weights.mean()
@@ -30,7 +30,7 @@ class Sample:
     @cached_property
     def shares(self) -> sparse.csr_array:
         """[users, items]: each user's row sums to 1."""
-        choices = self.problem.choices
+        choices = self.data.choices
         lengths = np.diff(choices.indptr)
         return sparse.csr_array(
             (np.repeat(1 / lengths, lengths).astype(np.float32), choices.indices, choices.indptr),
@@ -50,12 +50,12 @@ class Sample:
 
     @cached_property
     def profile_weights(self) -> Floats:
-        return np.bincount(self.problem.profile_of_user, self.weights).astype(np.float64)
+        return np.bincount(self.data.profile_of_user, self.weights).astype(np.float64)
 
     @cached_property
     def profile_shares(self) -> sparse.csr_array:
         """[profiles, items]: `shares` averaged over the users of each profile."""
-        profile = self.problem.profile_of_user
+        profile = self.data.profile_of_user
         weights = (self.weights / self.profile_weights[profile]).astype(np.float32)
         pooling = sparse.csr_array((weights, (profile, np.arange(len(profile)))))
         return sparse.csr_array(pooling @ self.shares)

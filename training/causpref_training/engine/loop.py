@@ -37,7 +37,7 @@ class Outcome:
 
 
 @dataclass
-class _Standing:
+class TrainState:
     epochs_done: int = 0
     best_epoch: int = 0
     best_score: float = -math.inf
@@ -58,31 +58,31 @@ def optimise(
     parameters = {name: p for name, p in objective.named_parameters() if p.requires_grad and p.numel()}
     optimiser = _adam(parameters, schedule, run)
     file = None if run.resume is None else run.resume / (re.sub(r"\W+", "-", run.name) + ".safetensors")
-    standing = _restore(file, parameters, optimiser)
+    state = _restore(file, parameters, optimiser)
     model = objective
     if distributed.world_size() > 1 and torch.distributed.is_initialized():
         model = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
-    while standing.epochs_done < min(schedule.epochs, standing.best_epoch + schedule.patience):
-        loss = train_epoch(model, optimiser, examples, schedule, run, standing.epochs_done)
+    while state.epochs_done < min(schedule.epochs, state.best_epoch + schedule.patience):
+        loss = train_epoch(model, optimiser, examples, schedule, run, state.epochs_done)
         _check_finite(loss, parameters, run)
-        standing.epochs_done += 1
+        state.epochs_done += 1
         objective.eval()
         if validate is None:
-            standing.best_epoch = standing.epochs_done
+            state.best_epoch = state.epochs_done
         else:
             with torch.no_grad(), run.seeded():
                 score = from_leader(validate())
-            if score > standing.best_score:
-                standing.best_epoch, standing.best_score = standing.epochs_done, score
-                standing.best = {name: p.detach().clone() for name, p in parameters.items()}
+            if score > state.best_score:
+                state.best_epoch, state.best_score = state.epochs_done, score
+                state.best = {name: p.detach().clone() for name, p in parameters.items()}
         if file is not None and distributed.is_leader():
-            _keep(file, standing, parameters, optimiser)
-        run.report(standing.epochs_done / schedule.epochs)
+            _keep(file, state, parameters, optimiser)
+        run.report(state.epochs_done / schedule.epochs)
     objective.eval()
     with torch.no_grad():
-        for name, value in standing.best.items():
+        for name, value in state.best.items():
             parameters[name].copy_(value)
-    return Outcome(standing.best_epoch, standing.best_score)
+    return Outcome(state.best_epoch, state.best_score)
 
 
 def train_epoch(
@@ -145,14 +145,12 @@ def _check_finite(loss: Tensor, parameters: Mapping[str, nn.Parameter], run: Run
 
 
 def _keep(
-    file: Path, standing: _Standing, parameters: Mapping[str, nn.Parameter], optimiser: torch.optim.Adam
+    file: Path, state: TrainState, parameters: Mapping[str, nn.Parameter], optimiser: torch.optim.Adam
 ) -> None:
     tensors = {
-        "standing": torch.tensor(
-            [standing.epochs_done, standing.best_epoch, standing.best_score], dtype=torch.float64
-        )
+        "standing": torch.tensor([state.epochs_done, state.best_epoch, state.best_score], dtype=torch.float64)
     }
-    tensors |= {f"best/{name}": value for name, value in standing.best.items()}
+    tensors |= {f"best/{name}": value for name, value in state.best.items()}
     for name, parameter in parameters.items():
         tensors[f"now/{name}"] = parameter.detach()
         tensors |= {f"{key}/{name}": value for key, value in optimiser.state.get(parameter, {}).items()}
@@ -162,7 +160,7 @@ def _keep(
 
 def _restore(
     file: Path | None, parameters: Mapping[str, nn.Parameter], optimiser: torch.optim.Adam
-) -> _Standing:
+) -> TrainState:
     """Where an interrupted run of this stage had got to. A file that does not fit is passed over."""
     try:
         tensors = load_file(file) if file is not None and distributed.is_leader() else {}
@@ -173,7 +171,7 @@ def _restore(
         f"now/{name}" not in tensors or tensors[f"now/{name}"].shape != p.shape
         for name, p in parameters.items()
     ):
-        return _Standing()
+        return TrainState()
     with torch.no_grad():
         for name, parameter in parameters.items():
             parameter.copy_(tensors[f"now/{name}"])
@@ -184,4 +182,4 @@ def _restore(
                 }
     done, best_epoch, best_score = tensors["standing"].tolist()
     best = {name: tensors[f"best/{name}"] for name in parameters if f"best/{name}" in tensors}
-    return _Standing(int(done), int(best_epoch), best_score, best)
+    return TrainState(int(done), int(best_epoch), best_score, best)

@@ -38,13 +38,13 @@ def draw_between(starts: Tensor, stops: Tensor) -> Tensor:
     return starts + torch.randint(2**40, starts.shape, device=starts.device) % (stops - starts)
 
 
-class Proposal:
+class NegativeSampler:
     """Draws items in proportion to given chances, spread evenly to lower the variance."""
 
-    def __init__(self, chances: Tensor, count: int) -> None:
-        chances = chances.double() / chances.double().sum()
-        self._cumulative, self._count = chances.cumsum(0), count
-        self._log_expected = (chances * count).log().float()
+    def __init__(self, probabilities: Tensor, count: int) -> None:
+        probabilities = probabilities.double() / probabilities.double().sum()
+        self._cumulative, self._count = probabilities.cumsum(0), count
+        self._log_expected = (probabilities * count).log().float()
 
     def draw(self) -> tuple[Tensor, Tensor]:
         """Rows, and the log of how often each is expected among them."""

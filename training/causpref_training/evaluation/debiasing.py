@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, normalize
 from torch.nn.utils import parameters_to_vector
 
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.run import Run
 from causpref_training.engine.sampling import draw_between
@@ -20,10 +20,12 @@ _DISCREPANCY = 0.01
 class InversePropensity(Pairwise):
     """IPS: each event's loss is divided by its item's propensity, (audience / the largest)^power, clipped."""
 
-    def __init__(self, problem: Problem, run: Run, power: float) -> None:
-        super().__init__(problem, run)
+    def __init__(self, data: Interactions, run: Run, power: float) -> None:
+        super().__init__(data, run)
         self.network = self.new_network()
-        self.weights = 1 / (self.audience / self.audience.max()).pow(power).clamp(min=_LEAST_PROPENSITY)
+        self.weights = 1 / (self.item_user_counts / self.item_user_counts.max()).pow(power).clamp(
+            min=_LEAST_PROPENSITY
+        )
 
     def forward(self, events: Tensor) -> Tensor:
         users, items = self.pairs(events)
@@ -38,11 +40,14 @@ class CausE(Pairwise):
     A penalty on the distance between the two networks' weights carries that over to the first.
     """
 
-    def __init__(self, problem: Problem, run: Run, tie: float) -> None:
-        super().__init__(problem, run)
+    def __init__(self, data: Interactions, run: Run, tie: float) -> None:
+        super().__init__(data, run)
         self.network, self.unbiased, self.tie = self.new_network(), self.new_network(), tie
         self.unbiased.load_state_dict(self.network.state_dict())
-        race = torch.empty(len(self.chosen), device=run.device).exponential_() * self.audience[self.chosen]
+        race = (
+            torch.empty(len(self.item_indices), device=run.device).exponential_()
+            * self.item_user_counts[self.item_indices]
+        )
         self.sample = race.argsort()[: int(len(race) * _UNBIASED_SHARE) + 1]
 
     def forward(self, events: Tensor) -> Tensor:
@@ -62,16 +67,16 @@ class Dice(Pairwise):
     counts for conformity.
     """
 
-    def __init__(self, problem: Problem, run: Run, weight: float) -> None:
-        super().__init__(problem, run)
+    def __init__(self, data: Interactions, run: Run, weight: float) -> None:
+        super().__init__(data, run)
         self.interest, self.conformity, self.weight = self.new_network(()), self.new_network(()), weight
-        self.ascending, self.by_audience = self.audience.sort(stable=True)
+        self.ascending, self.by_audience = self.item_user_counts.sort(stable=True)
 
     def forward(self, events: Tensor) -> Tensor:
-        users, rows = self.pairs(events, self.negatives(self.chosen[events]))
+        users, rows = self.pairs(events, self.negatives(self.item_indices[events]))
         users, items = self.users[users], self.items[rows]
         interest, conformity = self.interest(users, items), self.conformity(users, items)
-        against_crowd = self.audience[rows[:, 1]] > self.audience[rows[:, 0]]
+        against_crowd = self.item_user_counts[rows[:, 1]] > self.item_user_counts[rows[:, 0]]
         sign = 1 - 2 * against_crowd.float()
         causes = against_crowd * logsigmoid(interest[:, 0] - interest[:, 1])
         causes = causes + logsigmoid(sign * (conformity[:, 0] - conformity[:, 1]))
@@ -82,7 +87,7 @@ class Dice(Pairwise):
 
     def negatives(self, positives: Tensor) -> Tensor:
         """Uniform among items beyond the margin on either side; among all, where there is none."""
-        audience, count = self.audience[positives], len(self.ascending)
+        audience, count = self.item_user_counts[positives], len(self.ascending)
         below = torch.searchsorted(self.ascending, audience // _MARGIN, right=True)
         above = torch.searchsorted(self.ascending, audience * _MARGIN) - count
         stops = torch.where(below > above, below, count)

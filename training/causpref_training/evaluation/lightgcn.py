@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from causpref.arrays import Floats
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.run import Run
 from causpref_training.evaluation.pairwise import SHARED, Pairwise
@@ -30,10 +30,10 @@ class LightGcn(Pairwise):
     A new user or item has no neighbours, and keeps its first embedding.
     """
 
-    def __init__(self, problem: Problem, run: Run, layers: float) -> None:
-        super().__init__(problem, run)
+    def __init__(self, data: Interactions, run: Run, layers: float) -> None:
+        super().__init__(data, run)
         users, items = (side.cpu().numpy() for side in self._first_layer(self.users, self.items))
-        users, items = propagate(problem.choices, users, items, int(layers))
+        users, items = propagate(data.choices, users, items, int(layers))
         self.known_users, self.known_items = run.tensor(users), run.tensor(items)
         width = users.shape[1]
         self.map = nn.Parameter(torch.randn(width, SHARED.factors) * 0.5 / width**0.5)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from causpref.arrays import Floats
 from causpref.errors import DataError
 from causpref.networks.neumf import NeuMF
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.loop import optimise
 from causpref_training.engine.run import Run, to_numpy
@@ -28,12 +28,12 @@ SHARED = PaperSettings()
 class Pairwise(nn.Module):
     """BPR against uniform negatives. A baseline overrides `forward`, its loss, or `score`."""
 
-    def __init__(self, problem: Problem, run: Run) -> None:
+    def __init__(self, data: Interactions, run: Run) -> None:
         super().__init__()
         self.run = run
-        self.users = run.tensor(problem.profiles[problem.profile_of_user])
-        self.items, self.audience = run.tensor(problem.named), run.tensor(problem.audience)
-        self.user_of_event, self.chosen = run.tensor(problem.user_of_event), run.tensor(problem.chosen)
+        self.users = run.tensor(data.profiles[data.profile_of_user])
+        self.items, self.item_user_counts = run.tensor(data.named), run.tensor(data.item_user_counts)
+        self.user_of_event, self.item_indices = run.tensor(data.user_of_event), run.tensor(data.item_indices)
 
     def new_network(self, layers: tuple[int, ...] = SHARED.mlp, dropout: float = 0.0) -> NeuMF:
         return NeuMF(self.users.shape[1], self.items.shape[1], SHARED.factors, layers, dropout)
@@ -42,7 +42,7 @@ class Pairwise(nn.Module):
         """The users [n], and the rows of a chosen and another item [n, 2]."""
         if negatives is None:
             negatives = torch.randint(len(self.items), events.shape, device=events.device)
-        return self.user_of_event[events], torch.stack([self.chosen[events], negatives], 1)
+        return self.user_of_event[events], torch.stack([self.item_indices[events], negatives], 1)
 
     def bpr(self, network: NeuMF, events: Tensor) -> Tensor:
         users, items = self.pairs(events)
@@ -57,13 +57,13 @@ class Pairwise(nn.Module):
 class PlainNeuMF(Pairwise):
     def __init__(
         self,
-        problem: Problem,
+        data: Interactions,
         run: Run,
         layers: tuple[int, ...],
         regulariser: Regulariser | None,
         strength: float,
     ) -> None:
-        super().__init__(problem, run)
+        super().__init__(data, run)
         self.network = self.new_network(layers, strength if regulariser == "dropout" else 0.0)
         self.power, self.strength = {"l1": 1, "l2": 2}.get(regulariser or ""), strength
 
@@ -88,7 +88,7 @@ def fit_neumf(
         training,
         setting,
         run,
-        build=lambda problem, run, strength: PlainNeuMF(problem, run, layers, regulariser, strength),
+        build=lambda data, run, strength: PlainNeuMF(data, run, layers, regulariser, strength),
         rate=SHARED.rate if regulariser else setting.value,
     )
 
@@ -98,22 +98,22 @@ def fit_pairwise(
     setting: Setting,
     run: Run,
     *,
-    build: Callable[[Problem, Run, float], Pairwise],
+    build: Callable[[Interactions, Run, float], Pairwise],
     rate: float = SHARED.rate,
 ) -> MatrixRanker:
-    problem, held_out = training.problem()
-    if not problem.schema.items:
+    data, held_out = training.data()
+    if not data.schema.items:
         raise DataError(
             "It tells items apart by their features, and none varies. Add one to the items table."
         )
     with run.seeded():
-        model = build(problem, run, setting.value).to(run.device)
+        model = build(data, run, setting.value).to(run.device)
 
     def strangers(users: Tensor, rows: Tensor) -> Tensor:
         return model.score(users, rows.new_full((len(users),), -1), model.items[rows], rows)
 
-    examples = len(problem.chosen)
-    schedule = schedule_for(problem, replace(SHARED, epochs=setting.epochs, rate=rate))
+    examples = len(data.item_indices)
+    schedule = schedule_for(data, replace(SHARED, epochs=setting.epochs, rate=rate))
     optimise(model, examples, schedule, run.stage("fitting", 0, 0.85), lambda: held_out.ndcg(strangers, run))
     optimise(model, examples, settling(schedule), run.stage("settling", 0.85, 1))
 
@@ -126,4 +126,4 @@ def fit_pairwise(
 
         return score
 
-    return MatrixRanker(problem, scorer)
+    return MatrixRanker(data, scorer)

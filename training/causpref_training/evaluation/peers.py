@@ -17,13 +17,13 @@ _LIGHTFM_FACTORS, _LIGHTFM_MOST_EPOCHS = 32, 15
 
 
 def fit_popularity(training: Training, setting: Setting, run: Run) -> MatrixRanker:
-    problem, _ = training.problem()
+    data, _ = training.data()
 
     def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
-        audience = np.where(items.rows >= 0, problem.audience[items.rows], 0.0)
+        audience = np.where(items.rows >= 0, data.item_user_counts[items.rows], 0.0)
         return lambda users: np.broadcast_to(audience, (len(users.rows), len(audience)))
 
-    return MatrixRanker(problem, scorer)
+    return MatrixRanker(data, scorer)
 
 
 def fit_ridge(training: Training, setting: Setting, run: Run) -> MatrixRanker:
@@ -31,17 +31,17 @@ def fit_ridge(training: Training, setting: Setting, run: Run) -> MatrixRanker:
 
     A new item gets the coefficients that a second regression predicts from its features.
     """
-    problem, _ = training.problem(curves=True)
-    choices = sparse.diags_array(problem.choices.sum(1) ** -0.5) @ problem.choices
-    coefficients = ridge(problem.profiles[problem.profile_of_user], choices, setting.value)  # [U + 1, items]
-    from_features = ridge(problem.named, coefficients.T, _NEW_ITEM_PENALTY)
+    data, _ = training.data(curves=True)
+    choices = sparse.diags_array(data.choices.sum(1) ** -0.5) @ data.choices
+    coefficients = ridge(data.profiles[data.profile_of_user], choices, setting.value)  # [U + 1, items]
+    from_features = ridge(data.named, coefficients.T, _NEW_ITEM_PENALTY)
 
     def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
         columns = coefficients[:, items.rows]
         columns[:, items.rows < 0] = (_with_constant(items.features[items.rows < 0]) @ from_features).T
         return lambda users: _with_constant(users.features) @ columns
 
-    return MatrixRanker(problem, scorer)
+    return MatrixRanker(data, scorer)
 
 
 def ridge(inputs: Floats, targets: Floats | sparse.csr_array, penalty: float) -> Floats:
@@ -64,29 +64,29 @@ def fit_lightfm(training: Training, setting: Setting, run: Run) -> MatrixRanker:
     """WARP on features and item ids; on user ids too, if it will meet those users again."""
     from lightfm import LightFM
 
-    problem, _ = training.problem(curves=True)
-    own_users = problem.user_count if training.has_returning_users else 0
-    known_users = Encoded(_slots(problem.schema.users, problem.users), np.arange(problem.user_count))
-    known_items = Encoded(_slots(problem.schema.items, problem.items), np.arange(problem.item_count))
+    data, _ = training.data(curves=True)
+    own_users = data.user_count if training.has_returning_users else 0
+    known_users = Encoded(_slots(data.schema.users, data.users), np.arange(data.user_count))
+    known_items = Encoded(_slots(data.schema.items, data.items), np.arange(data.item_count))
     seed = int(run.rng().integers(2**31))
     model = LightFM(
         no_components=_LIGHTFM_FACTORS, loss="warp", learning_rate=setting.value, random_state=seed
     )
     model.fit(
-        lightfm_choices(problem.choices),
+        lightfm_choices(data.choices),
         _with_ids(known_users, own_users),
-        _with_ids(known_items, problem.item_count),
+        _with_ids(known_items, data.item_count),
         epochs=min(setting.epochs + 3, _LIGHTFM_MOST_EPOCHS),
     )
 
     def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
-        offsets, vectors = model.get_item_representations(_with_ids(items, problem.item_count))
+        offsets, vectors = model.get_item_representations(_with_ids(items, data.item_count))
         return lambda users: (
             model.get_user_representations(_with_ids(users, own_users))[1] @ vectors.T + offsets
         )
 
     return MatrixRanker(
-        problem, scorer, (lambda s, users: _slots(s.users, users), lambda s, items: _slots(s.items, items))
+        data, scorer, (lambda s, users: _slots(s.users, users), lambda s, items: _slots(s.items, items))
     )
 
 

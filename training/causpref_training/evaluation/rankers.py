@@ -11,7 +11,7 @@ from causpref.arrays import Floats, Rows
 from causpref.data.encoding import encode
 from causpref.data.schema import Schema
 from causpref.responses import GraphReply
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 from causpref_training.evaluation.events import rows_of
 from causpref_training.evaluation.task import Questions, Training
@@ -62,18 +62,18 @@ def encode_items(schema: Schema, items: pl.DataFrame) -> Floats:
 class MatrixRanker:
     """Ties go to the lower id, as they do in serving."""
 
-    problem: Problem
+    data: Interactions
     scorer: Callable[[Encoded], Callable[[Encoded], Floats]]  # scorer(items)(users) is [users, items]
     encoders: tuple[Encoder, Encoder] = (encode_users, encode_items)
 
     def rank(self, questions: Questions, k: int) -> list[list[str]]:
-        problem, ids = self.problem, questions.catalogue["item_id"]
+        data, ids = self.data, questions.catalogue["item_id"]
         users = Encoded(
-            self.encoders[0](problem.schema, questions.users),
-            rows_of(questions.users["user_id"], problem.users["user_id"]),
+            self.encoders[0](data.schema, questions.users),
+            rows_of(questions.users["user_id"], data.users["user_id"]),
         )
-        items = self.encoders[1](problem.schema, questions.catalogue)
-        score = self.scorer(Encoded(items, rows_of(ids, problem.items["item_id"])))
+        items = self.encoders[1](data.schema, questions.catalogue)
+        score = self.scorer(Encoded(items, rows_of(ids, data.items["item_id"])))
         names, step = ids.to_list(), _SCORES_AT_ONCE // len(ids) + 1
         rankings = []
         for start in range(0, len(users.rows), step):

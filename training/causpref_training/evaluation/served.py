@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from causpref.recommender import Recommender
 from causpref.responses import GraphReply
 from causpref.retrieval.catalogue import ItemChange
-from causpref_training.default.trainer import DefaultRecipe
+from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine.run import Run
 from causpref_training.evaluation.rankers import Setting
 from causpref_training.evaluation.task import Questions, Training
 from causpref_training.fitting import assemble
-from causpref_training.paper import PaperRecipe, PaperSettings
+from causpref_training.paper import PaperSettings, PaperTrainer
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class ServedRanker:
 
 def fit_default(training: Training, setting: Setting, run: Run, *, prune: bool = True) -> ServedRanker:
     """It settles its own choices on the validation users. Like its peers, it is not refitted on them."""
-    problem, held_out = training.problem(curves=True, environment=setting.environment)
-    fitted = DefaultRecipe(prune).select(problem, held_out, run)
-    return ServedRanker(Recommender(assemble(fitted, problem, training.dataset, {}, {}), "evaluation"))
+    data, held_out = training.data(curves=True, environment=setting.environment)
+    fitted = DefaultTrainer(prune).select(data, held_out, run)
+    return ServedRanker(Recommender(assemble(fitted, data, training.dataset, {}, {}), "evaluation"))
 
 
 def fit_causpref(training: Training, setting: Setting, run: Run, *, form: PaperSettings) -> ServedRanker:
-    problem, held_out = training.problem()
-    recipe = PaperRecipe(problem, replace(form, zeta=setting.value, epochs=setting.epochs), run)
-    fitted = recipe.select(problem, held_out, run)
-    return ServedRanker(Recommender(assemble(fitted, problem, training.dataset, {}, {}), "evaluation"))
+    data, held_out = training.data()
+    trainer = PaperTrainer(data, replace(form, zeta=setting.value, epochs=setting.epochs), run)
+    fitted = trainer.select(data, held_out, run)
+    return ServedRanker(Recommender(assemble(fitted, data, training.dataset, {}, {}), "evaluation"))

@@ -57,7 +57,7 @@ def run_study(
         for seed, split in zip(plan.seeds, splits[condition], strict=True):
             task = Task.of(events, split, seed)
             if plan.environment is not None:
-                task.training.problem(True, plan.environment)  # a wrong column is the user's to mend
+                task.training.data(True, plan.environment)  # a wrong column is the user's to mend
             for model in plan.models:
                 _examine(study, bench, task, condition, seed, model)
     return study

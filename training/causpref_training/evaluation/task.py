@@ -7,7 +7,7 @@ import polars as pl
 
 from causpref.arrays import Mask, Rows
 from causpref.data.dataset import Dataset
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.data.splits import TEST, TRAINING, VALIDATION, Split
 from causpref_training.evaluation.events import Events
 from causpref_training.validation import HeldOut
@@ -22,14 +22,14 @@ class Training:
     dataset: Dataset
     validation_users: pl.Series
     has_returning_users: bool  # whether a model will be asked about users that it knows
-    _problems: dict[tuple[bool, str | None], tuple[Problem, HeldOut]] = field(default_factory=dict)
+    _encoded: dict[tuple[bool, str | None], tuple[Interactions, HeldOut]] = field(default_factory=dict)
 
-    def problem(self, curves: bool = False, environment: str | None = None) -> tuple[Problem, HeldOut]:
-        if (curves, environment) not in self._problems:
-            whole = Problem.of(self.dataset, environment, curves)
+    def data(self, curves: bool = False, environment: str | None = None) -> tuple[Interactions, HeldOut]:
+        if (curves, environment) not in self._encoded:
+            whole = Interactions.of(self.dataset, environment, curves)
             held = whole.users["user_id"].is_in(self.validation_users.implode()).to_numpy()
-            self._problems[curves, environment] = whole.among(~held), HeldOut(whole.among(held))
-        return self._problems[curves, environment]
+            self._encoded[curves, environment] = whole.among(~held), HeldOut(whole.among(held))
+        return self._encoded[curves, environment]
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from causpref.data.profile import ProfileReader
 from causpref.retrieval.catalogue import Catalogue, Segment
 from causpref.scoring.neumf import Scorer
 from causpref.scoring.user_tower import UserTower
-from causpref_training.data.interactions import Problem
+from causpref_training.data.interactions import Interactions
 from causpref_training.engine import distributed
 from causpref_training.engine.run import Run, from_leader
-from causpref_training.fitted import Fitted, Recipe
+from causpref_training.fitted import Fitted, Trainer
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.trainer import SequenceFit, fit_sequences
 from causpref_training.validation import HeldOut
@@ -24,41 +24,39 @@ _HALVES = (0.1, 0.3, 1.0, 3.0, 10.0)  # events until half of that
 _CUTS, _ITEMS = 1000, 5000
 
 
-class SequenceRecipe:
+class SequenceTrainer:
     """The inner recipe runs as it would alone, so a user without a history gets the same scores."""
 
-    def __init__(self, inner: Recipe, settings: SequenceTraining | None = None) -> None:
+    def __init__(self, inner: Trainer, settings: SequenceTraining | None = None) -> None:
         self._inner, self._settings = inner, settings
         self._ceiling, self._half = 0.7, 1.0  # with too few users to hold any out
 
-    def select(self, problem: Problem, held_out: HeldOut | None, run: Run) -> Fitted:
-        fitted = self._inner.select(problem, held_out, run.within(0, 0.15))
-        self._trial = self._fit(problem, held_out, None, run.stage("sequences", 0.15, 1))
-        if held_out is not None and (held_out.problem.lengths > 1).any():
+    def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
+        fitted = self._inner.select(data, held_out, run.within(0, 0.15))
+        self._trial = self._fit(data, held_out, None, run.stage("sequences", 0.15, 1))
+        if held_out is not None and (held_out.data.lengths > 1).any():
             self._ceiling, self._half = from_leader(
-                _choose_blend(fitted, self._trial, held_out.problem, run.rng())
+                _choose_blend(fitted, self._trial, held_out.data, run.rng())
             )
-        return self._join(fitted, self._trial, problem)
+        return self._join(fitted, self._trial, data)
 
-    def refit(self, problem: Problem, run: Run) -> Fitted:
-        fitted = self._inner.refit(problem, run.within(0, 0.3))
-        return self._join(
-            fitted, self._fit(problem, None, self._trial, run.stage("sequences", 0.3, 1)), problem
-        )
+    def refit(self, data: Interactions, run: Run) -> Fitted:
+        fitted = self._inner.refit(data, run.within(0, 0.3))
+        return self._join(fitted, self._fit(data, None, self._trial, run.stage("sequences", 0.3, 1)), data)
 
     def _fit(
-        self, problem: Problem, held_out: HeldOut | None, start: SequenceFit | None, run: Run
+        self, data: Interactions, held_out: HeldOut | None, start: SequenceFit | None, run: Run
     ) -> SequenceFit:
         """On the leader alone: this stage is not spread over processes."""
-        parts = [problem, held_out.problem] if held_out else [problem]
+        parts = [data, held_out.data] if held_out else [data]
         starts = np.r_[0, np.concatenate([part.lengths for part in parts]).cumsum()]
         fit = None
         if distributed.is_leader():
             fit = fit_sequences(
                 starts,
-                np.concatenate([part.chosen for part in parts]),
-                sparse.csr_array(problem.named),
-                held_out=np.arange(len(starts) - 1) >= problem.user_count,
+                np.concatenate([part.item_indices for part in parts]),
+                sparse.csr_array(data.named),
+                held_out=np.arange(len(starts) - 1) >= data.user_count,
                 settings=self._settings,
                 device=run.device,
                 seed=run.seed,
@@ -70,10 +68,10 @@ class SequenceRecipe:
         assert fit is not None
         return fit
 
-    def _join(self, fitted: Fitted, fit: SequenceFit, problem: Problem) -> Fitted:
+    def _join(self, fitted: Fitted, fit: SequenceFit, data: Interactions) -> Fitted:
         """The sequence model's item vectors become further columns, just before the offset."""
-        width, named = fit.settings.width, problem.named.shape[1]
-        centre = problem.audience @ fit.item_vectors / problem.audience.sum()
+        width, named = fit.settings.width, data.named.shape[1]
+        centre = data.item_user_counts @ fit.item_vectors / data.item_user_counts.sum()
         weights = dict(fitted.weights)
         for name in (
             "neumf.user_tower",
@@ -113,7 +111,7 @@ def _shares(ceiling: float, half: float, counts: np.ndarray) -> Floats:
 
 
 def _choose_blend(
-    fitted: Fitted, fit: SequenceFit, unseen: Problem, rng: np.random.Generator
+    fitted: Fitted, fit: SequenceFit, unseen: Interactions, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The ceiling and half under which held-out users' next events are likeliest."""
     scorer = Scorer(section(fitted.weights, "neumf"))
@@ -129,7 +127,7 @@ def _choose_blend(
     cuts = np.where(rng.random(_CUTS) < 0.5, lengths ** rng.random(_CUTS), rng.integers(1, lengths)).astype(
         int
     )
-    answers = unseen.chosen[unseen.starts[users] + cuts]
+    answers = unseen.item_indices[unseen.starts[users] + cuts]
     rows = np.union1d(answers, rng.permutation(unseen.item_count)[:_ITEMS])
     vectors, next_vectors = fitted.vectors[rows], fit.item_vectors[rows]
     ours, theirs, seen = (np.zeros((_CUTS, len(rows)), np.float32) for _ in range(3))

@@ -37,5 +37,7 @@ def inclusion_chances(weights: NDArray[np.float64], size: int) -> NDArray[np.flo
         return np.ones(len(weights))
     descending = np.sort(weights)[::-1]
     scales = (size - np.arange(size)) / np.cumsum(descending[::-1])[::-1][:size]  # with 0, 1, … items certain
-    chances: NDArray[np.float64] = np.minimum(weights * scales[np.argmax(scales * descending[:size] <= 1)], 1)
-    return chances
+    probabilities: NDArray[np.float64] = np.minimum(
+        weights * scales[np.argmax(scales * descending[:size] <= 1)], 1
+    )
+    return probabilities

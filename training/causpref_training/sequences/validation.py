@@ -65,6 +65,6 @@ def _gains(prediction: Prediction, negatives: Negatives) -> Tensor:
     return (ahead < K) / (ahead + 2).log2()
 
 
-def _entropy(chances: Tensor) -> Tensor:
-    entropy: Tensor = torch.special.entr(chances).sum(-1)
+def _entropy(probabilities: Tensor) -> Tensor:
+    entropy: Tensor = torch.special.entr(probabilities).sum(-1)
     return entropy
