@@ -4,9 +4,9 @@ from pathlib import Path
 
 import typer
 
-from causpref_training.sequences.gap_report import Curve, Estimate, TimeGapReport
+from causpref_training.evaluation.time_gap.findings import Curve, Estimate, TimeGapReport
+from causpref_training.evaluation.time_gap.protocol import evaluate_time_gap
 from causpref_training.sequences.settings import SequenceTraining
-from causpref_training.sequences.time_gap import evaluate_time_gap
 from causpref_training.tables import Sources, read_dataset
 
 

@@ -21,8 +21,8 @@ from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
+from causpref_training.evaluation.baselines.classical import lightfm_choices
 from causpref_training.evaluation.metrics import ndcg
-from causpref_training.evaluation.peers import lightfm_choices
 from causpref_training.tables import Sources, read_dataset, write_dataset
 from causpref_training.validation import K, choose_held_out
 

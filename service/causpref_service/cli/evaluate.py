@@ -16,7 +16,7 @@ from causpref_service.cli.output import messages, print_json, progress_bar, resu
 from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
 
 if TYPE_CHECKING:
-    from causpref_training.evaluation.document import Document
+    from causpref_training.evaluation.report.document import Document
 
 _SHIFT_HELP = (
     "With commas between: none, user-feature, item-feature, user-degree, item-degree, region, time, sweep. "
@@ -57,8 +57,8 @@ def evaluate(
 ) -> None:
     """Compare models on DATA when the test's users or items differ from training's. A stopped run resumes."""
     from causpref_service.settings import load_settings
+    from causpref_training.evaluation.report.terminal import print_document
     from causpref_training.evaluation.request import Request
-    from causpref_training.evaluation.terminal import print_document
     from causpref_training.tables import read_dataset
 
     source = data or interactions
@@ -116,7 +116,7 @@ def _check_report(path: Path) -> None:
 
 
 def _write_report(document: "Document", source: str, path: Path) -> None:
-    from causpref_training.evaluation.report import to_html
+    from causpref_training.evaluation.report.page import to_html
 
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.part")

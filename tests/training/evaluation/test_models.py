@@ -9,17 +9,17 @@ from sklearn.linear_model import Ridge
 
 from causpref.errors import DataError
 from causpref_training.data.simulation import dining_market
-from causpref_training.data.splits import TEST, VALIDATION, make_split
 from causpref_training.engine.run import Run
 from causpref_training.evaluation import models
+from causpref_training.evaluation.baselines.classical import ridge
+from causpref_training.evaluation.baselines.debiasing import CausE, Dice, InversePropensity
+from causpref_training.evaluation.baselines.lightgcn import propagate
+from causpref_training.evaluation.baselines.pairwise import PlainNeuMF
 from causpref_training.evaluation.conditions import Condition
-from causpref_training.evaluation.debiasing import CausE, Dice, InversePropensity
 from causpref_training.evaluation.events import Events
-from causpref_training.evaluation.lightgcn import propagate
 from causpref_training.evaluation.metrics import ndcg
-from causpref_training.evaluation.pairwise import PlainNeuMF
-from causpref_training.evaluation.peers import ridge
 from causpref_training.evaluation.rankers import Setting
+from causpref_training.evaluation.splits import TEST, VALIDATION, make_split
 from causpref_training.evaluation.task import Task
 
 RUN = Run(torch.device("cpu"), 0)

@@ -6,10 +6,10 @@ import pytest
 
 from causpref.data.dataset import PositiveRule
 from causpref.errors import DataError
-from causpref_training.data.splits import TEST, TRAINING, UNUSED, VALIDATION, make_split
 from causpref_training.evaluation.conditions import SPLITS, Condition, parse_conditions
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.shifts import make_shift
+from causpref_training.evaluation.splits import TEST, TRAINING, UNUSED, VALIDATION, make_split
 from causpref_training.evaluation.task import Task
 
 BIASES = ("user-feature", "item-feature", "user-degree", "item-degree")

@@ -9,8 +9,8 @@ from causpref_training.evaluation.conditions import parse_conditions
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.findings import summarise
 from causpref_training.evaluation.models import Model, all_models
+from causpref_training.evaluation.report.verdict import verdict
 from causpref_training.evaluation.study import Plan, run_study
-from causpref_training.evaluation.verdict import verdict
 
 RIDGE, POPULARITY = all_models()["ridge"], all_models()["popularity"]
 

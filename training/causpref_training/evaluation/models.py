@@ -6,10 +6,10 @@ from functools import partial
 from importlib.util import find_spec
 
 from causpref.errors import DataError, suggestion
-from causpref_training.evaluation import peers
-from causpref_training.evaluation.debiasing import CausE, Dice, InversePropensity
-from causpref_training.evaluation.lightgcn import LightGcn
-from causpref_training.evaluation.pairwise import SHARED, Regulariser, fit_neumf, fit_pairwise
+from causpref_training.evaluation.baselines import classical
+from causpref_training.evaluation.baselines.debiasing import CausE, Dice, InversePropensity
+from causpref_training.evaluation.baselines.lightgcn import LightGcn
+from causpref_training.evaluation.baselines.pairwise import SHARED, Regulariser, fit_neumf, fit_pairwise
 from causpref_training.evaluation.rankers import Fit
 from causpref_training.evaluation.served import fit_causpref, fit_default
 from causpref_training.paper import PaperSettings
@@ -35,9 +35,9 @@ def all_models() -> dict[str, Model]:
     models = [
         Model("default", fit_default),
         Model("default-no-graph", partial(fit_default, prune=False), parent="default"),
-        Model("popularity", peers.fit_popularity),
-        Model("ridge", peers.fit_ridge, "penalty", (30, 300, 3000)),
-        Model("lightfm", peers.fit_lightfm, "learning rate", (0.02, 0.05, 0.1)),
+        Model("popularity", classical.fit_popularity),
+        Model("ridge", classical.fit_ridge, "penalty", (30, 300, 3000)),
+        Model("lightfm", classical.fit_lightfm, "learning rate", (0.02, 0.05, 0.1)),
         *_family("", SHARED),
         *_family("-linear", replace(SHARED, mlp=())),
         Model("ips", partial(fit_pairwise, build=InversePropensity), "power", (0.25, 0.5, 1), "neumf"),

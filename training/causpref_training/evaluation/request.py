@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from causpref.data.dataset import Dataset
 from causpref_training.evaluation.conditions import TIME_GAP, parse_conditions
-from causpref_training.evaluation.document import Document
+from causpref_training.evaluation.report.document import Document
 from causpref_training.options import Device
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Request:
     ) -> tuple[dict[str, Any], Document]:
         from causpref_training.evaluation.findings import summarise
         from causpref_training.evaluation.models import choose_models
-        from causpref_training.evaluation.shift_document import shift_document
+        from causpref_training.evaluation.report.shift_document import shift_document
         from causpref_training.evaluation.study import Plan, run_study
 
         featured = any(column.role == "feature" for column in dataset.user_columns)
@@ -62,7 +62,7 @@ class Request:
     def _across_time_gap(
         self, dataset: Dataset, progress: "Progress", resume: Path
     ) -> tuple[dict[str, Any], Document]:
-        from causpref_training.evaluation.time_gap import gap_document, run_time_gap
+        from causpref_training.evaluation.report.gap_document import gap_document, run_time_gap
 
         report = run_time_gap(
             dataset,

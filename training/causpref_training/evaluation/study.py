@@ -8,15 +8,15 @@ import numpy as np
 
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError, TrainingError
-from causpref_training.data.splits import Split, make_split
 from causpref_training.engine.run import Progress, Run, choose_device
+from causpref_training.evaluation.baselines.pairwise import SHARED
 from causpref_training.evaluation.conditions import Condition
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.journal import Journal, Outcome, fingerprint, key_of
 from causpref_training.evaluation.metrics import ndcg, recall
 from causpref_training.evaluation.models import Model
-from causpref_training.evaluation.pairwise import SHARED
 from causpref_training.evaluation.rankers import Ranker, Setting
+from causpref_training.evaluation.splits import Split, make_split
 from causpref_training.evaluation.task import Task
 from causpref_training.options import Device
 

@@ -1,1 +1,1 @@
-"""Training and evaluating CaseQ, the sequence model. `trainer.fit_sequences` is the way in."""
+"""Training CaseQ, the sequence model. `trainer.fit_sequences` is the way in."""

@@ -10,7 +10,7 @@ from causpref.arrays import Floats
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.run import Run
-from causpref_training.evaluation.pairwise import SHARED, Pairwise
+from causpref_training.evaluation.baselines.pairwise import SHARED, Pairwise
 
 
 def propagate(choices: sparse.csr_array, users: Floats, items: Floats, layers: int) -> tuple[Floats, Floats]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from causpref_training.evaluation.document import Cell, Chart, Document, Table
 from causpref_training.evaluation.findings import Findings, ShiftFindings
-from causpref_training.evaluation.verdict import verdict
+from causpref_training.evaluation.report.document import Cell, Chart, Document, Table
+from causpref_training.evaluation.report.verdict import verdict
 
 _MOST_CHARTED = 7
 _CHARTED_FIRST = ("default", "popularity", "causpref", "causpref-linear", "neumf", "neumf-linear", "ridge")

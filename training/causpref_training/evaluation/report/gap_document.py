@@ -10,12 +10,12 @@ from causpref.data.encoding import encode
 from causpref_training.data.features import fit_encodings
 from causpref_training.data.interactions import MOST_NAMED_VALUES
 from causpref_training.engine.run import Progress, choose_device
-from causpref_training.evaluation.document import Cell, Chart, Document, Table
 from causpref_training.evaluation.journal import fingerprint, key_of
+from causpref_training.evaluation.report.document import Cell, Chart, Document, Table
+from causpref_training.evaluation.time_gap.findings import Curve, TimeGapReport
+from causpref_training.evaluation.time_gap.protocol import MODELS, evaluate_time_gap
 from causpref_training.options import Device
-from causpref_training.sequences.gap_report import Curve, TimeGapReport
 from causpref_training.sequences.settings import SequenceTraining
-from causpref_training.sequences.time_gap import MODELS, evaluate_time_gap
 
 
 def run_time_gap(

@@ -9,7 +9,7 @@ from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.run import Run
 from causpref_training.engine.sampling import draw_between
-from causpref_training.evaluation.pairwise import Pairwise
+from causpref_training.evaluation.baselines.pairwise import Pairwise
 
 _LEAST_PROPENSITY = 0.05
 _UNBIASED_SHARE = 0.1  # of the events, for CausE's second network

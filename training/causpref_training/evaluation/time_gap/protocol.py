@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError, suggestion
-from causpref_training.sequences import scorers
-from causpref_training.sequences.gap_report import Contrast, Curve, ModelResult, TimeGapReport
+from causpref_training.evaluation.time_gap import scorers
+from causpref_training.evaluation.time_gap.findings import Contrast, Curve, ModelResult, TimeGapReport
 from causpref_training.sequences.histories import Flags, Histories, Ints
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.trainer import fit_sequences

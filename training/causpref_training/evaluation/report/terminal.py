@@ -5,7 +5,7 @@ from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from causpref_training.evaluation.document import Cell, Document, Table
+from causpref_training.evaluation.report.document import Cell, Document, Table
 
 
 def print_document(document: Document, console: Console) -> None:

@@ -8,11 +8,11 @@ import pytest
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
 from causpref.scoring.sequence import SequenceSettings
-from causpref_training.sequences.gap_report import Contrast, Estimate
+from causpref_training.evaluation.time_gap.findings import Contrast, Estimate
+from causpref_training.evaluation.time_gap.protocol import MODELS, GapSplit, evaluate_time_gap
+from causpref_training.evaluation.time_gap.scorers import popularity, ranks
 from causpref_training.sequences.histories import Histories
-from causpref_training.sequences.scorers import popularity, ranks
 from causpref_training.sequences.settings import SequenceTraining
-from causpref_training.sequences.time_gap import MODELS, GapSplit, evaluate_time_gap
 
 SETTINGS = SequenceTraining(network=SequenceSettings(width=16, window=6), max_epochs=5)
 

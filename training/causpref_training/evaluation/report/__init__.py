@@ -1,0 +1,1 @@
+"""Findings as a document, shown on a terminal or as one HTML page."""

@@ -1,0 +1,1 @@
+"""Evaluating sequence models as events pass between training and the question."""
