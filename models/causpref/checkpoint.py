@@ -1,9 +1,6 @@
 """A trained model and its folder. docs/checkpoint.md describes the format."""
 
 import hashlib
-import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +21,7 @@ from causpref.data.dataset import PositiveRule
 from causpref.data.schema import Schema
 from causpref.errors import CheckpointError
 from causpref.explain.graph import Graph
+from causpref.files import atomic_write
 from causpref.retrieval.index import IndexPlan
 
 FORMAT_VERSION = 1
@@ -67,10 +65,8 @@ class Checkpoint:
         path = path.resolve()
         check_destination(path)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-                self._write(Path(scratch, "new"))
-                _move_into_place(Path(scratch, "new"), path)
+            with atomic_write(path) as draft:
+                self._write(draft)
         except (OSError, SafetensorError, RuntimeError) as error:
             raise CheckpointError(
                 f"Cannot write {path}: {error}. Free some space or choose another folder."
@@ -92,8 +88,6 @@ class Checkpoint:
         (folder / MANIFEST).write_bytes(orjson.dumps(document, option=orjson.OPT_INDENT_2))
         for file in folder.iterdir():
             file.chmod(folder.stat().st_mode & 0o666)  # safetensors makes its files private
-            flush(file)
-        flush(folder)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
@@ -180,29 +174,3 @@ def _map_arrays(file: Path) -> dict[str, Floats]:
     return {
         name: body[slice(*at["data_offsets"])].view("<f4").reshape(at["shape"]) for name, at in header.items()
     }
-
-
-def _move_into_place(new: Path, path: Path) -> None:
-    """A folder cannot be renamed over another, so an old checkpoint steps aside, and back on a failure."""
-    old = path.with_name(f"{new.parent.name}.old") if path.exists() else None
-    if old is not None:
-        path.rename(old)
-    try:
-        new.rename(path)
-    except BaseException:
-        if old is not None:
-            old.rename(path)
-        raise
-    flush(path.parent)
-    if old is not None:
-        shutil.rmtree(old)
-
-
-def flush(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on disk."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -11,8 +11,9 @@ from typing import Any
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from causpref.checkpoint import flush, verify
+from causpref.checkpoint import verify
 from causpref.errors import CheckpointError
+from causpref.files import atomic_write, move
 from causpref_service.errors import ConflictError, UnavailableError
 from causpref_service.home import Home
 from causpref_service.storage import versions
@@ -89,17 +90,16 @@ def register(connection: Connection, staged: Path, **fields: object) -> Version:
     """Move a staged checkpoint into place. Its files are on disk before the row can commit."""
     advance(connection, "registry")
     version = versions.add_version(connection, staged.name.lstrip("."), **fields)
-    flush(staged.rename(staged.with_name(version.folder)).parent)
+    move(staged, staged.with_name(version.folder))
     return version
 
 
 def copy_checkpoint(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, copy_function=shutil.copyfile)
-    for path in (*target.rglob("*"), target):
-        if path.is_dir():
-            path.chmod(path.stat().st_mode | 0o700)  # a read-only source must not make it unprunable
-        flush(path)
-    verify(target)
+    with atomic_write(target) as draft:
+        shutil.copytree(source, draft, copy_function=shutil.copyfile)
+        for folder in filter(Path.is_dir, (draft, *draft.rglob("*"))):
+            folder.chmod(folder.stat().st_mode | 0o700)  # a read-only source must not make it unprunable
+        verify(draft)
 
 
 def promote(home: Home, name: str) -> Version:

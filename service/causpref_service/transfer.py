@@ -8,8 +8,8 @@ import polars as pl
 from causpref import Recommender
 from causpref.checkpoint import verify
 from causpref.data.dataset import Dataset
+from causpref.files import new_folder
 from causpref_service import registry
-from causpref_service.folders import new_folder
 from causpref_service.home import Home
 from causpref_service.storage import versions
 from causpref_service.storage.adoption import reconcile

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from causpref.errors import DataError
+from causpref.files import atomic_write
 from causpref_service.cli.options import AsJson, Home
 from causpref_service.cli.output import messages, print_json, progress_bar, results, tell
 from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
@@ -118,10 +119,8 @@ def _check_report(path: Path) -> None:
 def _write_report(document: "Document", source: str, path: Path) -> None:
     from causpref_training.evaluation.report.page import to_html
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.part")
-    partial.write_text(to_html(document, source), encoding="utf-8", errors="replace")
-    partial.replace(path)
+    with atomic_write(path) as draft:
+        draft.write_text(to_html(document, source), encoding="utf-8", errors="replace")
     tell(f"Wrote {path}")
 
 

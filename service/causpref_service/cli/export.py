@@ -16,7 +16,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write the database's users, items and events as files that `import` reads back."""
-    from causpref_service.folders import new_folder
+    from causpref.files import new_folder
     from causpref_service.home import open_home
     from causpref_service.storage.snapshot import take_snapshot
     from causpref_service.storage.withheld import stored_withheld, write_withheld

@@ -1,7 +1,6 @@
 """Each finished fit's result, kept on disk so that a stopped study continues where it was."""
 
 import hashlib
-import secrets
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from causpref.data.dataset import Dataset
+from causpref.files import atomic_write
 from causpref.responses import GraphReply
 
 FORMAT = 1
@@ -40,10 +40,8 @@ class Journal:
 
     def write(self, key: str, outcome: Outcome) -> None:
         if self.folder is not None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            partial = self.folder / f".{secrets.token_hex(4)}.part"
-            partial.write_text(outcome.model_dump_json(), encoding="utf-8")
-            partial.replace(self.folder / f"{key}.json")
+            with atomic_write(self.folder / f"{key}.json") as draft:
+                draft.write_text(outcome.model_dump_json(), encoding="utf-8")
 
 
 def key_of(*parts: object) -> str:

@@ -1,6 +1,5 @@
 """Write `causpref.toml`: how a user's files were read, or how to read an export back exactly."""
 
-import os
 from collections.abc import Mapping, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import tomlkit
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
+from causpref.files import atomic_write
 from causpref_training.tables.names import matching
 from causpref_training.tables.report import Report, TableReport
 from causpref_training.tables.settings import KINDS, SETTINGS_FILE, settings_text
@@ -83,10 +83,9 @@ def _add_missing(target: MutableMapping[str, Any], additions: Mapping[str, Any])
 
 
 def _save(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_bytes(text.encode())
-        draft.replace(path)
+        with atomic_write(path) as draft:
+            draft.write_bytes(text.encode())
     except OSError as error:
         raise DataError(
             f"Cannot write {path}: {error.strerror}. Copy the data to a folder of your own."

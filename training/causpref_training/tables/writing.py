@@ -1,14 +1,13 @@
 """Write a table as CSV, Parquet or JSON Lines: a frame at a time, and all or nothing."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import orjson
 import polars as pl
 
 from causpref.errors import DataError
+from causpref.files import atomic_write
 from causpref_training.tables.formulas import defused
 
 
@@ -20,13 +19,8 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path) -> None:
     try:
         if path.exists() and not path.is_file():
             raise DataError(f"{path} exists and is not a file. Choose another name.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
-            draft = Path(scratch).resolve() / "table"
+        with atomic_write(path) as draft:
             write(frames, draft)
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            draft.replace(path)
     except OSError as error:
         reason = error.strerror or str(error).partition("\n")[0]
         raise DataError(f"Cannot write {path}: {reason}. Check the folder and its free space.") from error
