@@ -6,29 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.released.opening import client_of, rows_of
+from tests.released.opening import assert_matches, client_of, rows_of
 from tests.service.calls import post, top
-
-UNPROMISED = {"summary", "message", "next_cursor"}  # wording, and opaque text
 
 
 @pytest.fixture(params=["format-1"])
 def released(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "released")
-
-
-def assert_matches(found, recorded, place):
-    """A later release may add fields."""
-    if isinstance(recorded, dict):
-        for name in recorded.keys() - UNPROMISED:
-            assert name in found, f"{place}.{name}"
-            assert_matches(found[name], recorded[name], f"{place}.{name}")
-    elif isinstance(recorded, list):
-        assert len(found) == len(recorded), place
-        for index, pair in enumerate(zip(found, recorded, strict=True)):
-            assert_matches(*pair, f"{place}.{index}")
-    else:
-        assert found == (pytest.approx(recorded, abs=1e-4) if type(recorded) is float else recorded), place
 
 
 def test_its_rows_are_all_there(released):
