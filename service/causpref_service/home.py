@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from causpref.errors import DataError
+from causpref_service.redis_client import Shared
 from causpref_service.settings import Settings, load_settings
-from causpref_service.shared import Shared
 from causpref_service.storage.database import Database
 from causpref_service.storage.migrate import migrate
 

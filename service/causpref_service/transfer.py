@@ -12,8 +12,8 @@ from causpref.files import new_folder
 from causpref_service import registry
 from causpref_service.home import Home
 from causpref_service.storage import versions
-from causpref_service.storage.adoption import reconcile
 from causpref_service.storage.bulk import write_frame
+from causpref_service.storage.catalogue_sync import reconcile
 from causpref_service.storage.snapshot import last_event_id
 from causpref_service.storage.tables import differences
 from causpref_service.storage.versions import Version

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from causpref.errors import DataError
-from causpref_service.api import lanes
+from causpref_service.api import executors
 from causpref_service.api.access import Access
-from causpref_service.api.lanes import Backlog, Lane
+from causpref_service.api.executors import Backlog, Lane
 from causpref_service.api.problems import Problem
 from causpref_service.errors import UnavailableError
 from causpref_service.logs import JsonFormatter
@@ -133,7 +133,7 @@ def test_a_full_lane_refuses_at_once_and_stuck_work_is_given_up():
 
 
 def test_a_lagging_loop_sheds_a_long_queue_but_not_a_short_one(monkeypatch):
-    monkeypatch.setattr(lanes, "MAX_LAG_SECONDS", 0.01)
+    monkeypatch.setattr(executors, "MAX_LAG_SECONDS", 0.01)
 
     async def lag():
         backlog = Backlog(max_pending=2)
@@ -143,7 +143,7 @@ def test_a_lagging_loop_sheds_a_long_queue_but_not_a_short_one(monkeypatch):
         backlog.admit()
         with pytest.raises(Problem, match="overloaded"):
             backlog.admit()
-        await asyncio.sleep(2 * lanes.TICK_SECONDS)
+        await asyncio.sleep(2 * executors.TICK_SECONDS)
         backlog.admit()
 
     asyncio.run(lag())

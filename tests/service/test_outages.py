@@ -4,11 +4,11 @@ import pytest
 from pydantic import SecretStr
 
 from benchmarks.fault_drill.servers import wait_for
-from causpref_service import shared
+from causpref_service import redis_client
 from causpref_service.api.problems import Problem
-from causpref_service.api.rates import RateLimit
+from causpref_service.api.rate_limit import RateLimit
+from causpref_service.redis_client import Shared
 from causpref_service.serving import background
-from causpref_service.shared import Shared
 from tests.service.calls import DINER, everything, post, problem, top
 
 
@@ -18,7 +18,7 @@ def database_url(postgresql_url):
 
 
 def test_answers_stay_right_whatever_happens_to_redis(stocked, replica, redis, recommender, monkeypatch):
-    monkeypatch.setattr(shared, "REST_SECONDS", 0.05)
+    monkeypatch.setattr(redis_client, "REST_SECONDS", 0.05)
     writer, reader, history = replica(redis_url=redis.url), replica(redis_url=redis.url), []
     for fault in (
         lambda: None,
@@ -52,7 +52,7 @@ def test_every_key_expires_and_an_erased_user_leaves_none(stocked, replica, redi
 def test_redis_brings_a_change_sooner_than_the_next_poll(stocked, replica, redis, monkeypatch):
     monkeypatch.setattr(background, "POLL_SECONDS", 3600)
     writer, reader = replica(redis_url=redis.url), replica(redis_url=redis.url)
-    wait_for(lambda: redis.client().pubsub_numsub(shared.CHANNEL)[0][1] == 2, "both to listen", 20)
+    wait_for(lambda: redis.client().pubsub_numsub(redis_client.CHANNEL)[0][1] == 2, "both to listen", 20)
     post(writer, "/items", items=[{"item_id": "fresh"}])
     wait_for(lambda: "fresh" in everything(reader), "the signal", 20)
 

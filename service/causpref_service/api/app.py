@@ -17,8 +17,8 @@ from causpref_service.api import bodies, openapi
 from causpref_service.api.gateway import Gateway
 from causpref_service.api.problems import Problem, invalid
 from causpref_service.api.routes import data, drift, graphs, jobs, models, probes, recommendations
+from causpref_service.api.routes.console import page_routes
 from causpref_service.api.service import Service
-from causpref_service.console.pages import page_routes
 from causpref_service.jobs.request import JobRequest
 
 ROUTERS = tuple(each.routes for each in (recommendations, data, jobs, models, graphs, drift, probes))

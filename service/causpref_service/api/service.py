@@ -8,16 +8,16 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from causpref import Recommender
-from causpref_service.api.lanes import Backlog, Lane
+from causpref_service.api.executors import Backlog, Lane
 from causpref_service.api.metrics import Metrics
 from causpref_service.api.problems import Problem
-from causpref_service.api.rates import RateLimit
+from causpref_service.api.rate_limit import RateLimit
 from causpref_service.drift.monitor import Monitor, watching
 from causpref_service.home import Home, open_home
+from causpref_service.redis_client import Shared
 from causpref_service.serving.background import following, running
 from causpref_service.serving.live import LiveModel, Replica
 from causpref_service.settings import Settings
-from causpref_service.shared import Shared
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ def export(
     from causpref.files import new_folder
     from causpref_service.home import open_home
     from causpref_service.storage.snapshot import take_snapshot
-    from causpref_service.storage.withheld import stored_withheld, write_withheld
+    from causpref_service.storage.tombstones import stored_withheld, write_withheld
     from causpref_training.tables import write_dataset
     from causpref_training.tables.report import counted
 

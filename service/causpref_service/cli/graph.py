@@ -64,7 +64,7 @@ def _load(version: str | None, model: Path | None, home: Path | None) -> "GraphR
 
 
 def _draw(found: "GraphReply", drawn_as: str, out: Path | None) -> None:
-    from causpref.drawing import to_dot, to_svg
+    from causpref_training.drawing import to_dot, to_svg
 
     drawing = (to_svg if drawn_as == "svg" else to_dot)(found).encode()  # UTF-8, whatever the locale
     if out is None:

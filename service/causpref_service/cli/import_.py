@@ -48,7 +48,7 @@ def import_files(
     from causpref_service.storage.importing import import_data
     from causpref_service.storage.incoming import Incoming, check_ids
     from causpref_service.storage.state import read_columns, read_counters
-    from causpref_service.storage.withheld import read_withheld
+    from causpref_service.storage.tombstones import read_withheld
     from causpref_training.tables import read_dataset
 
     with home.database.reading() as connection:

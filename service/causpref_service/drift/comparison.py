@@ -11,7 +11,7 @@ import numpy as np
 
 from causpref.arrays import Floats, Rows
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding
-from causpref_service.drift.tally import Counts
+from causpref_service.drift.histograms import Counts
 
 LEAST_VALUES = 100  # with fewer, a feature is not judged
 LEAST_DISTANCE = 0.15  # with enough requests every difference is significant, so it must be large too

@@ -13,15 +13,15 @@ import numpy as np
 
 from causpref import Recommender
 from causpref_service.drift import trigger
-from causpref_service.drift.ledgers import Ledger, open_ledger
+from causpref_service.drift.count_store import Ledger, open_ledger
+from causpref_service.drift.histograms import Layout
 from causpref_service.drift.report import Drift, changes_answers, judge
-from causpref_service.drift.tally import Layout
 from causpref_service.errors import UnavailableError
 from causpref_service.home import Home
+from causpref_service.redis_client import Shared
 from causpref_service.serving.background import running
 from causpref_service.serving.live import LiveModel
 from causpref_service.settings import Settings
-from causpref_service.shared import Shared
 from causpref_service.storage.database import Database
 
 TICK_SECONDS, CHECK_SECONDS = 1.0, 10.0

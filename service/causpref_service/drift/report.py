@@ -10,7 +10,7 @@ from causpref import Recommender
 from causpref.data.columns import ColumnType
 from causpref.data.encoding import CategoryEncoding, Encoding
 from causpref_service.drift.comparison import compare, unseen_in_training
-from causpref_service.drift.tally import Counts, Layout
+from causpref_service.drift.histograms import Counts, Layout
 
 
 class Shares(TypedDict):

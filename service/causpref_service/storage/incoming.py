@@ -13,7 +13,7 @@ from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame
 from causpref_service.storage.state import Side, read_columns, write_columns
 from causpref_service.storage.tables import items, users
-from causpref_service.storage.withheld import Withheld
+from causpref_service.storage.tombstones import Withheld
 
 ENOUGH_LABELS = 20  # fewer shared ids than this say nothing about being another catalogue
 ELSEWHERE = "Give it a home of its own with --home."

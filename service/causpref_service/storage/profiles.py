@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, bindparam, select
 
 from causpref.data.columns import Value
 from causpref.data.dataset import PositiveRule
-from causpref_service.shared import Shared
+from causpref_service.redis_client import Shared
 from causpref_service.storage import features
 from causpref_service.storage.database import Database, in_batches
 from causpref_service.storage.ordering import order_of

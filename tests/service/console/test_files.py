@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from causpref.drawing import to_dot, to_svg
 from causpref_service.console.assets import FOLDER
 from causpref_service.transfer import add_checkpoint
+from causpref_training.drawing import to_dot, to_svg
 from tests.service.calls import problem
 
 

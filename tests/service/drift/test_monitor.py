@@ -8,12 +8,12 @@ from pydantic import SecretStr
 from sqlalchemy import select
 
 from causpref_service.api.metrics import SHARED_FOLDER
-from causpref_service.drift.ledgers import DatabaseLedger, open_ledger
+from causpref_service.drift.count_store import DatabaseLedger, open_ledger
 from causpref_service.drift.monitor import CHECK_SECONDS, MOST_REQUESTS, Monitor
 from causpref_service.errors import UnavailableError
+from causpref_service.redis_client import Shared
 from causpref_service.serving.live import LiveModel
 from causpref_service.settings import Settings
-from causpref_service.shared import Shared
 from causpref_service.storage import jobs
 from causpref_service.storage.tables import drift_counts
 

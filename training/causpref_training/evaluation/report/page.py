@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jinja2
 from markupsafe import Markup
 
-from causpref.drawing import to_svg
+from causpref_training.drawing import to_svg
 from causpref_training.evaluation.report.document import Chart, Document
 
 COLOURS = ("#0b62c4", "#d55e00", "#00875f", "#b0489a", "#a67c00", "#4a4f57", "#2fa8d8")

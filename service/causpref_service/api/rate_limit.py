@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from causpref_service.api.problems import Problem
-from causpref_service.shared import Shared
+from causpref_service.redis_client import Shared
 
 WINDOW_SECONDS = 60
 POOL_SECONDS = 0.1  # the limit can be overshot by what the other processes admit in this time

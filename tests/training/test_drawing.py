@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from causpref.drawing import to_dot, to_svg
+from causpref_training.drawing import to_dot, to_svg
 
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD = ["<script>alert(1)</script>", 'a"b', "ends in \\", "a &amp; b", "\\N", "价格", "x -> y; }"]

@@ -15,7 +15,7 @@ from sqlalchemy import delete, select
 
 from causpref_service.api.metrics import SHARED_FOLDER
 from causpref_service.home import Home
-from causpref_service.shared import Shared
+from causpref_service.redis_client import Shared
 from causpref_service.storage.database import Database, upsert
 from causpref_service.storage.tables import drift_counts
 
