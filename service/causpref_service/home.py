@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from causpref.errors import DataError
-from causpref_service.redis_client import Shared
+from causpref_service.redis_client import RedisClient
 from causpref_service.settings import Settings, load_settings
 from causpref_service.storage.database import Database
 from causpref_service.storage.migrate import migrate
@@ -18,7 +18,7 @@ DATABASE_FILE = "causpref.db"
 class Home:
     settings: Settings
     database: Database
-    shared: Shared
+    redis: RedisClient
 
     @property
     def models(self) -> Path:
@@ -45,12 +45,12 @@ def open_home(where: Settings | Path | None = None, *, create: bool = True) -> I
         )
     _make_folder(settings.home)
     database = Database(settings.database_url.get_secret_value() if settings.database_url else embedded)
-    shared = Shared(settings.redis_url)
+    redis = RedisClient(settings.redis_url)
     try:
         migrate(database)
-        yield Home(settings, database, shared)
+        yield Home(settings, database, redis)
     finally:
-        shared.close()
+        redis.close()
         database.close()
 
 

@@ -22,7 +22,7 @@ REST_SECONDS = 2.0  # after a failure; a hung server then costs one timeout, not
 log = logging.getLogger(__name__)
 
 
-class Shared:
+class RedisClient:
     """With no URL, or while Redis is stopped, hung or full, it remembers nothing."""
 
     def __init__(self, url: SecretStr | None) -> None:

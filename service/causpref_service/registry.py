@@ -111,7 +111,7 @@ def promote(home: Home, name: str) -> Version:
         version = versions.find_version(connection, name)
         versions.make_live(connection, version)
         versions.hold_promotion(connection, False)
-    home.shared.announce_change()
+    home.redis.announce_change()
     return version
 
 
@@ -128,7 +128,7 @@ def rollback(home: Home) -> Version:
         _check_intact(home, previous)
         versions.withdraw(connection, lineage[0])
         versions.hold_promotion(connection, True)
-    home.shared.announce_change()
+    home.redis.announce_change()
     return previous
 
 

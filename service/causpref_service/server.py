@@ -20,14 +20,13 @@ from causpref.checkpoint import verify
 from causpref.errors import CausPrefError
 from causpref_service.api.access import Access
 from causpref_service.api.app import create_app
-from causpref_service.api.metrics import SHARED_FOLDER
 from causpref_service.api.service import open_service
 from causpref_service.home import open_home
 from causpref_service.jobs.worker import Worker
 from causpref_service.listening import bind
 from causpref_service.logs import log_as_json
 from causpref_service.serving.loading import NO_MODEL
-from causpref_service.settings import Settings
+from causpref_service.settings import MULTIPROCESS_FOLDER, Settings
 
 DRAIN_SECONDS = 20
 BACKLOG = 2048
@@ -95,7 +94,7 @@ def _serve_in_processes(
     started, starting = multiprocessing.Pipe(duplex=False)
     announced = False
     with tempfile.TemporaryDirectory(prefix="causpref-metrics-") as folder, suppress(KeyboardInterrupt):
-        os.environ[SHARED_FOLDER] = folder
+        os.environ[MULTIPROCESS_FOLDER] = folder
         try:
             listener.listen(BACKLOG)  # connections wait here until a process is up
             while True:

@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from causpref.errors import DataError, suggestion
 
 FILE_NAME = "causpref.toml"
+MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # the variable that names a folder for workers' counts
 DEFAULT_HOME = Path(".causpref")
 TABLE_KEYS = {"min_rating", "positive_events", "users", "items", "interactions"}  # the readers' share
 TRAINING_KEYS = {"preset", "device", "seed", "environment", "sequences"}

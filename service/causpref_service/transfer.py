@@ -49,7 +49,7 @@ def add_checkpoint(home: Home, source: Path) -> Added:
             )
             if first := not versions.lineage(connection):
                 versions.make_live(connection, version)
-    home.shared.announce_change()
+    home.redis.announce_change()
     registry.prune(home)
     return Added(version, first, reconciled.unknown)
 

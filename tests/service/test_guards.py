@@ -9,7 +9,7 @@ import pytest
 from causpref.errors import DataError
 from causpref_service.api import executors
 from causpref_service.api.access import Access
-from causpref_service.api.executors import Backlog, Lane
+from causpref_service.api.executors import BoundedExecutor, LoadShedder
 from causpref_service.api.problems import Problem
 from causpref_service.errors import UnavailableError
 from causpref_service.logs import JsonFormatter
@@ -118,10 +118,15 @@ def test_metrics_count_by_route_pattern(client):
     assert 'causpref_model_info{version="1"} 1.0' in text and "wandering" not in text
 
 
-def test_a_full_lane_refuses_at_once_and_stuck_work_is_given_up():
+def test_a_full_executor_refuses_at_once_and_stuck_work_is_given_up():
     async def crowd():
-        lane, release = Lane("Work", threads=1, max_pending=2, deadline=0.05), threading.Event()
-        outcomes = await asyncio.gather(*(lane.run(release.wait) for _ in range(3)), return_exceptions=True)
+        executor, release = (
+            BoundedExecutor("Work", threads=1, max_pending=2, deadline=0.05),
+            threading.Event(),
+        )
+        outcomes = await asyncio.gather(
+            *(executor.run(release.wait) for _ in range(3)), return_exceptions=True
+        )
         release.set()
         return outcomes
 
@@ -136,14 +141,14 @@ def test_a_lagging_loop_sheds_a_long_queue_but_not_a_short_one(monkeypatch):
     monkeypatch.setattr(executors, "MAX_LAG_SECONDS", 0.01)
 
     async def lag():
-        backlog = Backlog(max_pending=2)
-        backlog.start()
+        load_shedder = LoadShedder(max_pending=2)
+        load_shedder.start()
         time.sleep(0.02)
-        backlog.admit()
-        backlog.admit()
+        load_shedder.admit()
+        load_shedder.admit()
         with pytest.raises(Problem, match="overloaded"):
-            backlog.admit()
+            load_shedder.admit()
         await asyncio.sleep(2 * executors.TICK_SECONDS)
-        backlog.admit()
+        load_shedder.admit()
 
     asyncio.run(lag())

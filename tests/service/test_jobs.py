@@ -8,7 +8,7 @@ from causpref.checkpoint import Checkpoint
 from causpref_service import registry
 from causpref_service.jobs import attempt, retraining
 from causpref_service.jobs.request import JobRequest
-from causpref_service.jobs.schedule import Schedule
+from causpref_service.jobs.schedule import CronSchedule
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs, users
 from causpref_training.fitting import TrainedModel
@@ -144,7 +144,7 @@ def test_a_refused_training_exits_with_3(stocked, training, causpref, monkeypatc
 
 def test_workers_make_one_job_for_each_scheduled_time_and_catch_up_once(home):
     def tick(moment, started=10):
-        Schedule("0 * * * *", started).enqueue_due(home.database, moment)
+        CronSchedule("0 * * * *", started).enqueue_due(home.database, moment)
         return [job.slot for job in do(home, jobs.recent_jobs, 10)]
 
     assert tick(3000) == []

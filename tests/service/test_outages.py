@@ -7,7 +7,7 @@ from benchmarks.fault_drill.servers import wait_for
 from causpref_service import redis_client
 from causpref_service.api.problems import Problem
 from causpref_service.api.rate_limit import RateLimit
-from causpref_service.redis_client import Shared
+from causpref_service.redis_client import RedisClient
 from causpref_service.serving import background
 from tests.service.calls import DINER, everything, post, problem, top
 
@@ -59,7 +59,7 @@ def test_redis_brings_a_change_sooner_than_the_next_poll(stocked, replica, redis
 
 def test_replicas_share_each_keys_rate_limit(redis):
     moment = [30.0]
-    one, other = (RateLimit(3, Shared(SecretStr(redis.url)), lambda: moment[0]) for _ in range(2))
+    one, other = (RateLimit(3, RedisClient(SecretStr(redis.url)), lambda: moment[0]) for _ in range(2))
     for limit in (one, one, other):
         limit.admit("api")
     for limit in (one, other, one):

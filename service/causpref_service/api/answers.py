@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from causpref import Recommender
 from causpref.data.cleaning import readable_features
 from causpref.responses import Explanation, Notice, Recommendations, SimilarItems
-from causpref_service.api.bodies import ExplainQuery, Query, RecommendQuery, SimilarQuery
+from causpref_service.api.bodies import ExplainQuery, QueryBody, RecommendQuery, SimilarQuery
 from causpref_service.api.limits import check_k
 from causpref_service.api.problems import invalid
 from causpref_service.api.service import Service
-from causpref_service.storage.profiles import Profile, load_profile
+from causpref_service.storage.profiles import StoredProfile, load_profile
 
 CURSOR_BYTES_PER_ID = 6
 UNKNOWN_USER = Notice(
@@ -75,22 +75,22 @@ async def similar(service: Service, query: SimilarQuery) -> SimilarItems:
     return await service.scoring.run(work)
 
 
-def _for_stored_user(warnings: list[Notice], query: Query, profile: Profile | None) -> list[Notice]:
+def _for_stored_user(warnings: list[Notice], query: QueryBody, profile: StoredProfile | None) -> list[Notice]:
     """A stored history may name items since withdrawn, which is no mistake of the caller's."""
     if profile is None:
         return [UNKNOWN_USER, *warnings]
     return [w for w in warnings if query.history or (w["code"], w["field"]) != ("unknown_item", "history")]
 
 
-async def _stored_user(service: Service, user_id: str) -> Profile | None:
+async def _stored_user(service: Service, user_id: str) -> StoredProfile | None:
     if service.store is None:
         return None
     home = service.store.home
-    return await service.store.reads.run(partial(load_profile, home.database, home.shared, user_id))
+    return await service.store.reads.run(partial(load_profile, home.database, home.redis, user_id))
 
 
 def _arguments(
-    service: Service, recommender: Recommender, query: Query, profile: Profile | None
+    service: Service, recommender: Recommender, query: QueryBody, profile: StoredProfile | None
 ) -> dict[str, Any]:
     features, history, exclude = query.features, query.history or [], query.exclude or []
     exclude_seen = service.settings.exclude_seen if query.exclude_seen is None else query.exclude_seen

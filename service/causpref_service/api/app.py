@@ -16,8 +16,7 @@ from starlette.types import ASGIApp
 from causpref_service.api import bodies, openapi
 from causpref_service.api.gateway import Gateway
 from causpref_service.api.problems import Problem, invalid
-from causpref_service.api.routes import data, drift, graphs, jobs, models, probes, recommendations
-from causpref_service.api.routes.console import page_routes
+from causpref_service.api.routes import console, data, drift, graphs, jobs, models, probes, recommendations
 from causpref_service.api.service import Service
 from causpref_service.jobs.request import JobRequest
 
@@ -54,9 +53,9 @@ class Routes(FastAPI):
 def create_app(service: Service) -> Gateway:
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[dict[str, Service]]:
-        service.backlog.start()
+        service.load_shedder.start()
         yield {"service": service}
-        service.backlog.stop()
+        service.load_shedder.stop()
 
     app = Routes(
         title="CausPref",
@@ -69,7 +68,7 @@ def create_app(service: Service) -> Gateway:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _restate_http, RequestValidationError: _restate_validation},
     )
-    for routes in (*ROUTERS, page_routes()):
+    for routes in (*ROUTERS, console.page_routes()):
         app.include_router(routes)
     return Gateway(app, service)
 

@@ -84,7 +84,7 @@ def examples(*bodies: dict[str, Any]) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": list(bodies)})
 
 
-class Query(Body):
+class QueryBody(Body):
     features: Features | None = Field(None, description="Any subset. A missing one has its average effect.")
     user_id: Id | None = Field(
         None, description="A stored user's features and history; `features` overrides."
@@ -98,7 +98,7 @@ class Query(Body):
     exhaustive: bool = Field(False, description="Score every item instead of retrieving.")
 
 
-class RecommendQuery(Query):
+class RecommendQuery(QueryBody):
     model_config = examples(
         {"features": EXAMPLE_FEATURES, "k": 10},
         {"user_id": "u42", "filter": {"cuisine": {"in": ["hotpot"]}, "price": {"lte": 80}}},
@@ -108,7 +108,7 @@ class RecommendQuery(Query):
     cursor: str | None = Field(None, description="From `next_cursor`, with the same query.")
 
 
-class ExplainQuery(Query):
+class ExplainQuery(QueryBody):
     model_config = examples(
         {"item_id": "r17", "features": EXAMPLE_FEATURES, "what_if": {"dining_spend": 120}}
     )

@@ -13,7 +13,7 @@ TICK_SECONDS = 0.05
 MAX_LAG_SECONDS = 0.5
 
 
-class Lane:
+class BoundedExecutor:
     """Threads for one kind of slow work, so that a hung database cannot starve scoring, nor the reverse."""
 
     def __init__(self, name: str, threads: int, max_pending: int, deadline: float) -> None:
@@ -39,7 +39,7 @@ class Lane:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-class Backlog:
+class LoadShedder:
     """The event loop's own queue, which shows only as a timer that is late.
 
     A late timer alone may be one pause. Overload is when many requests have been taken since it

@@ -69,7 +69,7 @@ class Gateway:
         path = scope["path"]
         caller = self._access.admit(path, headers)
         if caller is not None and path != "/metrics":
-            service.backlog.admit()
+            service.load_shedder.admit()
             if service.rate_limit is not None:
                 service.rate_limit.admit(caller)
         limit = service.settings.max_body_bytes

@@ -8,9 +8,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from causpref_service.settings import MULTIPROCESS_FOLDER
 from causpref_service.storage.jobs import Status
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 
@@ -41,7 +41,7 @@ class Metrics:
     def render(self, state: Iterable[Metric]) -> bytes:
         """`state` is read at each scrape: the shared files could never drop an old version's label."""
         counted, present = self._registry, CollectorRegistry()
-        if os.environ.get(SHARED_FOLDER):
+        if os.environ.get(MULTIPROCESS_FOLDER):
             counted = CollectorRegistry()
             multiprocess.MultiProcessCollector(counted)  # type: ignore[no-untyped-call]
         present.register(_Fixed(list(state)))

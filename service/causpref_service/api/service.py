@@ -8,13 +8,13 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from causpref import Recommender
-from causpref_service.api.executors import Backlog, Lane
+from causpref_service.api.executors import BoundedExecutor, LoadShedder
 from causpref_service.api.metrics import Metrics
 from causpref_service.api.problems import Problem
 from causpref_service.api.rate_limit import RateLimit
 from causpref_service.drift.monitor import Monitor, watching
 from causpref_service.home import Home, open_home
-from causpref_service.redis_client import Shared
+from causpref_service.redis_client import RedisClient
 from causpref_service.serving.background import following, running
 from causpref_service.serving.live import LiveModel, Replica
 from causpref_service.settings import Settings
@@ -28,9 +28,9 @@ class Store:
 
     home: Home
     replica: Replica
-    reads: Lane
-    writes: Lane
-    swaps: Lane
+    reads: BoundedExecutor
+    writes: BoundedExecutor
+    swaps: BoundedExecutor
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         def work() -> T:
@@ -46,7 +46,7 @@ class Store:
             with self.home.database.writing() as connection:
                 result = change(connection)
             if served:
-                self.home.shared.announce_change()
+                self.home.redis.announce_change()
                 self.replica.follow_catalogue()
             return result
 
@@ -58,8 +58,8 @@ class Service:
     settings: Settings
     model: LiveModel
     store: Store | None
-    scoring: Lane
-    backlog: Backlog
+    scoring: BoundedExecutor
+    load_shedder: LoadShedder
     rate_limit: RateLimit | None
     metrics: Metrics
     drift: Monitor
@@ -77,26 +77,28 @@ def open_service(settings: Settings) -> Iterator[Service]:
         if settings.model is None:
             store = stack.enter_context(_open_store(settings))
             model: LiveModel = store.replica
-            shared = store.home.shared
+            redis = store.home.redis
         else:
             store, model = None, LiveModel(Recommender.load(settings.model))
-            shared = stack.enter_context(closing(Shared(settings.redis_url)))
-        rate_limit = None if settings.rate_limit is None else RateLimit(settings.rate_limit, shared)
+            redis = stack.enter_context(closing(RedisClient(settings.redis_url)))
+        rate_limit = None if settings.rate_limit is None else RateLimit(settings.rate_limit, redis)
         if rate_limit is not None:
             stack.enter_context(running([rate_limit.keep_pooling]))
-        scoring = stack.enter_context(closing(Lane("Scoring", 2, settings.max_pending, deadline=60)))
-        drift = stack.enter_context(watching(settings, model, store.home if store else None, shared))
-        backlog = Backlog(settings.max_pending)
-        yield Service(settings, model, store, scoring, backlog, rate_limit, Metrics(), drift)
+        scoring = stack.enter_context(
+            closing(BoundedExecutor("Scoring", 2, settings.max_pending, deadline=60))
+        )
+        drift = stack.enter_context(watching(settings, model, store.home if store else None, redis))
+        load_shedder = LoadShedder(settings.max_pending)
+        yield Service(settings, model, store, scoring, load_shedder, rate_limit, Metrics(), drift)
 
 
 @contextmanager
 def _open_store(settings: Settings) -> Iterator[Store]:
     with (
         open_home(settings) as home,
-        closing(Lane("Reading the database", 4, settings.max_pending, deadline=5)) as reads,
-        closing(Lane("The write", 4, settings.max_pending, deadline=15)) as writes,
-        closing(Lane("The model swap", 1, settings.max_pending, deadline=120)) as swaps,
+        closing(BoundedExecutor("Reading the database", 4, settings.max_pending, deadline=5)) as reads,
+        closing(BoundedExecutor("The write", 4, settings.max_pending, deadline=15)) as writes,
+        closing(BoundedExecutor("The model swap", 1, settings.max_pending, deadline=120)) as swaps,
     ):
         replica = Replica(home)
         replica.follow_registry()

@@ -52,7 +52,7 @@ def demo(
 
 
 def _train_once(settings: "Settings") -> None:
-    from causpref_service.cli.training import Plan, train_in_home
+    from causpref_service.cli.training import TrainCommand, train_in_home
     from causpref_service.home import open_home
     from causpref_service.jobs.request import JobRequest
     from causpref_service.storage.importing import import_data
@@ -74,7 +74,7 @@ def _train_once(settings: "Settings") -> None:
     if trained:
         tell(f"Using the model trained earlier in {settings.home}.")
     else:
-        train_in_home(Plan(settings, JobRequest(), as_json=False), None)
+        train_in_home(TrainCommand(settings, JobRequest(), as_json=False), None)
 
 
 def _invite(url: str, keyless: bool) -> None:

@@ -19,19 +19,19 @@ def export(
     from causpref.files import new_folder
     from causpref_service.home import open_home
     from causpref_service.storage.snapshot import take_snapshot
-    from causpref_service.storage.tombstones import stored_withheld, write_withheld
+    from causpref_service.storage.tombstones import stored_tombstones, write_tombstones
     from causpref_training.tables import write_dataset
     from causpref_training.tables.report import counted
 
     with open_home(home, create=False) as opened, new_folder(folder) as partial:
         with opened.database.reading() as connection:
-            dataset, withheld = (
+            dataset, tombstones = (
                 take_snapshot(connection, exporting=True).dataset,
-                stored_withheld(connection),
+                stored_tombstones(connection),
             )
         partial.mkdir()
         write_dataset(dataset, partial, format=format)
-        write_withheld(withheld, partial)
+        write_tombstones(tombstones, partial)
     users, items, events = dataset.users.height, dataset.items.height, dataset.events.height
     if as_json:
         print_json({"folder": folder, "users": users, "items": items, "events": events})

@@ -48,7 +48,7 @@ def import_files(
     from causpref_service.storage.importing import import_data
     from causpref_service.storage.incoming import Incoming, check_ids
     from causpref_service.storage.state import read_columns, read_counters
-    from causpref_service.storage.tombstones import read_withheld
+    from causpref_service.storage.tombstones import read_tombstones
     from causpref_training.tables import read_dataset
 
     with home.database.reading() as connection:
@@ -62,11 +62,11 @@ def import_files(
     messages().print(reading.report.summary())
     check_ids(reading.dataset, home.settings.max_value_bytes)
     incoming = Incoming(
-        reading.dataset, reading.listed_users, reading.listed_items, read_withheld(tables.folder)
+        reading.dataset, reading.listed_users, reading.listed_items, read_tombstones(tables.folder)
     )
     with home.database.writing(patient=True) as connection:
         imported = import_data(connection, incoming, replace_items=replace_items)
-    home.shared.announce_change()
+    home.redis.announce_change()
     return reading, imported
 
 

@@ -68,10 +68,10 @@ def train(
             "--out touches no database, so --queue and --replace do not go with it. Leave one out."
         )
     request = JobRequest(promote=promote, min_rating=min_rating, **settings.model_dump(include=TRAINING_KEYS))
-    plan = training.Plan(settings, request, as_json)
+    command = training.TrainCommand(settings, request, as_json)
     if out is not None and tables is not None:
-        training.train_to_folder(plan, tables, out)
+        training.train_to_folder(command, tables, out)
     elif queue:
-        training.queue_job(plan, tables, replace_items=bool(replace))
-    elif not training.train_in_home(plan, tables, replace_items=bool(replace)):
+        training.queue_job(command, tables, replace_items=bool(replace))
+    elif not training.train_in_home(command, tables, replace_items=bool(replace)):
         raise typer.Exit(GATE_REFUSED)

@@ -26,66 +26,66 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainCommand:
     settings: Settings
     request: JobRequest
     as_json: bool
 
 
-def train_in_home(plan: Plan, tables: Sources | None, *, replace_items: bool = False) -> bool:
+def train_in_home(command: TrainCommand, tables: Sources | None, *, replace_items: bool = False) -> bool:
     """False if the gate refused a promotion."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise DataError(
             "Under torchrun, train with --out DIR, then register it with `causpref models add DIR`."
         )
-    with open_home(plan.settings, create=tables is not None) as home:
-        _import(home, plan, tables, replace_items)
+    with open_home(command.settings, create=tables is not None) as home:
+        _import(home, command, tables, replace_items)
         from causpref_service.jobs import retraining
 
-        choices = retraining.choose(home, plan.request, inherit=tables is None)
+        spec = retraining.choose(home, command.request, inherit=tables is None)
         snapshot = retraining.snapshot_for_training(home)
-        name = hashlib.sha256(repr(choices).encode()).hexdigest()[:12]
+        name = hashlib.sha256(repr(spec).encode()).hexdigest()[:12]
         with _resumable(home.scratch / f"train-{name}") as resume:
             with progress_bar() as progress:
-                trained = retraining.train_and_judge(home, snapshot, choices, progress, resume)
-            outcome = retraining.publish(home, trained, source="train", promote=plan.request.promote)
-    _report(plan, trained.model, outcome.to_dict(), f"Gate: {outcome.verdict.reason}\n{outcome.message}")
-    return outcome.verdict.passed or not plan.request.promote
+                trained = retraining.train_and_judge(home, snapshot, spec, progress, resume)
+            outcome = retraining.publish(home, trained, source="train", promote=command.request.promote)
+    _report(command, trained.model, outcome.to_dict(), f"Gate: {outcome.verdict.reason}\n{outcome.message}")
+    return outcome.verdict.passed or not command.request.promote
 
 
-def train_to_folder(plan: Plan, tables: Sources, out: Path) -> None:
+def train_to_folder(command: TrainCommand, tables: Sources, out: Path) -> None:
     """Under torchrun every process trains, and only the first one saves and prints."""
     check_destination(out)
-    reading, leader = read_dataset(tables, environment=plan.request.environment or None), is_leader()
+    reading, leader = read_dataset(tables, environment=command.request.environment or None), is_leader()
     if leader:
         messages().print(reading.report.summary())
-    from causpref_service.jobs.retraining import Choices
+    from causpref_service.jobs.retraining import TrainingSpec
     from causpref_training.fitting import fit
 
-    choices = Choices.of(plan.request, plan.settings, {})
+    spec = TrainingSpec.of(command.request, command.settings, {})
     resume = out.resolve().with_name(f".{out.resolve().name}.resume")
     with progress_bar() if leader else nullcontext() as progress:
-        model = fit(choices.applied_to(reading.dataset), choices.options, progress=progress, resume=resume)
+        model = fit(spec.applied_to(reading.dataset), spec.options, progress=progress, resume=resume)
     if leader:
         model.save(out)
         shutil.rmtree(resume, ignore_errors=True)
-        _report(plan, model, {"checkpoint": out}, f"Wrote the checkpoint to {out}.")
+        _report(command, model, {"checkpoint": out}, f"Wrote the checkpoint to {out}.")
 
 
-def queue_job(plan: Plan, tables: Sources | None, *, replace_items: bool) -> None:
-    with open_home(plan.settings, create=tables is not None) as home:
-        _import(home, plan, tables, replace_items)
+def queue_job(command: TrainCommand, tables: Sources | None, *, replace_items: bool) -> None:
+    with open_home(command.settings, create=tables is not None) as home:
+        _import(home, command, tables, replace_items)
         with home.database.writing(patient=True) as connection:
-            job = jobs.enqueue(connection, plan.request.model_dump(exclude_none=True))
-    if plan.as_json:
+            job = jobs.enqueue(connection, command.request.model_dump(exclude_none=True))
+    if command.as_json:
         print_json({"id": str(job.id), "status": job.status})
     else:
         say(f"Queued job {job.id}. A worker will run it; GET /jobs/{job.id} shows its progress.")
 
 
-def _import(home: Home, plan: Plan, tables: Sources | None, replace_items: bool) -> None:
+def _import(home: Home, command: TrainCommand, tables: Sources | None, replace_items: bool) -> None:
     if tables is not None:
-        environment = plan.request.environment or None
+        environment = command.request.environment or None
         tell(describe(import_files(home, tables, replace_items=replace_items, environment=environment)[1]))
 
 
@@ -107,8 +107,8 @@ def _resumable(folder: Path) -> Iterator[Path | None]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _report(plan: Plan, model: "TrainedModel", result: dict[str, Any], ending: str) -> None:
-    if plan.as_json:
+def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any], ending: str) -> None:
+    if command.as_json:
         print_json(result | {"notes": model.notes, "metrics": model.metrics, "graph": model.graph["edges"]})
         return
     for note in model.notes:

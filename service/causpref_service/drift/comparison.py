@@ -22,7 +22,7 @@ OTHER, UNSEEN = "(other values)", "(unseen)"
 
 
 @dataclass(frozen=True)
-class Comparison:
+class DistributionComparison:
     labels: list[str]
     training: Floats  # each label's share among those who have a value
     recent: Floats
@@ -30,14 +30,16 @@ class Comparison:
     limit: float  # the distance beyond which it has drifted; infinite while there are too few values
 
 
-def compare(encoding: Encoding, block: Counts, training_users: int) -> Comparison:
+def compare(encoding: Encoding, block: Counts, training_users: int) -> DistributionComparison:
     given, held = int(block[0]), max(training_users * (1 - encoding.missing), 1)
     recent = block[1:] / max(given, 1)
     spread = 1 / given + 1 / held if given >= LEAST_VALUES else inf
     if isinstance(encoding, NumberEncoding):
         training = np.array(encoding.shares)
         limit = max(_chance(len(recent) * log(2), spread), LEAST_DISTANCE)
-        return Comparison(_ranges(encoding.knots), training, recent, _variation(training, recent), limit)
+        return DistributionComparison(
+            _ranges(encoding.knots), training, recent, _variation(training, recent), limit
+        )
     unseen = unseen_in_training(encoding)
     training = np.r_[np.array(encoding.shares) * (1 - unseen), unseen]
     by_kind = _compare_lists if encoding.kind == "list" else _compare_categories
@@ -51,7 +53,7 @@ def unseen_in_training(encoding: CategoryEncoding) -> float:
 
 def _compare_categories(
     values: tuple[str, ...], training: Floats, recent: Floats, spread: float, borderline: float
-) -> Comparison:
+) -> DistributionComparison:
     """Rare values are dealt into a few pools: one bin each would be all noise, one in all would be blind."""
     named = len(values)
     if named > MOST_NAMED:
@@ -61,21 +63,23 @@ def _compare_categories(
     chance = _chance(len(set(pools)) * log(2), spread) + borderline
     labels = [*values[:named], *[OTHER] * (named < len(values)), UNSEEN]
     shown = np.r_[np.arange(len(values)).clip(max=named), len(labels) - 1]
-    return Comparison(
+    return DistributionComparison(
         labels, _merged(shown, training), _merged(shown, recent), distance, max(chance, LEAST_DISTANCE)
     )
 
 
 def _compare_lists(
     values: tuple[str, ...], training: Floats, recent: Floats, spread: float, borderline: float
-) -> Comparison:
+) -> DistributionComparison:
     """A user holds several values, so each is judged alone and the distance is the largest gap."""
     gaps = np.abs(training - recent)
     chance = _chance(log(2 * len(gaps)), spread) + borderline
     notable = np.argsort(-np.maximum(training, recent)[:-1], kind="stable")[:MOST_NAMED]
     shown = sorted({*notable.tolist(), int(gaps.argmax()), len(values)})
     labels = [(*values, UNSEEN)[place] for place in shown]
-    return Comparison(labels, training[shown], recent[shown], float(gaps.max()), max(chance, LEAST_DISTANCE))
+    return DistributionComparison(
+        labels, training[shown], recent[shown], float(gaps.max()), max(chance, LEAST_DISTANCE)
+    )
 
 
 def _variation(training: Floats, recent: Floats) -> float:

@@ -13,16 +13,16 @@ from typing import Protocol
 import orjson
 from sqlalchemy import delete, select
 
-from causpref_service.api.metrics import SHARED_FOLDER
 from causpref_service.home import Home
-from causpref_service.redis_client import Shared
+from causpref_service.redis_client import RedisClient
+from causpref_service.settings import MULTIPROCESS_FOLDER
 from causpref_service.storage.database import Database, upsert
 from causpref_service.storage.tables import drift_counts
 
-COUNTS_FORMAT = 1  # changes with `tally.Layout`, so that two releases never add up each other's counts
+COUNTS_FORMAT = 1  # changes with `HistogramLayout`, so that two releases never add up each other's counts
 
 
-class Ledger(Protocol):
+class CountStore(Protocol):
     """A period is named by its first second, and `window` holds those that still count."""
 
     def write(self, version: str, period: int, writer: str, counts: list[int], window: range) -> None: ...
@@ -30,7 +30,7 @@ class Ledger(Protocol):
     def others(self, version: str, writer: str, window: range) -> list[list[int]]: ...
 
 
-class DatabaseLedger:
+class DatabaseCountStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -49,34 +49,34 @@ class DatabaseLedger:
             return list(connection.scalars(select(row.counts).where(*wanted)))
 
 
-class RedisLedger:
+class RedisCountStore:
     """Without Redis, or while it is down, there are no others."""
 
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    def __init__(self, redis: RedisClient) -> None:
+        self._redis = redis
 
     def write(self, version: str, period: int, writer: str, counts: list[int], window: range) -> None:
         seconds = len(window) * window.step
-        self._shared.pool(f"drift:{_model(version)}:{period}", writer, orjson.dumps(counts), seconds)
+        self._redis.pool(f"drift:{_model(version)}:{period}", writer, orjson.dumps(counts), seconds)
 
     def others(self, version: str, writer: str, window: range) -> list[list[int]]:
         keys = [f"drift:{_model(version)}:{period}" for period in window]
-        return [orjson.loads(counts) for counts in self._shared.pooled_by_others(keys, writer)]
+        return [orjson.loads(counts) for counts in self._redis.pooled_by_others(keys, writer)]
 
 
 @contextmanager
-def open_ledger(home: Home | None, shared: Shared) -> Iterator[Ledger]:
+def open_count_store(home: Home | None, redis: RedisClient) -> Iterator[CountStore]:
     """The database. `serve --model` has none: it uses Redis, or else a file that its workers share."""
-    folder = os.environ.get(SHARED_FOLDER)
+    folder = os.environ.get(MULTIPROCESS_FOLDER)
     if home is not None:
-        yield DatabaseLedger(home.database)
-    elif shared.configured or not folder:
-        yield RedisLedger(shared)
+        yield DatabaseCountStore(home.database)
+    elif redis.configured or not folder:
+        yield RedisCountStore(redis)
     else:
         with closing(Database(Path(folder, "drift.sqlite"))) as scratch:
             with scratch.writing() as connection:
                 drift_counts.create(connection, checkfirst=True)
-            yield DatabaseLedger(scratch)
+            yield DatabaseCountStore(scratch)
 
 
 def _model(version: str) -> str:

@@ -14,7 +14,7 @@ from causpref.data.encoding import Encoding, NumberEncoding, spans
 Counts = NDArray[np.int64]
 
 
-class Layout:
+class HistogramLayout:
     """Where each count lies in one flat list: the requests, then a block for each of a model's features.
 
     A block holds the requests that gave a value, then one count for each of the encoding's `shares`.

@@ -13,12 +13,12 @@ import numpy as np
 
 from causpref import Recommender
 from causpref_service.drift import trigger
-from causpref_service.drift.count_store import Ledger, open_ledger
-from causpref_service.drift.histograms import Layout
+from causpref_service.drift.count_store import CountStore, open_count_store
+from causpref_service.drift.histograms import HistogramLayout
 from causpref_service.drift.report import Drift, changes_answers, judge
 from causpref_service.errors import UnavailableError
 from causpref_service.home import Home
-from causpref_service.redis_client import Shared
+from causpref_service.redis_client import RedisClient
 from causpref_service.serving.background import running
 from causpref_service.serving.live import LiveModel
 from causpref_service.settings import Settings
@@ -33,15 +33,15 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Tally:
+class PeriodCounts:
     """This process's counts for one version in one period."""
 
     counts: list[int]
-    written: int = 0  # the requests among them that the ledger has
+    written: int = 0  # the requests among them that the count store has
 
 
 @dataclass
-class Returning:
+class SeenUsers:
     """Tells who has asked already in this period, so that one busy user does not pass for a crowd."""
 
     key: tuple[str, int] | None = None
@@ -60,17 +60,17 @@ class Monitor:
         self,
         settings: Settings,
         model: LiveModel,
-        ledger: Ledger,
+        count_store: CountStore,
         database: Database | None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._model, self._ledger, self._database, self._clock = model, ledger, database, clock
+        self._model, self._count_store, self._database, self._clock = model, count_store, database, clock
         self._seconds = settings.drift_window_seconds
         self._retrains = settings.retrain_on_drift and database is not None
         self._name = secrets.token_hex(8)
         self._waiting: deque[tuple[Mapping[str, object] | None, str | None]] = deque(maxlen=MOST_REQUESTS)
-        self._tallies: dict[tuple[str, int], Tally] = {}
-        self._returning = Returning()
+        self._periods: dict[tuple[str, int], PeriodCounts] = {}
+        self._seen_users = SeenUsers()
         self._counting = threading.Lock()
         self._check_due, self._unchecked = 0.0, False
 
@@ -81,11 +81,11 @@ class Monitor:
     def report(self) -> Drift:
         """This process's requests up to now, and every other's up to its last tick."""
         recommender, window = self._model.current(), self._window()
-        version, size = recommender.version, Layout(recommender).size
-        totals = self._ledger.others(version, self._name, window)
+        version, size = recommender.version, HistogramLayout(recommender).size
+        totals = self._count_store.others(version, self._name, window)
         with self._counting:
             self._count(recommender, window)
-            totals += [list(tally.counts) for key, tally in self._tallies.items() if key[0] == version]
+            totals += [list(counted.counts) for key, counted in self._periods.items() if key[0] == version]
         counts = np.array([each for each in totals if len(each) == size], np.int64).reshape(-1, size).sum(0)
         return Drift(
             model_version=version,
@@ -112,24 +112,24 @@ class Monitor:
         with self._counting:
             self._count(self._model.current(), window)
             changed = [
-                (key, t, list(t.counts)) for key, t in self._tallies.items() if t.counts[0] > t.written
+                (key, t, list(t.counts)) for key, t in self._periods.items() if t.counts[0] > t.written
             ]
-        for (version, period), tally, counts in changed:
-            self._ledger.write(version, period, self._name, counts, window)
-            tally.written, self._unchecked = counts[0], True
+        for (version, period), counted, counts in changed:
+            self._count_store.write(version, period, self._name, counts, window)
+            counted.written, self._unchecked = counts[0], True
         if self._retrains and self._unchecked and self._clock() >= self._check_due:
             self._retrain_if_drifted()
 
     def _count(self, recommender: Recommender, window: range) -> None:
-        self._tallies = {key: tally for key, tally in self._tallies.items() if key[1] >= window.start}
+        self._periods = {key: counted for key, counted in self._periods.items() if key[1] >= window.start}
         waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
         if not waiting:
             return
-        layout, key = Layout(recommender), (recommender.version, window[-1])
-        counts = self._tallies.setdefault(key, Tally([0] * layout.size)).counts
+        layout, key = HistogramLayout(recommender), (recommender.version, window[-1])
+        counts = self._periods.setdefault(key, PeriodCounts([0] * layout.size)).counts
         values = sum(len(features or ()) for features, _ in waiting)
         for number, (features, user_id) in enumerate(waiting[:: values // MOST_VALUES + 1], 1):
-            if user_id is None or self._returning.is_first(key, user_id):
+            if user_id is None or self._seen_users.is_first(key, user_id):
                 layout.count(features or {}, counts)
             if number % 16 == 0:
                 time.sleep(0)  # hands the interpreter to the event loop
@@ -156,8 +156,10 @@ class Monitor:
 
 
 @contextmanager
-def watching(settings: Settings, model: LiveModel, home: Home | None, shared: Shared) -> Iterator[Monitor]:
-    with open_ledger(home, shared) as ledger:
-        monitor = Monitor(settings, model, ledger, home.database if home else None)
+def watching(
+    settings: Settings, model: LiveModel, home: Home | None, redis: RedisClient
+) -> Iterator[Monitor]:
+    with open_count_store(home, redis) as count_store:
+        monitor = Monitor(settings, model, count_store, home.database if home else None)
         with running([monitor.run]):
             yield monitor

@@ -10,7 +10,7 @@ from causpref import Recommender
 from causpref.data.columns import ColumnType
 from causpref.data.encoding import CategoryEncoding, Encoding
 from causpref_service.drift.comparison import compare, unseen_in_training
-from causpref_service.drift.histograms import Counts, Layout
+from causpref_service.drift.histograms import Counts, HistogramLayout
 
 
 class Shares(TypedDict):
@@ -52,7 +52,7 @@ class Drift(TypedDict):
 
 
 def judge(recommender: Recommender, counts: Counts) -> list[FeatureDrift]:
-    layout, graph = Layout(recommender), recommender.graph()
+    layout, graph = HistogramLayout(recommender), recommender.graph()
     parents = {edge["source"] for edge in graph["edges"]}
     requests, users = int(counts[0]), recommender.metrics["data"]["users"]
     features = []

@@ -21,8 +21,8 @@ from causpref_service.storage import jobs
 from causpref_service.storage.jobs import Lease
 
 if TYPE_CHECKING:
-    from causpref_service.jobs.retraining import Outcome
-    from causpref_service.storage.snapshot import Snapshot
+    from causpref_service.jobs.retraining import Publication
+    from causpref_service.storage.snapshot import DataSnapshot
 
 REPORT_SECONDS = 0.5
 TRY_AGAIN = 75  # EX_TEMPFAIL: the job is not to blame
@@ -59,14 +59,14 @@ def attempt(home: Home, lease: Lease) -> None:
     progress("reading the database", 0.0)
     from causpref_service.jobs import retraining  # imports torch, which the worker itself never does
 
-    def finish(connection: Connection, outcome: "Outcome") -> None:
+    def finish(connection: Connection, outcome: "Publication") -> None:
         if not jobs.succeed(connection, lease, outcome.to_dict()):
             raise LeaseLostError
 
     with home.database.reading() as connection:
         request = JobRequest.model_validate(jobs.find_job(connection, str(lease.job)).request)
-    choices = retraining.choose(home, request, inherit=True)
-    trained = retraining.train_and_judge(home, _snapshot(home, scratch), choices, progress, scratch / "fit")
+    spec = retraining.choose(home, request, inherit=True)
+    trained = retraining.train_and_judge(home, _snapshot(home, scratch), spec, progress, scratch / "fit")
     outcome = retraining.publish(
         home, trained, source=f"job {lease.job}", promote=request.promote, also=finish
     )
@@ -74,7 +74,7 @@ def attempt(home: Home, lease: Lease) -> None:
     log.info(outcome.message, extra={"job": lease.job, "gate": outcome.verdict.reason})
 
 
-def _snapshot(home: Home, scratch: Path) -> "Snapshot":
+def _snapshot(home: Home, scratch: Path) -> "DataSnapshot":
     """A later attempt reads the events that the first one read, so that it can resume from its last epoch."""
     from causpref_service.jobs.retraining import snapshot_for_training
 

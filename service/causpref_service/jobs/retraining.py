@@ -18,7 +18,7 @@ from causpref_service.jobs.request import JobRequest
 from causpref_service.serving.loading import load_version
 from causpref_service.settings import Settings
 from causpref_service.storage import versions
-from causpref_service.storage.snapshot import Snapshot, list_items, take_snapshot
+from causpref_service.storage.snapshot import DataSnapshot, list_items, take_snapshot
 from causpref_service.storage.versions import Version
 from causpref_training.evaluation import gate
 from causpref_training.fitting import TrainedModel, fit
@@ -28,12 +28,12 @@ Progress = Callable[[str, float], None]
 
 
 @dataclass(frozen=True)
-class Choices:
+class TrainingSpec:
     options: TrainingOptions
     min_rating: float | None
 
     @classmethod
-    def of(cls, request: JobRequest, settings: Settings, inherited: dict[str, Any]) -> "Choices":
+    def of(cls, request: JobRequest, settings: Settings, inherited: dict[str, Any]) -> "TrainingSpec":
         return cls(
             TrainingOptions(**request.options(settings, inherited)), request.rating_threshold(inherited)
         )
@@ -45,7 +45,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Publication:
     version: Version
     verdict: gate.Verdict
     promoted: bool
@@ -65,19 +65,19 @@ class Trained:
     """A model that has been judged but is not registered yet."""
 
     model: TrainedModel
-    choices: Choices
-    snapshot: Snapshot
+    spec: TrainingSpec
+    snapshot: DataSnapshot
     verdict: gate.Verdict
     rival: Version | None
 
 
-def choose(home: Home, request: JobRequest, *, inherit: bool) -> Choices:
+def choose(home: Home, request: JobRequest, *, inherit: bool) -> TrainingSpec:
     with home.database.reading() as connection:
         live = versions.live_version(connection) if inherit else None
-    return Choices.of(request, home.settings, live.settings if live else {})
+    return TrainingSpec.of(request, home.settings, live.settings if live else {})
 
 
-def snapshot_for_training(home: Home, up_to: int | None = None) -> Snapshot:
+def snapshot_for_training(home: Home, up_to: int | None = None) -> DataSnapshot:
     with home.database.reading() as connection:
         snapshot = take_snapshot(connection, up_to=up_to)
     if snapshot.dataset.events.is_empty():
@@ -88,18 +88,18 @@ def snapshot_for_training(home: Home, up_to: int | None = None) -> Snapshot:
 
 
 def train_and_judge(
-    home: Home, snapshot: Snapshot, choices: Choices, progress: Progress, resume: Path | None
+    home: Home, snapshot: DataSnapshot, spec: TrainingSpec, progress: Progress, resume: Path | None
 ) -> Trained:
-    dataset = choices.applied_to(snapshot.dataset)
-    model = fit(dataset, choices.options, progress=progress, resume=resume)
+    dataset = spec.applied_to(snapshot.dataset)
+    model = fit(dataset, spec.options, progress=progress, resume=resume)
     with home.database.reading() as connection:
         rival = versions.live_version(connection)
     validation = model.metrics["validation"]
     if rival is None:
-        return Trained(model, choices, snapshot, gate.judge_first(validation), None)
+        return Trained(model, spec, snapshot, gate.judge_first(validation), None)
     withdrawn = set(snapshot.withdrawn["item_id"])
     verdict = gate.judge(model.trial, validation, dataset, _incumbent(home, rival, snapshot), withdrawn)
-    return Trained(model, choices, snapshot, verdict, rival)
+    return Trained(model, spec, snapshot, verdict, rival)
 
 
 def publish(
@@ -108,8 +108,8 @@ def publish(
     *,
     source: str,
     promote: bool,
-    also: Callable[[Connection, Outcome], None] | None = None,
-) -> Outcome:
+    also: Callable[[Connection, Publication], None] | None = None,
+) -> Publication:
     """Register and perhaps promote. `also` joins the transaction, and undoes it by raising."""
     with registry.staging(home) as staged:
         trained.model.save(staged)
@@ -119,7 +119,7 @@ def publish(
             outcome = _decide(connection, version, trained, promote)
             if also is not None:
                 also(connection, outcome)
-    home.shared.announce_change()
+    home.redis.announce_change()
     registry.prune(home)
     return outcome
 
@@ -130,23 +130,23 @@ def _record(trained: Trained) -> dict[str, object]:
         "revision": trained.snapshot.revision,
         "last_event": trained.snapshot.last_event,
         "user_features": [column.name for column in manifest.user_columns],
-        "settings": manifest.settings | {"min_rating": trained.choices.min_rating},
+        "settings": manifest.settings | {"min_rating": trained.spec.min_rating},
         "metrics": trained.model.metrics,
         "gate_passed": trained.verdict.passed,
         "gate_reason": trained.verdict.reason,
     }
 
 
-def _decide(connection: Connection, version: Version, trained: Trained, promote: bool) -> Outcome:
+def _decide(connection: Connection, version: Version, trained: Trained, promote: bool) -> Publication:
     obstacle = _obstacle(connection, trained) if promote else "promotion was not asked for"
     if obstacle is None:
         versions.make_live(connection, version)
-        return Outcome(version, trained.verdict, True, f"Version {version.name} is live.")
+        return Publication(version, trained.verdict, True, f"Version {version.name} is live.")
     message = (
         f"Version {version.name} is registered but not live: {obstacle}. "
         f"`causpref models promote {version.name}` makes it live."
     )
-    return Outcome(version, trained.verdict, False, message)
+    return Publication(version, trained.verdict, False, message)
 
 
 def _obstacle(connection: Connection, trained: Trained) -> str | None:
@@ -159,7 +159,7 @@ def _obstacle(connection: Connection, trained: Trained) -> str | None:
     return None
 
 
-def _incumbent(home: Home, rival: Version, snapshot: Snapshot) -> gate.Incumbent | None:
+def _incumbent(home: Home, rival: Version, snapshot: DataSnapshot) -> gate.Incumbent | None:
     try:
         return gate.Incumbent(load_version(home, rival).recommender, snapshot.arrivals > rival.last_event)
     except CheckpointError:

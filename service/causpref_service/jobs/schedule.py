@@ -8,7 +8,7 @@ from causpref_service.storage import jobs
 from causpref_service.storage.database import Database
 
 
-class Schedule:
+class CronSchedule:
     """Times missed while no worker ran become one job, not one each."""
 
     def __init__(self, cron: str, started: float) -> None:

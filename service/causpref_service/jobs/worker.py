@@ -14,7 +14,7 @@ from pathlib import Path
 from causpref_service.errors import UnavailableError
 from causpref_service.home import Home
 from causpref_service.jobs.attempt import TRY_AGAIN, scratch_of
-from causpref_service.jobs.schedule import Schedule
+from causpref_service.jobs.schedule import CronSchedule
 from causpref_service.storage import jobs
 from causpref_service.storage.jobs import Lease
 
@@ -34,7 +34,7 @@ class Worker:
         self._variables = {**variables, **home.settings.as_variables()}
         self._lease_seconds = home.settings.job_lease_seconds
         cron = home.settings.retrain_schedule
-        self._schedule = None if cron is None else Schedule(cron, time.time())
+        self._schedule = None if cron is None else CronSchedule(cron, time.time())
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():

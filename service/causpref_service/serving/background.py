@@ -40,7 +40,7 @@ def following(replica: Replica, home: Home) -> list[Task]:
         models.set()
 
     def listen(stop: threading.Event) -> None:
-        home.shared.listen(wake, stop)
+        home.redis.listen(wake, stop)
         stop.wait()
         wake()
 

@@ -36,9 +36,9 @@ class Imported:
 def import_data(connection: Connection, incoming: Incoming, *, replace_items: bool = False) -> Imported:
     revision = advance(connection, "data")
     advance(connection, "imports")
-    _adopt_erasures(connection, incoming.withheld.erasures)
+    _adopt_erasures(connection, incoming.tombstones.erasures)
     erased = erased_among(connection, incoming.dataset.users["user_id"])
-    dataset = _naming(_without(incoming.dataset, erased), list(incoming.withheld.items))
+    dataset = _naming(_without(incoming.dataset, erased), list(incoming.tombstones.items))
     known_users = read_matching(connection, select(*users.c[:2]), users.c.user_id, dataset.users["user_id"])
     known_items = read_matching(connection, select(*items.c[:3]), items.c.item_id, dataset.items["item_id"])
     fresh = new_events(connection, dataset.events, known_users["user_id"])
@@ -71,9 +71,9 @@ def _without(dataset: Dataset, erased: set[str]) -> Dataset:
     return replace(dataset, users=dataset.users.filter(kept), events=dataset.events.filter(kept))
 
 
-def _naming(dataset: Dataset, withheld: Sequence[str]) -> Dataset:
+def _naming(dataset: Dataset, withdrawn: Sequence[str]) -> Dataset:
     """A deleted item without events is in none of an export's tables, and must stay deleted too."""
-    ids = pl.Series("item_id", withheld, pl.String)
+    ids = pl.Series("item_id", withdrawn, pl.String)
     missing = ids.filter(~ids.is_in(dataset.items["item_id"].implode()))
     if missing.is_empty():
         return dataset
@@ -136,7 +136,7 @@ def _import_items(
     if any(column.name in ignored and column.role != "ignore" for column in columns):
         connection.execute(update(items).values(revision=revision))  # no checkpoint need have its values
     rows, was = _merged(dataset.items, known, incoming.listed_items, columns), pl.col("withdrawn")
-    stated = pl.col("item_id").replace_strict(incoming.withheld.items, default=None, return_dtype=pl.String)
+    stated = pl.col("item_id").replace_strict(incoming.tombstones.items, default=None, return_dtype=pl.String)
     now = pl.coalesce(stated, pl.when(was.eq_missing(ABSENT) & pl.col("listed")).then(None).otherwise(was))
     deleted = rows.filter(was.eq_missing(DELETED) & pl.col("listed")).height
     rows = rows.filter(was.ne_missing(DELETED), pl.col("new") | pl.col("changed") | was.ne_missing(now))

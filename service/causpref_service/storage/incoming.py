@@ -13,7 +13,7 @@ from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame
 from causpref_service.storage.state import Side, read_columns, write_columns
 from causpref_service.storage.tables import items, users
-from causpref_service.storage.tombstones import Withheld
+from causpref_service.storage.tombstones import Tombstones
 
 ENOUGH_LABELS = 20  # fewer shared ids than this say nothing about being another catalogue
 ELSEWHERE = "Give it a home of its own with --home."
@@ -25,7 +25,7 @@ class Incoming:
     dataset: Dataset
     listed_users: pl.Series  # had a row in the users file; the others came from events only
     listed_items: pl.Series
-    withheld: Withheld = field(default_factory=Withheld)
+    tombstones: Tombstones = field(default_factory=Tombstones)
 
 
 def check_ids(dataset: Dataset, max_bytes: int) -> None:

@@ -21,7 +21,7 @@ UNFINISHED = jobs.c.status.in_(["queued", "running"])
 
 
 @dataclass(frozen=True)
-class Job:
+class StoredJob:
     id: int
     status: Status
     request: dict[str, Any]
@@ -48,7 +48,7 @@ class Lease:
         return (jobs.c.id == self.job) & (jobs.c.lease == self.token) & (jobs.c.status == "running")
 
 
-def enqueue(connection: Connection, request: dict[str, Any]) -> Job:
+def enqueue(connection: Connection, request: dict[str, Any]) -> StoredJob:
     number = connection.execute(
         insert(jobs).values(_queued(connection, request)).returning(jobs.c.id)
     ).scalar_one()
@@ -68,15 +68,17 @@ def last_slot(connection: Connection) -> int | None:
     return slot
 
 
-def find_job(connection: Connection, name: str) -> Job:
+def find_job(connection: Connection, name: str) -> StoredJob:
     row = connection.execute(select(jobs).where(jobs.c.id == serial_number(name))).one_or_none()
     if row is None:
         raise NotFoundError(f"There is no job {name!r}. GET /jobs lists them.")
-    return Job(*row)
+    return StoredJob(*row)
 
 
-def recent_jobs(connection: Connection, limit: int) -> list[Job]:
-    return [Job(*row) for row in connection.execute(select(jobs).order_by(jobs.c.id.desc()).limit(limit))]
+def recent_jobs(connection: Connection, limit: int) -> list[StoredJob]:
+    return [
+        StoredJob(*row) for row in connection.execute(select(jobs).order_by(jobs.c.id.desc()).limit(limit))
+    ]
 
 
 def count_jobs(connection: Connection) -> dict[str, int]:
@@ -84,7 +86,7 @@ def count_jobs(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(counts).all())
 
 
-def cancel(connection: Connection, name: str) -> Job:
+def cancel(connection: Connection, name: str) -> StoredJob:
     mine = jobs.c.id == serial_number(name)
     connection.execute(update(jobs).where(mine, UNFINISHED).values(_ended(connection, "cancelled")))
     job = find_job(connection, name)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, bindparam, select
 
 from causpref.data.columns import Value
 from causpref.data.dataset import PositiveRule
-from causpref_service.redis_client import Shared
+from causpref_service.redis_client import RedisClient
 from causpref_service.storage import features
 from causpref_service.storage.database import Database, in_batches
 from causpref_service.storage.ordering import order_of
@@ -18,7 +18,7 @@ from causpref_service.storage.tables import counters, events, users
 from causpref_service.storage.users import digest, read_features
 
 CACHE_SECONDS = 300
-Past = Sequence[tuple[str, float | None, str | None]]  # item id, rating, event; oldest first
+ProfileEvents = Sequence[tuple[str, float | None, str | None]]  # item id, rating, event; oldest first
 
 IMPORTS = select(counters.c.value).where(counters.c.name == "imports").scalar_subquery()
 USER = select(users.c.features, users.c.stamp, IMPORTS).where(users.c.user_id == bindparam("user_id"))
@@ -30,9 +30,9 @@ EVENTS = (
 
 
 @dataclass(frozen=True)
-class Profile:
+class StoredProfile:
     features: dict[str, Value]
-    past: Past
+    past: ProfileEvents
 
     def history(self, rule: PositiveRule) -> list[str]:
         """The items of positive events, oldest first."""
@@ -43,15 +43,15 @@ class Profile:
         return [item_id for item_id, rating, event in self.past if not rule.accepts(rating, event)]
 
 
-def load_profiles(database: Database, ids: Sequence[str]) -> dict[str, Profile]:
+def load_profiles(database: Database, ids: Sequence[str]) -> dict[str, StoredProfile]:
     """Those of `ids` that are stored."""
     with database.reading() as connection:
         values = read_features(connection, [user_id for user_id in ids if "\0" not in user_id])
         pasts = _read_pasts(connection, list(values))
-    return {user_id: Profile(values[user_id], pasts.get(user_id, ())) for user_id in values}
+    return {user_id: StoredProfile(values[user_id], pasts.get(user_id, ())) for user_id in values}
 
 
-def load_profile(database: Database, shared: Shared, user_id: str) -> Profile | None:
+def load_profile(database: Database, redis: RedisClient, user_id: str) -> StoredProfile | None:
     """One user, with their events from Redis if it has them.
 
     An entry counts only if its stamp is the database's, so no failure of Redis can make an answer stale.
@@ -60,20 +60,20 @@ def load_profile(database: Database, shared: Shared, user_id: str) -> Profile | 
         row = connection.execute(USER, {"user_id": user_id}).one_or_none()
         if row is None:
             return None
-        stamp, cached = b"%d.%d:" % (row[1], row[2]), shared.get(cache_key(user_id))
+        stamp, cached = b"%d.%d:" % (row[1], row[2]), redis.get(cache_key(user_id))
         if cached is not None and cached.startswith(stamp):
-            return Profile(features.decode(row.features), orjson.loads(cached[len(stamp) :]))
+            return StoredProfile(features.decode(row.features), orjson.loads(cached[len(stamp) :]))
         past = _read_pasts(connection, [user_id]).get(user_id, ())
-    if shared.configured:
-        shared.put(cache_key(user_id), stamp + orjson.dumps(past), CACHE_SECONDS)
-    return Profile(features.decode(row.features), past)
+    if redis.configured:
+        redis.put(cache_key(user_id), stamp + orjson.dumps(past), CACHE_SECONDS)
+    return StoredProfile(features.decode(row.features), past)
 
 
 def cache_key(user_id: str) -> str:
     return f"user:{digest(user_id)}"
 
 
-def _read_pasts(connection: Connection, ids: Sequence[str]) -> dict[str, Past]:
+def _read_pasts(connection: Connection, ids: Sequence[str]) -> dict[str, ProfileEvents]:
     rows: dict[str, list[Row[Any]]] = defaultdict(list)
     for some in in_batches(ids):
         for row in connection.execute(EVENTS, {"ids": some}).all():
@@ -81,5 +81,5 @@ def _read_pasts(connection: Connection, ids: Sequence[str]) -> dict[str, Past]:
     return {user_id: _past(theirs) for user_id, theirs in rows.items()}
 
 
-def _past(rows: Sequence[Any]) -> Past:
+def _past(rows: Sequence[Any]) -> ProfileEvents:
     return [rows[index][1:4] for index in order_of([row[4:] for row in rows])]

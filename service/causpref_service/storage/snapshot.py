@@ -17,7 +17,7 @@ from causpref_service.storage.tables import events, items, users
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class DataSnapshot:
     dataset: Dataset
     arrivals: pl.Series  # each event's row id: it grows as events arrive
     revision: int
@@ -26,7 +26,9 @@ class Snapshot:
     unlisted: pl.Series  # items that only feedback has named
 
 
-def take_snapshot(connection: Connection, *, up_to: int | None = None, exporting: bool = False) -> Snapshot:
+def take_snapshot(
+    connection: Connection, *, up_to: int | None = None, exporting: bool = False
+) -> DataSnapshot:
     """`up_to` leaves out later events, and the users known only by them, to repeat an earlier snapshot.
 
     For training, a withdrawn item stays only if it has events to learn from. An export has every
@@ -55,7 +57,7 @@ def take_snapshot(connection: Connection, *, up_to: int | None = None, exporting
         read_rule(connection),
     )
     revision = read_counters(connection)["data"]
-    return Snapshot(dataset, happened["id"], revision, last_event, withdrawn, unlisted["item_id"])
+    return DataSnapshot(dataset, happened["id"], revision, last_event, withdrawn, unlisted["item_id"])
 
 
 def last_event_id(connection: Connection) -> int:

@@ -7,13 +7,12 @@ import pytest
 from pydantic import SecretStr
 from sqlalchemy import select
 
-from causpref_service.api.metrics import SHARED_FOLDER
-from causpref_service.drift.count_store import DatabaseLedger, open_ledger
+from causpref_service.drift.count_store import DatabaseCountStore, open_count_store
 from causpref_service.drift.monitor import CHECK_SECONDS, MOST_REQUESTS, Monitor
 from causpref_service.errors import UnavailableError
-from causpref_service.redis_client import Shared
+from causpref_service.redis_client import RedisClient
 from causpref_service.serving.live import LiveModel
-from causpref_service.settings import Settings
+from causpref_service.settings import MULTIPROCESS_FOLDER, Settings
 from causpref_service.storage import jobs
 from causpref_service.storage.tables import drift_counts
 
@@ -34,9 +33,9 @@ def clock():
 
 @pytest.fixture
 def monitor(home, recommender, clock):
-    def make(ledger=None, **settings):
-        ledger = ledger or DatabaseLedger(home.database)
-        return Monitor(Settings(**settings), LiveModel(recommender), ledger, home.database, clock)
+    def make(count_store=None, **settings):
+        count_store = count_store or DatabaseCountStore(home.database)
+        return Monitor(Settings(**settings), LiveModel(recommender), count_store, home.database, clock)
 
     return make
 
@@ -135,7 +134,7 @@ class TestOnOneDatabase:
         assert (found["given"], found["missing"]["recent"], found["unseen"]["recent"]) == (5, 0.375, 0.2)
 
     def test_a_write_whose_answer_was_lost_counts_once(self, monitor, home):
-        class Unlucky(DatabaseLedger):
+        class Unlucky(DatabaseCountStore):
             failures = 1
 
             def write(self, *row):
@@ -151,15 +150,20 @@ class TestOnOneDatabase:
         assert monitor().report()["requests"] == 10
 
     def test_workers_with_no_database_and_no_redis_share_a_file(self, monitor, monkeypatch, tmp_path):
-        monkeypatch.setenv(SHARED_FOLDER, str(tmp_path))
+        monkeypatch.setenv(MULTIPROCESS_FOLDER, str(tmp_path))
         with ExitStack() as stack:
-            first, second = (monitor(stack.enter_context(open_ledger(None, Shared(None)))) for _ in range(2))
+            first, second = (
+                monitor(stack.enter_context(open_count_store(None, RedisClient(None)))) for _ in range(2)
+            )
             ask(first, 30, age=30)
             assert second.report()["requests"] == 30
 
     def test_replicas_with_no_database_share_through_redis_and_survive_it(self, monitor, redis):
-        with closing(Shared(SecretStr(redis.url))) as shared, open_ledger(None, shared) as ledger:
-            first, second = monitor(ledger), monitor(ledger)
+        with (
+            closing(RedisClient(SecretStr(redis.url))) as shared,
+            open_count_store(None, shared) as count_store,
+        ):
+            first, second = monitor(count_store), monitor(count_store)
             ask(first, 30, age=30)
             ask(second, 12, age=30)
             assert first.report()["requests"] == second.report()["requests"] == 42

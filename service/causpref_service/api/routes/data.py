@@ -95,6 +95,6 @@ async def erase_user(user_id: PathId, service: TheService, store: TheStore) -> N
     """Erase a user and their events. Even after a 404, the id is skipped until it is posted again."""
     check_id(user_id, "user_id", service)
     existed = await store.write(lambda connection: users.erase_user(connection, user_id))
-    await store.writes.run(lambda: store.home.shared.forget(cache_key(user_id)))
+    await store.writes.run(lambda: store.home.redis.forget(cache_key(user_id)))
     if not existed:
         raise users.unknown_user(user_id)

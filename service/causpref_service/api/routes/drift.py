@@ -28,5 +28,5 @@ async def drift_metrics(service: Service, wait_seconds: float) -> list[Metric]:
 
 
 async def _report(service: Service) -> Drift:
-    lane = service.scoring if service.store is None else service.store.reads
-    return await lane.run(service.drift.report)
+    executor = service.scoring if service.store is None else service.store.reads
+    return await executor.run(service.drift.report)

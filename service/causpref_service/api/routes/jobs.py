@@ -73,7 +73,7 @@ async def cancel_job(id: str, store: TheStore) -> Job:
     return _shown(await store.write(lambda connection: jobs.cancel(connection, id)))
 
 
-def _shown(job: jobs.Job) -> Job:
+def _shown(job: jobs.StoredJob) -> Job:
     outcome = job.outcome or {}
     return Job(
         id=str(job.id),

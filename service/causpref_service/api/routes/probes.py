@@ -51,14 +51,14 @@ async def scrape(service: TheService) -> Response:
 
 
 async def _store_state(store: Store) -> list[Metric]:
-    state, reachable, shared = [], False, store.home.shared
+    state, reachable, redis = [], False, store.home.redis
     with suppress(UnavailableError, Problem, TimeoutError):
         state.append(metrics.job_counts(await asyncio.wait_for(store.read(count_jobs), SCRAPE_WAIT_SECONDS)))
         reachable = True
     state.append(metrics.flag("database_up", "Whether the database answers.", reachable))
     stuck = bool(store.replica.broken)
     state.append(metrics.flag("model_load_failing", "Whether the live version will not load here.", stuck))
-    if shared.configured:
-        await asyncio.to_thread(shared.ping)
-        state.append(metrics.flag("redis_up", "Whether Redis answers.", shared.healthy))
+    if redis.configured:
+        await asyncio.to_thread(redis.ping)
+        state.append(metrics.flag("redis_up", "Whether Redis answers.", redis.healthy))
     return state
