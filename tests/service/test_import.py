@@ -77,17 +77,17 @@ def test_an_event_id_counts_once_across_files_and_feedback(first, load, home):
 
 def test_features_merge_an_empty_cell_clears_and_a_new_column_is_welcome(first, load, home):
     load(items="item_id,price,colour\na,,red\nb,21,blue\n", interactions="user_id,item_id\nu,c\n").json()
-    assert item(home, "a").features == {"title": "Alpha", "tags": ["x", "y"], "colour": "red"}
-    assert item(home, "b").features["price"] == 21
-    assert item(home, "c").features == {"title": "Gamma", "tags": ["z"]}
+    assert item(home, "a")["features"] == {"title": "Alpha", "tags": ["x", "y"], "colour": "red"}
+    assert item(home, "b")["features"]["price"] == 21
+    assert item(home, "c")["features"] == {"title": "Gamma", "tags": ["z"]}
 
 
 def test_replace_hides_absent_items_until_a_file_lists_them_again(first, load, home):
     assert load("--replace", "items", items="item_id,price\na,10\nb,20.5\n").json()["items_hidden"] == 2
-    assert [item(home, name).hidden for name in "abcd"] == [False, False, True, True]
+    assert [item(home, name)["hidden"] for name in "abcd"] == [False, False, True, True]
     load(items=ITEMS, interactions=EVENTS).json()
-    assert [item(home, name).hidden for name in "cd"] == [False, True]
-    assert item(home, "c").features["title"] == "Gamma"
+    assert [item(home, name)["hidden"] for name in "cd"] == [False, True]
+    assert item(home, "c")["features"]["title"] == "Gamma"
 
 
 def test_replace_without_an_items_file_is_refused(first, load, home):
@@ -102,7 +102,7 @@ def test_an_import_undoes_no_hiding_deletion_or_erasure(first, load, home):
         users.erase_user(connection, "u")
     result = load(users=USERS, items=ITEMS, interactions=EVENTS).json()
     assert (result["users_erased"], result["items_deleted"], result["events_added"]) == (1, 1, 0)
-    assert item(home, "a").hidden
+    assert item(home, "a")["hidden"]
     assert stored(home).items["item_id"].to_list() == ["a", "c", "d"]
     assert stored(home).users["user_id"].to_list() == ["v", "w"]
 
@@ -117,7 +117,7 @@ def test_an_import_undoes_no_hiding_deletion_or_erasure(first, load, home):
 def test_a_column_that_changes_type_is_refused(first, load, home, change):
     refused = load(**change)
     assert refused.code == 2 and "price" in refused.err.partition("Error:")[2]
-    assert item(home, "a").features["price"] == 10
+    assert item(home, "a")["features"]["price"] == 10
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_an_old_export_does_not_erase_a_user_who_has_returned(first, causpref, h
         feedback.record(connection, [feedback.Event("u", "b")])
     causpref("import", "old", "--json").json()
     with home.database.reading() as connection:
-        assert users.read_user(connection, "u") == ("u", {"age": 32}, 1)
+        assert users.read_user(connection, "u") == {"user_id": "u", "features": {"age": 32}, "events": 1}
         assert users.erased_among(connection, ["u"]) == set()
 
 

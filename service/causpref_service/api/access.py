@@ -28,7 +28,8 @@ def is_public(path: str) -> bool:
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self._api, self._admin = (_digest(key.encode()) if key else None for key in _keys(settings))
+        keys = settings.key("api_key"), settings.key("admin_key")
+        self._api, self._admin = (_digest(key.encode()) if key else None for key in keys)
         self.keyless = self._api is None and self._admin is None
         self._trusted_host = b"localhost"  # the last one that passed, since it is nearly always the same
         if self.keyless and not _is_loopback(settings.host):
@@ -85,10 +86,6 @@ def _check_origin(headers: Headers) -> None:
             "A page on another site may not call a server that has no keys. Call it from your own server."
         )
         raise Problem(403, "forbidden", detail, "Origin")
-
-
-def _keys(settings: Settings) -> tuple[str | None, str | None]:
-    return settings.key("api_key"), settings.key("admin_key")
 
 
 def _bearer(authorization: bytes) -> bytes:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from causpref_service.cli.options import AsJson, Home
-from causpref_service.cli.output import print_json, say
+from causpref_service.cli.output import print_result
 
 
 def export(
@@ -25,18 +25,12 @@ def export(
 
     with open_home(home, create=False) as opened, new_folder(folder) as partial:
         with opened.database.reading() as connection:
-            dataset, tombstones = (
-                take_snapshot(connection, exporting=True).dataset,
-                stored_tombstones(connection),
-            )
+            dataset = take_snapshot(connection, exporting=True).dataset
+            tombstones = stored_tombstones(connection)
         partial.mkdir()
         write_dataset(dataset, partial, format=format)
         write_tombstones(tombstones, partial)
     users, items, events = dataset.users.height, dataset.items.height, dataset.events.height
-    if as_json:
-        print_json({"folder": folder, "users": users, "items": items, "events": events})
-    else:
-        say(
-            f"Wrote {counted(users, 'user')}, {counted(items, 'item')} and {counted(events, 'event')} "
-            f"to {folder}."
-        )
+    counts = f"{counted(users, 'user')}, {counted(items, 'item')} and {counted(events, 'event')}"
+    result = {"folder": folder, "users": users, "items": items, "events": events}
+    print_result(as_json, result, f"Wrote {counts} to {folder}.")

@@ -8,10 +8,10 @@ import typer
 
 from causpref.errors import DataError
 from causpref_service.cli.options import AsJson, Home
-from causpref_service.cli.output import print_json, results, say, table, tell
+from causpref_service.cli.output import edge_cells, print_json, results, say, table, tell
 
 if TYPE_CHECKING:
-    from causpref.responses import GraphEdge, GraphReply
+    from causpref.responses import GraphReply
 
 SUFFIXES = {".svg": "svg", ".dot": "dot", ".gv": "dot"}
 
@@ -81,19 +81,9 @@ def _draw(found: "GraphReply", drawn_as: str, out: Path | None) -> None:
 def _print(found: "GraphReply") -> None:
     edges = sorted(found["edges"], key=lambda edge: -edge["strength"])
     if edges:
-        results().print(table(("Source", "Target", "Strength", "Support", "Stable"), map(_row, edges)))
+        rows = ((edge["source"], edge["target"], *edge_cells(edge)) for edge in edges)
+        results().print(table(("Source", "Target", "Strength", "Support", "Stable"), rows))
     else:
         say(f"The graph of version {found['model_version']} has no edges.")
     if unused := [node["id"] for node in found["nodes"] if not node["used"]]:
         say(f"Unused: {', '.join(unused)}")
-
-
-def _row(edge: "GraphEdge") -> tuple[str | None, ...]:
-    support = None if edge["support"] is None else f"{edge['support']:.0%}"
-    return (
-        edge["source"],
-        edge["target"],
-        f"{edge['strength']:.3f}",
-        support,
-        "yes" if edge["stable"] else "no",
-    )

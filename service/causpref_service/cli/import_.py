@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from causpref_service.cli.options import AsJson, Home
-from causpref_service.cli.output import messages, print_json, say
+from causpref_service.cli.output import messages, print_result
 from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
 
 if TYPE_CHECKING:
@@ -36,10 +36,7 @@ def import_(
         reading, imported = import_files(
             opened, sources(data, users, items, interactions), replace_items=bool(replace)
         )
-    if as_json:
-        print_json(asdict(imported) | {"reading": reading.report.to_dict()})
-    else:
-        say(describe(imported))
+    print_result(as_json, asdict(imported) | {"reading": reading.report.to_dict()}, describe(imported))
 
 
 def import_files(

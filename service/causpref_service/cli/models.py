@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from causpref_service.cli.options import AsJson, Home
-from causpref_service.cli.output import print_json, results, say, table, tell
+from causpref_service.cli.output import print_json, print_result, results, say, table, tell
 
 if TYPE_CHECKING:
     from causpref_service.registry import VersionInfo
@@ -63,7 +63,7 @@ def add(
         tell(f"{added.unknown_items:,} of its items are not in the database; import them to serve them.")
     result = {"model_version": name, "promoted": added.promoted, "unknown_items": added.unknown_items}
     state = "It is live." if added.promoted else f"`causpref models promote {name}` makes it live."
-    _finish(as_json, result, f"Added version {name}. {state}")
+    print_result(as_json, result, f"Added version {name}. {state}")
 
 
 def export(
@@ -78,7 +78,9 @@ def export(
 
     with open_home(home, create=False) as opened:
         export_checkpoint(opened, version, folder)
-    _finish(as_json, {"model_version": version, "folder": folder}, f"Wrote version {version} to {folder}.")
+    print_result(
+        as_json, {"model_version": version, "folder": folder}, f"Wrote version {version} to {folder}."
+    )
 
 
 def promote(version: VersionName, home: Home = None, as_json: AsJson = False) -> None:
@@ -88,7 +90,7 @@ def promote(version: VersionName, home: Home = None, as_json: AsJson = False) ->
 
     with open_home(home, create=False) as opened:
         name = registry.promote(opened, version).name
-    _finish(as_json, {"model_version": name, "promotion_held": False}, f"Version {name} is live.")
+    print_result(as_json, {"model_version": name, "promotion_held": False}, f"Version {name} is live.")
 
 
 def rollback(home: Home = None, as_json: AsJson = False) -> None:
@@ -101,14 +103,7 @@ def rollback(home: Home = None, as_json: AsJson = False) -> None:
     text = (
         f"Version {name} is live again. Automatic promotion is held until the next `causpref models promote`."
     )
-    _finish(as_json, {"model_version": name, "promotion_held": True}, text)
-
-
-def _finish(as_json: bool, result: object, text: str) -> None:
-    if as_json:
-        print_json(result)
-    else:
-        say(text)
+    print_result(as_json, {"model_version": name, "promotion_held": True}, text)
 
 
 COMMANDS = (list_, add, export, promote, rollback)

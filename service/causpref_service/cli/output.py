@@ -6,11 +6,15 @@ Both consoles have markup off, so a user's text such as `[red]` or `:smile:` sta
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import orjson
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from causpref.responses import GraphEdge
 
 UNBOUNDED_WIDTH = 200  # in a pipe or a log, where lines need not fit a screen
 
@@ -43,11 +47,24 @@ def print_json(result: object) -> None:
     print(orjson.dumps(result, default=str, option=options).decode(), flush=True)
 
 
+def print_result(as_json: bool, result: object, text: str) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        say(text)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
     grid = Table(*headers, title=title, title_justify="left", box=None, pad_edge=False)
     for row in rows:
         grid.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
     return grid
+
+
+def edge_cells(edge: "GraphEdge") -> tuple[str, str, str]:
+    """Strength, support and stability."""
+    support = "" if edge["support"] is None else f"{edge['support']:.0%}"
+    return f"{edge['strength']:.3f}", support, "yes" if edge["stable"] else "no"
 
 
 @contextmanager

@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Any
 from causpref.checkpoint import check_destination
 from causpref.errors import DataError
 from causpref_service.cli.import_ import describe, import_files
-from causpref_service.cli.output import messages, print_json, progress_bar, results, say, table, tell
+from causpref_service.cli.output import (
+    edge_cells,
+    messages,
+    print_json,
+    print_result,
+    progress_bar,
+    results,
+    say,
+    table,
+    tell,
+)
 from causpref_service.home import Home, open_home
 from causpref_service.jobs.request import JobRequest
 from causpref_service.settings import Settings
@@ -21,7 +31,6 @@ from causpref_training.engine.distributed import is_leader
 from causpref_training.tables import Sources, read_dataset
 
 if TYPE_CHECKING:
-    from causpref.responses import GraphEdge
     from causpref_training.fitting import TrainedModel
 
 
@@ -77,10 +86,8 @@ def queue_job(command: TrainCommand, tables: Sources | None, *, replace_items: b
         _import(home, command, tables, replace_items)
         with home.database.writing(patient=True) as connection:
             job = jobs.enqueue(connection, command.request.model_dump(exclude_none=True))
-    if command.as_json:
-        print_json({"id": str(job.id), "status": job.status})
-    else:
-        say(f"Queued job {job.id}. A worker will run it; GET /jobs/{job.id} shows its progress.")
+    text = f"Queued job {job.id}. A worker will run it; GET /jobs/{job.id} shows its progress."
+    print_result(command.as_json, {"id": str(job.id), "status": job.status}, text)
 
 
 def _import(home: Home, command: TrainCommand, tables: Sources | None, replace_items: bool) -> None:
@@ -115,7 +122,8 @@ def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any]
         say(note)
     if edges := model.graph["edges"]:
         say("\nThe graph:")
-        results().print(table(("Edge", "Strength", "Support", "Stable"), map(_edge_row, edges)))
+        rows = ((f"{edge['source']} → {edge['target']}", *edge_cells(edge)) for edge in edges)
+        results().print(table(("Edge", "Strength", "Support", "Stable"), rows))
     else:
         say("\nThe graph has no edges: no user feature was found to change what people choose.")
     if validation := model.metrics["validation"]:
@@ -125,13 +133,3 @@ def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any]
             f"(± {validation['margin']:.4f})."
         )
     say(ending)
-
-
-def _edge_row(edge: "GraphEdge") -> tuple[str, ...]:
-    support = "" if edge["support"] is None else f"{edge['support']:.0%}"
-    return (
-        f"{edge['source']} → {edge['target']}",
-        f"{edge['strength']:.3f}",
-        support,
-        "yes" if edge["stable"] else "no",
-    )

@@ -16,7 +16,7 @@ from sqlalchemy import delete, select
 from causpref_service.home import Home
 from causpref_service.redis_client import RedisClient
 from causpref_service.settings import MULTIPROCESS_FOLDER
-from causpref_service.storage.database import Database, upsert
+from causpref_service.storage.database import Database, put_rows
 from causpref_service.storage.tables import drift_counts
 
 COUNTS_FORMAT = 1  # changes with `HistogramLayout`, so that two releases never add up each other's counts
@@ -35,11 +35,9 @@ class DatabaseCountStore:
         self._database = database
 
     def write(self, version: str, period: int, writer: str, counts: list[int], window: range) -> None:
-        key = {"model": _model(version), "period": period, "writer": writer}
+        row = {"model": _model(version), "period": period, "writer": writer, "counts": counts}
         with self._database.writing() as connection:
-            row = upsert(connection, drift_counts).values(counts=counts, **key)
-            newer = {"counts": row.excluded.counts}
-            connection.execute(row.on_conflict_do_update(index_elements=list(key), set_=newer))
+            put_rows(connection, drift_counts, [row], "counts")
             connection.execute(delete(drift_counts).where(drift_counts.c.period < window.start))
 
     def others(self, version: str, writer: str, window: range) -> list[list[int]]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection
 
 from causpref.errors import CausPrefError
+from causpref.files import atomic_write
 from causpref_service.errors import UnavailableError
 from causpref_service.home import Home, open_home
 from causpref_service.jobs.request import JobRequest
@@ -81,8 +82,8 @@ def _snapshot(home: Home, scratch: Path) -> "DataSnapshot":
     mark = scratch / "last-event"
     noted = mark.read_text() if mark.exists() else ""
     snapshot = snapshot_for_training(home, int(noted) if noted.isdigit() else None)
-    scratch.mkdir(parents=True, exist_ok=True)
-    mark.write_text(str(snapshot.last_event))
+    with atomic_write(mark) as draft:
+        draft.write_text(str(snapshot.last_event))
     return snapshot
 
 

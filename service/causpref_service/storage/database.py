@@ -3,13 +3,28 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, func, make_url, select, text
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    Engine,
+    Row,
+    Select,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 from causpref.errors import DataError
@@ -179,6 +194,18 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
     return postgresql.insert(table) if is_postgresql(connection) else sqlite.insert(table)
 
 
+def put_rows(
+    connection: Connection, table: Table, rows: Sequence[Mapping[str, object]], *replace: str
+) -> None:
+    """Insert rows. One whose primary key is stored already replaces the columns named."""
+    if rows:
+        statement = upsert(connection, table)
+        replaced = {name: statement.excluded[name] for name in replace}
+        connection.execute(
+            statement.on_conflict_do_update(index_elements=table.primary_key, set_=replaced), rows
+        )
+
+
 def take_lock(connection: Connection, lock: Lock, *, shared: bool = False) -> None:
     """Held until the transaction ends."""
     if is_postgresql(connection):
@@ -197,6 +224,14 @@ def in_batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """Slices short enough for an IN clause."""
     for start in range(0, len(values), IDS_PER_STATEMENT):
         yield values[start : start + IDS_PER_STATEMENT]
+
+
+def rows_among(
+    connection: Connection, query: Select[Any], key: Column[str], values: Sequence[str]
+) -> Iterator[Row[Any]]:
+    """The rows whose `key` is one of `values`, however many those are."""
+    for some in in_batches(values):
+        yield from connection.execute(query.where(key.in_(some))).all()
 
 
 def serial_number(name: str) -> int:

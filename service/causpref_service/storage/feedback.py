@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from causpref_service.storage.database import Lock, take_lock, upsert
 from causpref_service.storage.items import known_items
@@ -21,14 +22,16 @@ class Event(NamedTuple):
     event_id: str | None = None
 
 
-class Receipt(NamedTuple):
+class FeedbackReceipt(TypedDict):
+    """Each event is `accepted`, one of the `duplicates`, or dropped because its user was `erased`."""
+
     accepted: int
     duplicates: int
-    erased: int  # events of erased users, which are dropped
+    erased: int
     unknown_items: int
 
 
-def record(connection: Connection, batch: Sequence[Event]) -> Receipt:
+def record(connection: Connection, batch: Sequence[Event]) -> FeedbackReceipt:
     take_lock(connection, Lock.ERASURE, shared=True)
     erased = erased_among(connection, {event.user_id for event in batch})
     kept = [event for event in batch if event.user_id not in erased]
@@ -36,7 +39,12 @@ def record(connection: Connection, batch: Sequence[Event]) -> Receipt:
     accepted = _insert(connection, kept) if kept else 0
     item_ids = sorted({event.item_id for event in kept})
     unknown = len(item_ids) - len(known_items(connection, item_ids))
-    return Receipt(accepted, len(kept) - accepted, len(batch) - len(kept), unknown)
+    return FeedbackReceipt(
+        accepted=accepted,
+        duplicates=len(kept) - accepted,
+        erased=len(batch) - len(kept),
+        unknown_items=unknown,
+    )
 
 
 def _insert(connection: Connection, batch: Sequence[Event]) -> int:

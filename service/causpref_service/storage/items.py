@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, select, update
+from typing_extensions import TypedDict
 
 from causpref.data.columns import Value
 from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
-from causpref_service.storage.database import in_batches, upsert
+from causpref_service.storage.database import put_rows, rows_among
 from causpref_service.storage.state import advance
 from causpref_service.storage.tables import differences, items
 from causpref_service.storage.writes import clean_rows, merge
@@ -30,7 +31,7 @@ class ItemWrite(NamedTuple):
     hidden: bool | None = None  # None leaves it as it is
 
 
-class StoredItem(NamedTuple):
+class Item(TypedDict):
     item_id: str
     features: dict[str, Value]
     hidden: bool
@@ -40,7 +41,9 @@ def write_items(connection: Connection, writes: Sequence[ItemWrite]) -> list[str
     """Upsert, and name the columns that were new."""
     revision = advance(connection, "data")
     cleaned = clean_rows(connection, "item", [write.features for write in writes])
-    stored = _fetch(connection, sorted({write.item_id for write in writes}))
+    stored = rows_among(
+        connection, select(items), items.c.item_id, sorted({write.item_id for write in writes})
+    )
     before = {row.item_id: (features.decode(row.features), row.withdrawn) for row in stored}
     after = dict(before)
     for write, changes in zip(writes, cleaned.rows, strict=True):
@@ -53,18 +56,15 @@ def write_items(connection: Connection, writes: Sequence[ItemWrite]) -> list[str
         for name, now in after.items()
         if now != before.get(name)
     ]
-    if rows:
-        statement = upsert(connection, items)
-        replaced = {name: statement.excluded[name] for name in ("features", "withdrawn", "revision")}
-        connection.execute(statement.on_conflict_do_update(index_elements=["item_id"], set_=replaced), rows)
+    put_rows(connection, items, rows, "features", "withdrawn", "revision")
     return cleaned.new_columns
 
 
-def read_item(connection: Connection, item_id: str) -> StoredItem:
-    for row in _fetch(connection, [item_id]):
-        if row.withdrawn != DELETED:
-            return StoredItem(item_id, features.decode(row.features), row.withdrawn is not None)
-    raise NotFoundError(f"There is no item {item_id!r}. Check the id, or add it with POST /items.")
+def read_item(connection: Connection, item_id: str) -> Item:
+    row = connection.execute(select(items).where(items.c.item_id == item_id)).one_or_none()
+    if row is None or row.withdrawn == DELETED:
+        raise NotFoundError(f"There is no item {item_id!r}. Check the id, or add it with POST /items.")
+    return Item(item_id=item_id, features=features.decode(row.features), hidden=row.withdrawn is not None)
 
 
 def delete_item(connection: Connection, item_id: str) -> None:
@@ -76,12 +76,7 @@ def delete_item(connection: Connection, item_id: str) -> None:
 
 
 def known_items(connection: Connection, ids: Sequence[str]) -> set[str]:
-    query = select(items.c.item_id)
-    return {
-        item_id
-        for some in in_batches(ids)
-        for item_id in connection.scalars(query.where(items.c.item_id.in_(some)))
-    }
+    return {row.item_id for row in rows_among(connection, select(items.c.item_id), items.c.item_id, ids)}
 
 
 def changes_since(connection: Connection, revision: int) -> Changes:
@@ -106,11 +101,3 @@ def corrections(connection: Connection, version: int, revision: int) -> Changes:
 
 def _values(row: Row[*tuple[Any, ...]]) -> dict[str, Value] | None:
     return None if row.features is None or row.withdrawn is not None else features.decode(row.features)
-
-
-def _fetch(connection: Connection, ids: Sequence[str]) -> list[Row[Any]]:
-    return [
-        row
-        for some in in_batches(ids)
-        for row in connection.execute(select(items).where(items.c.item_id.in_(some)))
-    ]

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select, update
 
 from causpref.data.columns import Column
 from causpref.data.dataset import PositiveRule
-from causpref_service.storage.database import upsert
+from causpref_service.storage.database import put_rows
 from causpref_service.storage.tables import counters, facts
 
 Counter = Literal["data", "imports", "registry"]
@@ -33,9 +33,7 @@ def recall(connection: Connection, name: str) -> Any:
 
 
 def remember(connection: Connection, name: str, value: object) -> None:
-    statement = upsert(connection, facts).values(name=name, value=value)
-    replacement = {"value": statement.excluded.value}
-    connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=replacement))
+    put_rows(connection, facts, [{"name": name, "value": value}], "value")
 
 
 def read_columns(connection: Connection, side: Side) -> tuple[Column, ...]:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, func, select
+from typing_extensions import TypedDict
 
 from causpref.data.columns import Value
 from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
-from causpref_service.storage.database import Lock, in_batches, take_lock, upsert
+from causpref_service.storage.database import Lock, in_batches, put_rows, rows_among, take_lock, upsert
 from causpref_service.storage.state import advance, remember
 from causpref_service.storage.tables import erasures, events, facts, users
 from causpref_service.storage.writes import clean_rows, merge
@@ -23,7 +24,9 @@ class UserWrite(NamedTuple):
     features: Mapping[str, object]
 
 
-class StoredUser(NamedTuple):
+class User(TypedDict):
+    """`events` is how many are stored."""
+
     user_id: str
     features: dict[str, Value]
     events: int
@@ -60,20 +63,16 @@ def touch_users(connection: Connection, ids: Iterable[str]) -> None:
 
 
 def read_features(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, Value]]:
-    query = select(users.c.user_id, users.c.features)
-    return {
-        user_id: features.decode(stored)
-        for some in in_batches(ids)
-        for user_id, stored in connection.execute(query.where(users.c.user_id.in_(some)))
-    }
+    rows = rows_among(connection, select(users), users.c.user_id, ids)
+    return {row.user_id: features.decode(row.features) for row in rows}
 
 
-def read_user(connection: Connection, user_id: str) -> StoredUser:
+def read_user(connection: Connection, user_id: str) -> User:
     values = read_features(connection, [user_id]).get(user_id)
     if values is None:
         raise unknown_user(user_id)
     count = connection.execute(select(func.count()).where(events.c.user_id == user_id)).scalar_one()
-    return StoredUser(user_id, values, count)
+    return User(user_id=user_id, features=values, events=count)
 
 
 def unknown_user(user_id: str) -> NotFoundError:
@@ -97,11 +96,8 @@ def erased_among(connection: Connection, ids: Iterable[str]) -> set[str]:
     if connection.scalar(select(erasures.c.digest).limit(1)) is None:
         return set()
     by_digest = {digest(user_id): user_id for user_id in ids}
-    return {
-        by_digest[found]
-        for some in in_batches(list(by_digest))
-        for found in connection.scalars(select(erasures.c.digest).where(erasures.c.digest.in_(some)))
-    }
+    rows = rows_among(connection, select(erasures), erasures.c.digest, list(by_digest))
+    return {by_digest[row.digest] for row in rows}
 
 
 def returned_digests(connection: Connection) -> set[str]:
@@ -111,9 +107,6 @@ def returned_digests(connection: Connection) -> set[str]:
 
 
 def _upsert(connection: Connection, encoded: Mapping[str, str], *replace: str) -> None:
-    if not encoded:
-        return
-    stamp, statement = new_stamp(), upsert(connection, users)
-    replaced = {name: statement.excluded[name] for name in replace}
+    stamp = new_stamp()
     rows = [{"user_id": user_id, "features": stored, "stamp": stamp} for user_id, stored in encoded.items()]
-    connection.execute(statement.on_conflict_do_update(index_elements=["user_id"], set_=replaced), rows)
+    put_rows(connection, users, rows, *replace)

@@ -2,7 +2,6 @@
 
 from typing_extensions import TypedDict
 
-from causpref.data.columns import Value
 from causpref_service.api.bodies import Feedback, PostedItems, PostedUsers
 from causpref_service.api.routing import PathId, TheService, TheStore, check_id, router
 from causpref_service.storage import feedback, items, users
@@ -16,41 +15,13 @@ class Written(TypedDict):
     new_columns: list[str]
 
 
-class Item(TypedDict):
-    item_id: str
-    features: dict[str, Value]
-    hidden: bool
-
-
-class User(TypedDict):
-    """`events` is how many are stored."""
-
-    user_id: str
-    features: dict[str, Value]
-    events: int
-
-
-class FeedbackReceipt(TypedDict):
-    """Each event is `accepted`, one of the `duplicates`, or dropped because its user was `erased`."""
-
-    accepted: int
-    duplicates: int
-    erased: int
-    unknown_items: int
-
-
 @routes.post("/feedback")
-async def post_feedback(body: Feedback, service: TheService, store: TheStore) -> FeedbackReceipt:
+async def post_feedback(body: Feedback, service: TheService, store: TheStore) -> feedback.FeedbackReceipt:
     """Store events. They shape their users' next recommendations, and the next training."""
     batch = [feedback.Event(**event.__dict__) for event in body.events]
     receipt = await store.write(lambda connection: feedback.record(connection, batch))
-    service.metrics.events.inc(receipt.accepted)
-    return FeedbackReceipt(
-        accepted=receipt.accepted,
-        duplicates=receipt.duplicates,
-        erased=receipt.erased,
-        unknown_items=receipt.unknown_items,
-    )
+    service.metrics.events.inc(receipt["accepted"])
+    return receipt
 
 
 @routes.post("/items")
@@ -62,10 +33,9 @@ async def post_items(body: PostedItems, store: TheStore) -> Written:
 
 
 @routes.get("/items/{item_id:text}")
-async def get_item(item_id: PathId, service: TheService, store: TheStore) -> Item:
+async def get_item(item_id: PathId, service: TheService, store: TheStore) -> items.Item:
     check_id(item_id, "item_id", service)
-    item = await store.read(lambda connection: items.read_item(connection, item_id))
-    return Item(item_id=item_id, features=item.features, hidden=item.hidden)
+    return await store.read(lambda connection: items.read_item(connection, item_id))
 
 
 @routes.delete("/items/{item_id:text}", status_code=204)
@@ -84,10 +54,9 @@ async def post_users(body: PostedUsers, store: TheStore) -> Written:
 
 
 @routes.get("/users/{user_id:text}")
-async def get_user(user_id: PathId, service: TheService, store: TheStore) -> User:
+async def get_user(user_id: PathId, service: TheService, store: TheStore) -> users.User:
     check_id(user_id, "user_id", service)
-    user = await store.read(lambda connection: users.read_user(connection, user_id))
-    return User(user_id=user_id, features=user.features, events=user.events)
+    return await store.read(lambda connection: users.read_user(connection, user_id))
 
 
 @routes.delete("/users/{user_id:text}", status_code=204)
