@@ -1,4 +1,4 @@
-"""The time-gap tables of docs/sequences.md: the evaluation at a chosen training budget, as Markdown."""
+"""The time-gap tables of time-gap.md: the evaluation at a chosen training budget, as Markdown."""
 
 from pathlib import Path
 
