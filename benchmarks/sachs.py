@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from causpref.arrays import Floats, Mask
 from causpref.networks.dag_learner import DagLearner
-from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.paper import PaperSettings, dag_loss
 from causpref_training.pruning import prune_to_dag
@@ -42,7 +42,7 @@ def learn(cells: Floats, seed: int) -> Mask:
     run = Run(torch.device("cpu"), seed)
     with run.seeded():
         model = Structure(run.tensor((cells - cells.mean(0)) / cells.std(0)))
-    optimise(model, len(cells), Schedule(20, 25, 512, SETTINGS.rate, anneal=True), run)
+    optimise(model, len(cells), Schedule(20, 25, 512, SETTINGS.rate, decay=cosine), run)
     return prune_to_dag(to_numpy(model.learner.adjacency()), 0, SETTINGS.weakest)
 
 

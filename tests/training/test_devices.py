@@ -18,7 +18,7 @@ from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
 from causpref_training.default import cold, extras, history_fit
 from causpref_training.default.history import HistoryLoss, HistoryModel
 from causpref_training.default.trainer import DefaultTrainer
-from causpref_training.engine import loop
+from causpref_training.engine.resume import TrainState
 from causpref_training.engine.run import Run
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
@@ -58,7 +58,7 @@ def test_the_default_steps_stay_on_the_device_and_never_wait_for_it(items, monke
     from causpref_training.default import trainer
 
     for module in (cold, history_fit):
-        monkeypatch.setattr(module, "optimise", lambda *_: loop.Outcome(1, 0.0))
+        monkeypatch.setattr(module, "optimise", lambda *_: TrainState(1, 1, 0.0))
     kept = []
     monkeypatch.setattr(trainer.DefaultTrainer, "_export", lambda _, parts: kept.append(parts))
     DefaultTrainer().select(Interactions.of(dining_market(500, items)), None, Run(torch.device("cpu"), 0))

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from causpref.errors import TrainingError
-from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, choose_device
 
 CPU = torch.device("cpu")
@@ -34,6 +34,16 @@ def test_it_stops_when_validation_stops_improving_and_returns_to_the_best_epoch(
     assert torch.equal(model.weight, seen[1])
 
 
+def test_a_cool_down_is_one_more_epoch_at_a_falling_rate_even_if_it_is_the_best():
+    model, scores, rates = Noisy(), iter([2.0, 1, 3, 9]), []
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    optimiser.register_step_pre_hook(lambda *_: rates.append(optimiser.param_groups[0]["lr"]))
+    schedule = Schedule(10, 2, 5, 0.1, patience=1, cool_down=True)
+    state = optimise(model, 20, schedule, Run(CPU, 0), scores.__next__, [optimiser])
+    assert (state.epochs_done, state.best_epoch) == (3, 3)
+    assert rates == [0.1] * 5 + [0.05]
+
+
 def test_every_example_comes_once_before_any_comes_twice():
     model = Noisy()
     optimise(model, 20, Schedule(1, 4, 5, 0.1), Run(CPU, 0))
@@ -41,7 +51,7 @@ def test_every_example_comes_once_before_any_comes_twice():
 
 
 def test_an_interrupted_run_goes_on_from_its_last_epoch_to_the_same_weights(tmp_path):
-    schedule, whole, resumed = Schedule(4, 3, 5, 0.1, anneal=True), Noisy(), Noisy()
+    schedule, whole, resumed = Schedule(4, 3, 5, 0.1, decay=cosine), Noisy(), Noisy()
     optimise(whole, 20, schedule, Run(CPU, 0, name="stage"))
 
     def interrupt(_, share):

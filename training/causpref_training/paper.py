@@ -14,7 +14,7 @@ from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
-from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import Sampler, anti_preference_sample
 from causpref_training.fitted import Fitted, arrays, uncentre
@@ -51,7 +51,7 @@ def schedule_for(data: Interactions, settings: PaperSettings) -> Schedule:
 
 def settling(schedule: Schedule) -> Schedule:
     """The last few epochs, in which the rate falls to zero."""
-    return replace(schedule, epochs=3, anneal=True)
+    return replace(schedule, epochs=3, decay=cosine)
 
 
 def dag_loss(learner: DagLearner, x: Tensor, settings: PaperSettings) -> Tensor:

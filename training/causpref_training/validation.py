@@ -13,7 +13,8 @@ from causpref.arrays import Floats, Mask, Rows
 from causpref.recommender import Recommender
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.evaluation.metrics import ndcg, standard_error
+from causpref_training.evaluation.intervals import margin
+from causpref_training.evaluation.metrics import ndcg
 
 K = 20
 _SHARE, _LEAST_USERS, _MOST_USERS = 0.15, 8, 5000
@@ -67,5 +68,5 @@ class HeldOut:
             "users": count,
             "ndcg": float(np.mean(ours)),
             "popularity_ndcg": float(np.mean(theirs)),
-            "margin": 1.96 * standard_error(np.subtract(ours, theirs)),  # of the difference
+            "margin": margin(np.subtract(ours, theirs)),  # of the difference
         }

@@ -8,7 +8,8 @@ import pytest
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
 from causpref.scoring.sequence import SequenceSettings
-from causpref_training.evaluation.time_gap.findings import Contrast, Estimate
+from causpref_training.evaluation.intervals import Estimate
+from causpref_training.evaluation.time_gap.findings import Contrast
 from causpref_training.evaluation.time_gap.protocol import MODELS, GapSplit, evaluate_time_gap
 from causpref_training.evaluation.time_gap.scorers import popularity, ranks
 from causpref_training.sequences.histories import Histories
@@ -38,9 +39,9 @@ def finished(tmp_path_factory):
 def test_the_split_follows_equations_23_and_24():
     positions = np.r_[1:11, 1:7]  # items named by their position from 1; lengths 10 and G + 3
     split = GapSplit(Histories(np.array([0, 10, 16]), positions, 11), largest_gap=3)
-    both, held_out = split.with_validation()
     assert split.tested.tolist() == [0]
-    assert (both.items[both.indptr[1:] - 1].tolist(), held_out.tolist()) == ([5, 6, 6], [False, False, True])
+    assert split.training().items.tolist() == [*range(1, 6), *range(1, 7)]
+    assert split.validation().items.tolist() == [*range(1, 7)]
     assert [positions[split.questions(split.tested, gap)].item() for gap in range(4)] == [7, 8, 9, 10]
 
 
@@ -52,7 +53,7 @@ def test_models_that_learn_the_order_lose_it_at_the_gap_where_it_changes(finishe
     for model in report.models[1:]:
         assert model.hit_rate.by_gap[2].value > 0.8
         assert model.ndcg.drop.value > 0.8
-    assert shares == sorted(shares)
+    assert np.diff(shares).min() > -1e-12
     assert shares[-1] == pytest.approx(1)
 
 

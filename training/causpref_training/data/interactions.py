@@ -51,8 +51,8 @@ class Interactions:
         users = dataset.users.join(events.select("user_id"), on="user_id", how="semi").sort("user_id")
         items = dataset.items.sort("item_id")
         user_rows, item_rows = (
-            _rows(events["user_id"], users["user_id"]),
-            _rows(events["item_id"], items["item_id"]),
+            rows_of(events["user_id"], users["user_id"]),
+            rows_of(events["item_id"], items["item_id"]),
         )
         schema = _fit_schema(dataset, users, environment, curves)
         profiles, environments, profile_of_user = _profiles(schema, users)
@@ -143,9 +143,11 @@ class Interactions:
         return digest.hexdigest()
 
 
-def _rows(ids: pl.Series, among: pl.Series) -> Rows:
-    rows = ids.to_frame("id").join(among.to_frame("id").with_row_index(), on="id", maintain_order="left")
-    return rows["index"].to_numpy().astype(np.int64)
+def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
+    """Where each id stands in `among`; -1 if it is not there."""
+    numbered = among.to_frame("id").with_row_index()
+    found = ids.to_frame("id").join(numbered, on="id", how="left", maintain_order="left")
+    return found["index"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
 
 
 def _fit_schema(dataset: Dataset, users: pl.DataFrame, environment: str | None, curves: bool) -> Schema:

@@ -14,7 +14,7 @@ from causpref_training.default.prior import Regression
 from causpref_training.default.space import ItemFeatureSpace
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
-from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import NegativeSampler, anti_preference_sample, draw_between
 
@@ -148,7 +148,7 @@ class ColdModel:
             return
         profiles = len(self.regression.space.weighted.data.profiles)
         steps = int(np.clip(profiles // _BATCH, 20, 100))
-        schedule = Schedule(epochs, steps, _BATCH, 0.15, anneal=True, rates={"neumf": 0.01})
+        schedule = Schedule(epochs, steps, _BATCH, 0.15, decay=cosine, rates={"neumf": 0.01})
         parametrize.register_parametrization(
             self.learner, "first", _InSteps(self.learner.first, run.tensor(self._steps()))
         )

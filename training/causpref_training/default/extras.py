@@ -11,10 +11,10 @@ from causpref.arrays import Floats
 from causpref_training.default.cold import ColdModel
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
-from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import NegativeSampler, draw_between
-from causpref_training.evaluation.metrics import standard_error
+from causpref_training.evaluation.intervals import standard_error
 from causpref_training.validation import HeldOut
 
 ANTI_SHARE = 0.25  # of the loss, when they are on
@@ -73,7 +73,7 @@ def with_mlp(model: ColdModel, item_bias: Floats, run: Run) -> ColdModel:
         model.neumf.set_mlp(_MLP)
     nn.init.zeros_(model.neumf.mlp[-1].get_parameter("weight"))
     schedule = Schedule(
-        3, int(np.clip(weighted.data.user_count // 256, 60, 150)), 256, 0.02, anneal=True, mixed=True
+        3, int(np.clip(weighted.data.user_count // 256, 60, 150)), 256, 0.02, decay=cosine, mixed=True
     )
     optimise(EventLoss(model, item_bias, weighted, run, 64), weighted.data.user_count, schedule, run)
     return model

@@ -1,5 +1,6 @@
 """The history stage: the rule alone, then with taste factors of its own if they earn their place."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from causpref.arrays import Floats
 from causpref_training.default.history import FeatureModel, HistoryLoss, HistoryModel
 from causpref_training.default.taste import shared_factors
 from causpref_training.default.weighting import WeightedInteractions
-from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.loop import Schedule, constant, cosine, optimise
 from causpref_training.engine.run import Run
 
 RANK = 64
@@ -59,14 +60,14 @@ class HistoryStage:
         return self.model.taste.numel() > 0
 
     def refit(self, base: FeatureModel, users: Users, run: Run) -> None:
-        """Go on with every user, on the refitted ground, while the rate falls to zero."""
+        """Go on with every user, on the refitted base, while the rate falls to zero."""
         self.model.use_base(base, run)
-        self._fit(users, None, self._schedule(users, (self._epochs + 2) // 2, anneal=True), run)
+        self._fit(users, None, self._schedule(users, (self._epochs + 2) // 2, decay=cosine), run)
 
-    def _schedule(self, users: Users, epochs: int, anneal: bool = False) -> Schedule:
+    def _schedule(self, users: Users, epochs: int, decay: Callable[[float], float] = constant) -> Schedule:
         steps = int(np.clip(len(users.weighted.data.item_indices) // 8000, 20, 250))
         rates = {"model.taste_mix": 0.05, "model.taste": 0.025, "model.terms": 0.025}
-        return Schedule(epochs, steps, _BATCH, 0.1, patience=2, anneal=anneal, mixed=True, rates=rates)
+        return Schedule(epochs, steps, _BATCH, 0.1, patience=2, decay=decay, mixed=True, rates=rates)
 
     def _fit(self, users: Users, held_out: Users | None, schedule: Schedule, run: Run) -> float | None:
         """The best held-out log-likelihood; None if there was none to measure."""
@@ -86,9 +87,9 @@ class HistoryStage:
             losses, weights = (torch.cat(part) for part in zip(*parts, strict=True))
             return -float(losses @ weights / weights.sum())
 
-        outcome = optimise(objective, objective.count, schedule, run, likelihood)
-        self._epochs = outcome.best_epoch
-        return outcome.best_score
+        state = optimise(objective, objective.count, schedule, run, likelihood)
+        self._epochs = state.best_epoch
+        return state.best_score
 
 
 def _start(factors: Floats, weighted: WeightedInteractions) -> Floats:

@@ -15,7 +15,7 @@ from causpref_training.default.history_fit import HistoryStage, Users
 from causpref_training.default.item_bias import ItemPrior, exposure
 from causpref_training.default.structure import Structure, find_structure
 from causpref_training.default.weighting import WeightedInteractions
-from causpref_training.engine.run import Run, from_leader, to_numpy
+from causpref_training.engine.run import Run, to_numpy
 from causpref_training.fitted import Fitted
 from causpref_training.validation import HeldOut
 
@@ -78,7 +78,7 @@ class DefaultTrainer:
             candidate = extras.with_penalties(
                 parts.stable, parts.structure.penalties(False, *option), parts.item_bias, stage
             )
-            if from_leader(extras.ranks_better(candidate, best, parts.item_bias, held_out, run)):
+            if run.from_leader(extras.ranks_better(candidate, best, parts.item_bias, held_out, run)):
                 best, (self._choices.penalty, self._choices.audience_penalty) = candidate, option
         return best is not parts.stable
 
@@ -115,10 +115,10 @@ class DefaultTrainer:
         candidate = extras.with_anti_preference(
             model, item_bias, run.stage("anti-preference negatives", 0, 0.4)
         )
-        choices.anti_preference = from_leader(extras.helps(candidate, model, item_bias, unseen, run))
+        choices.anti_preference = run.from_leader(extras.helps(candidate, model, item_bias, unseen, run))
         model = candidate if choices.anti_preference else model
         candidate = extras.with_mlp(model, item_bias, run.stage("MLP branch", 0.4, 1))
-        choices.mlp = from_leader(extras.helps(candidate, model, item_bias, unseen, run))
+        choices.mlp = run.from_leader(extras.helps(candidate, model, item_bias, unseen, run))
         return replace(parts, stable=candidate if choices.mlp else model)
 
     def _export(self, parts: Parts) -> Fitted:

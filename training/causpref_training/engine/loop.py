@@ -1,21 +1,30 @@
-"""The one training loop: Adam, early stopping, resuming, mixed precision and data parallelism."""
+"""The one training loop: early stopping, resuming, mixed precision and data parallelism."""
 
 import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
+from causpref.arrays import Rows
 from causpref.errors import TrainingError
 from causpref_training.engine import distributed
-from causpref_training.engine.run import Run, from_leader
+from causpref_training.engine.resume import ResumeFile, TrainState
+from causpref_training.engine.run import Run
+
+Examples = int | Callable[[np.random.Generator], Rows]  # how many, or a way to draw each epoch's own
+
+
+def constant(done: float) -> float:
+    return 1.0
+
+
+def cosine(done: float) -> float:
+    return (1 + math.cos(math.pi * done)) / 2
 
 
 @dataclass(frozen=True)
@@ -25,97 +34,82 @@ class Schedule:
     batch: int
     rate: float
     patience: int = 3  # epochs without a better validation score before stopping
-    anneal: bool = False  # lower the rate to zero along a cosine
+    decay: Callable[[float], float] = constant  # from the share of the steps done to the share of the rate
+    cool_down: bool = False  # before stopping early, lower the rate to zero over one more epoch
     mixed: bool = False  # on CUDA, compute in bfloat16 with batches four times the size
     rates: Mapping[str, float] = field(default_factory=dict)  # for parameters whose names start so
 
 
-@dataclass(frozen=True)
-class Outcome:
-    best_epoch: int  # from 1
-    best_score: float  # −inf without validation
-
-
-@dataclass
-class TrainState:
-    epochs_done: int = 0
-    best_epoch: int = 0
-    best_score: float = -math.inf
-    best: dict[str, Tensor] = field(default_factory=dict)
-
-
 def optimise(
     objective: nn.Module,
-    examples: int,
+    examples: Examples,
     schedule: Schedule,
     run: Run,
     validate: Callable[[], float] | None = None,
-) -> Outcome:
-    """Minimise `objective(rows)` over batches of range(examples).
+    optimisers: Sequence[Optimizer] = (),
+) -> TrainState:
+    """Minimise `objective(batch of examples)`, by Adam at the schedule's rates unless given `optimisers`.
 
     With `validate`, whose higher values are better, the objective is left at its best epoch.
     """
     parameters = {name: p for name, p in objective.named_parameters() if p.requires_grad and p.numel()}
-    optimiser = _adam(parameters, schedule, run)
-    file = None if run.resume is None else run.resume / (re.sub(r"\W+", "-", run.name) + ".safetensors")
-    state = _restore(file, parameters, optimiser)
-    model = objective
-    if distributed.world_size() > 1 and torch.distributed.is_initialized():
+    optimisers = optimisers or [_adam(parameters, schedule, run)]
+    file = ResumeFile(run, parameters, optimisers)
+    state, model = file.restore(), objective
+    if distributed.world_size() > 1 and torch.distributed.is_initialized() and not run.alone:
         model = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
-    while state.epochs_done < min(schedule.epochs, state.best_epoch + schedule.patience):
-        loss = train_epoch(model, optimiser, examples, schedule, run, state.epochs_done)
-        _check_finite(loss, parameters, run)
+    while state.epochs_done < schedule.epochs and not state.stopped:
+        state.stopped = state.epochs_done >= state.best_epoch + schedule.patience
+        if state.stopped and not schedule.cool_down:
+            break
+        _check_finite(_train_epoch(model, optimisers, examples, schedule, run, state), parameters, run)
         state.epochs_done += 1
         objective.eval()
         if validate is None:
             state.best_epoch = state.epochs_done
         else:
             with torch.no_grad(), run.seeded():
-                score = from_leader(validate())
+                score = run.from_leader(validate())
             if score > state.best_score:
                 state.best_epoch, state.best_score = state.epochs_done, score
                 state.best = {name: p.detach().clone() for name, p in parameters.items()}
-        if file is not None and distributed.is_leader():
-            _keep(file, state, parameters, optimiser)
+        file.save(state)
         run.report(state.epochs_done / schedule.epochs)
-    objective.eval()
-    with torch.no_grad():
-        for name, value in state.best.items():
-            parameters[name].copy_(value)
-    return Outcome(state.best_epoch, state.best_score)
+    objective.eval().load_state_dict(state.best, strict=False)
+    return state
 
 
-def train_epoch(
+def _train_epoch(
     model: nn.Module,
-    optimiser: torch.optim.Optimizer,
-    examples: int,
+    optimisers: Sequence[Optimizer],
+    examples: Examples,
     schedule: Schedule,
     run: Run,
-    epoch: int,
+    state: TrainState,
 ) -> Tensor:
-    """The summed loss, still on the device: nothing in an epoch waits for it."""
+    """The summed loss, still on the device: the loop never waits for it within an epoch."""
+    epoch, rng = state.epochs_done, run.rng(state.epochs_done)
+    pool = examples(rng) if callable(examples) else np.arange(examples)
     mixed = schedule.mixed and run.device.type == "cuda" and torch.cuda.is_bf16_supported()
-    batch = min(schedule.batch * (4 if mixed else 1), examples)
-    rank, world = (
-        (distributed.rank(), distributed.world_size())
-        if isinstance(model, DistributedDataParallel)
-        else (0, 1)
-    )
-    batches = run.tensor(
-        _batches(run.rng(epoch), examples, schedule.steps, max(batch, world))[:, rank::world]
-    )
+    spread = isinstance(model, DistributedDataParallel)
+    rank, world = (distributed.rank(), distributed.world_size()) if spread else (0, 1)
+    batch = max(min(schedule.batch * (4 if mixed else 1), len(pool)), world)
+    batches = run.tensor(pool[_batches(rng, len(pool), schedule.steps, batch)[:, rank::world]])
     total = torch.zeros((), device=run.device)
     model.train()
     with run.seeded(epoch, rank):
         for step in range(schedule.steps):
             done = (epoch * schedule.steps + step) / (schedule.epochs * schedule.steps)
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * ((1 + math.cos(math.pi * done)) / 2 if schedule.anneal else 1)
+            share = schedule.decay(done) * (1 - step / schedule.steps if state.stopped else 1)
+            run.report(done)
             with torch.autocast("cuda" if mixed else "cpu", torch.bfloat16, enabled=mixed):
                 loss = model(batches[step])
-            optimiser.zero_grad()
+            model.zero_grad()
             loss.backward()
-            optimiser.step()
+            for optimiser in optimisers:
+                for group in optimiser.param_groups:
+                    group["lr"] = group.setdefault("initial_lr", group["lr"]) * share
+                optimiser.step()
             total += loss.detach()
     return total
 
@@ -132,7 +126,7 @@ def _adam(parameters: Mapping[str, nn.Parameter], schedule: Schedule, run: Run) 
     for name, parameter in parameters.items():
         rate = next((rate for start, rate in schedule.rates.items() if name.startswith(start)), schedule.rate)
         by_rate.setdefault(rate, []).append(parameter)
-    groups = [{"params": members, "peak": rate} for rate, members in by_rate.items()]
+    groups = [{"params": members, "lr": rate} for rate, members in by_rate.items()]
     return torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-10, fused=run.device.type in ("cpu", "cuda"))
 
 
@@ -142,44 +136,3 @@ def _check_finite(loss: Tensor, parameters: Mapping[str, nn.Parameter], run: Run
             f"Training diverged ({run.name}): the loss is no longer finite, so no model was written. "
             "Try another --seed, and look for extreme values with `causpref inspect`."
         )
-
-
-def _keep(
-    file: Path, state: TrainState, parameters: Mapping[str, nn.Parameter], optimiser: torch.optim.Adam
-) -> None:
-    tensors = {
-        "standing": torch.tensor([state.epochs_done, state.best_epoch, state.best_score], dtype=torch.float64)
-    }
-    tensors |= {f"best/{name}": value for name, value in state.best.items()}
-    for name, parameter in parameters.items():
-        tensors[f"now/{name}"] = parameter.detach()
-        tensors |= {f"{key}/{name}": value for key, value in optimiser.state.get(parameter, {}).items()}
-    save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, file.with_suffix(".part"))
-    file.with_suffix(".part").replace(file)
-
-
-def _restore(
-    file: Path | None, parameters: Mapping[str, nn.Parameter], optimiser: torch.optim.Adam
-) -> TrainState:
-    """Where an interrupted run of this stage had got to. A file that does not fit is passed over."""
-    try:
-        tensors = load_file(file) if file is not None and distributed.is_leader() else {}
-    except (OSError, SafetensorError):
-        tensors = {}
-    tensors = from_leader(tensors)
-    if any(
-        f"now/{name}" not in tensors or tensors[f"now/{name}"].shape != p.shape
-        for name, p in parameters.items()
-    ):
-        return TrainState()
-    with torch.no_grad():
-        for name, parameter in parameters.items():
-            parameter.copy_(tensors[f"now/{name}"])
-            if f"step/{name}" in tensors:
-                moments = ("step", "exp_avg", "exp_avg_sq")
-                optimiser.state[parameter] = {
-                    key: tensors[f"{key}/{name}"].to(parameter.device) for key in moments
-                }
-    done, best_epoch, best_score = tensors["standing"].tolist()
-    best = {name: tensors[f"best/{name}"] for name in parameters if f"best/{name}" in tensors}
-    return TrainState(int(done), int(best_epoch), best_score, best)

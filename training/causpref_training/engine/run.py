@@ -29,6 +29,7 @@ class Run:
     resume: Path | None = None
     name: str = ""
     span: tuple[float, float] = (0.0, 1.0)  # the part of the progress bar that is this stage's
+    alone: bool = False  # whether the leader runs this stage while the other processes wait
 
     def stage(self, name: str, start: float = 0.0, stop: float = 1.0) -> "Run":
         """A part of this run. Its name seeds it and names its resume file, so it must be unique."""
@@ -44,6 +45,14 @@ class Run:
     def report(self, share: float) -> None:
         if self.progress is not None:
             self.progress(self.name, self.span[0] + share * (self.span[1] - self.span[0]))
+
+    def from_leader(self, value: T) -> T:
+        """The leader's value in every process that runs this stage, so that all take the same decision."""
+        if self.alone or not torch.distributed.is_initialized():
+            return value
+        box = [value]
+        torch.distributed.broadcast_object_list(box)
+        return box[0]
 
     def rng(self, *more: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, zlib.crc32(self.name.encode()), *more])
@@ -91,12 +100,3 @@ def process_group(device: torch.device) -> Iterator[None]:
     finally:
         if joining:
             torch.distributed.destroy_process_group()
-
-
-def from_leader(value: T) -> T:
-    """The leader's value in every process, so that all of them take the same decision."""
-    if not torch.distributed.is_initialized():
-        return value
-    box = [value]
-    torch.distributed.broadcast_object_list(box)
-    return box[0]

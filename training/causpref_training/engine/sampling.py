@@ -24,7 +24,7 @@ def anti_preference_weights(preferences: Tensor, candidates: Tensor, sampler: Sa
 def anti_preference_sample(
     preferences: Tensor, items: Tensor, candidates: int, sampler: Sampler = "euclidean"
 ) -> Tensor:
-    """Algorithm 1: for each user one of K random items, drawn with a chance in proportion to its weight."""
+    """Algorithm 1: for each user one of K random items, drawn in proportion to its weight."""
     rows = torch.randint(len(items), (len(preferences), candidates), device=items.device)
     weights = anti_preference_weights(preferences.float(), items[rows], sampler)
     winner = (weights / torch.empty_like(weights).exponential_()).argmax(
@@ -39,7 +39,7 @@ def draw_between(starts: Tensor, stops: Tensor) -> Tensor:
 
 
 class NegativeSampler:
-    """Draws items in proportion to given chances, spread evenly to lower the variance."""
+    """Draws items in proportion to given probabilities, spread evenly to lower the variance."""
 
     def __init__(self, probabilities: Tensor, count: int) -> None:
         probabilities = probabilities.double() / probabilities.double().sum()

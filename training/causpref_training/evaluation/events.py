@@ -9,6 +9,7 @@ from causpref.arrays import Rows
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
+from causpref_training.data.interactions import rows_of
 
 Side = Literal["user", "item"]
 
@@ -45,10 +46,3 @@ class Events:
 
     def columns(self, side: Side) -> tuple[Column, ...]:
         return self.dataset.user_columns if side == "user" else self.dataset.item_columns
-
-
-def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
-    """Where each id stands in `among`; -1 if it is not there."""
-    numbered = among.to_frame("id").with_row_index()
-    found = ids.to_frame("id").join(numbered, on="id", how="left", maintain_order="left")
-    return found["index"].cast(pl.Int64).fill_null(-1).to_numpy()

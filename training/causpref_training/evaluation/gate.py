@@ -16,6 +16,7 @@ from causpref import Recommender
 from causpref.data.cleaning import readable_features
 from causpref.data.dataset import Dataset
 from causpref.retrieval.catalogue import ItemChange
+from causpref_training.evaluation.intervals import margin
 from causpref_training.evaluation.metrics import ndcg
 
 K = 20
@@ -63,8 +64,7 @@ class Comparison:
 
     @classmethod
     def paired(cls, rival: str, ours: Sequence[float], theirs: Sequence[float]) -> "Comparison":
-        margin = 1.96 * np.std(np.subtract(ours, theirs), ddof=1) / np.sqrt(len(ours))
-        return cls(rival, float(np.mean(ours)), float(np.mean(theirs)), float(margin))
+        return cls(rival, float(np.mean(ours)), float(np.mean(theirs)), margin(np.subtract(ours, theirs)))
 
     @property
     def clearly_worse(self) -> bool:

@@ -1,4 +1,4 @@
-"""Intervals over seeds and users at once: a bootstrap that redraws both, and pairs the models."""
+"""95% intervals: a normal one over users, and a bootstrap over seeds and users that pairs the models."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,35 @@ from causpref.arrays import Floats
 DRAWS = 1000
 
 
+def standard_error(values: Floats) -> float:
+    """Of the mean."""
+    return float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0.0
+
+
+def margin(values: Floats) -> float:
+    """Half the width of the interval of the mean."""
+    return 1.96 * standard_error(values)
+
+
 @dataclass(frozen=True)
 class Estimate:
     value: float
     low: float  # of the 95% interval
     high: float
+
+    @classmethod
+    def mean(cls, values: Floats) -> "Estimate":
+        """Over users, so it leaves out the luck of training."""
+        value, half = float(values.mean()), margin(values)
+        return cls(value, value - half, value + half)
+
+    @classmethod
+    def drop(cls, first: Floats, last: Floats) -> "Estimate | None":
+        """1 − mean(last) / mean(first) for the same users, by the delta method; None if `first` is all 0."""
+        if not first.any():
+            return None
+        ratio = last.mean() / first.mean()
+        return cls.mean(1 - ratio - (last - ratio * first) / first.mean())
 
     @classmethod
     def of(cls, draws: Floats) -> "Estimate":

@@ -11,9 +11,8 @@ from causpref.arrays import Floats, Rows
 from causpref.data.encoding import encode
 from causpref.data.schema import Schema
 from causpref.responses import GraphReply
-from causpref_training.data.interactions import Interactions
+from causpref_training.data.interactions import Interactions, rows_of
 from causpref_training.engine.run import Run
-from causpref_training.evaluation.events import rows_of
 from causpref_training.evaluation.task import Questions, Training
 
 _SCORES_AT_ONCE = 2**18

@@ -62,14 +62,17 @@ class Request:
     def _across_time_gap(
         self, dataset: Dataset, progress: "Progress", resume: Path
     ) -> tuple[dict[str, Any], Document]:
-        from causpref_training.evaluation.report.gap_document import gap_document, run_time_gap
+        from causpref_training.evaluation.report.gap_document import gap_document
+        from causpref_training.evaluation.time_gap.protocol import MODELS, evaluate_time_gap
+        from causpref_training.sequences.settings import SequenceTraining
 
-        report = run_time_gap(
+        named = [model for name in self.models or ["all"] for model in (MODELS if name == "all" else [name])]
+        report = evaluate_time_gap(
             dataset,
-            self.models,
-            self.seeds,
-            self.k or 10,
-            epochs=self.epochs,
+            models=["popular" if name == "popularity" else name for name in [*named, "popular"]],
+            k=self.k or 10,
+            seeds=self.seeds,
+            settings=SequenceTraining(max_epochs=self.epochs) if self.epochs else None,
             device=self.device,
             progress=progress,
             resume=resume,

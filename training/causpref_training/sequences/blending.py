@@ -1,4 +1,4 @@
-"""Adding the sequence model to a recipe's, with the blend chosen on held-out users."""
+"""Adding the sequence model to another trainer's, with the blend chosen on held-out users."""
 
 from dataclasses import replace
 
@@ -13,8 +13,9 @@ from causpref.scoring.neumf import Scorer
 from causpref.scoring.user_tower import UserTower
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine import distributed
-from causpref_training.engine.run import Run, from_leader
+from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, Trainer
+from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.trainer import SequenceFit, fit_sequences
 from causpref_training.validation import HeldOut
@@ -25,17 +26,17 @@ _CUTS, _ITEMS = 1000, 5000
 
 
 class SequenceTrainer:
-    """The inner recipe runs as it would alone, so a user without a history gets the same scores."""
+    """The inner trainer runs as it would alone, so a user without a history gets the same scores."""
 
     def __init__(self, inner: Trainer, settings: SequenceTraining | None = None) -> None:
-        self._inner, self._settings = inner, settings
+        self._inner, self._settings = inner, settings or SequenceTraining()
         self._ceiling, self._half = 0.7, 1.0  # with too few users to hold any out
 
     def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
         fitted = self._inner.select(data, held_out, run.within(0, 0.15))
         self._trial = self._fit(data, held_out, None, run.stage("sequences", 0.15, 1))
         if held_out is not None and (held_out.data.lengths > 1).any():
-            self._ceiling, self._half = from_leader(
+            self._ceiling, self._half = run.from_leader(
                 _choose_blend(fitted, self._trial, held_out.data, run.rng())
             )
         return self._join(fitted, self._trial, data)
@@ -48,23 +49,12 @@ class SequenceTrainer:
         self, data: Interactions, held_out: HeldOut | None, start: SequenceFit | None, run: Run
     ) -> SequenceFit:
         """On the leader alone: this stage is not spread over processes."""
-        parts = [data, held_out.data] if held_out else [data]
-        starts = np.r_[0, np.concatenate([part.lengths for part in parts]).cumsum()]
         fit = None
         if distributed.is_leader():
-            fit = fit_sequences(
-                starts,
-                np.concatenate([part.item_indices for part in parts]),
-                sparse.csr_array(data.named),
-                held_out=np.arange(len(starts) - 1) >= data.user_count,
-                settings=self._settings,
-                device=run.device,
-                seed=run.seed,
-                progress=lambda _, share: run.report(share),
-                resume=run.resume,
-                start=start,
-            )
-        fit = from_leader(fit)
+            training, unseen = _histories(data), _histories(held_out.data) if held_out else None
+            features = sparse.csr_array(data.named)
+            fit = fit_sequences(training, unseen, features, self._settings, replace(run, alone=True), start)
+        fit = run.from_leader(fit)
         assert fit is not None
         return fit
 
@@ -103,6 +93,10 @@ class SequenceTrainer:
             choices=fitted.choices
             | {"sequences": {"ceiling": self._ceiling, "half": self._half} | self._trial.metrics},
         )
+
+
+def _histories(data: Interactions) -> Histories:
+    return Histories(data.starts, data.item_indices, data.item_count)
 
 
 def _shares(ceiling: float, half: float, counts: np.ndarray) -> Floats:

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
+from causpref.arrays import Mask, Rows
 from causpref.data.dataset import Dataset
-
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+from causpref_training.data.interactions import rows_of
 
 RARE_REPEATS = 0.01
 
@@ -20,21 +17,26 @@ RARE_REPEATS = 0.01
 class Histories:
     """User u's items, oldest first, are `items[indptr[u]:indptr[u + 1]]`. An *event* indexes `items`."""
 
-    indptr: Ints
-    items: Ints
+    indptr: Rows
+    items: Rows
     catalogue: int
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Histories":
         """The positive events. Users and items are numbered by their rows in the data set's tables."""
         events = dataset.events.filter(dataset.rule.mask(dataset.events))
-        users, items = _rows(events["user_id"], dataset.users), _rows(events["item_id"], dataset.items)
+        users = rows_of(events["user_id"], dataset.users["user_id"])
+        items = rows_of(events["item_id"], dataset.items["item_id"])
         indptr = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=dataset.users.height))])
         return cls(indptr, items[np.argsort(users, kind="stable")], dataset.items.height)
 
     @cached_property
-    def lengths(self) -> Ints:
+    def lengths(self) -> Rows:
         return np.diff(self.indptr)
+
+    @cached_property
+    def item_counts(self) -> Rows:
+        return np.bincount(self.items, minlength=self.catalogue)
 
     @cached_property
     def transitions(self) -> int:
@@ -46,34 +48,34 @@ class Histories:
         """Whether users come back to items often enough for that to be worth predicting."""
         return len(self.items) - self._first_events.nnz > RARE_REPEATS * len(self.items)
 
-    def select(self, users: Ints, lengths: Ints | None = None) -> "Histories":
+    def select(self, users: Rows, lengths: Rows | None = None) -> "Histories":
         """These users' histories, or only the first `lengths` events of each."""
         lengths = self.lengths[users] if lengths is None else lengths
         indptr = np.concatenate([[0], np.cumsum(lengths)])
         return Histories(indptr, self.items[_ranges(self.indptr[users], lengths)], self.catalogue)
 
-    def users_of(self, events: Ints) -> Ints:
+    def users_of(self, events: Rows) -> Rows:
         return np.searchsorted(self.indptr, events, side="right") - 1
 
-    def seen_before(self, events: Ints, items: Ints) -> Flags:
+    def seen_before(self, events: Rows, items: Rows) -> Mask:
         """[events, items]: whether the event's user had met the item earlier."""
         users, inverse = np.unique(self.users_of(events), return_inverse=True)
         first = self._first_events[users][:, items].toarray()
         first[first == 0] = np.iinfo(first.dtype).max
-        seen: Flags = first[inverse] <= events.astype(first.dtype)[:, None]
+        seen: Mask = first[inverse] <= events.astype(first.dtype)[:, None]
         return seen
 
-    def packed_windows(self, window: int, rng: np.random.Generator) -> Ints:
+    def packed_windows(self, window: int, rng: np.random.Generator) -> Rows:
         """[windows, window] events that have a successor: shuffled users end to end, with no padding."""
         users = rng.permutation(len(self.lengths))
         events = _ranges(self.indptr[users], np.maximum(self.lengths[users] - 1, 0))
         events = np.roll(events, rng.integers(window))
-        return rng.permutation(np.resize(events, (-(-len(events) // window), window)))
+        return np.resize(events, (-(-len(events) // window), window))
 
-    def windows_before(self, events: Ints, window: int) -> Ints:
+    def windows_before(self, events: Rows, window: int) -> Rows:
         """[events, window]: what preceded each event. A short history repeats its first event on the left."""
         first = self.indptr[self.users_of(events)]
-        windows: Ints = np.maximum(events[:, None] + np.arange(-window, 0), first[:, None])
+        windows: Rows = np.maximum(events[:, None] + np.arange(-window, 0), first[:, None])
         return windows
 
     @cached_property
@@ -87,15 +89,11 @@ class Histories:
         )
 
 
-def history_starts(windows: Ints) -> Flags:
+def history_starts(windows: Rows) -> Mask:
     """Where in each window an event does not follow from the one to its left."""
     return np.not_equal(np.diff(windows, axis=1, prepend=-2), 1)
 
 
-def _ranges(starts: Ints, lengths: Ints) -> Ints:
+def _ranges(starts: Rows, lengths: Rows) -> Rows:
     """The ranges `starts[i] : starts[i] + lengths[i]`, joined."""
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
-
-
-def _rows(ids: pl.Series, table: pl.DataFrame) -> Ints:
-    return ids.cast(pl.Enum(table[ids.name])).to_physical().to_numpy().astype(np.int64)

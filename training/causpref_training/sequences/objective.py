@@ -5,96 +5,109 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 from torch.nn import functional
 
+from causpref.arrays import Mask, Rows
 from causpref.networks.caseq import CaseQ, context_divergence
-from causpref_training.sequences.histories import Flags, Histories, Ints, history_starts
-from causpref_training.sequences.negatives import Negatives
+from causpref_training.engine import losses
+from causpref_training.engine.run import Run, to_numpy
+from causpref_training.engine.sampling import NegativeSampler
+from causpref_training.sequences.histories import Histories, history_starts
+from causpref_training.sequences.settings import SequenceTraining
 
 DENSE_FEATURES = 128  # up to this many columns, a dense product is quicker than a sparse one
 EXCLUDED = -1e4  # a score whose exponential is zero
+POPULARITY_POWER = 0.75
 
 
 @dataclass(frozen=True)
 class Prediction:
     """What the network made of n events, against m negatives."""
 
-    true_scores: Tensor  # [n]
-    rival_scores: Tensor  # [n, m], each raised by the log of how many items it stands for
+    positive: Tensor  # [n]
+    negatives: Tensor  # [n, m]
+    log_expected: Tensor  # [m]: of how often each negative is drawn
     log_posterior: Tensor  # [n, K^D]
-    log_prior: Tensor | None  # [K^D]
+    divergence: Tensor  # [n]: of the posterior from the prior
 
-    def surprise(self) -> Tensor:
+    def nll(self) -> Tensor:
         """−log P(Y | S, C) of each event, by sampled softmax."""
-        # Any one entry of a log-softmax gives the log-sum, through a quicker kernel than logsumexp.
-        best, where = self.rival_scores.max(1, keepdim=True)
-        rivals = (best - self.rival_scores.log_softmax(1).gather(1, where))[:, 0]
-        return functional.softplus(rivals - self.true_scores)
-
-    def divergence(self) -> Tensor:
-        if self.log_prior is None:
-            return torch.zeros_like(self.true_scores)
-        return context_divergence(self.log_posterior, self.log_prior)
+        return losses.sampled_listwise(self.positive, self.negatives, self.log_expected)
 
 
-@dataclass(frozen=True)
-class Predictor:
+class SequenceLoss(nn.Module):
     """Runs the network on windows of events, embedding only the items that they touch."""
 
-    model: CaseQ
-    features: "sp.csr_array[np.float32]"
-    exclude_seen: bool
-    item_dropout: float = 0
+    def __init__(
+        self, model: CaseQ, features: sp.csr_array, training: Histories, settings: SequenceTraining, run: Run
+    ) -> None:
+        super().__init__()
+        self.model, self.features, self.histories = model, features, training
+        self.settings, self.run = settings, run
+        self.sampler = self.negative_sampler(settings.negatives)
+
+    def negative_sampler(self, count: int) -> NegativeSampler:
+        """Popular items are drawn more often. A catalogue no larger than `count` is drawn whole."""
+        counts = self.histories.item_counts
+        weights = (counts + 1.0) ** (POPULARITY_POWER if count < len(counts) else 0)
+        return NegativeSampler(torch.from_numpy(weights), min(count, len(counts)))
+
+    def forward(self, windows: Tensor) -> Tensor:
+        alpha, noise = self.settings.alpha, Generator(self.run.device)
+        noise.manual_seed(int(torch.randint(2**62, ())))
+        pseudo = self.pseudo_sequences() if alpha > 0 and self.settings.network.units > 1 else None
+        prediction = self.predict(self.histories, to_numpy(windows), self.sampler.draw(), pseudo, noise=noise)
+        return (prediction.nll() + alpha * prediction.divergence).mean()
+
+    def pseudo_sequences(self) -> Rows:
+        shape = (self.settings.pseudo_sequences, self.settings.network.window)
+        return to_numpy(torch.randint(self.histories.catalogue, shape))
 
     def predict(
         self,
         histories: Histories,
-        windows: Ints,
-        negatives: Negatives,
-        pseudo: Ints | None,
+        windows: Rows,
+        sample: tuple[Tensor, Tensor],
+        pseudo: Rows | None,
         *,
-        scored: Flags | None = None,
+        scored: Mask | None = None,
         noise: Generator | None = None,
     ) -> Prediction:
         """Predict the successor of each event in `windows`, or of the `scored` ones."""
         following = windows.ravel() + 1 if scored is None else windows[scored] + 1
-        targets = histories.items[following]
-        groups = [histories.items[windows], targets, negatives.items] + ([] if pseudo is None else [pseudo])
-        inputs, true, rivals, *made_up = self._embed_groups(groups, noise)
-        states, log_posterior = self.model(inputs, self._tensor(history_starts(windows)), noise)
+        targets, drawn = histories.items[following], to_numpy(sample[0])
+        groups = [histories.items[windows], targets, drawn] + ([] if pseudo is None else [pseudo])
+        inputs, true, negatives, *made_up = self._embed_groups(groups, noise)
+        states, log_posterior = self.model(inputs, self.run.tensor(history_starts(windows)), noise)
         states, log_posterior = states.flatten(0, 1), log_posterior.flatten(0, 1)
         if scored is not None:
-            kept = self._tensor(scored.ravel())
+            kept = self.run.tensor(scored.ravel())
             states, log_posterior = states[kept], log_posterior[kept]
 
-        excluded = targets.astype(np.int32)[:, None] == negatives.items.astype(np.int32)
-        if self.exclude_seen:
-            excluded |= histories.seen_before(following, negatives.items)
-        rival_scores = torch.addmm(self._tensor(np.log(negatives.stands_for)), states, rivals.T)
-        rival_scores.add_(self._tensor(excluded.view(np.uint8)), alpha=EXCLUDED)
-        log_prior = self.model.pseudo_prior(made_up[0], noise) if made_up else None
-        return Prediction((states * true).sum(1), rival_scores, log_posterior, log_prior)
+        excluded = targets.astype(np.int32)[:, None] == drawn.astype(np.int32)
+        if not self.histories.repeats:
+            excluded |= histories.seen_before(following, drawn)
+        scores = (states @ negatives.T).add_(self.run.tensor(excluded).view(torch.uint8), alpha=EXCLUDED)
+        divergence = states.new_zeros(len(states))
+        if made_up:
+            divergence = context_divergence(log_posterior, self.model.pseudo_prior(made_up[0], noise))
+        return Prediction((states * true).sum(1), scores, sample[1].to(scores), log_posterior, divergence)
 
-    def embed(self, rows: Ints, noise: Generator | None = None) -> Tensor:
-        features = self.features[rows]
+    def embed(self, rows: Rows, noise: Generator | None = None) -> Tensor:
+        features, tensor = self.features[rows], self.run.tensor
         if features.shape[1] <= DENSE_FEATURES:
-            values = self._tensor(features.toarray())
+            values = tensor(features.toarray())
         else:
             cells = features.tocoo()
-            where = self._tensor(np.stack(cells.coords).astype(np.int64))
-            values = torch.sparse_coo_tensor(
-                where, self._tensor(cells.data), cells.shape, check_invariants=False
-            )
-        vectors: Tensor = self.model.items(self._tensor(rows), values, self.item_dropout, noise)
+            where = tensor(np.stack(cells.coords))
+            values = torch.sparse_coo_tensor(where, tensor(cells.data), cells.shape, check_invariants=False)
+        vectors: Tensor = self.model.items(tensor(rows), values, self.settings.item_dropout, noise)
         return vectors
 
-    def _embed_groups(self, groups: list[Ints], noise: Generator | None) -> list[Tensor]:
+    def _embed_groups(self, groups: list[Rows], noise: Generator | None) -> list[Tensor]:
         """Embed each item once, so that it has the same vector in every role."""
         rows, inverse = np.unique(np.concatenate([group.ravel() for group in groups]), return_inverse=True)
-        vectors = functional.embedding(self._tensor(inverse), self.embed(rows, noise))
+        vectors = functional.embedding(self.run.tensor(inverse), self.embed(rows, noise))
         parts = torch.split(vectors, [group.size for group in groups])
         return [part.view(*group.shape, -1) for part, group in zip(parts, groups, strict=True)]
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.model.gain.device)

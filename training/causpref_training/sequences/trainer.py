@@ -1,25 +1,30 @@
 """Fit CaseQ to users' histories."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-from numpy.typing import NDArray
 
+from causpref.arrays import Floats
 from causpref.errors import TrainingError
 from causpref.networks.caseq import CaseQ
-from causpref.scoring.sequence import Floats, SequenceReader, SequenceSettings
-from causpref_training.sequences.epochs import Run
-from causpref_training.sequences.histories import Flags, Histories
+from causpref.scoring.sequence import SequenceReader, SequenceSettings
+from causpref_training.engine.loop import Schedule, optimise
+from causpref_training.engine.run import Run, to_numpy
+from causpref_training.sequences.histories import Histories
+from causpref_training.sequences.objective import SequenceLoss
+from causpref_training.sequences.optimisers import optimisers_for
 from causpref_training.sequences.settings import SequenceTraining
-from causpref_training.sequences.snapshot import Snapshot, fingerprint
-from causpref_training.sequences.validation import K
+from causpref_training.sequences.validation import measure
 
-STAGE = "Learning sequences"
+MIN_STEPS = 8  # an epoch over little data takes smaller batches rather than fewer steps
+WARM_UP_STEPS = 30
+DECAYING_SHARE = 0.7  # of the steps
+REFIT_SHARE = 0.15  # of the epochs
+REFIT_HEIGHT = 0.4  # of the learning rates
 ITEMS_AT_ONCE = 16_384
 
 
@@ -36,93 +41,71 @@ class SequenceFit:
 
 
 def fit_sequences(
-    indptr: NDArray[np.integer],
-    item_rows: NDArray[np.integer],
-    item_features: "sp.csr_array[Any] | sp.csr_matrix[Any]",
-    *,
-    held_out: Flags | None = None,
-    settings: SequenceTraining | None = None,
-    device: str | torch.device = "cpu",
-    seed: int = 0,
-    progress: Callable[[str, float], None] | None = None,
-    resume: Path | None = None,
+    training: Histories,
+    held_out: Histories | None,
+    features: sp.csr_array,
+    settings: SequenceTraining,
+    run: Run,
     start: SequenceFit | None = None,
 ) -> SequenceFit:
-    """Train on the histories `item_rows[indptr[u]:indptr[u + 1]]`, each oldest first.
+    """The `held_out` users choose the epoch, and may end the run early.
 
-    Users that are `held_out` are never trained on: they choose the epoch and may end the run early.
-    `start` makes this a short, gentle refit of an earlier fit to the same catalogue, such as one that
-    takes the held-out users in. `progress` is called after every step and may raise to cancel. With a
-    `resume` folder, the same call goes on from the last finished epoch.
+    `start` makes this a short, gentle refit of an earlier fit to the same catalogue.
     """
-    settings, seed = settings or SequenceTraining(), seed % 2**63
-    features = sp.csr_array(item_features).astype(np.float32)
-    histories = Histories(np.asarray(indptr, np.int64), np.asarray(item_rows, np.int64), features.shape[0])
-    held = np.zeros(len(histories.lengths), bool) if held_out is None else np.asarray(held_out, bool)
-    training, validation = _split(histories, held)
-    model = _network(settings, features, seed, start).to(device)
-    run = Run(model, features, training, validation, settings, seed, refit=start is not None)
-
-    snapshot = None
-    if resume is not None:
-        arrays = [histories.indptr, histories.items, held, features.indptr, features.indices, features.data]
-        arrays += [value.cpu().numpy() for value in model.state_dict().values()]
-        name = "sequences.safetensors" if start is None else "sequences-refit.safetensors"
-        snapshot = Snapshot(resume / name, fingerprint(f"{seed} {settings.model_dump_json()}", arrays))
-        run.standing = snapshot.restore(run.tensors()) or run.standing
-    while not run.finished:
-        for share in run.epoch():
-            if progress:
-                progress(STAGE, share)
-        if snapshot:
-            snapshot.save(run.standing, run.tensors())
-    run.keep_best()
-    return SequenceFit(_item_vectors(run), model.reader_weights(), settings.network, _metrics(run, training))
-
-
-def _split(histories: Histories, held_out: Flags) -> tuple[Histories, Histories]:
-    if held_out.shape != histories.lengths.shape:
-        raise ValueError(f"held_out has {len(held_out)} entries for {len(histories.lengths)} users")
-    training = histories.select(np.flatnonzero(~held_out))
     if not training.transitions:
         raise TrainingError(
             "No training user has two positive events, so there is no sequence to learn from. "
             "Add events, or train without --sequences."
         )
-    return training, histories.select(np.flatnonzero(held_out))
+    model = _network(settings, features, run.seed, start).to(run.device)
+    objective = SequenceLoss(model, features, training, settings, run)
+    schedule = _schedule(training, settings, refit=start is not None)
+    unseen = held_out if held_out and held_out.transitions else None
+    state = optimise(
+        objective,
+        lambda rng: training.packed_windows(settings.network.window, rng),
+        schedule,
+        run,
+        (lambda: -measure(objective, unseen)["loss"]) if unseen else None,
+        optimisers_for(model, settings),
+    )
+    rows = np.arange(training.catalogue)
+    vectors = [to_numpy(objective.embed(part)) for part in np.split(rows, rows[ITEMS_AT_ONCE::ITEMS_AT_ONCE])]
+    metrics = {
+        "events": training.transitions,
+        "repeats": training.repeats,
+        "steps": state.epochs_done * schedule.steps,
+        "epochs": state.epochs_done,
+        "best_epoch": state.best_epoch,
+        "validation": unseen and measure(objective, unseen),
+    }
+    return SequenceFit(np.concatenate(vectors), model.reader_weights(), settings.network, metrics)
+
+
+def _schedule(training: Histories, settings: SequenceTraining, refit: bool) -> Schedule:
+    """An epoch is one pass. The rate has a short rise, a plateau, then a straight fall to nothing."""
+    windows = math.ceil(training.transitions / settings.network.window)
+    steps = math.ceil(windows / max(settings.batch_events // settings.network.window, 1))
+    steps = max(steps, min(MIN_STEPS, windows))
+    epochs = math.ceil(settings.epochs(training.transitions) * (REFIT_SHARE if refit else 1))
+    warm_up = min(WARM_UP_STEPS, epochs * steps * (1 - DECAYING_SHARE) + 1)
+
+    def decay(done: float) -> float:
+        rise = (done * epochs * steps + 1) / warm_up
+        return (REFIT_HEIGHT if refit else 1) * min(rise, 1, (1 - done) / DECAYING_SHARE)
+
+    batch = math.ceil(windows / steps)
+    return Schedule(epochs, steps, batch, settings.learning_rate, settings.patience, decay, cool_down=True)
 
 
 def _network(
-    settings: SequenceTraining, features: "sp.csr_array[np.float32]", seed: int, start: SequenceFit | None
+    settings: SequenceTraining, features: sp.csr_array, seed: int, start: SequenceFit | None
 ) -> CaseQ:
     init, (items, columns) = torch.Generator().manual_seed(seed), features.shape
     temperature = settings.gumbel_temperature
     model = CaseQ(settings.network, items, columns, init, dropout=settings.dropout, temperature=temperature)
     if start is not None:
-        own = (
-            start.item_vectors
-            - features @ start.weights["items.from_features"]
-            - start.weights["items.common"]
-        )
-        weights = start.weights | {"items.own": own}
+        shared = features @ start.weights["items.from_features"] + start.weights["items.common"]
+        weights = start.weights | {"items.own": start.item_vectors - shared}
         model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return model
-
-
-@torch.no_grad()
-def _item_vectors(run: Run) -> Floats:
-    rows = np.arange(run.predictor.features.shape[0])
-    parts = np.split(rows, rows[ITEMS_AT_ONCE::ITEMS_AT_ONCE])
-    return np.concatenate([run.predictor.embed(part).cpu().numpy() for part in parts])
-
-
-def _metrics(run: Run, training: Histories) -> dict[str, Any]:
-    standing = run.standing
-    return {
-        "events": training.transitions,
-        "repeats": training.repeats,
-        "steps": standing.step,
-        "epochs": standing.epoch,
-        "best_epoch": standing.best_epoch,
-        "validation": standing.best and {"k": K, "users": run.validation.users, **standing.best},
-    }

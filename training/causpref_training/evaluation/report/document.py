@@ -2,18 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from causpref.responses import GraphReply
-
-
-class Interval(Protocol):
-    @property
-    def value(self) -> float: ...
-    @property
-    def low(self) -> float: ...
-    @property
-    def high(self) -> float: ...
+from causpref_training.evaluation.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -23,7 +14,7 @@ class Cell:
     best: bool = False  # in its column
 
     @classmethod
-    def of(cls, estimate: Interval | None, form: str, best: bool = False) -> "Cell":
+    def of(cls, estimate: Estimate | None, form: str, best: bool = False) -> "Cell":
         if estimate is None:
             return cls("–")
         return cls(f"{estimate.value:{form}}", f"{estimate.low:{form}} to {estimate.high:{form}}", best)
@@ -46,7 +37,7 @@ class Chart:
     x_title: str
     y_title: str
     x_labels: Sequence[str]
-    series: dict[str, Sequence[Interval | None]]
+    series: dict[str, Sequence[Estimate | None]]
     joined: bool  # whether the x labels are in an order that a line may follow
 
 

@@ -1,49 +1,7 @@
-"""The time-gap protocol of `sequences.time_gap`, run on a data set's features and laid out as a report."""
+"""The report of a time-gap evaluation."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from scipy import sparse
-
-from causpref.data.dataset import Dataset
-from causpref.data.encoding import encode
-from causpref_training.data.features import fit_encodings
-from causpref_training.data.interactions import MOST_NAMED_VALUES
-from causpref_training.engine.run import Progress, choose_device
-from causpref_training.evaluation.journal import fingerprint, key_of
 from causpref_training.evaluation.report.document import Cell, Chart, Document, Table
 from causpref_training.evaluation.time_gap.findings import Curve, TimeGapReport
-from causpref_training.evaluation.time_gap.protocol import MODELS, evaluate_time_gap
-from causpref_training.options import Device
-from causpref_training.sequences.settings import SequenceTraining
-
-
-def run_time_gap(
-    dataset: Dataset,
-    models: Sequence[str],
-    seeds: Sequence[int],
-    k: int,
-    *,
-    epochs: int | None = None,
-    device: Device = "cpu",
-    progress: Progress | None = None,
-    resume: Path | None = None,
-) -> TimeGapReport:
-    """The protocol has no new items, so every item's features are there to encode."""
-    encodings = fit_encodings(dataset.items, dataset.item_columns, MOST_NAMED_VALUES, curves=True)
-    settings = SequenceTraining() if epochs is None else SequenceTraining(max_epochs=epochs)
-    named = [model for name in models or ["all"] for model in (MODELS if name == "all" else [name])]
-    return evaluate_time_gap(
-        dataset,
-        models=["popular" if name == "popularity" else name for name in [*named, "popular"]],
-        k=k,
-        seeds=seeds,
-        item_features=sparse.csr_array(encode(encodings, dataset.items)),
-        settings=settings,
-        device=str(choose_device(device)),
-        progress=progress,
-        resume=resume and resume / key_of(fingerprint(dataset), settings),
-    )
 
 
 def gap_verdict(report: TimeGapReport) -> list[str]:
@@ -51,10 +9,10 @@ def gap_verdict(report: TimeGapReport) -> list[str]:
     sentences = [report.verdict] if report.verdict else []
     if others := [name for name in means if name != "popular"]:
         best = max(others, key=lambda name: means[name].value)
-        standing = "beats" if means[best].low > means["popular"].high else "is no better than"
+        relation = "beats" if means[best].low > means["popular"].high else "is no better than"
         sentences.insert(
             0,
-            f"The best model, {best}, {standing} popularity: NDCG@{report.k} over the gaps "
+            f"The best model, {best}, {relation} popularity: NDCG@{report.k} over the gaps "
             f"is {means[best].value:.3f} against {means['popular'].value:.3f}.",
         )
     return sentences

@@ -3,35 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from causpref.arrays import Floats
+from causpref_training.evaluation.intervals import Estimate
 
-PerUser = NDArray[np.float64]
-
-Z_95 = 1.96
 NEGLIGIBLE = 0.01  # of NDCG: many users make a far smaller difference significant
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean with its 95% interval over users. The interval leaves out the luck of training."""
-
-    value: float
-    low: float
-    high: float
-
-    @classmethod
-    def mean(cls, values: PerUser) -> "Estimate":
-        value, margin = float(values.mean()), Z_95 * float(values.std(ddof=1)) / len(values) ** 0.5
-        return cls(value, value - margin, value + margin)
-
-    @classmethod
-    def drop(cls, first: PerUser, last: PerUser) -> "Estimate | None":
-        """1 − mean(last) / mean(first) for the same users, by the delta method; None if `first` is all 0."""
-        if not first.any():
-            return None
-        ratio = last.mean() / first.mean()
-        return cls.mean(1 - ratio - (last - ratio * first) / first.mean())
 
 
 @dataclass(frozen=True)
@@ -43,7 +18,7 @@ class Curve:
     drop: Estimate | None  # the share lost from the first gap to the last
 
     @classmethod
-    def of(cls, gaps: list[int], values: PerUser) -> "Curve":
+    def of(cls, gaps: list[int], values: Floats) -> "Curve":
         """From values [gaps, users]."""
         by_gap = {gap: Estimate.mean(row) for gap, row in zip(gaps, values, strict=True)}
         return cls(by_gap, Estimate.mean(values.mean(0)), Estimate.drop(values[0], values[-1]))
@@ -66,7 +41,7 @@ class Contrast:
     reference: float  # the other model's own NDCG, over the gaps
 
     @classmethod
-    def of(cls, ndcg: PerUser, other: PerUser) -> "Contrast":
+    def of(cls, ndcg: Floats, other: Floats) -> "Contrast":
         return cls(
             Estimate.mean((ndcg - other).mean(0)), Estimate.mean(ndcg[-1] - other[-1]), float(other.mean())
         )
@@ -92,7 +67,7 @@ class TimeGapReport:
         if self.causal_term is None:
             return None
         gain, reference = self.causal_term.mean, self.causal_term.reference
-        if gain.low <= 0 <= gain.high:
+        if gain.sign == 0:
             finding = "makes no measurable difference"
         elif abs(gain.value) < NEGLIGIBLE * reference:
             finding = f"makes a negligible difference, under {NEGLIGIBLE:.0%}"

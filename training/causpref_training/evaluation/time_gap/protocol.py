@@ -1,18 +1,25 @@
 """Appendix G of the CaseQ paper: how prediction fares as events pass between training and the question."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from causpref.arrays import Rows
 from causpref.data.dataset import Dataset
+from causpref.data.encoding import encode
 from causpref.errors import DataError, suggestion
+from causpref_training.data.features import fit_encodings
+from causpref_training.data.interactions import MOST_NAMED_VALUES
+from causpref_training.engine.run import Progress, Run, choose_device
+from causpref_training.evaluation.journal import fingerprint, key_of
+from causpref_training.evaluation.metrics import ndcg_at_ranks
 from causpref_training.evaluation.time_gap import scorers
 from causpref_training.evaluation.time_gap.findings import Contrast, Curve, ModelResult, TimeGapReport
-from causpref_training.sequences.histories import Flags, Histories, Ints
+from causpref_training.options import Device
+from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.trainer import fit_sequences
 
@@ -20,8 +27,6 @@ BASELINES = {"popular": scorers.popularity, "markov": scorers.markov_chain}
 MODELS = (*BASELINES, "backbone", "no-adjustment", "caseq")
 GAPS = (0, 5, 10, 15, 20, 25, 30)
 TRAINING_SHARE = 0.8  # of a network's time, roughly; scoring takes the rest
-
-Progress = Callable[[str, float], None]
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class GapSplit:
     largest_gap: int
 
     @property
-    def tested(self) -> Ints:
+    def tested(self) -> Rows:
         return np.flatnonzero(self.histories.lengths > self.largest_gap + 3)
 
     def training(self) -> Histories:
@@ -40,14 +45,11 @@ class GapSplit:
         lengths[self.tested] -= self.largest_gap + 2
         return self.histories.select(np.arange(len(lengths)), lengths)
 
-    def with_validation(self) -> tuple[Histories, Flags]:
-        """The training histories, then the tested ones again, held out, up to their validation event."""
-        lengths = self.training().lengths
-        users = np.concatenate([np.arange(len(lengths)), self.tested])
-        both = self.histories.select(users, np.concatenate([lengths, lengths[self.tested] + 1]))
-        return both, np.arange(len(users)) >= len(lengths)
+    def validation(self) -> Histories:
+        """The tested histories, up to their validation event."""
+        return self.histories.select(self.tested, self.histories.lengths[self.tested] - self.largest_gap - 1)
 
-    def questions(self, users: Ints, gap: int) -> Ints:
+    def questions(self, users: Rows, gap: int) -> Rows:
         return self.histories.indptr[users + 1] - 1 - self.largest_gap + gap
 
 
@@ -59,9 +61,8 @@ def evaluate_time_gap(
     k: int = 10,
     seeds: Sequence[int] = (0,),
     max_users: int = 5000,
-    item_features: "sp.csr_array[Any] | None" = None,
     settings: SequenceTraining | None = None,
-    device: str = "cpu",
+    device: Device = "cpu",
     progress: Progress | None = None,
     resume: Path | None = None,
 ) -> TimeGapReport:
@@ -73,29 +74,35 @@ def evaluate_time_gap(
     models, gaps, seeds = list(dict.fromkeys(models)), sorted(set(gaps)), list(dict.fromkeys(seeds))
     _check(models, gaps, k, seeds)
     split = GapSplit(Histories.of(dataset), gaps[-1])
-    users = _askers(split, max_users)
-    features = sp.csr_array((dataset.items.height, 0)) if item_features is None else item_features
-    trial = _Trial(split, features, settings or SequenceTraining(), device, resume)
-    exclude_seen = not split.training().repeats
+    users, training = _test_users(split, max_users), split.training()
+    encodings = fit_encodings(dataset.items, dataset.item_columns, MOST_NAMED_VALUES, curves=True)
+    features = sp.csr_array(encode(encodings, dataset.items))  # the protocol has no new items
+    settings, exclude_seen = settings or SequenceTraining(), not training.repeats
+    resume = resume and resume / key_of(fingerprint(dataset), settings, gaps[-1])
+    whole = Run(choose_device(device), 0, progress, resume)
 
     results, ndcg = [], {}
-    runs = sum(1 if name in BASELINES else len(seeds) for name in models)
-    reporters = _reporters(progress, runs)
+    fits = [(name, seed) for name in models for seed in (seeds[:1] if name in BASELINES else seeds)]
     for name in models:
-        places, training = [], []
+        places, metrics = [], []
         for seed in seeds[:1] if name in BASELINES else seeds:
-            report = next(reporters)
-            scorer, metrics = trial.fit(name, seed, report)
-            training += [metrics] if metrics else []
+            number = fits.index((name, seed))
+            run = replace(whole, seed=seed).within(number / len(fits), (number + 1) / len(fits))
+            if name in BASELINES:
+                scorer = BASELINES[name](training)
+            else:
+                stage = replace(run.within(0, TRAINING_SHARE), name=f"Training {name}, seed {seed}")
+                fit = fit_sequences(training, split.validation(), features, _variant(settings, name), stage)
+                scorer = scorers.served(fit.reader, fit.item_vectors)
+                metrics.append(fit.metrics)
+            scoring = run.stage(f"Scoring {name}", TRAINING_SHARE, 1)
             for done, gap in enumerate(gaps, 1):
                 events = split.questions(users, gap)
                 places.append(scorers.ranks(scorer, split.histories, events, exclude_seen=exclude_seen))
-                report(f"Scoring {name}", TRAINING_SHARE + (1 - TRAINING_SHARE) * done / len(gaps))
+                scoring.report(done / len(gaps))
         ranks = np.reshape(places, (-1, len(gaps), len(users)))
-        ndcg[name] = ((ranks < k) / np.log2(ranks + 2)).mean(0)
-        results.append(
-            ModelResult(name, Curve.of(gaps, (ranks < k).mean(0)), Curve.of(gaps, ndcg[name]), training)
-        )
+        hit_rate, ndcg[name] = (ranks < k).mean(0), ndcg_at_ranks(ranks, k).mean(0)
+        results.append(ModelResult(name, Curve.of(gaps, hit_rate), Curve.of(gaps, ndcg[name]), metrics))
 
     def contrast(name: str, other: str) -> Contrast | None:
         return Contrast.of(ndcg[name], ndcg[other]) if {name, other} <= ndcg.keys() else None
@@ -113,40 +120,14 @@ def evaluate_time_gap(
     )
 
 
-@dataclass(frozen=True)
-class _Trial:
-    split: GapSplit
-    features: "sp.csr_array[Any]"
-    settings: SequenceTraining
-    device: str
-    resume: Path | None
-
-    def fit(self, name: str, seed: int, report: Progress) -> tuple[scorers.Scorer, dict[str, Any] | None]:
-        if name in BASELINES:
-            return BASELINES[name](self.split.training()), None
-        histories, held_out = self.split.with_validation()
-        fit = fit_sequences(
-            histories.indptr,
-            histories.items,
-            self.features,
-            held_out=held_out,
-            settings=self._variant(name),
-            device=self.device,
-            seed=seed,
-            progress=lambda _, share: report(f"Training {name}", TRAINING_SHARE * share),
-            resume=self.resume / f"{name}-{seed}" if self.resume else None,
-        )
-        return scorers.served(fit.reader, fit.item_vectors), fit.metrics
-
-    def _variant(self, name: str) -> SequenceTraining:
-        one_unit = self.settings.network.model_copy(update={"units": 1})
-        changes: dict[str, dict[str, Any]] = {
-            "backbone": {"network": one_unit},
-            "no-adjustment": {"alpha": 0.0},
-        }
-        # The protocol has one validation event a user, so it takes more users to tell epochs apart.
-        validation = {"validation_events": 1, "validation_users": 2 * self.settings.validation_users}
-        return self.settings.model_copy(update=changes.get(name, {}) | validation)
+def _variant(settings: SequenceTraining, name: str) -> SequenceTraining:
+    # The protocol has one validation event a user, so it takes more users to tell epochs apart.
+    changes: dict[str, object] = {"validation_events": 1, "validation_users": 2 * settings.validation_users}
+    if name == "backbone":
+        changes["network"] = settings.network.model_copy(update={"units": 1})
+    if name == "no-adjustment":
+        changes["alpha"] = 0.0
+    return settings.model_copy(update=changes)
 
 
 def _check(models: list[str], gaps: list[int], k: int, seeds: list[int]) -> None:
@@ -159,7 +140,7 @@ def _check(models: list[str], gaps: list[int], k: int, seeds: list[int]) -> None
         )
 
 
-def _askers(split: GapSplit, max_users: int) -> Ints:
+def _test_users(split: GapSplit, max_users: int) -> Rows:
     users = np.sort(np.random.default_rng(0).permutation(split.tested)[:max_users])
     if len(users) < 2:
         raise DataError(
@@ -167,14 +148,3 @@ def _askers(split: GapSplit, max_users: int) -> Ints:
             f"positive events, and this data has {len(users)}. Use longer histories, or another shift."
         )
     return users
-
-
-def _reporters(progress: Progress | None, runs: int) -> Iterator[Progress]:
-    """One callback a run, each mapping its own share onto the whole."""
-    for run in range(runs):
-
-        def report(stage: str, share: float, run: int = run) -> None:
-            if progress:
-                progress(stage, (run + share) / runs)
-
-        yield report
