@@ -6,7 +6,7 @@ import pytest
 
 from causpref.checkpoint import Checkpoint
 from causpref.recommender import Recommender
-from causpref_training.evaluation.gate import Comparison, Incumbent, judge, judge_first
+from causpref_training.evaluation.gate import Incumbent, PairedComparison, judge, judge_first
 from causpref_training.fitting import Trial
 
 WEAK = {"ndcg": 0.1, "popularity_ndcg": 0.3, "margin": 0.01}
@@ -63,6 +63,6 @@ def test_a_first_model_always_passes_with_a_warning_if_it_is_weak():
 
 
 def test_a_loss_is_clear_only_beyond_both_the_noise_and_the_tolerance():
-    assert Comparison("it", 0.27, 0.30, margin=0.01).clearly_worse
-    assert not Comparison("it", 0.27, 0.30, margin=0.05).clearly_worse
-    assert not Comparison("it", 0.297, 0.30, margin=0.001).clearly_worse
+    assert PairedComparison("it", 0.27, 0.30, margin=0.01).clearly_worse
+    assert not PairedComparison("it", 0.27, 0.30, margin=0.05).clearly_worse
+    assert not PairedComparison("it", 0.297, 0.30, margin=0.001).clearly_worse

@@ -106,9 +106,7 @@ class PaperTrainer:
                 "Add one, or use the default preset, which needs none."
             )
         self._settings, self._schema, self._named = settings, schema, data.named
-        self._centre = (
-            data.item_user_counts @ data.named / data.item_user_counts.sum()
-        )  # so that 0 is the mean chosen item
+        self._centre = data.item_user_counts @ data.named / data.item_user_counts.sum()  # the mean choice
         self._items = run.tensor(data.named - self._centre)
         with run.seeded():
             self._learner = DagLearner(schema.user_widths, schema.item_widths, settings.hidden).to(run.device)

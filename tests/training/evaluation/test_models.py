@@ -15,10 +15,10 @@ from causpref_training.evaluation.baselines.classical import ridge
 from causpref_training.evaluation.baselines.debiasing import CausE, Dice, InversePropensity
 from causpref_training.evaluation.baselines.lightgcn import propagate
 from causpref_training.evaluation.baselines.pairwise import PlainNeuMF
-from causpref_training.evaluation.conditions import Condition
+from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.metrics import ndcg
-from causpref_training.evaluation.rankers import Setting
+from causpref_training.evaluation.rankers import Hyperparameters
 from causpref_training.evaluation.splits import TEST, VALIDATION, make_split
 from causpref_training.evaluation.task import Task
 
@@ -41,13 +41,13 @@ KINDS = [
 def fitted(name, task):
     if name == "lightfm":
         pytest.importorskip("lightfm")
-    return MODELS[name].fit(task.training, Setting(MODELS[name].values[0], epochs=1), RUN)
+    return MODELS[name].fit(task.training, Hyperparameters(MODELS[name].values[0], epochs=1), RUN)
 
 
 @pytest.fixture(scope="module")
 def small():
     events = Events.of(dining_market(users=300, items=60, seed=2, visits=5))
-    return events, make_split(events, Condition("none", "mixed"), 0)
+    return events, make_split(events, ShiftCondition("none", "mixed"), 0)
 
 
 @pytest.fixture(scope="module")
@@ -63,11 +63,11 @@ def rankers(task):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_model_ranks_the_whole_catalogue_less_the_history_and_beats_chance(rankers, task, name):
-    questions, catalogue = task.test.questions, set(task.test.questions.catalogue["item_id"])
-    rankings = rankers(name).rank(questions, 1000)
+    queries, catalogue = task.test.queries, set(task.test.queries.catalogue["item_id"])
+    rankings = rankers(name).rank(queries, 1000)
     assert catalogue > set(task.training.dataset.items["item_id"])
-    assert any(questions.histories)
-    for ranking, history in zip(rankings, questions.histories, strict=True):
+    assert any(queries.histories)
+    for ranking, history in zip(rankings, queries.histories, strict=True):
         assert sorted(ranking) == sorted(catalogue - set(history))
 
     def quality(lists):
@@ -104,20 +104,20 @@ def test_nothing_outside_the_training_side_reaches_encoders_taste_or_popularity(
     events, split = small
     other = Task.of(falsified(events, split.parts), split, 0)
     assert other.test.answers != task.test.answers
-    assert not other.test.questions.catalogue.equals(task.test.questions.catalogue)
-    assert not other.test.questions.users.equals(task.test.questions.users)
+    assert not other.test.queries.catalogue.equals(task.test.queries.catalogue)
+    assert not other.test.queries.users.equals(task.test.queries.users)
     for curves in (False, True):
         assert other.training.data(curves)[0].fingerprint() == task.training.data(curves)[0].fingerprint()
-    assert fitted(name, other).rank(task.test.questions, 60) == rankers(name).rank(task.test.questions, 60)
+    assert fitted(name, other).rank(task.test.queries, 60) == rankers(name).rank(task.test.queries, 60)
 
 
 def test_popularity_counts_training_users_only_and_breaks_ties_by_id(task, rankers):
     dataset = task.training.dataset
     trained = dataset.events.filter(~pl.col("user_id").is_in(task.training.validation_users.implode()))
     counts = dict(trained.group_by("item_id").len().iter_rows())
-    expected = sorted(task.test.questions.catalogue["item_id"], key=lambda item: (-counts.get(item, 0), item))
-    newcomer = task.test.questions.histories.index([])
-    assert rankers("popularity").rank(task.test.questions, 50)[newcomer] == expected[:50]
+    expected = sorted(task.test.queries.catalogue["item_id"], key=lambda item: (-counts.get(item, 0), item))
+    newcomer = task.test.queries.histories.index([])
+    assert rankers("popularity").rank(task.test.queries, 50)[newcomer] == expected[:50]
 
 
 def test_a_baseline_without_item_features_is_refused_and_not_ranked_by_id(small):
@@ -175,8 +175,8 @@ def test_a_regulariser_adds_its_norm_to_the_loss(task, regulariser, power):
 
 
 def test_every_tuned_model_has_three_settings_and_a_parent_that_exists():
-    assert {len(model.values) for model in MODELS.values() if model.knob} == {3}
-    assert [name for name, model in MODELS.items() if not model.knob] == [
+    assert {len(model.values) for model in MODELS.values() if model.hyperparameter} == {3}
+    assert [name for name, model in MODELS.items() if not model.hyperparameter] == [
         "default",
         "default-no-graph",
         "popularity",

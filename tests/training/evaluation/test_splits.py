@@ -6,7 +6,7 @@ import pytest
 
 from causpref.data.dataset import PositiveRule
 from causpref.errors import DataError
-from causpref_training.evaluation.conditions import SPLITS, Condition, parse_conditions
+from causpref_training.evaluation.conditions import SPLITS, ShiftCondition, parse_conditions
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.shifts import make_shift
 from causpref_training.evaluation.splits import TEST, TRAINING, UNUSED, VALIDATION, make_split
@@ -16,7 +16,7 @@ BIASES = ("user-feature", "item-feature", "user-degree", "item-degree")
 
 
 def parts_of(events, shift, split="inductive", seed=0, **options):
-    return make_split(events, Condition(shift, split, **options), seed).parts
+    return make_split(events, ShiftCondition(shift, split, **options), seed).parts
 
 
 def share_known(rows, parts):
@@ -56,7 +56,7 @@ def test_validation_users_are_in_no_other_part(events, split):
 @pytest.mark.parametrize("ratio", [0.7, 0.9])
 @pytest.mark.parametrize("shift", BIASES)
 def test_the_groups_are_mixed_at_the_chosen_ratio(events, shift, ratio):
-    second = make_shift(events, Condition(shift, ratio=ratio), np.random.default_rng(0)).second
+    second = make_shift(events, ShiftCondition(shift, ratio=ratio), np.random.default_rng(0)).second
     parts = parts_of(events, shift, ratio=ratio)
     in_training = second.mean() if shift.endswith("degree") else 1 - ratio
     assert second[parts == TRAINING].mean() == pytest.approx(in_training, abs=0.02)
@@ -113,10 +113,10 @@ def test_a_seed_fixes_the_split_whatever_the_order_of_the_tables(events):
 
 def test_a_repeat_of_a_training_event_is_never_an_answer(events):
     twice = Events.of(replace(events.dataset, events=pl.concat([events.dataset.events] * 2)))
-    exam = Task.of(twice, make_split(twice, Condition("none", "transductive"), 0), 0).test
+    exam = Task.of(twice, make_split(twice, ShiftCondition("none", "transductive"), 0), 0).test
     assert all(
         past and not answer & set(past)
-        for answer, past in zip(exam.answers, exam.questions.histories, strict=True)
+        for answer, past in zip(exam.answers, exam.queries.histories, strict=True)
     )
 
 
@@ -131,13 +131,17 @@ def test_only_positive_events_are_split(events):
 @pytest.mark.parametrize(
     ("condition", "change", "message"),
     [
-        (Condition("region", region="phon"), None, "Did you mean 'phone'"),
-        (Condition("region", region="phone=z"), None, "No event has phone = 'z'"),
-        (Condition("region", "transductive", region="phone"), None, "cannot be transductive"),
-        (Condition("time"), lambda d: {"events": d.events.drop("timestamp")}, "needs a timestamp"),
-        (Condition("user-feature"), lambda d: {"user_columns": ()}, "needs a user feature"),
-        (Condition("user-degree"), lambda d: {"events": d.events.unique("user_id")}, "more and fewer events"),
-        (Condition("none"), lambda d: {"events": d.events.head(100)}, "5 are needed"),
+        (ShiftCondition("region", region="phon"), None, "Did you mean 'phone'"),
+        (ShiftCondition("region", region="phone=z"), None, "No event has phone = 'z'"),
+        (ShiftCondition("region", "transductive", region="phone"), None, "cannot be transductive"),
+        (ShiftCondition("time"), lambda d: {"events": d.events.drop("timestamp")}, "needs a timestamp"),
+        (ShiftCondition("user-feature"), lambda d: {"user_columns": ()}, "needs a user feature"),
+        (
+            ShiftCondition("user-degree"),
+            lambda d: {"events": d.events.unique("user_id")},
+            "more and fewer events",
+        ),
+        (ShiftCondition("none"), lambda d: {"events": d.events.head(100)}, "5 are needed"),
     ],
 )
 def test_a_shift_that_the_data_cannot_give_is_refused(events, condition, change, message):

@@ -10,7 +10,7 @@ from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.findings import summarise
 from causpref_training.evaluation.models import Model, all_models
 from causpref_training.evaluation.report.verdict import verdict
-from causpref_training.evaluation.study import Plan, run_study
+from causpref_training.evaluation.study import StudyPlan, run_study
 
 RIDGE, POPULARITY = all_models()["ridge"], all_models()["popularity"]
 
@@ -21,15 +21,15 @@ def events():
 
 
 def plan(*models, shift="user-feature", seeds=(0, 1), k=10):
-    return Plan(parse_conditions([shift]), [*models, POPULARITY], seeds, k)
+    return StudyPlan(parse_conditions([shift]), [*models, POPULARITY], seeds, k)
 
 
 @dataclass
 class Fixed:
     """Gives everyone the first items of the catalogue."""
 
-    def rank(self, questions, k):
-        return [questions.catalogue["item_id"].head(k).to_list()] * questions.users.height
+    def rank(self, queries, k):
+        return [queries.catalogue["item_id"].head(k).to_list()] * queries.users.height
 
     def graph(self):
         return None

@@ -60,20 +60,18 @@ class ColdLoss(nn.Module):
         super().__init__()
         space, weighted = model.regression.space, model.regression.space.weighted
         self.learner, self.neumf, self.anti_share = model.learner, model.neumf, anti_share
-        self.users, self.penalties = (
-            run.tensor(model.inputs(weighted)),
-            run.tensor(model.penalties / weighted.weights.sum()),
-        )
+        self.users = run.tensor(model.inputs(weighted))
+        self.penalties = run.tensor(model.penalties / weighted.weights.sum())
         self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
         self.weights = run.tensor(weighted.profile_weights / weighted.profile_weights.mean())
         shares = weighted.profile_shares
-        self.mean_item, self.mean_offset = run.tensor(shares @ space.features), run.tensor(shares @ item_bias)
+        self.mean_item, self.mean_bias = run.tensor(shares @ space.features), run.tensor(shares @ item_bias)
         self.starts, self.item_indices = run.tensor(shares.indptr), run.tensor(shares.indices)
         self.sampler = negative_sampler(weighted, run)
 
     def forward(self, rows: Tensor) -> Tensor:
         preferences, liked = self.learner.expected_preference(self.users[rows]), self.mean_item[rows]
-        positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_offset[rows]
+        positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_bias[rows]
         if self.sampler is None:
             loss = losses.listwise(positive, self.neumf(preferences, self.items) + self.item_bias)
         else:
@@ -101,10 +99,9 @@ def negative_sampler(
     weighted: WeightedInteractions, run: Run, count: int = NEGATIVES
 ) -> NegativeSampler | None:
     """None where scoring the whole catalogue is as cheap as sampling it."""
-    items = weighted.data.item_count
-    return (
-        None if items <= 2 * count else NegativeSampler(run.tensor(weighted.popularity + 0.3 / items), count)
-    )
+    if weighted.data.item_count <= 2 * count:
+        return None
+    return NegativeSampler(run.tensor(weighted.smoothed_popularity), count)
 
 
 class _InSteps(nn.Module):
@@ -159,8 +156,8 @@ class ColdModel:
 
     def _steps(self) -> Floats:
         regression, space, start = self.regression, self.regression.space, self.learner.user_columns
-        doubt = (np.diag(regression.spread).clip(0)[:, None] + self.penalties) ** -0.5
-        likely = doubt + 0.3 * np.abs(self.direct_weights())
+        posterior_sd = (np.diag(regression.spread).clip(0)[:, None] + self.penalties) ** -0.5
+        likely = posterior_sd + 0.3 * np.abs(self.direct_weights())
         steps = np.zeros(self.learner.first.shape)
         steps[:start, start:] = np.sqrt(likely**2 @ np.linalg.pinv(space.item_tower) ** 2)
         return steps

@@ -7,7 +7,7 @@ import numpy as np
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.encoding import spans
 from causpref_training.default.inputs import OWN_EDGES, Inputs
-from causpref_training.default.sign_flip import FOLDS, Finding, Given
+from causpref_training.default.sign_flip import FOLDS, Conditioned, EdgeTest
 from causpref_training.default.weighting import WeightedInteractions, ridge
 
 _MOST_USERS = 30_000
@@ -53,34 +53,32 @@ class Discovery:
         if not all(shape):
             return edges
         causes = self._select()
-        findings = {
-            cause: self._given(causes - {cause}).test(self._features[cause]) for cause in sorted(causes)
-        }
-        strongest = max((finding.size for own in findings.values() for finding in own), default=0.0)
-        for cause, own in findings.items():
-            least = max(_LEAST_OF_OWN * max(finding.size for finding in own), _LEAST_OF_ALL * strongest)
+        tests = {cause: self._given(causes - {cause}).test(self._features[cause]) for cause in sorted(causes)}
+        strongest = max((test.size for own in tests.values() for test in own), default=0.0)
+        for cause, own in tests.items():
+            least = max(_LEAST_OF_OWN * max(test.size for test in own), _LEAST_OF_ALL * strongest)
             edges.support[cause] = self._support(own)
-            edges.present[cause] = [finding.size >= least and finding.p_value < EDGE_LEVEL for finding in own]
+            edges.present[cause] = [test.size >= least and test.p_value < EDGE_LEVEL for test in own]
         edges.stable[:] = edges.present
         if self._environments is not None:
-            self._mark_unstable(edges, causes, findings, _LEAST_OF_ALL * strongest)
+            self._mark_unstable(edges, causes, tests, _LEAST_OF_ALL * strongest)
         return edges
 
     def moved_by_environment(self, node: int) -> bool:
         """Whether users of different environments choose differently in this item node."""
         if self._environments is None:
             return False
-        level = Given(self._always[:, :1], self._responses, self._targets)
+        level = Conditioned(self._always[:, :1], self._responses, self._targets)
         return level.test(self._always[:, 1:])[node].p_value < ENTRY_LEVEL
 
-    def _given(self, features: set[int]) -> Given:
+    def _given(self, features: set[int]) -> Conditioned:
         columns = np.hstack([self._always, *(self._features[feature] for feature in sorted(features))])
-        return Given(columns, self._responses, self._targets)
+        return Conditioned(columns, self._responses, self._targets)
 
-    def _merit(self, findings: list[Finding]) -> float:
+    def _merit(self, tests: list[EdgeTest]) -> float:
         """The size of a feature's effects, or 0 unless one of them is beyond doubt."""
-        beyond_doubt = any(finding.p_value < self._level for finding in findings)
-        return sum(finding.size for finding in findings) if beyond_doubt else 0.0
+        beyond_doubt = any(test.p_value < self._level for test in tests)
+        return sum(test.size for test in tests) if beyond_doubt else 0.0
 
     def _select(self) -> set[int]:
         """Add features while one tells something new, then drop those that later ones made needless."""
@@ -105,14 +103,14 @@ class Discovery:
             causes.remove(weakest)
         return causes
 
-    def _support(self, findings: list[Finding]) -> Floats:
+    def _support(self, tests: list[EdgeTest]) -> Floats:
         """The share of resamples of the users in which the feature enters and the edge passes its test."""
-        p_values = np.array([finding.p_values(self._resamples) for finding in findings])
+        p_values = np.array([test.p_values(self._resamples) for test in tests])
         support: Floats = ((p_values < EDGE_LEVEL) & (p_values.min(0) < self._level)).mean(1)
         return support
 
     def _mark_unstable(
-        self, edges: UserEdges, causes: set[int], findings: dict[int, list[Finding]], least: float
+        self, edges: UserEdges, causes: set[int], tests: dict[int, list[EdgeTest]], least: float
     ) -> None:
         """Every feature is tried, since effects of opposite signs can cancel in the pooled test."""
         assert self._environments is not None
@@ -133,9 +131,7 @@ class Discovery:
             if not unstable.any():
                 continue
             pooled = (
-                np.array([f.size for f in findings[feature]])
-                if feature in causes
-                else np.zeros(len(unstable))
+                np.array([f.size for f in tests[feature]]) if feature in causes else np.zeros(len(unstable))
             )
             sizes = pooled + [difference.size for difference in differences]
             unstable &= edges.present[feature] | (sizes >= _LEAST_OF_OWN * sizes.max())
@@ -158,11 +154,11 @@ def held_out_miss(columns: Floats, responses: Floats, where: Mask) -> float:
     noise = ((responses - columns @ ridge(columns.T @ columns, columns.T @ responses, 1.0)) ** 2).sum(1)
     missed = whole = 0.0
     for inside in where.T:
-        here, here_doubt = _estimate(columns[inside], responses[inside], noise[inside])
-        there, there_doubt = _estimate(columns[~inside], responses[~inside], noise[~inside])
+        here, here_covariance = _estimate(columns[inside], responses[inside], noise[inside])
+        there, there_covariance = _estimate(columns[~inside], responses[~inside], noise[~inside])
         spread = columns[inside].T @ columns[inside]
-        missed += np.trace(spread @ ((here - there) @ (here - there).T - here_doubt - there_doubt))
-        whole += np.trace(spread @ (here @ here.T - here_doubt))
+        missed += np.trace(spread @ ((here - there) @ (here - there).T - here_covariance - there_covariance))
+        whole += np.trace(spread @ (here @ here.T - here_covariance))
     return float(missed / whole) if whole > 0 else 0.0
 
 

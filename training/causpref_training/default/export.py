@@ -39,9 +39,8 @@ def export(parts: Parts, history: HistoryModel) -> Fitted:
     late_taste, late_terms = (
         to_numpy(history.by_item(table, every_item)) for table in (history.taste, history.terms)
     )
-    late_terms -= (space.weighted.popularity @ late_terms).astype(
-        np.float32
-    )  # moves all of a user's scores alike
+    # This moves all of a user's scores alike.
+    late_terms -= (space.weighted.popularity @ late_terms).astype(np.float32)
     named, late = data.named.shape[1], late_taste.shape[1]
     features = np.hstack([data.named, space.features[:, named:], late_taste])
     centre = np.r_[parts.structure.centre, np.zeros(features.shape[1] - named)]
@@ -76,10 +75,8 @@ def _widen(neumf: dict[str, Floats], late: int) -> dict[str, Floats]:
 
 def _learner(model: ColdModel, centre: Floats, late: int) -> dict[str, Floats]:
     exported, inputs = arrays(model.learner.export()), model.regression.inputs
-    first, propagation = (
-        np.pad(exported["first"], ((0, 0), (0, late))),
-        block_diag(exported["propagation"], np.eye(late)),
-    )
+    first = np.pad(exported["first"], ((0, 0), (0, late)))
+    propagation = block_diag(exported["propagation"], np.eye(late))
     baseline = centre - model.regression.mean @ first @ propagation
     columns = sum(inputs.schema.user_widths)
     learner = {"first": first[:columns], "propagation": propagation, "usual": baseline[None]}
@@ -105,11 +102,9 @@ def _history(history: HistoryModel, widths: list[int], centre: Floats) -> dict[s
 
 def _graph(parts: Parts, schema: Schema) -> Graph:
     """A user edge's strength is the standard deviation, over users and items, of its part in a score."""
-    space, user_edges, among_items = (
-        parts.structure.space,
-        parts.structure.user_edges,
-        parts.structure.item_edges,
-    )
+    space = parts.structure.space
+    user_edges = parts.structure.user_edges
+    among_items = parts.structure.item_edges
     regression, weights = parts.fullest.regression, parts.fullest.direct_weights()
     features, named, ids = len(schema.users), len(schema.items), schema.node_ids
     feature_of_column = np.repeat(

@@ -34,8 +34,7 @@ class EventLoss(nn.Module):
         self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
         self.profile, self.weights = run.tensor(data.profile_of_user), run.tensor(weighted.weights)
         self.starts, self.item_indices = run.tensor(data.starts), run.tensor(data.item_indices)
-        probabilities = run.tensor(space.weighted.popularity + 0.3 / data.item_count)
-        self.sampler = NegativeSampler(probabilities, negatives)
+        self.sampler = NegativeSampler(run.tensor(space.weighted.smoothed_popularity), negatives)
 
     def forward(self, users: Tensor) -> Tensor:
         return self.by_user(users, 4).mean()

@@ -47,9 +47,8 @@ class HistoryModel(nn.Module):
         super().__init__()
         scales = len(_POWERS)
         self.power = nn.Parameter(torch.tensor(_POWERS).expm1().log())
-        self.patience = nn.Parameter(
-            torch.tensor([2.0, 1.0, 0.0, 1.5])
-        )  # log events to half effect; last: features
+        # The log of the events until half the effect, on each time scale and then for the features.
+        self.patience = nn.Parameter(torch.tensor([2.0, 1.0, 0.0, 1.5]))
         self.fading = nn.Parameter(torch.zeros(()))
         self.node_mix = nn.Parameter(torch.full((scales, base.nodes), -2.0))
         self.taste_mix = nn.Parameter(torch.zeros(scales, start.shape[1]))
@@ -70,18 +69,14 @@ class HistoryModel(nn.Module):
         counts = torch.arange(WINDOW + 1, device=self.power.device)
         recency = (1.0 + counts[:-1]) ** -(softplus(self.power)[:, None] + 0.02)
         grown = counts / (counts + self.patience.exp()[:, None])
-        node_mix = pad(self.node_mix, (0, 0, 0, 1)).softmax(0)[
-            :-1
-        ]  # under 1 in all: toward the evidence, not past it
+        # Under 1 in all: toward the evidence, not past it.
+        node_mix = pad(self.node_mix, (0, 0, 0, 1)).softmax(0)[:-1]
         return recency, grown[:-1], 1 - self.fading.sigmoid() * grown[-1], node_mix
 
     def by_item(self, table: Tensor, rows: Tensor) -> Tensor:
         """Zero for an item that is not a member."""
-        return (
-            pad(table, (0, 0, 0, 1))
-            .index_select(0, self.slot[rows.flatten()])
-            .view(*rows.shape, table.shape[1])
-        )
+        found = pad(table, (0, 0, 0, 1)).index_select(0, self.slot[rows.flatten()])
+        return found.view(*rows.shape, table.shape[1])
 
     def vectors(self, rows: Tensor) -> Tensor:
         return torch.cat([self.factors[rows], self.by_item(self.terms, rows)], -1)
@@ -107,10 +102,8 @@ class HistoryLoss(nn.Module):
         users = np.flatnonzero(data.lengths > 1)
         self.count, self.decay = len(users), _DECAY / len(data.item_indices) ** 0.5
         self.starts, self.lengths = run.tensor(data.starts[users]), run.tensor(data.lengths[users])
-        self.profile, self.item_indices = (
-            run.tensor(data.profile_of_user[users]),
-            run.tensor(data.item_indices),
-        )
+        self.profile = run.tensor(data.profile_of_user[users])
+        self.item_indices = run.tensor(data.item_indices)
         self.sampler = negative_sampler(weighted, run, 4096 if data.item_count <= 8192 else 2048)
         self.hide_seen = data.choices.nnz > (1 - _REPEATS) * len(data.item_indices)
         self.every_item = torch.arange(data.item_count, device=run.device)
@@ -126,16 +119,11 @@ class HistoryLoss(nn.Module):
         """The loss of one random cut of each user's events, and its weight."""
         model, starts, lengths = self.model, self.starts[users, None], self.lengths[users, None]
         early, along = torch.rand((2, len(users), 1), device=users.device)
-        cut = (
-            torch.where(early < _EARLY, lengths**along, 1 + (lengths - 1) * along)
-            .long()
-            .clamp(max=lengths - 1)
-        )
+        cut = torch.where(early < _EARLY, lengths**along, 1 + (lengths - 1) * along)
+        cut = cut.long().clamp(max=lengths - 1)
         back, ahead = cut - 1 - self.steps, cut + self.steps[:HORIZON]
-        past, later = (
-            self.item_indices[starts + back.clamp(min=0)],
-            self.item_indices[starts + ahead.clamp(max=lengths - 1)],
-        )
+        past = self.item_indices[starts + back.clamp(min=0)]
+        later = self.item_indices[starts + ahead.clamp(max=lengths - 1)]
         queries = model.queries(self.priors[self.profile[users]], past[:, :WINDOW], back[:, :WINDOW] >= 0)
         half = _NEAR + (_FAR - _NEAR) / (1 + (cut / 10) ** 2)
         wanted = (ahead < lengths) / (half + self.steps[:HORIZON])

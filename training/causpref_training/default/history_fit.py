@@ -15,8 +15,8 @@ from causpref_training.engine.loop import Schedule, constant, cosine, optimise
 from causpref_training.engine.run import Run
 
 RANK = 64
-_LEAST_AUDIENCE = 3  # for an item to have factors of its own
-_LEAST_TYPICAL_AUDIENCE = 10  # of the median event's item, for factors to be worth a try
+_LEAST_USERS = 3  # for an item to have factors of its own
+_LEAST_TYPICAL_USERS = 10  # of the median event's item, for factors to be worth a try
 _MOST_MEMBERS = 50_000
 _LEAST_GAIN = 0.01  # in held-out log-likelihood, for the factors to be worth their cost in serving
 _BATCH = 256
@@ -39,10 +39,10 @@ class HistoryStage:
             users, held_out, Schedule(2, 25, _BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
         )
         members = np.argsort(-data.item_user_counts, kind="stable")[
-            : min((data.item_user_counts >= _LEAST_AUDIENCE).sum(), _MOST_MEMBERS)
+            : min((data.item_user_counts >= _LEAST_USERS).sum(), _MOST_MEMBERS)
         ]
         needed = base.factors.shape[1] == 0  # nothing else could carry a history
-        too_thin = np.median(data.item_user_counts[data.item_indices]) < _LEAST_TYPICAL_AUDIENCE
+        too_thin = np.median(data.item_user_counts[data.item_indices]) < _LEAST_TYPICAL_USERS
         if plain is None or len(members) < 2 or (too_thin and not needed):
             return
         simple, factors = self.model, shared_factors(users.weighted, RANK, run.rng())

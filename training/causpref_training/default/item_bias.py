@@ -1,7 +1,7 @@
-"""Items' general appeal, and what features predict of an item that nobody has chosen yet.
+"""Item biases, and what features predict of an item that nobody has chosen yet.
 
 An item's count is Poisson around exposure × rate, and its rate is gamma around what a kernel regression on
-its features predicts. So a much-chosen item has its own appeal, and a new one that of items like it, on
+its features predicts. So a much-chosen item has its own bias, and a new one that of items like it, on
 the same scale. The rest of a new item's vector comes from the same kernel.
 """
 
@@ -39,10 +39,8 @@ def exposure(
     if len(queries) > most:  # an even draw along the main direction of the queries
         order = np.argsort(queries @ np.linalg.eigh(gram(queries, weights))[1][:, -1:].sum(1), kind="stable")
         points = (np.arange(most) + rng.random(most)) / most * weights.sum()
-        queries, weights = (
-            queries[order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(order) - 1)]],
-            np.ones(most),
-        )
+        queries = queries[order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(order) - 1)]]
+        weights = np.ones(most)
     total, step = np.zeros(len(factors)), int(8e6 / len(factors)) + 1
     for start in range(0, len(queries), step):
         probabilities = softmax(
@@ -100,10 +98,8 @@ class ItemPrior:
 
     def item_bias(self, weighted: WeightedInteractions, exposures: Floats) -> Floats:
         """[items]: each one's log rate, shrunk toward what its features predict."""
-        counts, exposures = (
-            weighted.popularity * weighted.effective_events,
-            exposures * weighted.effective_events,
-        )
+        counts = weighted.popularity * weighted.effective_events
+        exposures = exposures * weighted.effective_events
         own_counts, own_exposures = counts[self._rows], exposures[self._rows]
         designs = (
             [self._chosen] if self._chosen else map(self._design, _WIDTHS if self._encodings else _WIDTHS[:1])
@@ -114,20 +110,16 @@ class ItemPrior:
         (_, self._rate_weights, shape), self._chosen = max(fits, key=lambda fit: fit[0][0])
         rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
         item_bias: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
-        level = (
-            weighted.popularity @ item_bias
-        )  # taken off old and new items alike, so that scores centre on zero
+        level = weighted.popularity @ item_bias  # taken off old and new items, so that scores centre on zero
         self._rate_weights[0] -= level / _CONSTANT
         return item_bias - float(level)
 
     def export(self, weighted: WeightedInteractions, terms: Floats) -> dict[str, Floats]:
-        """Arrays that predict `terms` [items, columns] and, in one more column, the offset."""
+        """Arrays that predict `terms` [items, columns] and, in one more column, the item bias."""
         assert self._chosen is not None
-        audience = weighted.data.item_user_counts[self._rows]
-        design, confidence = (
-            self._chosen.of(self._encoded),
-            audience / (audience + 3 * max(audience.mean(), 5)),
-        )
+        user_counts = weighted.data.item_user_counts[self._rows]
+        design = self._chosen.of(self._encoded)
+        confidence = user_counts / (user_counts + 3 * max(user_counts.mean(), 5))
         weights, _ = _ridge_by_leaving_out(
             design, terms[self._rows], confidence / max(confidence.mean(), 1e-9)
         )
@@ -204,9 +196,8 @@ def _ridge_by_leaving_out(design: Floats, targets: Floats, weights: Floats) -> t
     for penalty in _PENALTIES:
         shrink = 1 / (variances.clip(0) + penalty)
         leverage = (weights * (squares @ shrink.astype(np.float32))).clip(max=0.99)
-        misses = (targets - rotated @ (shrink[:, None] * moments).astype(np.float32)) / (1 - leverage)[
-            :, None
-        ]
+        residuals = targets - rotated @ (shrink[:, None] * moments).astype(np.float32)
+        misses = residuals / (1 - leverage)[:, None]
         error = float(weights @ (misses**2).sum(1))
         if best is None or error < best[0]:
             best = (error, directions @ (shrink[:, None] * moments), targets - misses)

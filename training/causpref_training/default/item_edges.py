@@ -44,9 +44,8 @@ def item_edges(
             )
     chosen = rng.permutation(np.flatnonzero(weighted.popularity))[:_MOST_ITEMS]
     for _ in range(_RESAMPLES if shares.any() else 0):
-        popularity = ((weighted.weights * rng.standard_exponential(len(weighted.weights))) @ weighted.shares)[
-            chosen
-        ]
+        resampled = weighted.weights * rng.standard_exponential(len(weighted.weights))
+        popularity = (resampled @ weighted.shares)[chosen]
         popularity /= popularity.sum()
         centred = named[chosen] - popularity @ named[chosen]
         support += _parents(gram(centred, popularity), columns, order, items) > 0

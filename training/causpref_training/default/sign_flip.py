@@ -17,7 +17,7 @@ FOLDS = 100
 
 
 @dataclass(frozen=True)
-class Finding:
+class EdgeTest:
     agreement: Floats  # [folds, folds]: products of the folds' estimates, none of a fold with itself
     size: float  # the variance over users of the effect on an item's score, less the noise
 
@@ -37,7 +37,7 @@ class Finding:
         return float(self.p_values(np.ones((1, len(self.agreement))))[0])
 
 
-class Given:
+class Conditioned:
     """Columns held fixed, and what they leave unexplained. Rows are users, weighted, in random order."""
 
     def __init__(self, columns: Floats, responses: Floats, targets: list[slice]) -> None:
@@ -49,7 +49,7 @@ class Given:
         residuals: Floats = columns - self._columns @ (self._inverse @ (self._columns.T @ columns))
         return residuals
 
-    def test(self, columns: Floats) -> list[Finding]:
+    def test(self, columns: Floats) -> list[EdgeTest]:
         """The evidence that `columns` move each target."""
         users, folds = len(columns), min(FOLDS, len(columns))
         own = self.apart(columns)
@@ -60,12 +60,12 @@ class Given:
         # Fitting the given columns ties the residuals together, which inflates the products a little.
         tied = min(self._columns.shape[1] / users, 0.9)
         bias = tied / (1 - tied)
-        findings = []
+        tests = []
         for target in self._targets:
             flat, white = (part[:, :, target].reshape(folds, -1) for part in (estimates, whitened))
             agreement = flat @ flat.T
             agreement -= bias * np.trace(agreement) / max(folds * (folds - 1), 1)
             np.fill_diagonal(agreement, 0)
             size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / users
-            findings.append(Finding(agreement, max(float(size), 0.0)))
-        return findings
+            tests.append(EdgeTest(agreement, max(float(size), 0.0)))
+        return tests

@@ -40,7 +40,7 @@ def audience_factors(
     explained = ridge(weighted.covariance(known), (shares @ known).T @ weighted_users, 1e-6)
     residuals = shares[:, head].T @ weighted_users - popularity[:, None] * (known[head] @ explained)
     spread = gram(users, weighted.profile_weights)
-    lift = ridge(spread, residuals.T, penalties).T / (popularity + 0.3 / weighted.data.item_count)[:, None]
+    lift = ridge(spread, residuals.T, penalties).T / weighted.smoothed_popularity[head, None]
     lift = np.arcsinh(lift)  # scores are logarithms: a lift of 50 is not 50 times that of 1
     root = linalg.cholesky(spread + 1e-6 * np.eye(len(spread)), lower=True)
     _, directions = np.linalg.eigh(gram(lift @ root, popularity))

@@ -24,7 +24,7 @@ _SPARSE = 5  # under this mean audience, raw counts are too noisy even to start 
 
 
 @dataclass
-class Choices:
+class Selection:
     """What validation settles."""
 
     penalty: float = 1.0  # times what empirical Bayes suggests
@@ -37,13 +37,11 @@ class DefaultTrainer:
     """Without `prune`, the same model with every edge kept: the measure of what the graph contributes."""
 
     def __init__(self, prune: bool = True) -> None:
-        self._prune, self._choices = prune, Choices()
+        self._prune, self._choices = prune, Selection()
 
     def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
-        weighted, unseen = (
-            WeightedInteractions(data),
-            WeightedInteractions(held_out.data) if held_out else None,
-        )
+        weighted = WeightedInteractions(data)
+        unseen = WeightedInteractions(held_out.data) if held_out else None
         self._prior = ItemPrior(weighted, run.rng())
         structure = find_structure(weighted, run.stage("testing edges", 0, 0.1), prune=self._prune)
         parts = self._fit_features(structure, run.stage("features", 0.1, 0.25))
@@ -83,7 +81,7 @@ class DefaultTrainer:
         return best is not parts.stable
 
     def _fit_features(self, structure: Structure, run: Run) -> Parts:
-        """The offsets and the weights each depend on the other, so they take turns."""
+        """The item biases and the weights each depend on the other, so they take turns."""
         space, choices = structure.space, self._choices
         weighted, neumf = space.weighted, new_neumf(space, run)
 
@@ -98,7 +96,7 @@ class DefaultTrainer:
             )
 
         stable, share = start(False), extras.ANTI_SHARE if choices.anti_preference else 0.0
-        item_bias = np.log(weighted.popularity + 0.3 / weighted.data.item_count)
+        item_bias = np.log(weighted.smoothed_popularity)
         if weighted.data.item_user_counts.mean() < _SPARSE:
             item_bias = self._prior.item_bias(weighted, np.full(len(item_bias), 1 / len(item_bias)))
         stable.fit(item_bias, run.stage("ranking", 0.1, 0.6), share)
@@ -158,7 +156,5 @@ def _feature_model(parts: Parts) -> FeatureModel:
     space = parts.structure.space
     tower = space.user_tower * to_numpy(parts.stable.neumf.h)
     node_of_column = np.repeat(np.arange(len(space.widths)), space.widths)
-    nodes = (
-        len(space.weighted.data.schema.items) + 2
-    )  # and the two parts of taste, whether or not they are used
+    nodes = len(space.weighted.data.schema.items) + 2  # and the two parts of taste, used or not
     return FeatureModel(space.factors, space.features, tower, parts.item_bias, node_of_column, nodes)

@@ -43,6 +43,10 @@ class WeightedInteractions:
         shares: Floats = self.weights @ self.shares / self.weights.sum()
         return shares
 
+    @property
+    def smoothed_popularity(self) -> Floats:
+        return self.popularity + 0.3 / self.data.item_count
+
     @cached_property
     def effective_events(self) -> float:
         """How many equally weighted events would be as informative."""

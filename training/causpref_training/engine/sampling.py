@@ -27,10 +27,8 @@ def anti_preference_sample(
     """Algorithm 1: for each user one of K random items, drawn in proportion to its weight."""
     rows = torch.randint(len(items), (len(preferences), candidates), device=items.device)
     weights = anti_preference_weights(preferences.float(), items[rows], sampler)
-    winner = (weights / torch.empty_like(weights).exponential_()).argmax(
-        1, keepdim=True
-    )  # an exponential race
-    return rows.gather(1, winner)[:, 0]
+    race = weights / torch.empty_like(weights).exponential_()
+    return rows.gather(1, race.argmax(1, keepdim=True))[:, 0]
 
 
 def draw_between(starts: Tensor, stops: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ SWEEP_POINTS = 4
 
 
 @dataclass(frozen=True)
-class Condition:
+class ShiftCondition:
     shift: str
     split: str = "inductive"
     ratio: float = 0.8  # the first group's share of training, and the second's of the test
@@ -36,12 +36,14 @@ class Condition:
         return f"{name} {self.mixture}" if self.shift == "sweep" else name
 
     @property
-    def unshifted(self) -> "Condition":
+    def unshifted(self) -> "ShiftCondition":
         """What this condition's drop is measured from."""
-        return replace(self, strength=0.0) if self.shift == "sweep" else Condition("none", self.split)
+        return replace(self, strength=0.0) if self.shift == "sweep" else ShiftCondition("none", self.split)
 
 
-def parse_conditions(names: Sequence[str], ratio: float = 0.8, region: str | None = None) -> list[Condition]:
+def parse_conditions(
+    names: Sequence[str], ratio: float = 0.8, region: str | None = None
+) -> list[ShiftCondition]:
     """From names such as `item-degree:transductive`. The first one's unshifted twin is put before them."""
     if not 0.5 < ratio < 1:
         raise DataError(f"--ratio is {ratio:g}. Give a share above 0.5 and below 1, such as 0.8 for 8:2.")
@@ -53,7 +55,7 @@ def parse_conditions(names: Sequence[str], ratio: float = 0.8, region: str | Non
     return list(dict.fromkeys([conditions[0].unshifted, *conditions]))
 
 
-def _parse(name: str, ratio: float, region: str | None) -> list[Condition]:
+def _parse(name: str, ratio: float, region: str | None) -> list[ShiftCondition]:
     shift, _, split = name.partition(":")
     split = split or "inductive"
     if shift == TIME_GAP:
@@ -65,7 +67,13 @@ def _parse(name: str, ratio: float, region: str | None) -> list[Condition]:
     if shift == "region" and not region:
         raise DataError("--shift region needs a column to split by. Add --region COLUMN.")
     if shift == "sweep":
-        return [Condition(shift, split, ratio, strength=s) for s in np.linspace(0, 1, SWEEP_POINTS).tolist()]
+        return [
+            ShiftCondition(shift, split, ratio, strength=s) for s in np.linspace(0, 1, SWEEP_POINTS).tolist()
+        ]
     if shift in ("none", "time"):
-        return [Condition(shift, split)]
-    return [Condition(shift, split, region=region) if shift == "region" else Condition(shift, split, ratio)]
+        return [ShiftCondition(shift, split)]
+    return [
+        ShiftCondition(shift, split, region=region)
+        if shift == "region"
+        else ShiftCondition(shift, split, ratio)
+    ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from causpref.arrays import Floats
 from causpref.responses import GraphReply
-from causpref_training.evaluation.conditions import Condition
+from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.intervals import Bootstrap, Estimate
 from causpref_training.evaluation.models import Model
 from causpref_training.evaluation.splits import TEST, TRAINING, VALIDATION
@@ -80,7 +80,7 @@ def summarise(study: Study) -> Findings:
         for cell, outcomes in study.outcomes.items()
     }
 
-    def result(condition: Condition, model: Model) -> Result:
+    def result(condition: ShiftCondition, model: Model) -> Result:
         outcomes, own = study.outcomes[condition, model.name], ndcg[condition, model.name]
         calm = None if condition == condition.unshifted else ndcg.get((condition.unshifted, model.name))
         popular = None if model.name == "popularity" else ndcg.get((condition, "popularity"))
@@ -109,7 +109,9 @@ def summarise(study: Study) -> Findings:
     ]
     models = [
         ModelFindings(
-            m.name, m.parent, {m.knob: study.tuned[m.name]} if m.knob and m.name in study.tuned else {}
+            m.name,
+            m.parent,
+            {m.hyperparameter: study.tuned[m.name]} if m.hyperparameter and m.name in study.tuned else {},
         )
         for m in plan.models
     ]
@@ -121,7 +123,7 @@ def _gain(own: Floats, other: Floats | None) -> Estimate | None:
     return None if other is None else Estimate.ratio(own - other, other)
 
 
-def _sizes(study: Study, condition: Condition) -> Sizes:
+def _sizes(study: Study, condition: ShiftCondition) -> Sizes:
     events, rows = study.events, []
     for split in study.splits[condition]:
         test, seen = split.parts == TEST, split.parts <= VALIDATION

@@ -7,7 +7,7 @@ events that arrived after the live model's snapshot. So neither model has met th
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -19,21 +19,13 @@ from causpref.retrieval.catalogue import ItemChange
 from causpref_training.evaluation.intervals import margin
 from causpref_training.evaluation.metrics import ndcg
 
+if TYPE_CHECKING:
+    from causpref_training.fitting import Trial
+
 K = 20
 MIN_USERS = 30  # with fewer, a difference is mostly noise
 MAX_USERS = 2_000
 TOLERANCE = 0.02  # with enough users any loss is significant; one this small, as a share, is not "clear"
-
-
-class Candidate(Protocol):
-    """The model before its final refit."""
-
-    @property
-    def recommender(self) -> Recommender: ...
-    @property
-    def user_ids(self) -> Sequence[str]: ...
-    @property
-    def popular(self) -> Sequence[str]: ...
 
 
 @dataclass(frozen=True)
@@ -49,22 +41,22 @@ class Incumbent:
 
 
 @dataclass(frozen=True)
-class Asker:
+class EvalUser:
     features: dict[str, Any]
     history: list[str]
     wanted: set[str]
 
 
 @dataclass(frozen=True)
-class Comparison:
-    rival: str
+class PairedComparison:
+    other: str
     ours: float
     theirs: float
     margin: float  # of the difference, at 95%
 
     @classmethod
-    def paired(cls, rival: str, ours: Sequence[float], theirs: Sequence[float]) -> "Comparison":
-        return cls(rival, float(np.mean(ours)), float(np.mean(theirs)), margin(np.subtract(ours, theirs)))
+    def of(cls, other: str, ours: Sequence[float], theirs: Sequence[float]) -> "PairedComparison":
+        return cls(other, float(np.mean(ours)), float(np.mean(theirs)), margin(np.subtract(ours, theirs)))
 
     @property
     def clearly_worse(self) -> bool:
@@ -73,7 +65,7 @@ class Comparison:
     def __str__(self) -> str:
         verdict = "better" if self.ours - self.theirs > self.margin else "not clearly worse"
         verdict = "clearly worse" if self.clearly_worse else verdict
-        return f"{verdict} than {self.rival} ({self.ours:.4f} against {self.theirs:.4f} ± {self.margin:.4f})"
+        return f"{verdict} than {self.other} ({self.ours:.4f} against {self.theirs:.4f} ± {self.margin:.4f})"
 
 
 def judge_first(validation: Mapping[str, float] | None) -> Verdict:
@@ -87,7 +79,7 @@ def judge_first(validation: Mapping[str, float] | None) -> Verdict:
 
 
 def judge(
-    candidate: Candidate | None,
+    candidate: "Trial | None",
     validation: Mapping[str, float] | None,
     dataset: Dataset,
     live: Incumbent | None,
@@ -96,19 +88,19 @@ def judge(
     """`live` is None if the live model would not load. `withdrawn` items can be recommended by nobody."""
     if live is None:
         return _by_popularity_alone(validation, "The live version would not load")
-    askers = [] if candidate is None else _askers(dataset, candidate.user_ids, live.unseen, withdrawn)
-    if candidate is None or len(askers) < MIN_USERS:
-        few = f"Too few held-out users ({len(askers)} of {MIN_USERS}) have events newer than the live version"
+    users = [] if candidate is None else _eval_users(dataset, candidate.user_ids, live.unseen, withdrawn)
+    if candidate is None or len(users) < MIN_USERS:
+        few = f"Too few held-out users ({len(users)} of {MIN_USERS}) have events newer than the live version"
         return _by_popularity_alone(validation, few)
     trial = candidate.recommender.with_items([ItemChange(item_id, None) for item_id in withdrawn])
-    ours = _scores(trial, askers)
+    ours = _scores(trial, users)
     comparisons = [
-        Comparison.paired(f"version {live.recommender.version}", ours, _scores(live.recommender, askers)),
-        Comparison.paired(
-            "popularity", ours, [_popular_score(candidate.popular, a, withdrawn) for a in askers]
+        PairedComparison.of(f"version {live.recommender.version}", ours, _scores(live.recommender, users)),
+        PairedComparison.of(
+            "popularity", ours, [_popular_score(candidate.popular, a, withdrawn) for a in users]
         ),
     ]
-    reason = f"By NDCG@{K} on the new events of {len(askers):,} held-out users, it is "
+    reason = f"By NDCG@{K} on the new events of {len(users):,} held-out users, it is "
     return Verdict(
         not any(c.clearly_worse for c in comparisons), f"{reason}{' and '.join(map(str, comparisons))}."
     )
@@ -123,11 +115,15 @@ def _by_popularity_alone(validation: Mapping[str, float] | None, why: str) -> Ve
     )
 
 
-def _with_popularity(validation: Mapping[str, float]) -> Comparison:
-    return Comparison("popularity", validation["ndcg"], validation["popularity_ndcg"], validation["margin"])
+def _with_popularity(validation: Mapping[str, float]) -> PairedComparison:
+    return PairedComparison(
+        "popularity", validation["ndcg"], validation["popularity_ndcg"], validation["margin"]
+    )
 
 
-def _askers(dataset: Dataset, held_out: Sequence[str], unseen: pl.Series, withdrawn: Set[str]) -> list[Asker]:
+def _eval_users(
+    dataset: Dataset, held_out: Sequence[str], unseen: pl.Series, withdrawn: Set[str]
+) -> list[EvalUser]:
     """Each asks with their features and older events, and wants the items of their new ones."""
     events = dataset.events.select("user_id", "item_id").with_columns(unseen=unseen)
     events = events.filter(dataset.rule.mask(dataset.events), pl.col("user_id").is_in(list(held_out)))
@@ -137,24 +133,25 @@ def _askers(dataset: Dataset, held_out: Sequence[str], unseen: pl.Series, withdr
     lists = lists.sort("user_id").sample(min(MAX_USERS, lists.height), seed=0)
     people = dataset.users.filter(dataset.users["user_id"].is_in(lists["user_id"].implode()))
     features = {row.pop("user_id"): row for row in people.iter_rows(named=True)}
-    askers = (
-        Asker(features[user], past, set(later) - set(past) - withdrawn) for user, past, later in lists.rows()
+    users = (
+        EvalUser(features[user], past, set(later) - set(past) - withdrawn)
+        for user, past, later in lists.rows()
     )
-    return [asker for asker in askers if asker.wanted]
+    return [user for user in users if user.wanted]
 
 
-def _scores(recommender: Recommender, askers: Sequence[Asker]) -> list[float]:
+def _scores(recommender: Recommender, users: Sequence[EvalUser]) -> list[float]:
     replies = (
         recommender.recommend(readable_features(recommender.user_columns, a.features), history=a.history, k=K)
-        for a in askers
+        for a in users
     )
     return [
-        ndcg([item["item_id"] for item in reply["items"]], asker.wanted, K)
-        for reply, asker in zip(replies, askers, strict=True)
+        ndcg([item["item_id"] for item in reply["items"]], user.wanted, K)
+        for reply, user in zip(replies, users, strict=True)
     ]
 
 
-def _popular_score(popular: Sequence[str], asker: Asker, withdrawn: Set[str]) -> float:
-    seen = set(asker.history)
+def _popular_score(popular: Sequence[str], user: EvalUser, withdrawn: Set[str]) -> float:
+    seen = set(user.history)
     eligible = (item_id for item_id in popular if item_id not in seen and item_id not in withdrawn)
-    return ndcg(list(islice(eligible, K)), asker.wanted, K)
+    return ndcg(list(islice(eligible, K)), user.wanted, K)

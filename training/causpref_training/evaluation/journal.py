@@ -14,7 +14,7 @@ from causpref.responses import GraphReply
 FORMAT = 1
 
 
-class Outcome(BaseModel):
+class FitResult(BaseModel):
     """One fit of one model, on one split."""
 
     validation: float  # NDCG; all that tuning may look at
@@ -29,16 +29,16 @@ class Outcome(BaseModel):
 class Journal:
     folder: Path | None
 
-    def read(self, key: str) -> Outcome | None:
+    def read(self, key: str) -> FitResult | None:
         """None if the fit was never finished, or its file is damaged."""
         if self.folder is None:
             return None
         try:
-            return Outcome.model_validate_json((self.folder / f"{key}.json").read_bytes())
+            return FitResult.model_validate_json((self.folder / f"{key}.json").read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
-    def write(self, key: str, outcome: Outcome) -> None:
+    def write(self, key: str, outcome: FitResult) -> None:
         if self.folder is not None:
             with atomic_write(self.folder / f"{key}.json") as draft:
                 draft.write_text(outcome.model_dump_json(), encoding="utf-8")

@@ -26,7 +26,7 @@ _STRENGTHS: dict[Regulariser, tuple[float, ...]] = {
 class Model:
     name: str
     fit: Fit
-    knob: str | None = None  # None: there is nothing to tune, or the model tunes itself
+    hyperparameter: str | None = None  # None: there is nothing to tune, or the model tunes itself
     values: tuple[float, ...] = (0.0,)
     parent: str | None = None  # the model that this one adds something to, or takes something from
 

@@ -13,26 +13,26 @@ from causpref.data.schema import Schema
 from causpref.responses import GraphReply
 from causpref_training.data.interactions import Interactions, rows_of
 from causpref_training.engine.run import Run
-from causpref_training.evaluation.task import Questions, Training
+from causpref_training.evaluation.task import EvalQueries, TrainSet
 
 _SCORES_AT_ONCE = 2**18
 
 
-class Ranker(Protocol):
-    def rank(self, questions: Questions, k: int) -> list[list[str]]:
+class FittedRanker(Protocol):
+    def rank(self, queries: EvalQueries, k: int) -> list[list[str]]:
         """Each user's best k of the whole catalogue, less their history."""
 
     def graph(self) -> GraphReply | None: ...
 
 
 @dataclass(frozen=True)
-class Setting:
-    value: float  # of the one knob that the model is tuned by
+class Hyperparameters:
+    value: float  # of the one hyperparameter that the model is tuned by
     epochs: int
     environment: str | None = None
 
 
-Fit = Callable[[Training, Setting, Run], Ranker]
+Fit = Callable[[TrainSet, Hyperparameters, Run], FittedRanker]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Encoded:
     """Users or items as a fitted model knows them."""
 
     features: Floats
-    rows: Rows  # in the training problem; -1 for the new
+    rows: Rows  # in the training data; -1 for the new
 
     def __getitem__(self, part: slice) -> "Encoded":
         return Encoded(self.features[part], self.rows[part])
@@ -65,19 +65,19 @@ class MatrixRanker:
     scorer: Callable[[Encoded], Callable[[Encoded], Floats]]  # scorer(items)(users) is [users, items]
     encoders: tuple[Encoder, Encoder] = (encode_users, encode_items)
 
-    def rank(self, questions: Questions, k: int) -> list[list[str]]:
-        data, ids = self.data, questions.catalogue["item_id"]
+    def rank(self, queries: EvalQueries, k: int) -> list[list[str]]:
+        data, ids = self.data, queries.catalogue["item_id"]
         users = Encoded(
-            self.encoders[0](data.schema, questions.users),
-            rows_of(questions.users["user_id"], data.users["user_id"]),
+            self.encoders[0](data.schema, queries.users),
+            rows_of(queries.users["user_id"], data.users["user_id"]),
         )
-        items = self.encoders[1](data.schema, questions.catalogue)
+        items = self.encoders[1](data.schema, queries.catalogue)
         score = self.scorer(Encoded(items, rows_of(ids, data.items["item_id"])))
         names, step = ids.to_list(), _SCORES_AT_ONCE // len(ids) + 1
         rankings = []
         for start in range(0, len(users.rows), step):
             part = slice(start, start + step)
-            for scores, history in zip(score(users[part]), questions.histories[part], strict=True):
+            for scores, history in zip(score(users[part]), queries.histories[part], strict=True):
                 seen = set(history)
                 best = (names[row] for row in _best(scores, k + len(seen)).tolist())
                 rankings.append([item for item in best if item not in seen][:k])

@@ -43,16 +43,16 @@ class Request:
         from causpref_training.evaluation.findings import summarise
         from causpref_training.evaluation.models import choose_models
         from causpref_training.evaluation.report.shift_document import shift_document
-        from causpref_training.evaluation.study import Plan, run_study
+        from causpref_training.evaluation.study import StudyPlan, run_study
 
         featured = any(column.role == "feature" for column in dataset.user_columns)
         usual = "region" if self.region else "user-feature" if featured else "item-degree"
-        plan = Plan(
+        plan = StudyPlan(
             parse_conditions(self.shifts or [usual], self.ratio, self.region),
             choose_models(self.models),
             self.seeds,
-            self.k or Plan.k,
-            self.epochs or Plan.epochs,
+            self.k or StudyPlan.k,
+            self.epochs or StudyPlan.epochs,
             self.environment,
             self.device,
         )

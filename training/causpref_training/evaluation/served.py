@@ -7,8 +7,8 @@ from causpref.responses import GraphReply
 from causpref.retrieval.catalogue import ItemChange
 from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine.run import Run
-from causpref_training.evaluation.rankers import Setting
-from causpref_training.evaluation.task import Questions, Training
+from causpref_training.evaluation.rankers import Hyperparameters
+from causpref_training.evaluation.task import EvalQueries, TrainSet
 from causpref_training.fitting import assemble
 from causpref_training.paper import PaperSettings, PaperTrainer
 
@@ -17,12 +17,12 @@ from causpref_training.paper import PaperSettings, PaperTrainer
 class ServedRanker:
     recommender: Recommender
 
-    def rank(self, questions: Questions, k: int) -> list[list[str]]:
-        new = questions.catalogue.join(self.recommender.items(), on="item_id", how="anti")
+    def rank(self, queries: EvalQueries, k: int) -> list[list[str]]:
+        new = queries.catalogue.join(self.recommender.items(), on="item_id", how="anti")
         changes = [ItemChange(values.pop("item_id"), values) for values in new.iter_rows(named=True)]
         recommender = self.recommender.with_items(changes) if changes else self.recommender
         rankings = []
-        for features, history in zip(questions.users.iter_rows(named=True), questions.histories, strict=True):
+        for features, history in zip(queries.users.iter_rows(named=True), queries.histories, strict=True):
             del features["user_id"]
             reply = recommender.recommend(features, history=history, k=k, exhaustive=True)
             rankings.append([item["item_id"] for item in reply["items"]])
@@ -32,14 +32,18 @@ class ServedRanker:
         return self.recommender.graph()
 
 
-def fit_default(training: Training, setting: Setting, run: Run, *, prune: bool = True) -> ServedRanker:
-    """It settles its own choices on the validation users. Like its peers, it is not refitted on them."""
+def fit_default(
+    training: TrainSet, setting: Hyperparameters, run: Run, *, prune: bool = True
+) -> ServedRanker:
+    """It settles its own choices on the validation users. Like the baselines, it is not refitted on them."""
     data, held_out = training.data(curves=True, environment=setting.environment)
     fitted = DefaultTrainer(prune).select(data, held_out, run)
     return ServedRanker(Recommender(assemble(fitted, data, training.dataset, {}, {}), "evaluation"))
 
 
-def fit_causpref(training: Training, setting: Setting, run: Run, *, form: PaperSettings) -> ServedRanker:
+def fit_causpref(
+    training: TrainSet, setting: Hyperparameters, run: Run, *, form: PaperSettings
+) -> ServedRanker:
     data, held_out = training.data()
     trainer = PaperTrainer(data, replace(form, zeta=setting.value, epochs=setting.epochs), run)
     fitted = trainer.select(data, held_out, run)

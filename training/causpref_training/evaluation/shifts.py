@@ -13,7 +13,7 @@ from causpref.data.encoding import encode
 from causpref.errors import DataError, suggestion
 from causpref_training.data.features import fit_encodings
 from causpref_training.data.interactions import MOST_NAMED_VALUES
-from causpref_training.evaluation.conditions import Condition
+from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.events import Events, Side
 
 TEST_SHARE = 2 / 11
@@ -36,7 +36,7 @@ class Shift:
         return self.training_share == 1 and self.test_share == 0
 
 
-def make_shift(events: Events, condition: Condition, rng: np.random.Generator) -> Shift:
+def make_shift(events: Events, condition: ShiftCondition, rng: np.random.Generator) -> Shift:
     side: Side = "item" if condition.shift.startswith("item") else "user"
     if condition.shift == "none":
         return Shift(np.zeros(len(events), bool), side, 1.0, 1.0, "Training and test are drawn alike.")
@@ -47,7 +47,7 @@ def make_shift(events: Events, condition: Condition, rng: np.random.Generator) -
     return feature_bias(events, side, condition)
 
 
-def feature_bias(events: Events, side: Side, condition: Condition) -> Shift:
+def feature_bias(events: Events, side: Side, condition: ShiftCondition) -> Shift:
     """Two k-means clusters of the events, by their users' or items' features; the same for every seed."""
     table, rows, rng = events.table(side), events.rows(side), np.random.default_rng(0)
     features = encode(fit_encodings(table, events.columns(side), MOST_NAMED_VALUES, curves=False), table)
@@ -88,7 +88,7 @@ def degree_bias(events: Events, side: Side, ratio: float) -> Shift:
     return Shift(degrees <= levels[cut], side, 1 - float(shares[cut]), 1 - ratio, description)
 
 
-def region_bias(events: Events, condition: Condition, rng: np.random.Generator) -> Shift:
+def region_bias(events: Events, condition: ShiftCondition, rng: np.random.Generator) -> Shift:
     """The test has values of one column that training lacks: those named, or some drawn by the seed."""
     side, column, value = _find_column(events, condition.region or "")
     if condition.split == "transductive":

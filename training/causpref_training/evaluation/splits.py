@@ -9,7 +9,7 @@ import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.errors import DataError
-from causpref_training.evaluation.conditions import Condition
+from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.shifts import Shift, make_shift
 
@@ -26,7 +26,7 @@ class Split:
     description: str
 
 
-def make_split(events: Events, condition: Condition, seed: int) -> Split:
+def make_split(events: Events, condition: ShiftCondition, seed: int) -> Split:
     rng = np.random.default_rng(seed)
     if condition.shift == "time":
         split = Split(

@@ -10,20 +10,20 @@ from causpref.data.dataset import Dataset
 from causpref.errors import DataError, TrainingError
 from causpref_training.engine.run import Progress, Run, choose_device
 from causpref_training.evaluation.baselines.pairwise import SHARED
-from causpref_training.evaluation.conditions import Condition
+from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.events import Events
-from causpref_training.evaluation.journal import Journal, Outcome, fingerprint, key_of
+from causpref_training.evaluation.journal import FitResult, Journal, fingerprint, key_of
 from causpref_training.evaluation.metrics import ndcg, recall
 from causpref_training.evaluation.models import Model
-from causpref_training.evaluation.rankers import Ranker, Setting
+from causpref_training.evaluation.rankers import FittedRanker, Hyperparameters
 from causpref_training.evaluation.splits import Split, make_split
 from causpref_training.evaluation.task import Task
 from causpref_training.options import Device
 
 
 @dataclass(frozen=True)
-class Plan:
-    conditions: Sequence[Condition]
+class StudyPlan:
+    conditions: Sequence[ShiftCondition]
     models: Sequence[Model]
     seeds: Sequence[int] = (0, 1, 2)
     k: int = 20
@@ -34,16 +34,16 @@ class Plan:
 
 @dataclass(frozen=True)
 class Study:
-    plan: Plan
+    plan: StudyPlan
     events: Events
-    splits: dict[Condition, list[Split]]  # one for each seed
-    outcomes: dict[tuple[Condition, str], list[Outcome]] = field(default_factory=dict)  # likewise
+    splits: dict[ShiftCondition, list[Split]]  # one for each seed
+    outcomes: dict[tuple[ShiftCondition, str], list[FitResult]] = field(default_factory=dict)  # likewise
     tuned: dict[str, float] = field(default_factory=dict)
-    failures: dict[tuple[Condition, str], str] = field(default_factory=dict)  # why a model has no outcomes
+    failures: dict[tuple[ShiftCondition, str], str] = field(default_factory=dict)  # why there are none
 
 
 def run_study(
-    dataset: Dataset, plan: Plan, *, progress: Progress | None = None, resume: Path | None = None
+    dataset: Dataset, plan: StudyPlan, *, progress: Progress | None = None, resume: Path | None = None
 ) -> Study:
     """Tuning uses the validation users of the first condition and seed. With `resume`, no fit is done twice.
 
@@ -52,44 +52,42 @@ def run_study(
     events = Events.of(dataset)
     splits = {c: [make_split(events, c, seed) for seed in plan.seeds] for c in plan.conditions}
     study = Study(plan, events, splits)
-    bench = _Bench(plan, fingerprint(events.dataset), Journal(resume), progress)
+    fitter = _Fitter(study, Journal(resume), progress)
     for condition in plan.conditions:
         for seed, split in zip(plan.seeds, splits[condition], strict=True):
             task = Task.of(events, split, seed)
             if plan.environment is not None:
                 task.training.data(True, plan.environment)  # a wrong column is the user's to mend
             for model in plan.models:
-                _examine(study, bench, task, condition, seed, model)
+                if (condition, model.name) not in study.failures:
+                    fitter.add(task, condition, seed, model)
     return study
 
 
-def _examine(
-    study: Study, bench: "_Bench", task: Task, condition: Condition, seed: int, model: Model
-) -> None:
-    cell = condition, model.name
-    if cell in study.failures:
-        return
-    values = [study.tuned[model.name]] if model.name in study.tuned else model.values
-    try:
-        tried = {value: bench.outcome(task, condition, seed, model, value) for value in values}
-    except (DataError, TrainingError) as error:
-        study.failures[cell] = str(error)
-        study.outcomes.pop(cell, None)
-        return
-    study.tuned[model.name] = max(tried, key=lambda value: tried[value].validation)
-    study.outcomes.setdefault(cell, []).append(tried[study.tuned[model.name]])
-
-
-class _Bench:
-    def __init__(self, plan: Plan, data: str, journal: Journal, progress: Progress | None) -> None:
-        self._plan, self._data, self._journal, self._progress = plan, data, journal, progress
+class _Fitter:
+    def __init__(self, study: Study, journal: Journal, progress: Progress | None) -> None:
+        self._study, self._journal, self._progress = study, journal, progress
+        plan, self._data = study.plan, fingerprint(study.events.dataset)
         self._device, self._done = choose_device(plan.device), 0
         splits = len(plan.conditions) * len(plan.seeds)
         self._fits = sum(splits + len(model.values) - 1 for model in plan.models)
 
-    def outcome(self, task: Task, condition: Condition, seed: int, model: Model, value: float) -> Outcome:
-        plan, stage = self._plan, f"{condition.name}, seed {seed}: {model.name}"
-        setting = Setting(value, plan.epochs, plan.environment)
+    def add(self, task: Task, condition: ShiftCondition, seed: int, model: Model) -> None:
+        """A model's first task also tunes it."""
+        study, cell = self._study, (condition, model.name)
+        values = [study.tuned[model.name]] if model.name in study.tuned else model.values
+        try:
+            tried = {value: self._fit(task, condition, seed, model, value) for value in values}
+        except (DataError, TrainingError) as error:
+            study.failures[cell] = str(error)
+            study.outcomes.pop(cell, None)
+            return
+        study.tuned[model.name] = max(tried, key=lambda value: tried[value].validation)
+        study.outcomes.setdefault(cell, []).append(tried[study.tuned[model.name]])
+
+    def _fit(self, task: Task, condition: ShiftCondition, seed: int, model: Model, value: float) -> FitResult:
+        plan, stage = self._study.plan, f"{condition.name}, seed {seed}: {model.name}"
+        setting = Hyperparameters(value, plan.epochs, plan.environment)
         key = key_of(self._data, condition, seed, model.name, setting, SHARED, plan.k)
         outcome = self._journal.read(key)
         if outcome is None:
@@ -105,15 +103,15 @@ class _Bench:
             self._progress(stage, (self._done + share) / self._fits)
 
 
-def _measure(ranker: Ranker, task: Task, k: int) -> Outcome:
-    validation = zip(ranker.rank(task.validation.questions, k), task.validation.answers, strict=True)
-    rankings = ranker.rank(task.test.questions, k)
+def _measure(ranker: FittedRanker, task: Task, k: int) -> FitResult:
+    validation = zip(ranker.rank(task.validation.queries, k), task.validation.answers, strict=True)
+    rankings = ranker.rank(task.test.queries, k)
     test = list(zip(rankings, task.test.answers, strict=True))
-    return Outcome(
+    return FitResult(
         validation=float(np.mean([ndcg(ranking, answer, k) for ranking, answer in validation])),
         users=task.test.user_rows.tolist(),
         ndcg=[ndcg(ranking, answer, k) for ranking, answer in test],
         recall=[recall(ranking, answer, k) for ranking, answer in test],
-        coverage=len(set().union(*rankings)) / task.test.questions.catalogue.height,
+        coverage=len(set().union(*rankings)) / task.test.queries.catalogue.height,
         graph=ranker.graph(),
     )

@@ -1,4 +1,4 @@
-"""A split as the models meet it. A model is fitted to a `Training`, which holds nothing of the test."""
+"""A split as the models meet it. A model is fitted to a `TrainSet`, which holds nothing of the test."""
 
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +16,7 @@ MOST_ASKED = 2000  # users; more would cost time and hardly narrow an interval
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainSet:
     """The training and validation events, with only the users and items that they name."""
 
     dataset: Dataset
@@ -33,24 +33,24 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Questions:
+class EvalQueries:
     users: pl.DataFrame
     histories: list[list[str]]  # each user's training events, oldest first; never to be recommended
     catalogue: pl.DataFrame  # in the order of the ids
 
 
 @dataclass(frozen=True)
-class Exam:
-    questions: Questions
+class EvalSet:
+    queries: EvalQueries
     answers: list[set[str]]
     user_rows: Rows  # in the whole data set, which pairs a user across models and seeds
 
 
 @dataclass(frozen=True)
 class Task:
-    training: Training
-    validation: Exam
-    test: Exam
+    training: TrainSet
+    validation: EvalSet
+    test: EvalSet
 
     @classmethod
     def of(cls, events: Events, split: Split, seed: int) -> "Task":
@@ -63,19 +63,19 @@ class Task:
             events=whole.events.filter(pl.Series(seen)),
         )
         past = _items_by_user(events, parts == TRAINING)
-        test = _exam(events, parts == TEST, past, whole.items, rng)
+        test = _eval_set(events, parts == TEST, past, whole.items, rng)
         held = whole.users["user_id"].gather(np.unique(events.users[parts == VALIDATION]))
-        training = Training(dataset, held, any(test.questions.histories))
-        return cls(training, _exam(events, parts == VALIDATION, past, dataset.items, rng), test)
+        training = TrainSet(dataset, held, any(test.queries.histories))
+        return cls(training, _eval_set(events, parts == VALIDATION, past, dataset.items, rng), test)
 
 
-def _exam(
+def _eval_set(
     events: Events, asked: Mask, past: dict[int, list[str]], catalogue: pl.DataFrame, rng: np.random.Generator
-) -> Exam:
+) -> EvalSet:
     answers = _items_by_user(events, asked)
     rows = np.sort(rng.permutation(sorted(answers))[:MOST_ASKED])
-    questions = Questions(events.dataset.users[rows], [past.get(row, []) for row in rows.tolist()], catalogue)
-    return Exam(questions, [set(answers[row]) for row in rows.tolist()], rows)
+    queries = EvalQueries(events.dataset.users[rows], [past.get(row, []) for row in rows.tolist()], catalogue)
+    return EvalSet(queries, [set(answers[row]) for row in rows.tolist()], rows)
 
 
 def _items_by_user(events: Events, among: Mask) -> dict[int, list[str]]:

@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from causpref.arrays import Mask, Rows
 from causpref.networks.caseq import CaseQ, context_divergence
-from causpref_training.engine import losses
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import NegativeSampler
 from causpref_training.sequences.histories import Histories, history_starts
@@ -26,14 +25,16 @@ class Prediction:
     """What the network made of n events, against m negatives."""
 
     positive: Tensor  # [n]
-    negatives: Tensor  # [n, m]
-    log_expected: Tensor  # [m]: of how often each negative is drawn
+    negatives: Tensor  # [n, m], each less the log of how often it is expected to be drawn
     log_posterior: Tensor  # [n, K^D]
     divergence: Tensor  # [n]: of the posterior from the prior
 
     def nll(self) -> Tensor:
         """−log P(Y | S, C) of each event, by sampled softmax."""
-        return losses.sampled_listwise(self.positive, self.negatives, self.log_expected)
+        # Any one entry of a log-softmax gives the log-sum, through a quicker kernel than logsumexp.
+        best, where = self.negatives.max(1, keepdim=True)
+        log_sum = (best - self.negatives.log_softmax(1).gather(1, where))[:, 0]
+        return functional.softplus(log_sum - self.positive)
 
 
 class SequenceLoss(nn.Module):
@@ -88,11 +89,12 @@ class SequenceLoss(nn.Module):
         excluded = targets.astype(np.int32)[:, None] == drawn.astype(np.int32)
         if not self.histories.repeats:
             excluded |= histories.seen_before(following, drawn)
-        scores = (states @ negatives.T).add_(self.run.tensor(excluded).view(torch.uint8), alpha=EXCLUDED)
+        scores = torch.addmm(-sample[1].to(states), states, negatives.T)
+        scores.add_(self.run.tensor(excluded).view(torch.uint8), alpha=EXCLUDED)
         divergence = states.new_zeros(len(states))
         if made_up:
             divergence = context_divergence(log_posterior, self.model.pseudo_prior(made_up[0], noise))
-        return Prediction((states * true).sum(1), scores, sample[1].to(scores), log_posterior, divergence)
+        return Prediction((states * true).sum(1), scores, log_posterior, divergence)
 
     def embed(self, rows: Rows, noise: Generator | None = None) -> Tensor:
         features, tensor = self.features[rows], self.run.tensor

@@ -30,7 +30,7 @@ def optimisers_for(model: CaseQ, settings: SequenceTraining) -> list[Optimizer]:
 
 
 class StackedMuon(Optimizer):
-    """`torch.optim.Muon` takes no stacks [K, m, n], and computes in bfloat16, which most CPUs emulate."""
+    """Muon for stacks [K, m, n]. torch's own takes single matrices, in bfloat16, which most CPUs emulate."""
 
     def __init__(self, stacks: Iterable[nn.Parameter], lr: float, weight_decay: float) -> None:
         super().__init__(stacks, {"lr": lr, "weight_decay": weight_decay})

@@ -26,11 +26,11 @@ def measure(objective: SequenceLoss, held_out: Histories) -> dict[str, float]:
     )
     with run.seeded():
         sample, pseudo = objective.negative_sampler(NEGATIVES).draw(), objective.pseudo_sequences()
-    batches = []
+    log_expected, batches = sample[1].to(run.device), []
     for start in range(0, len(users), WINDOWS_AT_ONCE):
         part = slice(start, start + WINDOWS_AT_ONCE)
         found = objective.predict(histories, windows[part], sample, pseudo, scored=scored[part])
-        ranks = found.negatives.gt(found.positive[:, None]).float() @ (-found.log_expected).exp()
+        ranks = (found.negatives + log_expected).gt_(found.positive[:, None]) @ (-log_expected).exp()
         batches.append((found.nll(), ranks, found.divergence, found.log_posterior.exp()))
     nll, ranks, divergence, posterior = (torch.cat(column).double() for column in zip(*batches, strict=True))
     entropy = entr(posterior).sum(1).mean()

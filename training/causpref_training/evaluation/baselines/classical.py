@@ -9,24 +9,24 @@ from scipy import linalg, sparse
 from causpref.arrays import Floats
 from causpref.data.encoding import CategoryEncoding, Encoding
 from causpref_training.engine.run import Run
-from causpref_training.evaluation.rankers import Encoded, MatrixRanker, Setting
-from causpref_training.evaluation.task import Training
+from causpref_training.evaluation.rankers import Encoded, Hyperparameters, MatrixRanker
+from causpref_training.evaluation.task import TrainSet
 
 _NEW_ITEM_PENALTY = 10.0
 _LIGHTFM_FACTORS, _LIGHTFM_MOST_EPOCHS = 32, 15
 
 
-def fit_popularity(training: Training, setting: Setting, run: Run) -> MatrixRanker:
+def fit_popularity(training: TrainSet, setting: Hyperparameters, run: Run) -> MatrixRanker:
     data, _ = training.data()
 
     def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
-        audience = np.where(items.rows >= 0, data.item_user_counts[items.rows], 0.0)
-        return lambda users: np.broadcast_to(audience, (len(users.rows), len(audience)))
+        user_counts = np.where(items.rows >= 0, data.item_user_counts[items.rows], 0.0)
+        return lambda users: np.broadcast_to(user_counts, (len(users.rows), len(user_counts)))
 
     return MatrixRanker(data, scorer)
 
 
-def fit_ridge(training: Training, setting: Setting, run: Run) -> MatrixRanker:
+def fit_ridge(training: TrainSet, setting: Hyperparameters, run: Run) -> MatrixRanker:
     """From user features to each item's choices, a user's events weighted by 1/√count.
 
     A new item gets the coefficients that a second regression predicts from its features.
@@ -60,7 +60,7 @@ def lightfm_choices(choices: sparse.csr_array) -> sparse.coo_matrix:
     return sparse.coo_matrix((choices.data, (who, what)), choices.shape)
 
 
-def fit_lightfm(training: Training, setting: Setting, run: Run) -> MatrixRanker:
+def fit_lightfm(training: TrainSet, setting: Hyperparameters, run: Run) -> MatrixRanker:
     """WARP on features and item ids; on user ids too, if it will meet those users again."""
     from lightfm import LightFM
 

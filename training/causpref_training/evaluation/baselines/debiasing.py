@@ -13,7 +13,7 @@ from causpref_training.evaluation.baselines.pairwise import Pairwise
 
 _LEAST_PROPENSITY = 0.05
 _UNBIASED_SHARE = 0.1  # of the events, for CausE's second network
-_MARGIN = 2  # DICE's negative has this many times the positive's audience, or the positive its
+_MARGIN = 2  # DICE's negative has this many times the positive's users, or the positive its
 _DISCREPANCY = 0.01
 
 
@@ -70,7 +70,7 @@ class Dice(Pairwise):
     def __init__(self, data: Interactions, run: Run, weight: float) -> None:
         super().__init__(data, run)
         self.interest, self.conformity, self.weight = self.new_network(()), self.new_network(()), weight
-        self.ascending, self.by_audience = self.item_user_counts.sort(stable=True)
+        self.ascending, self.by_user_counts = self.item_user_counts.sort(stable=True)
 
     def forward(self, events: Tensor) -> Tensor:
         users, rows = self.pairs(events, self.negatives(self.item_indices[events]))
@@ -87,11 +87,11 @@ class Dice(Pairwise):
 
     def negatives(self, positives: Tensor) -> Tensor:
         """Uniform among items beyond the margin on either side; among all, where there is none."""
-        audience, count = self.item_user_counts[positives], len(self.ascending)
-        below = torch.searchsorted(self.ascending, audience // _MARGIN, right=True)
-        above = torch.searchsorted(self.ascending, audience * _MARGIN) - count
+        user_counts, count = self.item_user_counts[positives], len(self.ascending)
+        below = torch.searchsorted(self.ascending, user_counts // _MARGIN, right=True)
+        above = torch.searchsorted(self.ascending, user_counts * _MARGIN) - count
         stops = torch.where(below > above, below, count)
-        return self.by_audience[draw_between(above, stops)]  # a negative place counts from the top
+        return self.by_user_count[draw_between(above, stops)]  # a negative place counts from the top
 
     def score(self, users: Tensor, user_rows: Tensor, items: Tensor, item_rows: Tensor) -> Tensor:
         scores: Tensor = self.interest(users, items) + self.conformity(users, items)

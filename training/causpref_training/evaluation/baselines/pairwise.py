@@ -17,8 +17,8 @@ from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.loop import optimise
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.evaluation.rankers import Encoded, MatrixRanker, Setting
-from causpref_training.evaluation.task import Training
+from causpref_training.evaluation.rankers import Encoded, Hyperparameters, MatrixRanker
+from causpref_training.evaluation.task import TrainSet
 from causpref_training.paper import PaperSettings, schedule_for, settling
 
 Regulariser = Literal["l1", "l2", "dropout"]
@@ -76,8 +76,8 @@ class PlainNeuMF(Pairwise):
 
 
 def fit_neumf(
-    training: Training,
-    setting: Setting,
+    training: TrainSet,
+    setting: Hyperparameters,
     run: Run,
     *,
     layers: tuple[int, ...],
@@ -94,8 +94,8 @@ def fit_neumf(
 
 
 def fit_pairwise(
-    training: Training,
-    setting: Setting,
+    training: TrainSet,
+    setting: Hyperparameters,
     run: Run,
     *,
     build: Callable[[Interactions, Run, float], Pairwise],
@@ -109,12 +109,14 @@ def fit_pairwise(
     with run.seeded():
         model = build(data, run, setting.value).to(run.device)
 
-    def strangers(users: Tensor, rows: Tensor) -> Tensor:
+    def score_new_users(users: Tensor, rows: Tensor) -> Tensor:
         return model.score(users, rows.new_full((len(users),), -1), model.items[rows], rows)
 
     examples = len(data.item_indices)
     schedule = schedule_for(data, replace(SHARED, epochs=setting.epochs, rate=rate))
-    optimise(model, examples, schedule, run.stage("fitting", 0, 0.85), lambda: held_out.ndcg(strangers, run))
+    optimise(
+        model, examples, schedule, run.stage("fitting", 0, 0.85), lambda: held_out.ndcg(score_new_users, run)
+    )
     optimise(model, examples, settling(schedule), run.stage("settling", 0.85, 1))
 
     def scorer(items: Encoded) -> Callable[[Encoded], Floats]:

@@ -88,9 +88,9 @@ def _gains(findings: Findings) -> Iterator[Table]:
 
 def _tuning(findings: Findings) -> Iterator[Table]:
     rows = [
-        [Cell(m.name), Cell(f"{knob} {value:.3g}")]
+        [Cell(m.name), Cell(f"{hyperparameter} {value:.3g}")]
         for m in findings.models
-        for knob, value in m.tuned.items()
+        for hyperparameter, value in m.tuned.items()
     ]
     if rows:
         note = f"The best of three, on the validation users of {findings.shifts[0].name}, first seed."
