@@ -14,12 +14,12 @@ def ndcg_at_ranks(ranks: Floats | Rows, k: int) -> Floats:
 
 def ideal_gain(hits: int) -> float:
     """The discounted gain of a list whose first `hits` items are relevant."""
-    return float(ndcg_at_ranks(np.arange(hits), hits).sum())
+    return float(sum(ndcg_at_ranks(np.arange(hits), hits)))
 
 
 def ndcg(ranking: Sequence[Hashable], relevant: Set[Hashable], k: int) -> float:
     hits = np.flatnonzero([item in relevant for item in ranking[:k]])
-    return float(ndcg_at_ranks(hits, k).sum()) / ideal_gain(min(len(relevant), k)) if len(hits) else 0.0
+    return float(sum(ndcg_at_ranks(hits, k))) / ideal_gain(min(len(relevant), k)) if len(hits) else 0.0
 
 
 def recall(ranking: Sequence[Hashable], relevant: Set[Hashable], k: int) -> float:

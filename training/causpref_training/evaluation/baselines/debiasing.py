@@ -70,7 +70,7 @@ class Dice(Pairwise):
     def __init__(self, data: Interactions, run: Run, weight: float) -> None:
         super().__init__(data, run)
         self.interest, self.conformity, self.weight = self.new_network(()), self.new_network(()), weight
-        self.ascending, self.by_user_counts = self.item_user_counts.sort(stable=True)
+        self.ascending, self.by_user_count = self.item_user_counts.sort(stable=True)
 
     def forward(self, events: Tensor) -> Tensor:
         users, rows = self.pairs(events, self.negatives(self.item_indices[events]))
