@@ -119,7 +119,7 @@ def test_the_numpy_pass_gives_the_default_models_torch_scores_with_item_edges_an
     assert any(edge["source"].startswith("item.") for edge in recommender.graph()["edges"])
     cold, history, past = parts[0].stable, trainer._history.model, data.events_of(3)
     with torch.no_grad():
-        prior = cold.neumf.queries(cold.preferences(cold.regression.space.sample, run))[
+        prior = cold.neumf.queries(cold.preferences(cold.regression.space.weighted, run))[
             [data.profile_of_user[3]], :-1
         ]
         query = history.queries(
