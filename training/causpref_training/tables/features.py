@@ -12,13 +12,13 @@ from causpref.data.columns import TASTE, Column, ColumnType, Role
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.categories import categories, labels, lists
 from causpref_training.tables.cells import without, without_markers
-from causpref_training.tables.judgement import Evidence, infer_role, infer_type, is_label
+from causpref_training.tables.column_warnings import describe, remark_on
 from causpref_training.tables.names import matching
 from causpref_training.tables.quantities import accepted, is_quantities
 from causpref_training.tables.raw import RawTable
-from causpref_training.tables.remarks import describe, remark_on
 from causpref_training.tables.report import ColumnReport, quoted
 from causpref_training.tables.settings import SETTINGS_FILE, ColumnSettings
+from causpref_training.tables.type_inference import Evidence, infer_role, infer_type, is_label
 
 
 @dataclass(frozen=True)

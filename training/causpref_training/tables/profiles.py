@@ -8,10 +8,10 @@ import polars as pl
 
 from causpref.data.columns import Column
 from causpref.errors import suggestion
+from causpref_training.tables.discovery import Sources, locate
 from causpref_training.tables.features import Plan, evidence_for, plan_columns, values_of
 from causpref_training.tables.formats import is_padding, read_chunks
 from causpref_training.tables.ids import find_id, with_ids
-from causpref_training.tables.locating import Sources, locate
 from causpref_training.tables.names import header_keys
 from causpref_training.tables.raw import Origin, RawTable, add_finding
 from causpref_training.tables.report import Finding, TableReport

@@ -9,11 +9,11 @@ import polars as pl
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
-from causpref_training.tables.coverage import sum_up, unknown_ids
+from causpref_training.tables.consistency import sum_up, unknown_ids
+from causpref_training.tables.discovery import Located, Sources, locate, table_files
 from causpref_training.tables.entities import Entities, check_described, no_entities, read_rows, typed
 from causpref_training.tables.events import in_time_order, read_events
 from causpref_training.tables.features import Plan, plan_columns, with_environment
-from causpref_training.tables.locating import Located, Sources, locate, table_files
 from causpref_training.tables.names import header_keys
 from causpref_training.tables.raw import Origin, RawTable, numbered
 from causpref_training.tables.report import Finding, Report, TableReport, quoted

@@ -5,8 +5,8 @@ import polars as pl
 from causpref.data.columns import Column, name_words, names_a_code
 from causpref_training.tables.categories import holds_lists
 from causpref_training.tables.cells import commonest
-from causpref_training.tables.judgement import Evidence, infer_role
 from causpref_training.tables.report import EXAMPLES, Finding, quoted
+from causpref_training.tables.type_inference import Evidence, infer_role
 
 _LIST_SEPARATORS = (",", ";", "/")
 
