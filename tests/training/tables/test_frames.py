@@ -1,4 +1,4 @@
-"""Frames from the Python API meet the same judgement as files."""
+"""Frames from the Python API are read by the same rules as files."""
 
 from datetime import UTC, date, datetime
 from decimal import Decimal

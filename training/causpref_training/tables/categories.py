@@ -9,7 +9,7 @@ import orjson
 import polars as pl
 
 from causpref.data.cleaning import MISSING_CATEGORIES, category_key, clean_label
-from causpref_training.tables.cells import commonest, mapped, translated, without
+from causpref_training.tables.cells import map_distinct, masked, recoded, value_counts
 
 _PLAIN = r"^[!-~]([ -~]*[!-~])?$"  # what cleaning leaves as it is
 _ARRAY = r"""(?s)^\[\s*(["'\d-].*)?\]$"""  # JSON's, or Python's as pandas writes it
@@ -19,19 +19,19 @@ NESTED = r"""^\s*(\{\s*["'][^"']*["']\s*:|\[\s*[\[{])"""
 
 def labels(text: pl.Series) -> pl.Series:
     is_plain = text.str.contains(_PLAIN).fill_null(True)
-    return text.zip_with(is_plain, mapped(without(text, is_plain), clean_label, pl.String))
+    return text.zip_with(is_plain, map_distinct(masked(text, is_plain), clean_label, pl.String))
 
 
 def categories(text: pl.Series, *, one_spelling: bool) -> pl.Series:
     """With `one_spelling`, each category takes the spelling that it has most often."""
     cleaned = labels(text)
-    cleaned = without(cleaned, cleaned.is_in(list(MISSING_CATEGORIES)))
+    cleaned = masked(cleaned, cleaned.is_in(list(MISSING_CATEGORIES)))
     if not one_spelling:
         return cleaned
-    spellings = commonest(cleaned)["value"]
+    spellings = value_counts(cleaned)["value"]
     chosen: dict[str, str] = {}
     usual = [chosen.setdefault(category_key(spelling), spelling) for spelling in spellings.to_list()]
-    return translated(cleaned, spellings, pl.Series(usual, dtype=pl.String))
+    return recoded(cleaned, spellings, pl.Series(usual, dtype=pl.String))
 
 
 def holds_lists(text: pl.Series) -> bool:
@@ -52,15 +52,15 @@ def lists(cells: pl.Series, separator: str | None, *, one_spelling: bool) -> pl.
     if not pairs["new"].equals(pairs["old"]):
         parts = parts.list.eval(pl.element().replace_strict(pairs["old"], pairs["new"], default=None))
     parts = parts.list.drop_nulls().list.unique(maintain_order=True)
-    return without(parts, parts.list.len() == 0).alias(name)
+    return masked(parts, parts.list.len() == 0).alias(name)
 
 
 def _split(text: pl.Series, separator: str, *, arrays: bool) -> pl.Series:
     parts = text.str.split(separator)
-    bracketed = without(text, ~text.str.contains(r"^\s*[\[{]"))
+    bracketed = masked(text, ~text.str.contains(r"^\s*[\[{]"))
     if not (arrays and bracketed.count()):
         return parts
-    decoded = mapped(bracketed, _array_as_json, pl.String).str.json_decode(pl.List(pl.String))
+    decoded = map_distinct(bracketed, _array_as_json, pl.String).str.json_decode(pl.List(pl.String))
     return decoded.zip_with(decoded.is_not_null(), parts)
 
 

@@ -14,7 +14,7 @@ def as_text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String)
 
 
-def without(cells: pl.Series, rows: pl.Series) -> pl.Series:
+def masked(cells: pl.Series, rows: pl.Series) -> pl.Series:
     """The cells with `rows` emptied."""
     return cells.zip_with(~rows.fill_null(False), cells.clear(len(cells))) if rows.any() else cells
 
@@ -25,17 +25,17 @@ def without_markers(cells: pl.Series, markers: Collection[str]) -> pl.Series:
         return cells
     text = as_text(cells).str.strip_chars().str.to_lowercase()
     spellings = [marker.strip().lower() + ending for marker in markers for ending in ("", ".0")]
-    return without(cells, text.is_in(spellings))
+    return masked(cells, text.is_in(spellings))
 
 
-def mapped(text: pl.Series, function: Callable[[str], object], dtype: type[pl.DataType]) -> pl.Series:
+def map_distinct(text: pl.Series, function: Callable[[str], object], dtype: type[pl.DataType]) -> pl.Series:
     """`function` of each cell, called once for each distinct one."""
     distinct = text.drop_nulls().unique()
     results = pl.Series([function(value) for value in distinct.to_list()], dtype=dtype)
-    return translated(text, distinct, results)
+    return recoded(text, distinct, results)
 
 
-def translated(text: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
+def recoded(text: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
     if old.is_empty():
         return new.clear(len(text)).alias(text.name)
     if new.dtype == pl.String and new.equals(old):
@@ -43,7 +43,7 @@ def translated(text: pl.Series, old: pl.Series, new: pl.Series) -> pl.Series:
     return text.alias("cells").replace_strict(old, new, default=None).alias(text.name)
 
 
-def commonest(values: pl.Series) -> pl.DataFrame:
+def value_counts(values: pl.Series) -> pl.DataFrame:
     """The columns `value` and `count`, commonest first, ties in order of appearance."""
     counts = values.drop_nulls().alias("value").to_frame().group_by("value", maintain_order=True).len("count")
     return counts.sort("count", descending=True, maintain_order=True)

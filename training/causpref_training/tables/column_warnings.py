@@ -4,9 +4,9 @@ import polars as pl
 
 from causpref.data.columns import Column, name_words, names_a_code
 from causpref_training.tables.categories import holds_lists
-from causpref_training.tables.cells import commonest
+from causpref_training.tables.cells import value_counts
 from causpref_training.tables.report import EXAMPLES, Finding, quoted
-from causpref_training.tables.type_inference import Evidence, infer_role
+from causpref_training.tables.type_inference import ColumnData, infer_role
 
 _LIST_SEPARATORS = (",", ";", "/")
 
@@ -17,79 +17,79 @@ def describe(values: pl.Series) -> str:
         return ""
     if known.dtype.is_float():
         return f"{known.to_numpy().min():.6g} to {known.to_numpy().max():.6g}"
-    counts = commonest(known)
+    counts = value_counts(known)
     shown = [text if len(text) <= 16 else f"{text[:15]}…" for text in counts["value"].head(EXAMPLES)]
     return ", ".join(shown) + (f", … ({counts.height:,} in all)" if counts.height > EXAMPLES else "")
 
 
-def remark_on(
-    evidence: Evidence, column: Column, values: pl.Series, *, is_inferred: bool, is_declared: bool
+def warn_about(
+    data: ColumnData, column: Column, values: pl.Series, *, is_inferred: bool, is_declared: bool
 ) -> None:
     if is_declared or column.role == "label":
         return
     if column.type == "category" and is_inferred:
-        _on_mostly_numbers(evidence, column)
-    if evidence.cells.dtype == pl.String and column.type != "number" and not holds_lists(evidence.text):
-        _on_hidden_lists(evidence, column)
+        _on_mostly_numbers(data, column)
+    if data.cells.dtype == pl.String and column.type != "number" and not holds_lists(data.text):
+        _on_hidden_lists(data, column)
     if column.type == "number" and column.role == "feature":
-        _on_serial_dates(evidence, column, values)
+        _on_serial_dates(data, column, values)
     if column.type == "category" and column.role != "ignore":
-        _on_na(evidence, column, values)
+        _on_na(data, column, values)
     if not is_inferred:
-        _on_outdated_memory(evidence, column, values)
+        _on_outdated_memory(data, column, values)
 
 
-def _on_mostly_numbers(evidence: Evidence, column: Column) -> None:
-    parsed, origin = evidence.quantities, evidence.table.origin
-    if parsed.values.count() > parsed.unread.count() and not _is_code(evidence):
+def _on_mostly_numbers(data: ColumnData, column: Column) -> None:
+    parsed, origin = data.quantities, data.table.origin
+    if parsed.values.count() > parsed.unread.count() and not _is_code(data):
         remedy = origin.setting("missing = [...]", column.name)
         message = f"without a number, so the column is a category. If they mean missing, {remedy}."
         finding = Finding("mostly_numbers", message, column=column.name)
-        evidence.table.record(origin.report.warnings, finding, parsed.unread.is_not_null(), parsed.unread)
+        data.table.record(origin.report.warnings, finding, parsed.unread.is_not_null(), parsed.unread)
 
 
-def _is_code(evidence: Evidence) -> bool:
-    return names_a_code(evidence.name) or evidence.filled.str.contains(r"^0\d+$").any()
+def _is_code(data: ColumnData) -> bool:
+    return names_a_code(data.name) or data.filled.str.contains(r"^0\d+$").any()
 
 
-def _on_hidden_lists(evidence: Evidence, column: Column) -> None:
+def _on_hidden_lists(data: ColumnData, column: Column) -> None:
     """`a, b` cells are likely lists if there are far fewer different parts than different cells."""
-    cells = evidence.filled.head(5_000).unique(maintain_order=True)
+    cells = data.filled.head(5_000).unique(maintain_order=True)
     for separator in _LIST_SEPARATORS:
         joined = cells.filter(cells.str.contains(separator, literal=True))
         parts = cells.str.split(separator).explode().str.strip_chars()
         if len(joined) > len(cells) / 3 and parts.n_unique() < 0.75 * len(cells):
-            remedy = evidence.table.origin.setting(f'separator = "{separator}"', column.name)
+            remedy = data.table.origin.setting(f'separator = "{separator}"', column.name)
             message = f"A cell is read as one value. If it is a list, {remedy}."
-            evidence.table.origin.report.warnings.append(
+            data.table.origin.report.warnings.append(
                 Finding("looks_like_list", message, examples=[quoted(joined[0])], column=column.name)
             )
             return
 
 
-def _on_serial_dates(evidence: Evidence, column: Column, values: pl.Series) -> None:
+def _on_serial_dates(data: ColumnData, column: Column, values: pl.Series) -> None:
     if "date" in name_words(column.name) and values.count() and values.is_between(10_000, 60_000).all():
         message = "It is read as plain numbers, which dates in requests will not match. Format it as dates."
-        evidence.table.origin.report.warnings.append(Finding("serial_dates", message, column=column.name))
+        data.table.origin.report.warnings.append(Finding("serial_dates", message, column=column.name))
 
 
-def _on_na(evidence: Evidence, column: Column, values: pl.Series) -> None:
-    origin = evidence.table.origin
+def _on_na(data: ColumnData, column: Column, values: pl.Series) -> None:
+    origin = data.table.origin
     remedy = origin.setting('missing = ["NA"]', column.name)
     finding = Finding(
         "na_is_a_value", f"with NA, kept as a value. If it means missing, {remedy}.", column=column.name
     )
-    evidence.table.record(origin.report.notes, finding, values == "NA")
+    data.table.record(origin.report.notes, finding, values == "NA")
 
 
-def _on_outdated_memory(evidence: Evidence, column: Column, values: pl.Series) -> None:
-    origin = evidence.table.origin
+def _on_outdated_memory(data: ColumnData, column: Column, values: pl.Series) -> None:
+    origin = data.table.origin
     if column.role == "ignore":
-        if len(values) < 20 or infer_role(evidence, column.type, values)[0] != "feature":
+        if len(values) < 20 or infer_role(data, column.type, values)[0] != "feature":
             return
         remedy = origin.setting('role = "feature"', column.name)
         message = f"It stays set aside, as in earlier imports. To learn from it, {remedy}."
-    elif column.type == "category" and holds_lists(evidence.text):
+    elif column.type == "category" and holds_lists(data.text):
         remedy = origin.setting('type = "list"', column.name)
         message = f"It stays a category, as in earlier imports, but holds lists. To split them, {remedy}."
     else:

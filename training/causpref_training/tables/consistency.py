@@ -39,7 +39,7 @@ def unknown_ids(events: RawTable, listed: pl.Series, source: str | None) -> pl.S
     return unknown
 
 
-def sum_up(report: Report, dataset: Dataset, *, partial: bool) -> None:
+def add_totals(report: Report, dataset: Dataset, *, partial: bool) -> None:
     events = dataset.events
     report.rule = str(dataset.rule)
     report.totals = {

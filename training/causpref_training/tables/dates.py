@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from causpref.errors import DataError
-from causpref_training.tables.cells import translated, without
+from causpref_training.tables.cells import masked, recoded
 from causpref_training.tables.numbers import Parsed
 from causpref_training.tables.raw import RawTable
 from causpref_training.tables.report import Finding
@@ -32,20 +32,20 @@ _MOMENT = (
 def parse_dates(table: RawTable, text: pl.Series) -> Parsed:
     """`text` is stripped, and null where missing."""
     microseconds = _iso(text)
-    rest = without(text, microseconds.is_not_null())
-    form, doubt, warnings = "", None, []
+    rest = masked(text, microseconds.is_not_null())
+    form, ambiguity, warnings = "", None, []
     if rest.count():
         parts = rest.alias("cells").str.extract_groups(_MOMENT).struct.unnest()
         days = parts["day"].alias(text.name)
-        order, doubt = _order(table, days)
+        order, ambiguity = _order(table, days)
         distinct = days.drop_nulls().unique()
         midnights = (
-            translated(days, distinct, _day_numbers(distinct, order or "day-first")) * _DAY_SECONDS * 10**6
+            recoded(days, distinct, _day_numbers(distinct, order or "day-first")) * _DAY_SECONDS * 10**6
         )
         microseconds = microseconds.fill_null(midnights + _since_midnight(parts))
         form, warnings = f", {order}" if order else "", _short_years(distinct, text.name)
     seconds = divided(microseconds, 1e6).alias(text.name)
-    return Parsed(seconds, without(text, seconds.is_not_null()), form, doubt, warnings)
+    return Parsed(seconds, masked(text, seconds.is_not_null()), form, ambiguity, warnings)
 
 
 def seconds_of(moments: pl.Series) -> pl.Series:
@@ -72,7 +72,7 @@ def _iso(text: pl.Series) -> pl.Series:
     for pattern in _ISO_FORMATS if first.str.contains(r"^\d{4}-").any() else ():
         if first.str.to_datetime(pattern, time_unit="us", strict=False).count():
             moments = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-            return without(moments.dt.epoch("us"), ~text.str.contains(r"^\d{4}-"))
+            return masked(moments.dt.epoch("us"), ~text.str.contains(r"^\d{4}-"))
     return pl.Series(text.name, dtype=pl.Int64).clear(len(text))
 
 
@@ -123,7 +123,7 @@ def _day_numbers(days: pl.Series, order: str) -> pl.Series:
         r"^\D": "%B %d %Y",
     }
     attempts = (
-        without(words, ~words.str.contains(shape)).str.to_date(pattern, strict=False).alias("day")
+        masked(words, ~words.str.contains(shape)).str.to_date(pattern, strict=False).alias("day")
         for shape, pattern in patterns.items()
     )
     return pl.select(pl.coalesce(attempts)).to_series().cast(pl.Int64)

@@ -7,7 +7,7 @@ import polars as pl
 
 from causpref.data.columns import Column
 from causpref.errors import DataError, suggestion
-from causpref_training.tables.features import Plan, read_column
+from causpref_training.tables.features import ColumnSpec, read_column
 from causpref_training.tables.formats import read_table
 from causpref_training.tables.ids import find_id, with_ids, without_footer
 from causpref_training.tables.names import matching
@@ -48,15 +48,15 @@ def read_rows(
     return replace(table, columns=others), table.columns[source].alias(field)
 
 
-def typed(table: RawTable, ids: pl.Series, plans: Sequence[Plan]) -> Entities:
-    if clash := next((plan for plan in plans if plan.name == ids.name), None):
+def typed(table: RawTable, ids: pl.Series, specs: Sequence[ColumnSpec]) -> Entities:
+    if clash := next((spec for spec in specs if spec.name == ids.name), None):
         remedy = table.origin.setting(f'from = "{clash.source}"', f"other_{ids.name}")
         raise DataError(
             f"{table.origin.name}: only the id can be called {ids.name}. To rename the other, {remedy}."
         )
-    read = [read_column(table, plan, of_items=ids.name == "item_id") for plan in plans]
+    read = [read_column(table, spec, of_items=ids.name == "item_id") for spec in specs]
     frame = pl.DataFrame([ids, *(values for _, values in read)])
-    declared = frozenset(plan.name for plan in plans if plan.is_declared)
+    declared = frozenset(spec.name for spec in specs if spec.is_declared)
     return Entities(frame, tuple(column for column, _ in read), declared)
 
 

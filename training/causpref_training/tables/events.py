@@ -7,7 +7,7 @@ import polars as pl
 
 from causpref.data.dataset import EVENT_DTYPES
 from causpref_training.tables.categories import categories
-from causpref_training.tables.cells import as_text, without, without_markers
+from causpref_training.tables.cells import as_text, masked, without_markers
 from causpref_training.tables.formats import read_table
 from causpref_training.tables.ids import find_column, find_id, id_text, with_ids, without_footer
 from causpref_training.tables.names import matching
@@ -65,7 +65,7 @@ def _with_date_and_time_joined(table: RawTable, settings: EventSettings) -> RawT
     if len(found) != 2 or settings.timestamp not in (None, found[0]):
         return table
     day, clock = (as_text(table.columns[name]).str.strip_chars() for name in found)
-    clock = without(clock, clock == "").str.strip_prefix("1899-12-31 ")  # a spreadsheet's day zero
+    clock = masked(clock, clock == "").str.strip_prefix("1899-12-31 ")  # a spreadsheet's day zero
     if not clock.str.contains(r"^\d{1,2}:\d\d").all():
         return table
     joined = (day.str.strip_suffix(" 00:00:00") + " " + clock).fill_null(day)
@@ -103,14 +103,14 @@ def _text(table: RawTable, field: str, source: str) -> pl.Series:
     if field == "event" and not table.origin.settings.exported:
         return categories(as_text(table.columns[source]), one_spelling=True)
     text = id_text(table, source)
-    return without(text, text == "")
+    return masked(text, text == "")
 
 
 def _numbers(table: RawTable, field: str, parsed: Parsed) -> pl.Series:
     """Nothing unreadable passes: an event without its rating would count as positive."""
     origin, values = table.origin, parsed.values.fill_nan(None)
-    if parsed.doubt:
-        raise parsed.doubt
+    if parsed.ambiguity:
+        raise parsed.ambiguity
     if (rows := parsed.unread.is_not_null() | values.is_infinite()).any():
         expected = "a time such as 2024-01-31 09:30 or 1706693400" if field == "timestamp" else "a number"
         remedy = origin.setting(f"missing = [...] or {field} = false")

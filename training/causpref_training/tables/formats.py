@@ -10,7 +10,7 @@ import polars as pl
 
 from causpref.errors import DataError
 from causpref_training.tables.delimited import read_delimited
-from causpref_training.tables.formulas import restored
+from causpref_training.tables.formulas import unescape_formulas
 from causpref_training.tables.frames import read_frame, read_parquet
 from causpref_training.tables.headers import UNNAMED
 from causpref_training.tables.jsonlines import read_json
@@ -110,9 +110,9 @@ def _check_cells(table: RawTable) -> None:
 
 
 def _without_apostrophes(table: RawTable) -> RawTable:
-    names = restored(pl.Series(list(table.columns), dtype=pl.String))
+    names = unescape_formulas(pl.Series(list(table.columns), dtype=pl.String))
     pairs = zip(names, table.columns.values(), strict=True)
-    return replace(table, columns={name: restored(cells).alias(name) for name, cells in pairs})
+    return replace(table, columns={name: unescape_formulas(cells).alias(name) for name, cells in pairs})
 
 
 def _without_empty_rows(table: RawTable) -> RawTable:

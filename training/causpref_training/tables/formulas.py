@@ -9,10 +9,10 @@ _FORMULA = r"'*(?:[\t\r\n]|\s*[-=+@－＝＋＠])"
 _NEGATIVE_NUMBER = r"^-[0-9]+(\.[0-9]+)?$"
 
 
-def defused(text: pl.Series) -> pl.Series:
+def escape_formulas(text: pl.Series) -> pl.Series:
     is_formula = text.str.contains(f"^{_FORMULA}") & ~text.str.contains(_NEGATIVE_NUMBER)
     return ("'" + text).zip_with(is_formula.fill_null(False), text).alias(text.name)
 
 
-def restored(text: pl.Series) -> pl.Series:
+def unescape_formulas(text: pl.Series) -> pl.Series:
     return text.str.replace(f"^'({_FORMULA})", "${1}")

@@ -6,7 +6,7 @@ import polars as pl
 
 from causpref.data.cleaning import CURRENCIES, MISSING_NUMBERS, WrittenNumber, written_number
 from causpref.errors import DataError
-from causpref_training.tables.cells import as_text, translated, without
+from causpref_training.tables.cells import as_text, masked, recoded
 from causpref_training.tables.raw import RawTable
 from causpref_training.tables.report import Finding
 
@@ -20,12 +20,12 @@ _ONLY_WITH = {
 
 @dataclass(frozen=True)
 class Parsed:
-    """An attempt to read a column. `doubt` is the error to raise if the result is going to be used."""
+    """An attempt to read a column. `ambiguity` is the error to raise if the result is going to be used."""
 
     values: pl.Series  # Float64
     unread: pl.Series  # the text of the cells that are neither understood nor missing; null elsewhere
     form: str = ""
-    doubt: DataError | None = None
+    ambiguity: DataError | None = None
     warnings: list[Finding] = field(default_factory=list)
 
 
@@ -37,22 +37,22 @@ def parse_numbers(table: RawTable, cells: pl.Series) -> Parsed:
     is_dotted = values.is_not_null() & text.str.contains(".", literal=True)
     if is_dotted.any() and not table.origin.settings.exported:
         is_ambiguous = is_dotted & text.str.contains(_AMBIGUOUS)
-        values, is_dotted = without(values, is_ambiguous), is_dotted & ~is_ambiguous
-    rest = without_missing(without(text, values.is_not_null()))
+        values, is_dotted = masked(values, is_ambiguous), is_dotted & ~is_ambiguous
+    rest = without_missing(masked(text, values.is_not_null()))
     written = _written(rest, plain_count=values.count())
     if not written:
         return Parsed(values, rest)
-    mark, doubt, warnings = _decimal_mark(table, rest, written, has_points=is_dotted.any())
+    mark, ambiguity, warnings = _decimal_mark(table, rest, written, has_points=is_dotted.any())
     numbers = pl.Series([_meaning(number, mark) for number in written.values()], dtype=pl.Float64)
-    others = translated(rest, pl.Series(list(written)), numbers)
+    others = recoded(rest, pl.Series(list(written)), numbers)
     form = _form(mark, written)
-    return Parsed(values.fill_null(others), without(rest, others.is_not_null()), form, doubt, warnings)
+    return Parsed(values.fill_null(others), masked(rest, others.is_not_null()), form, ambiguity, warnings)
 
 
 def without_missing(text: pl.Series) -> pl.Series:
     if not text.count():
         return text
-    return without(text, text.str.to_lowercase().is_in(list(MISSING_NUMBERS)))
+    return masked(text, text.str.to_lowercase().is_in(list(MISSING_NUMBERS)))
 
 
 def _written(rest: pl.Series, plain_count: int) -> dict[str, WrittenNumber]:

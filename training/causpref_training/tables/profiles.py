@@ -9,7 +9,7 @@ import polars as pl
 from causpref.data.columns import Column
 from causpref.errors import suggestion
 from causpref_training.tables.discovery import Sources, locate
-from causpref_training.tables.features import Plan, evidence_for, plan_columns, values_of
+from causpref_training.tables.features import ColumnSpec, column_data, column_specs, values_of
 from causpref_training.tables.formats import is_padding, read_chunks
 from causpref_training.tables.ids import find_id, with_ids
 from causpref_training.tables.names import header_keys
@@ -36,8 +36,8 @@ def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFram
         key = find_id(chunk, "user_id", key="id", mapped=settings.id, likely=["id"])
         table = with_ids(chunk, [key])
         sources = [name for name, cells in table.columns.items() if name != key and not is_padding(cells)]
-        plans = plan_columns(table, sources, settings.columns, columns)
-        values = [typed for plan in plans if (typed := _values(table, plan, columns)) is not None]
+        specs = column_specs(table, sources, settings.columns, columns)
+        values = [typed for spec in specs if (typed := _values(table, spec, columns)) is not None]
         yield from pl.DataFrame([table.columns[key].alias("user_id"), *values]).iter_slices(_MAX_ROWS)
     for finding in origin.report.set_aside:
         logger.warning("%s: set aside %s", origin.name, finding)
@@ -45,10 +45,10 @@ def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFram
         logger.warning("%s: %s", origin.name, finding)
 
 
-def _values(table: RawTable, plan: Plan, columns: Sequence[Column]) -> pl.Series | None:
-    if plan.remembered is None:
-        nearest = suggestion(plan.name, (column.name for column in columns))
+def _values(table: RawTable, spec: ColumnSpec, columns: Sequence[Column]) -> pl.Series | None:
+    if spec.remembered is None:
+        nearest = suggestion(spec.name, (column.name for column in columns))
         message = f"The model has no such column, so it is not used. {nearest}"
-        add_finding(table.origin.report.warnings, Finding("unknown_column", message, column=plan.source))
+        add_finding(table.origin.report.warnings, Finding("unknown_column", message, column=spec.source))
         return None
-    return values_of(evidence_for(table, plan, plan.remembered.type), plan, plan.remembered)
+    return values_of(column_data(table, spec, spec.remembered.type), spec, spec.remembered)

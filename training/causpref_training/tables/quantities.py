@@ -3,7 +3,7 @@
 import polars as pl
 
 from causpref.data.columns import Column
-from causpref_training.tables.cells import as_text, without
+from causpref_training.tables.cells import as_text, masked
 from causpref_training.tables.dates import decimal_years, parse_dates, seconds_of
 from causpref_training.tables.numbers import Parsed, parse_numbers
 from causpref_training.tables.raw import RawTable, add_finding
@@ -19,19 +19,19 @@ def parse_quantities(table: RawTable, cells: pl.Series) -> Parsed:
         return Parsed(decimal_years(seconds_of(cells)), as_text(cells.clear(len(cells))), "dates, in years")
     numbers = parse_numbers(table, cells)
     as_numbers = Parsed(
-        numbers.values, numbers.unread, f"numbers{numbers.form}", numbers.doubt, numbers.warnings
+        numbers.values, numbers.unread, f"numbers{numbers.form}", numbers.ambiguity, numbers.warnings
     )
-    shaped = without(numbers.unread, ~numbers.unread.str.contains(_DATE_SHAPED))
+    shaped = masked(numbers.unread, ~numbers.unread.str.contains(_DATE_SHAPED))
     if not shaped.count():
         return as_numbers
     dates = parse_dates(table, shaped)
-    years = without(numbers.values, ~numbers.values.is_between(1000, 2200))  # 1995 may stand among dates
+    years = masked(numbers.values, ~numbers.values.is_between(1000, 2200))  # 1995 may stand among dates
     if not dates.values.count() or dates.values.count() + years.count() <= numbers.values.count():
         return as_numbers
     values = decimal_years(dates.values).fill_null(years)
     is_missing = numbers.values.is_null() & numbers.unread.is_null()
-    unread = without(as_text(cells), values.is_not_null() | is_missing)
-    return Parsed(values, unread, f"dates{dates.form}, in years", dates.doubt, dates.warnings)
+    unread = masked(as_text(cells), values.is_not_null() | is_missing)
+    return Parsed(values, unread, f"dates{dates.form}, in years", dates.ambiguity, dates.warnings)
 
 
 def is_quantities(parsed: Parsed) -> bool:
@@ -46,10 +46,10 @@ def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
     """The values to store, with a word in the report for each that is left out."""
     origin, values, name = table.origin, parsed.values, column.name
     if column.role == "ignore":
-        values = values.clear(len(values)) if parsed.doubt else values
-        return without(values, ~values.is_finite() | _is_outside(values, column))
-    if parsed.doubt:
-        raise parsed.doubt
+        values = values.clear(len(values)) if parsed.ambiguity else values
+        return masked(values, ~values.is_finite() | _is_outside(values, column))
+    if parsed.ambiguity:
+        raise parsed.ambiguity
     for warning in parsed.warnings:
         add_finding(origin.report.warnings, warning)
     remedy = origin.setting('type = "category"', name)
@@ -59,7 +59,7 @@ def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
     table.record(origin.report.warnings, stray, parsed.unread.is_not_null(), parsed.unread)
     infinite = Finding("infinite", "with an infinite value, read as missing", column=name)
     table.record(origin.report.warnings, infinite, values.is_infinite())
-    values = without(values, ~values.is_finite())
+    values = masked(values, ~values.is_finite())
     outside = _is_outside(values, column)
     table.record(
         origin.report.notes,
@@ -67,7 +67,7 @@ def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
         outside,
         values,
     )
-    values = without(values, outside)
+    values = masked(values, outside)
     _warn_of_outliers(table, values, name)
     return values
 

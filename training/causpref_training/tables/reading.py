@@ -9,11 +9,11 @@ import polars as pl
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
-from causpref_training.tables.consistency import sum_up, unknown_ids
+from causpref_training.tables.consistency import add_totals, unknown_ids
 from causpref_training.tables.discovery import Located, Sources, locate, table_files
 from causpref_training.tables.entities import Entities, check_described, no_entities, read_rows, typed
 from causpref_training.tables.events import in_time_order, read_events
-from causpref_training.tables.features import Plan, plan_columns, with_environment
+from causpref_training.tables.features import ColumnSpec, column_specs, with_environment
 from causpref_training.tables.names import header_keys
 from causpref_training.tables.raw import Origin, RawTable, numbered
 from causpref_training.tables.report import Finding, Report, TableReport, quoted
@@ -60,7 +60,7 @@ def read_dataset(
     report = reader.report
     report.tables.sort(key=lambda table: table.table == "interactions")
     report.warnings += _unread_files(sources, located, report)
-    sum_up(report, dataset, partial=partial)
+    add_totals(report, dataset, partial=partial)
     return Reading(dataset, report, listed_users, listed_items, users.declared, items.declared)
 
 
@@ -129,10 +129,10 @@ class _Reader:
         origin = self._origin(side.kind, source, side.settings, header_keys([side.field], side.id_names))
         table, ids = read_rows(origin, side.field, side.settings, side.partner)
         check_described(table, side.settings, known, partial=self.partial)
-        plans = plan_columns(table, list(table.columns), side.settings.columns, side.remembered)
-        if environment and (environment not in known or any(plan.name == environment for plan in plans)):
-            plans = with_environment(plans, environment, origin.name)
-        return typed(table, ids, plans), origin.name
+        specs = column_specs(table, list(table.columns), side.settings.columns, side.remembered)
+        if environment and (environment not in known or any(spec.name == environment for spec in specs)):
+            specs = with_environment(specs, environment, origin.name)
+        return typed(table, ids, specs), origin.name
 
     def _with_list(self, side: _Side, entities: Entities, name: str) -> Entities:
         file = side.settings.lists[name]
@@ -140,7 +140,7 @@ class _Reader:
         origin = self._origin(f"{side.kind}.lists.{name}", self.located.file(file.file), file, keys)
         described = side.settings.columns.get(name, ColumnSettings()).model_copy(update={"type": "list"})
         earlier = next((column for column in side.remembered if column.name == name), None)
-        return with_list(entities, origin, file, Plan(name, name, described, earlier), side.id_names)
+        return with_list(entities, origin, file, ColumnSpec(name, name, described, earlier), side.id_names)
 
     def _origin(self, table: str, source: object, settings: FileSettings, keys: frozenset[str]) -> Origin:
         report = TableReport(table, str(source) if isinstance(source, Path) else f"the {table} frame")

@@ -38,7 +38,7 @@ class ColumnReport:
     source: str  # its name in the file
     reason: str  # why it has its type and role
     missing: int
-    values: str  # their range, or the commonest
+    values: str  # their range, or the value_counts
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"column": self.column.name} | self.column.model_dump(exclude={"name"})

@@ -9,7 +9,7 @@ from causpref.errors import DataError, suggestion
 from causpref_training.tables.categories import categories
 from causpref_training.tables.cells import as_text, without_markers
 from causpref_training.tables.entities import Entities
-from causpref_training.tables.features import Plan, read_column
+from causpref_training.tables.features import ColumnSpec, read_column
 from causpref_training.tables.formats import read_table
 from causpref_training.tables.ids import find_id, near_misses, with_ids
 from causpref_training.tables.names import matching
@@ -19,10 +19,10 @@ from causpref_training.tables.settings import ListSettings
 
 
 def with_list(
-    entities: Entities, origin: Origin, file: ListSettings, plan: Plan, likely: Sequence[str | None]
+    entities: Entities, origin: Origin, file: ListSettings, spec: ColumnSpec, likely: Sequence[str | None]
 ) -> Entities:
     """`entities` with one more column. `likely` are the id's names in the other tables."""
-    name, field = plan.name, entities.ids.name
+    name, field = spec.name, entities.ids.name
     if name in entities.frame.columns:
         raise DataError(
             f"There is already a column {quoted(name)}. Give [{origin.report.table}] another name."
@@ -30,13 +30,13 @@ def with_list(
     table = read_table(origin)
     key = find_id(table, field, key="id", mapped=file.id, likely=[*likely, "id"])
     source = origin.report.fields[name] = _value_column(table, key, file.value, name)
-    table = _usable_rows(with_ids(table, [key]), key, source, entities.ids, plan.settings.missing)
+    table = _usable_rows(with_ids(table, [key]), key, source, entities.ids, spec.settings.missing)
     origin.report.rows_kept = len(table)
     rows = pl.DataFrame({"id": table.columns[key], "value": table.columns[source], "line": table.lines})
     grouped = rows.group_by("id").agg("value", pl.col("line").first())
     joined = entities.ids.to_frame("id").join(grouped, on="id", how="left", maintain_order="left")
     aligned = RawTable(origin, {name: joined["value"].alias(name)}, joined["line"])
-    column, values = read_column(aligned, plan, of_items=field == "item_id")
+    column, values = read_column(aligned, spec, of_items=field == "item_id")
     return Entities(entities.frame.hstack([values]), (*entities.columns, column), entities.declared | {name})
 
 

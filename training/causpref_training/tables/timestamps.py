@@ -32,7 +32,9 @@ def parse_timestamps(table: RawTable, cells: pl.Series) -> Parsed:
     dates = parse_dates(table, counts.unread)
     form = f"{counts.form} and dates{dates.form}" if counts.values.count() else f"dates{dates.form}"
     values = counts.values.fill_null(dates.values)
-    return Parsed(values, dates.unread, form, counts.doubt or dates.doubt, counts.warnings + dates.warnings)
+    return Parsed(
+        values, dates.unread, form, counts.ambiguity or dates.ambiguity, counts.warnings + dates.warnings
+    )
 
 
 def _from_counts(numbers: Parsed) -> Parsed:

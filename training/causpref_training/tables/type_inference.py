@@ -1,4 +1,4 @@
-"""Infer what a column holds and what it is for. Each verdict comes with its reason."""
+"""Infer what a column holds and what it is for. Each answer comes with its reason."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ import polars as pl
 from causpref.data.cleaning import MISSING_CATEGORIES
 from causpref.data.columns import LABEL_NAMES, ColumnType, Role, name_words, names_a_code
 from causpref_training.tables.categories import NESTED, holds_lists
-from causpref_training.tables.cells import as_text, without
+from causpref_training.tables.cells import as_text, masked
 from causpref_training.tables.headers import UNNAMED
 from causpref_training.tables.names import ALIASES, name_key
 from causpref_training.tables.numbers import Parsed
@@ -92,7 +92,7 @@ _ROW_NUMBERS = frozenset({"index", "idx", "row", "rownumber", "rownum", "indexle
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ColumnData:
     """One column's cells, and the readings of them, each worked out at most once."""
 
     table: RawTable
@@ -106,7 +106,7 @@ class Evidence:
     @cached_property
     def filled(self) -> pl.Series:
         text = self.text.str.strip_chars()
-        return without(text, text.is_in(list(MISSING_CATEGORIES))).drop_nulls()
+        return masked(text, text.is_in(list(MISSING_CATEGORIES))).drop_nulls()
 
     @cached_property
     def quantities(self) -> Parsed:
@@ -125,16 +125,16 @@ class Evidence:
         return self.cells.dtype == pl.String and self.cells.str.contains(NESTED).any()
 
 
-def is_label(evidence: Evidence, *, of_items: bool) -> bool:
+def is_label(data: ColumnData, *, of_items: bool) -> bool:
     """`title` and `product_name` are labels. `author_name` is one only if nothing is better named."""
-    ranks = [rank for name in evidence.table.columns if (rank := _label_rank(name)) is not None]
-    rank = _label_rank(evidence.name)
-    if rank is None or evidence.cells.dtype.is_nested() or not len(evidence.filled):
+    ranks = [rank for name in data.table.columns if (rank := _label_rank(name)) is not None]
+    rank = _label_rank(data.name)
+    if rank is None or data.cells.dtype.is_nested() or not len(data.filled):
         return False
     if of_items and rank > min(ranks, default=rank):
         return False
-    is_certain = name_key(evidence.name) == "name" or (of_items and rank < 2)
-    return is_certain or evidence.distinct_share > 0.7
+    is_certain = name_key(data.name) == "name" or (of_items and rank < 2)
+    return is_certain or data.distinct_share > 0.7
 
 
 def _label_rank(name: str) -> int | None:
@@ -148,36 +148,34 @@ def _label_rank(name: str) -> int | None:
     return 2 if is_named_so and not _KINDS.intersection(words) else None
 
 
-def infer_type(evidence: Evidence) -> tuple[ColumnType, str]:
-    kind = evidence.cells.dtype
-    if kind.is_nested() or evidence.recbole_type == "token_seq":
+def infer_type(data: ColumnData) -> tuple[ColumnType, str]:
+    kind = data.cells.dtype
+    if kind.is_nested() or data.recbole_type == "token_seq":
         return "list", "lists"
-    if evidence.recbole_type == "float":
+    if data.recbole_type == "float":
         return "number", "declared in the header"
-    if kind == pl.String and not evidence.is_nested and holds_lists(evidence.text):
+    if kind == pl.String and not data.is_nested and holds_lists(data.text):
         return "list", "lists"
-    if names_a_code(evidence.name):
-        return "category", "named like a code" if evidence.filled.str.contains(r"\d").any() else "text"
-    quantities = evidence.quantities
+    if names_a_code(data.name):
+        return "category", "named like a code" if data.filled.str.contains(r"\d").any() else "text"
+    quantities = data.quantities
     if not quantities.values.count() or not is_quantities(quantities):
         return "category", "text"
-    if reason := _why_codes(evidence):
+    if reason := _why_codes(data):
         return "category", reason
     return "number", quantities.form
 
 
-def infer_role(evidence: Evidence, kind: ColumnType, values: pl.Series) -> tuple[Role, str | None]:
+def infer_role(data: ColumnData, kind: ColumnType, values: pl.Series) -> tuple[Role, str | None]:
     """A feature, unless there is a reason to set the column aside. `values` are the cleaned cells."""
     known = values.drop_nulls()
     if known.is_empty():
         return "ignore", "empty"
     if len(values) > 1 and (known.head(1000).n_unique() == 1 == known.n_unique()):
         return "ignore", "constant" if len(known) == len(values) else "constant where it is filled"
-    if evidence.is_nested or evidence.recbole_type == "float_seq":
+    if data.is_nested or data.recbole_type == "float_seq":
         return "ignore", "nested values"
-    if name_key(evidence.name) in ("userid", "itemid") or (
-        kind == "number" and _is_numbering(evidence, known)
-    ):
+    if name_key(data.name) in ("userid", "itemid") or (kind == "number" and _is_numbering(data, known)):
         return "ignore", "id-like"
     if kind == "category" and len(values) >= _ENOUGH_ROWS and known.n_unique() > _NEARLY_ALL * len(known):
         return "ignore", "id-like: nearly every value differs"
@@ -186,12 +184,12 @@ def infer_role(evidence: Evidence, kind: ColumnType, values: pl.Series) -> tuple
     return "feature", None
 
 
-def _why_codes(evidence: Evidence) -> str | None:
-    numbers = evidence.quantities.values.drop_nulls()
-    if evidence.quantities.form != "numbers" or not (numbers == numbers.floor()).all():
+def _why_codes(data: ColumnData) -> str | None:
+    numbers = data.quantities.values.drop_nulls()
+    if data.quantities.form != "numbers" or not (numbers == numbers.floor()).all():
         return None
-    words = name_words(evidence.name) or [""]
-    if evidence.cells.dtype == pl.String and evidence.filled.str.contains(r"^0\d+$").any():
+    words = name_words(data.name) or [""]
+    if data.cells.dtype == pl.String and data.filled.str.contains(r"^0\d+$").any():
         return None if words[-1] in _MEASURES else "codes with leading zeros"
     if (
         words[-1] in _KINDS
@@ -199,18 +197,18 @@ def _why_codes(evidence: Evidence) -> str | None:
         and not {"per", "in", "n", "num"} & set(words)
     ):
         return "whole numbers under a name for kinds"
-    if evidence.recbole_type == "token" and not _MEASURES.intersection(words):
+    if data.recbole_type == "token" and not _MEASURES.intersection(words):
         return "declared in the header"
     return None
 
 
-def _is_numbering(evidence: Evidence, known: pl.Series) -> bool:
+def _is_numbering(data: ColumnData, known: pl.Series) -> bool:
     """Row numbers, account numbers and the like: whole, all different, and consecutive or so named."""
     if not (known == known.floor()).all() or known.n_unique() < len(known):
         return False
-    if evidence.name.startswith(UNNAMED) or name_key(evidence.name) in _ROW_NUMBERS:
+    if data.name.startswith(UNNAMED) or name_key(data.name) in _ROW_NUMBERS:
         return True
-    words = name_words(evidence.name) or [""]
+    words = name_words(data.name) or [""]
     if len(known) < _ENOUGH_ROWS:
         return False
     if words[-1] in ("number", "no", "nr", "key"):

@@ -8,7 +8,7 @@ import polars as pl
 
 from causpref.errors import DataError
 from causpref.files import atomic_write
-from causpref_training.tables.formulas import defused
+from causpref_training.tables.formulas import escape_formulas
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: Path) -> None:
@@ -29,7 +29,7 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path) -> None:
 def _write_csv(frames: Iterable[pl.DataFrame], path: Path) -> None:
     with path.open("wb") as file:
         for index, frame in enumerate(frames):
-            names = defused(pl.Series(frame.columns, dtype=pl.String))
+            names = escape_formulas(pl.Series(frame.columns, dtype=pl.String))
             safe = pl.DataFrame(
                 [_flat(cells.alias("cells")).alias(name) for name, cells in zip(names, frame, strict=True)]
             )
@@ -57,7 +57,11 @@ def _flat(cells: pl.Series) -> pl.Series:
         cells = _joined(cells)
     elif cells.dtype.is_nested():
         cells = _as_json(cells)
-    return defused(cells.cast(pl.String)) if cells.dtype in (pl.String, pl.Categorical, pl.Enum) else cells
+    return (
+        escape_formulas(cells.cast(pl.String))
+        if cells.dtype in (pl.String, pl.Categorical, pl.Enum)
+        else cells
+    )
 
 
 def _joined(lists: pl.Series) -> pl.Series:
