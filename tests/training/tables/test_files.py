@@ -66,6 +66,33 @@ def test_settings_describe_a_file_that_cannot_be_worked_out(read):
     ]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize(
+    "titles", [["café", "Zürich", "São Paulo", "€5"], ["„Spaß“", "Müller"], ["Été", "Ação"], ["€5", "€7"]]
+)
+def test_each_supported_encoding_gives_the_same_text(read, encoding, titles):
+    content = "item_id,title\n" + "".join(f"{row},{title}\n" for row, title in enumerate(titles))
+    reading = read(items=content.encode(encoding))
+    assert reading.dataset.items["title"].to_list() == titles
+    assert [note.code for note in reading.report.tables[0].notes] == ["windows_1252"] * (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Омск", "cp1251"), ("Αθήνα", "cp1253"), ("上海市", "gbk")])
+def test_one_word_in_another_script_is_not_taken_for_windows_1252(refusal, word, encoding):
+    content = "item_id,city\n" + "1,Paris\n" * 1000 + f"2,{word}\n"
+    assert "line 1002: the text is not valid UTF-8" in refusal(items=content.encode(encoding))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_settings_are_read_as_windows_editors_save_them(read, encoding):
+    toml = '[items.columns."é€"]\nfrom = "a"'.encode(encoding)
+    assert read(toml, items="item_id,a\n1,x\n").dataset.items.columns == ["item_id", "é€"]
+
+
+def test_a_whole_float_in_json_is_the_same_id_as_the_integer(read):
+    assert read(files={"items.jsonl": '{"item_id": 7.0}\n'}).dataset.items.rows() == [("7",)]
+
+
 def test_a_short_row_is_kept_with_a_warning(read):
     reading = read(items="item_id,a,b\n1,x,y\n2,z\n3,x,w\n")
     assert reading.dataset.items.row(1) == ("2", "z", None)

@@ -128,6 +128,7 @@ TIMES = {
     ),
     "day-first": "{:%d/%m/%Y %H:%M:%S}".format,
     "month-first": "{:%m/%d/%Y %I:%M:%S %p}".format,
+    "24-hour-and-pm": "{:%d/%m/%Y %H:%M:%S %p}".format,
     "dots": "{:%d.%m.%Y, %H:%M:%S}".format,
     "words": "{:%a, %d %b %Y %H:%M:%S} GMT".format,
     "digits": "{:%Y%m%d%H%M%S}".format,

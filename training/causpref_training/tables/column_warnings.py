@@ -22,11 +22,8 @@ def describe(values: pl.Series) -> str:
     return ", ".join(shown) + (f", … ({counts.height:,} in all)" if counts.height > EXAMPLES else "")
 
 
-def warn_about(
-    data: ColumnData, column: Column, values: pl.Series, *, is_inferred: bool, is_declared: bool
-) -> None:
-    if is_declared or column.role == "label":
-        return
+def warn_about(data: ColumnData, column: Column, values: pl.Series, *, is_inferred: bool) -> None:
+    """For a column whose type and role the user has not declared."""
     if column.type == "category" and is_inferred:
         _on_mostly_numbers(data, column)
     if data.cells.dtype == pl.String and column.type != "number" and not holds_lists(data.text):
@@ -45,7 +42,7 @@ def _on_mostly_numbers(data: ColumnData, column: Column) -> None:
         remedy = origin.setting("missing = [...]", column.name)
         message = f"without a number, so the column is a category. If they mean missing, {remedy}."
         finding = Finding("mostly_numbers", message, column=column.name)
-        data.table.record(origin.report.warnings, finding, parsed.unread.is_not_null(), parsed.unread)
+        data.table.warn(finding, parsed.unread.is_not_null(), parsed.unread)
 
 
 def _is_code(data: ColumnData) -> bool:
@@ -61,16 +58,14 @@ def _on_hidden_lists(data: ColumnData, column: Column) -> None:
         if len(joined) > len(cells) / 3 and parts.n_unique() < 0.75 * len(cells):
             remedy = data.table.origin.setting(f'separator = "{separator}"', column.name)
             message = f"A cell is read as one value. If it is a list, {remedy}."
-            data.table.origin.report.warnings.append(
-                Finding("looks_like_list", message, examples=[quoted(joined[0])], column=column.name)
-            )
+            data.table.origin.warn("looks_like_list", message, column.name, examples=[quoted(joined[0])])
             return
 
 
 def _on_serial_dates(data: ColumnData, column: Column, values: pl.Series) -> None:
     if "date" in name_words(column.name) and values.count() and values.is_between(10_000, 60_000).all():
         message = "It is read as plain numbers, which dates in requests will not match. Format it as dates."
-        data.table.origin.report.warnings.append(Finding("serial_dates", message, column=column.name))
+        data.table.origin.warn("serial_dates", message, column.name)
 
 
 def _on_na(data: ColumnData, column: Column, values: pl.Series) -> None:
@@ -79,7 +74,7 @@ def _on_na(data: ColumnData, column: Column, values: pl.Series) -> None:
     finding = Finding(
         "na_is_a_value", f"with NA, kept as a value. If it means missing, {remedy}.", column=column.name
     )
-    data.table.record(origin.report.notes, finding, values == "NA")
+    data.table.note(finding, values == "NA")
 
 
 def _on_outdated_memory(data: ColumnData, column: Column, values: pl.Series) -> None:
@@ -94,4 +89,4 @@ def _on_outdated_memory(data: ColumnData, column: Column, values: pl.Series) -> 
         message = f"It stays a category, as in earlier imports, but holds lists. To split them, {remedy}."
     else:
         return
-    origin.report.warnings.append(Finding("remembered", message, column=column.name))
+    origin.warn("remembered", message, column.name)

@@ -5,10 +5,14 @@ import polars as pl
 from causpref.data.cleaning import category_key
 from causpref.data.dataset import Dataset
 from causpref.errors import suggestion
-from causpref_training.tables.ids import id_warnings, near_misses
-from causpref_training.tables.raw import RawTable
-from causpref_training.tables.report import Finding, Report, quoted
+from causpref_training.tables.raw import Origin, RawTable
+from causpref_training.tables.report import EXAMPLES, Finding, Report, quoted
 
+_CHANGED_IDS = {  # signs of a spreadsheet or a hand
+    "rounded_ids": (r"^\d\.\d+E\+\d\d$", "look rounded by a spreadsheet. Export them again as text."),
+    "float_ids": (r"^\d+\.0$", "end in .0, so a request must spell them so. Export them as text."),
+    "padded_ids": (r"^\s|\s$", "begin or end with a space. It is part of the id; trim it if that is a slip."),
+}
 _WITHOUT_FEATURES = {
     "user": "There are no user features, so every new user gets the same items until they have a history. "
     "To change that, add a users table with user_id and columns such as age or city.",
@@ -19,24 +23,38 @@ _WITHOUT_FEATURES = {
 
 def unknown_ids(events: RawTable, listed: pl.Series, source: str | None) -> pl.Series:
     """The ids that only events have, in order of appearance. `source` is the file that `listed` are from."""
-    field, report = listed.name, events.origin.report
+    field, origin = listed.name, events.origin
     ids = events.columns[field]
     distinct = ids.unique(maintain_order=True)
     unknown = distinct.filter(~distinct.is_in(listed.implode()))
-    if not events.origin.settings.exported:
-        report.warnings += id_warnings(field, distinct)
+    for code, (pattern, problem) in () if origin.settings.exported else _CHANGED_IDS.items():
+        if examples := [quoted(one) for one in distinct.filter(distinct.str.contains(pattern))[:EXAMPLES]]:
+            origin.warn(code, f"Some ids {problem}", field, examples)
     if source is None or unknown.is_empty():
         return unknown
-    is_all = len(unknown) == len(distinct)
     message = f"whose id is not in {source}, kept without features"
-    if is_all:
+    if len(unknown) == len(distinct):
         message += ". No id matches: check that both files hold the same kind of id."
-    findings = report.warnings if len(unknown) > len(distinct) / 2 else report.notes
-    events.record(findings, Finding("unknown_id", message, column=field), ids.is_in(unknown.implode()), ids)
-    if examples := near_misses(unknown, listed):
-        message = f"Some ids nearly match those in {source}. Ids are exact text: write them alike in both."
-        report.warnings.append(Finding("near_miss", message, examples=examples, column=field))
+    record = events.warn if len(unknown) > len(distinct) / 2 else events.note
+    record(Finding("unknown_id", message, column=field), ids.is_in(unknown.implode()), ids)
+    warn_of_near_misses(origin, unknown, listed, source)
     return unknown
+
+
+def warn_of_near_misses(origin: Origin, unknown: pl.Series, listed: pl.Series, source: str) -> None:
+    """Unknown ids may differ from those listed in `source` only in case, spaces, `.0` or leading zeros."""
+    if unknown.is_empty():
+        return
+    pairs = _normalised(unknown).join(_normalised(listed), on="key", maintain_order="left").head(EXAMPLES)
+    if examples := [f"{quoted(one)} against {quoted(other)}" for one, _, other in pairs.iter_rows()]:
+        message = f"Some ids nearly match those in {source}. Ids are exact text: write them alike in both."
+        origin.warn("near_miss", message, listed.name, examples)
+
+
+def _normalised(ids: pl.Series) -> pl.DataFrame:
+    tidy = ids.str.strip_chars().str.normalize("NFKC").str.to_lowercase()
+    key = tidy.str.replace(r"[.,]0+$", "").str.strip_chars_start("'0")
+    return pl.DataFrame({"id": ids, "key": key}).unique("key", keep="first", maintain_order=True)
 
 
 def add_totals(report: Report, dataset: Dataset, *, partial: bool) -> None:

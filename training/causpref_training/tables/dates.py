@@ -1,7 +1,5 @@
 """Read a column as moments, in seconds since the epoch. A time without a zone is in UTC."""
 
-import re
-
 import numpy as np
 import polars as pl
 
@@ -12,40 +10,33 @@ from causpref_training.tables.raw import RawTable
 from causpref_training.tables.report import Finding
 
 _DAY_SECONDS = 86_400
-_ISO_FORMATS = (
-    "%Y-%m-%d %H:%M:%S%.f",
-    "%Y-%m-%dT%H:%M:%S%.f",
-    "%Y-%m-%dT%H:%M:%S%.f%#z",
-    "%Y-%m-%d %H:%M:%S%.f%#z",
-    "%Y-%m-%d",
-)
 _EITHER_ORDER = r"\d{1,2}[-/.]\d{1,2}[-/.]\d{4}|\d{1,2}/\d{1,2}/\d\d|\d\d[-.]\d\d[-.]\d\d"
 _MOMENT = (
     r"(?i)^(?:[a-z]{3,9},\s)?"
     rf"(?<day>\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|{_EITHER_ORDER}"
     r"|\d{1,2}\.?[-\s][a-z]{3,9}\.?[-\s](?:\d{4}|\d\d)|[a-z]{3,9}\.?\s\d{1,2},?\s\d{4})"
-    r"(?:(?:T|,?\s+)(?<hour>[01]?\d|2[0-3]):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d)(?:[.,](?<part>\d+))?)?"
-    r"\s*(?<half>[AP]M)?\s*(?:Z|UTC|GMT)?\s*(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
+    r"(?:(?:T|,?\s+)(?<clock>\d\d?:\d\d.*))?$"
 )
+_CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
 
 
 def parse_dates(table: RawTable, text: pl.Series) -> Parsed:
     """`text` is stripped, and null where missing."""
-    microseconds = _iso(text)
+    iso = masked(text, ~text.str.contains(r"^\d{4}-")).alias("cells")
+    microseconds = iso.str.to_datetime(time_unit="us", time_zone="UTC", strict=False).dt.epoch("us")
     rest = masked(text, microseconds.is_not_null())
-    form, ambiguity, warnings = "", None, []
+    order, ambiguity, warnings = None, None, []
     if rest.count():
-        parts = rest.alias("cells").str.extract_groups(_MOMENT).struct.unnest()
-        days = parts["day"].alias(text.name)
-        order, ambiguity = _order(table, days)
-        distinct = days.drop_nulls().unique()
-        midnights = (
-            recoded(days, distinct, _day_numbers(distinct, order or "day-first")) * _DAY_SECONDS * 10**6
-        )
-        microseconds = microseconds.fill_null(midnights + _since_midnight(parts))
-        form, warnings = f", {order}" if order else "", _short_years(distinct, text.name)
+        days, clocks = rest.alias("cells").str.extract_groups(_MOMENT).struct.unnest()
+        order, ambiguity = _order(table, days.alias(text.name))
+        microseconds = microseconds.fill_null(_midnights(days, order) + _since_midnight(clocks))
+        if days.str.contains(r"^\d\d?\D.*\D\d\d$").any():
+            message = "Two-digit years are read as 1970 to 2069. For others, write all four digits."
+            warnings.append(Finding("two_digit_years", message, column=text.name))
     seconds = divided(microseconds, 1e6).alias(text.name)
-    return Parsed(seconds, masked(text, seconds.is_not_null()), form, ambiguity, warnings)
+    return Parsed(
+        seconds, masked(text, seconds.is_not_null()), f", {order}" if order else "", ambiguity, warnings
+    )
 
 
 def seconds_of(moments: pl.Series) -> pl.Series:
@@ -64,16 +55,6 @@ def decimal_years(seconds: pl.Series) -> pl.Series:
 def divided(values: pl.Series, divisor: float | np.ndarray) -> pl.Series:
     """Correctly rounded; Polars multiplies by the reciprocal, so two spellings of a moment could differ."""
     return pl.Series(values.name, values.cast(pl.Float64).to_numpy() / divisor, nan_to_null=True)
-
-
-def _iso(text: pl.Series) -> pl.Series:
-    """The quick way, for the cells that are written like the first, if that is ISO 8601."""
-    first = text.drop_nulls().head(1)
-    for pattern in _ISO_FORMATS if first.str.contains(r"^\d{4}-").any() else ():
-        if first.str.to_datetime(pattern, time_unit="us", strict=False).count():
-            moments = text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-            return masked(moments.dt.epoch("us"), ~text.str.contains(r"^\d{4}-"))
-    return pl.Series(text.name, dtype=pl.Int64).clear(len(text))
 
 
 def _order(table: RawTable, days: pl.Series) -> tuple[str | None, DataError | None]:
@@ -110,10 +91,11 @@ def _orders_shown(text: pl.Series) -> set[str]:
     return {order for order, pattern in shown.items() if days.str.contains(pattern).any()}
 
 
-def _day_numbers(days: pl.Series, order: str) -> pl.Series:
-    """Days since the epoch, null for one that the calendar lacks."""
-    words = days.str.replace_all(r"[-/.,\s]+", " ").str.replace(r"(?i)\bsept\b", "Sep")
-    day_and_month = "%d %m" if order == "day-first" else "%m %d"
+def _midnights(days: pl.Series, order: str | None) -> pl.Series:
+    """In microseconds since the epoch, null for a day that the calendar lacks."""
+    distinct = days.drop_nulls().unique()
+    words = distinct.str.replace_all(r"[-/.,\s]+", " ").str.replace(r"(?i)\bsept\b", "Sep")
+    day_and_month = "%m %d" if order == "month-first" else "%d %m"
     patterns = {
         r"^\d{4} ": "%Y %m %d",
         r"^\d\d? \d+ \d{4}$": f"{day_and_month} %Y",
@@ -123,27 +105,16 @@ def _day_numbers(days: pl.Series, order: str) -> pl.Series:
         r"^\D": "%B %d %Y",
     }
     attempts = (
-        masked(words, ~words.str.contains(shape)).str.to_date(pattern, strict=False).alias("day")
+        masked(words, ~words.str.contains(shape)).str.to_date(pattern, strict=False)
         for shape, pattern in patterns.items()
     )
-    return pl.select(pl.coalesce(attempts)).to_series().cast(pl.Int64)
+    return recoded(days, distinct, pl.select(pl.coalesce(attempts)).to_series().dt.epoch("us"))
 
 
-def _since_midnight(parts: pl.DataFrame) -> pl.Series:
+def _since_midnight(clocks: pl.Series) -> pl.Series:
     """In microseconds, in UTC."""
-    hour, minute, second, zone_hour, zone_minute = (
-        pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
-        for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
-    )
-    half = pl.col("half").str.to_uppercase()
-    hour = pl.when(half == "AM").then(hour % 12).when(half == "PM").then(hour % 12 + 12).otherwise(hour)
-    zone = (zone_hour * 60 + zone_minute) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    part = pl.col("part").str.head(6).str.pad_end(6, "0").cast(pl.Int64, strict=False).fill_null(0)
-    return parts.select(((hour * 60 + minute - zone) * 60 + second) * 10**6 + part).to_series()
-
-
-def _short_years(days: pl.Series, name: str) -> list[Finding]:
-    if not any(re.fullmatch(r"\d\d?\D.*\D\d\d", day) for day in days):
-        return []
-    message = "Two-digit years are read as 1970 to 2069. For others, write all four digits."
-    return [Finding("two_digit_years", message, column=name)]
+    bare = clocks.fill_null("0:00").str.replace_all(r"(?i)\s|Z|UTC|GMT", "").str.replace(",", ".")
+    bare = bare.str.replace(r"(?i)^(0?0:.*)AM|^((?:1[3-9]|2\d):.*)PM", "${1}${2}")  # 13:30 PM is 13:30
+    zoned = "1970-01-01 " + bare.str.replace(r"^[^-+]*$", "${0}+00")
+    attempts = (zoned.str.to_datetime(f"%F {clock}%#z", time_unit="us", strict=False) for clock in _CLOCKS)
+    return pl.select(pl.coalesce(attempts)).to_series().dt.epoch("us")

@@ -1,8 +1,4 @@
-"""CSV, TSV and their kin, a block at a time.
-
-Polars parses each regular block. A block with anything unusual (a stray quote, a short row, a quoted
-line break across its end) goes to the standard `csv` module, which is slower and knows its line.
-"""
+"""CSV, TSV and their kin, a block at a time. The `csv` module knows each row's line and width."""
 
 import csv
 import io
@@ -15,12 +11,10 @@ import polars as pl
 from causpref.errors import DataError
 from causpref_training.tables.dialects import SEPARATORS, Dialect, sniff
 from causpref_training.tables.headers import HEAD_ROWS, named_columns
-from causpref_training.tables.limits import MAX_CELL, MAX_LINE, check_block, check_columns
-from causpref_training.tables.raw import Origin, RawTable, add_finding, numbered
+from causpref_training.tables.limits import MAX_CELL, MAX_LINE, check_columns, check_density
+from causpref_training.tables.raw import Origin, RawTable, add_finding
 from causpref_training.tables.report import Finding, quoted
-from causpref_training.tables.text import BLOCK, next_line, next_lines, open_text
-
-Block = tuple[list[pl.Series], pl.Series, int]  # the cells by column, each row's line, the next line
+from causpref_training.tables.text import BLOCK, count_blank_line, next_line, next_lines, open_text
 
 
 def read_delimited(origin: Origin) -> Iterator[RawTable]:
@@ -34,9 +28,7 @@ def read_delimited(origin: Origin) -> Iterator[RawTable]:
             next_line(origin, stream)
         line, text = dialect.header_lines + 1, next_lines(origin, stream)
         while True:
-            block = _regular(dialect, text, line) or _irregular(origin, dialect, text, stream, line)
-            cells, lines, following = block
-            table = RawTable(origin, named_columns(origin, dialect.header, cells), lines)
+            table, following = _block(origin, dialect, text, stream, line)
             if following - line > len(table):
                 _warn_of_swallowed_rows(table, dialect)
             yield table
@@ -55,7 +47,7 @@ def _warn_of_swallowed_rows(table: RawTable, dialect: Dialect) -> None:
     for cells in table.columns.values() if marks > 1 or dialect.separator == "\t" else ():
         breaks = cells.str.count_matches("\n", literal=True)
         rows = (breaks > 0) & (cells.str.count_matches(dialect.separator, literal=True) == breaks * marks)
-        table.record(table.origin.report.warnings, finding, rows, cells)
+        table.warn(finding, rows, cells)
 
 
 def _head(origin: Origin, stream: TextIO) -> list[str]:
@@ -65,75 +57,30 @@ def _head(origin: Origin, stream: TextIO) -> list[str]:
     return lines
 
 
-def _regular(dialect: Dialect, text: str, first: int) -> Block | None:
-    """The block as Polars reads it, provided that every row has exactly the header's width."""
-    text, width, mark = dialect.prepared(text), len(dialect.header), dialect.delimiter
-    quotes = text.count('"') if dialect.is_quoted else 0
-    marks, breaks = text.count(mark), text.count("\n")
-    if dialect.padded or quotes % 2 or text.startswith("\ufeff") or (width - 1) * breaks > 4 * marks:
-        return None
-    try:
-        frame = pl.read_csv(
-            b"\n" + text.encode(),  # so that no first row can pass for a compressed file's signature
-            has_header=False,
-            skip_lines=1,
-            separator=mark,
-            quote_char='"' if quotes else None,
-            schema={str(index): pl.String for index in range(width)},
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    inner_marks = _occurrences(frame, mark).sum() if quotes and marks != (width - 1) * frame.height else 0
-    if marks - inner_marks != (width - 1) * frame.height:
-        return None
-    lines = numbered(first, frame.height)
-    if breaks != frame.height:
-        inner_breaks = _occurrences(frame, "\n")
-        if inner_breaks.sum() != breaks - frame.height:
-            return None
-        lines += inner_breaks.cum_sum() - inner_breaks
-    return frame.get_columns(), lines, first + breaks
-
-
-def _occurrences(frame: pl.DataFrame, letter: str) -> pl.Series:
-    counts = pl.sum_horizontal(pl.all().str.count_matches(letter, literal=True))
-    return frame.select(counts).to_series().cast(pl.Int64)
-
-
-def _irregular(origin: Origin, dialect: Dialect, text: str, stream: TextIO, first: int) -> Block:
-    """The block row by row, reading on in `stream` if its last row continues there."""
-    lines = io.StringIO(text, newline="\n").readlines()
+def _block(origin: Origin, dialect: Dialect, text: str, stream: TextIO, first: int) -> tuple[RawTable, int]:
+    """The rows that start in `text`, and the number of the next line. The last may continue in `stream`."""
+    lines, width = io.StringIO(text, newline="\n").readlines(), len(dialect.header)
     reader = dialect.reader(chain(lines, _continuation(origin, stream)), strict=True)
-    rows, starts, blanks = [], [], []
+    cells: list[str] = []
+    starts: list[int] = []
     while (done := reader.line_num) < len(lines):
         try:
             row = next(reader)
         except csv.Error as error:
-            mended = _mended(dialect, lines[done]) if reader.line_num == done + 1 else None
-            if mended is None:
+            row = _mended(dialect, lines[done]) if reader.line_num == done + 1 else []
+            if not row:
                 raise _quoting_error(origin, first + done, error) from None
-            row = mended
-        if row:
-            rows.append(_fitted(origin, dialect, row, first + done))
-            starts.append(first + done)
-            if len(row) < len(dialect.header):
-                check_block(origin.name, len(rows), len(dialect.header))
-        else:
-            blanks.append(first + done)
-    count_blank_lines(origin, blanks)
-    by_column = zip(*rows, strict=True) if rows else [()] * len(dialect.header)
-    cells = [pl.Series(column, dtype=pl.String) for column in by_column]
-    return cells, pl.Series(starts, dtype=pl.Int64), first + reader.line_num
-
-
-def count_blank_lines(origin: Origin, lines: list[int]) -> None:
-    """Account for lines with nothing on them, without building a row for each."""
-    if lines:
-        origin.report.rows_read += len(lines)
-        examples = [f"line {line}" for line in lines[:3]]
-        add_finding(
-            origin.report.set_aside, Finding("empty_row", "with nothing in them", len(lines), examples)
-        )
+        if not row:
+            count_blank_line(origin, first + done)
+            continue
+        if len(row) != width:
+            check_density(origin.name, len(starts), width, len(text) // 10)
+            row = _fitted(origin, dialect, row, first + done)
+        cells += row
+        starts.append(done)
+    flat = pl.Series(cells, dtype=pl.String)
+    columns = named_columns(origin, dialect.header, [flat.gather_every(width, at) for at in range(width)])
+    return RawTable(origin, columns, pl.Series(starts, dtype=pl.Int64) + first), first + reader.line_num
 
 
 def _continuation(origin: Origin, stream: TextIO) -> Iterator[str]:
@@ -143,14 +90,14 @@ def _continuation(origin: Origin, stream: TextIO) -> Iterator[str]:
         yield line
 
 
-def _mended(dialect: Dialect, line: str) -> list[str] | None:
-    """A row in which text follows a closing quote, if it can be read in only one way."""
+def _mended(dialect: Dialect, line: str) -> list[str]:
+    """A row in which text follows a closing quote, or nothing if it could be read in several ways."""
     if line.count('"') % 2 or len(line) > MAX_CELL or "\r" in line:
-        return None
+        return []
     lenient = next(dialect.reader([line], strict=False))
     literal = line.removesuffix("\n").split(dialect.separator)
     if len(lenient) != len(dialect.header) or '\\"' in line:
-        return None
+        return []
     if len(literal) != len(lenient):
         return lenient
     pairs = zip(lenient, literal, strict=True)  # `"Big" film` keeps its quotes; `"film" ` does not
@@ -159,8 +106,6 @@ def _mended(dialect: Dialect, line: str) -> list[str] | None:
 
 def _fitted(origin: Origin, dialect: Dialect, row: list[str], line: int) -> list[str]:
     width = len(dialect.header)
-    if len(row) == width:
-        return row
     if surplus := [cell for cell in row[width:] if cell.strip()]:
         raise DataError(
             f"{origin.name}, line {line}: the row has {len(row)} cells and the header has {width}, so "

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", "::": "double colons"}
-_STAND_IN = "\x1f"  # for `::`, as parsers take one character
+_STAND_IN = "\x1f"  # for `::`, as the parser takes one character
 
 
 @dataclass(frozen=True)
@@ -26,22 +26,12 @@ class Dialect:
     header_lines: int = 0  # lines up to the end of the header
     padded: bool = False  # a space follows each separator
 
-    @property
-    def delimiter(self) -> str:
-        return _STAND_IN if self.separator == "::" else self.separator
-
-    @property
-    def is_quoted(self) -> bool:
-        return self.quotes and self.separator != "::"
-
-    def prepared(self, text: str) -> str:
-        return text.replace("::", _STAND_IN) if self.separator == "::" else text
-
     def reader(self, lines: Iterable[str], *, strict: bool) -> "Reader":
+        is_doubled = self.separator == "::"
         return csv.reader(
-            map(self.prepared, lines),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.is_quoted else csv.QUOTE_NONE,
+            (line.replace("::", _STAND_IN) for line in lines) if is_doubled else lines,
+            delimiter=_STAND_IN if is_doubled else self.separator,
+            quoting=csv.QUOTE_MINIMAL if self.quotes and not is_doubled else csv.QUOTE_NONE,
             skipinitialspace=self.padded,
             strict=strict,
         )

@@ -1,4 +1,4 @@
-"""Read the users or the items table, with its side tables."""
+"""Read the users or the items table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import polars as pl
 
 from causpref.data.columns import Column
 from causpref.errors import DataError, suggestion
-from causpref_training.tables.features import ColumnSpec, read_column
+from causpref_training.tables.features import ColumnSpec, column_specs, read_column, with_environment
 from causpref_training.tables.formats import read_table
 from causpref_training.tables.ids import find_id, with_ids, without_footer
 from causpref_training.tables.names import matching
@@ -32,23 +32,30 @@ class Entities:
         return replace(self, frame=self.frame.vstack(pl.DataFrame(rows)).rechunk())
 
 
-def no_entities(field: str) -> Entities:
-    return Entities(pl.DataFrame(schema={field: pl.String}))
-
-
-def read_rows(
-    origin: Origin, field: str, settings: EntitySettings, partner: str | None
-) -> tuple[RawTable, pl.Series]:
-    """One row for each id: the other columns, and the ids. `partner` is the id's name among the events."""
-    table = read_table(origin)
-    source = find_id(table, field, key="id", mapped=settings.id, likely=[partner, "id"])
+def read_entities(
+    origin: Origin,
+    settings: EntitySettings,
+    remembered: Sequence[Column],
+    environment: str | None,
+    *,
+    partial: bool,
+) -> Entities:
+    """One row for each id, with its typed columns."""
+    table, (field,) = read_table(origin), origin.id_names
+    source = find_id(table, field)
     table = _one_row_each(without_footer(with_ids(table, [source]), source), source)
     origin.report.rows_kept = len(table)
-    others = {name: cells for name, cells in table.columns.items() if name != source}
-    return replace(table, columns=others), table.columns[source].alias(field)
+    ids = table.columns[source].alias(field)
+    table = table.with_columns({name: cells for name, cells in table.columns.items() if name != source})
+    known = [column.name for column in remembered]
+    _check_described(table, settings, known, partial=partial)
+    specs = column_specs(table, list(table.columns), settings.columns, remembered)
+    if environment and (environment not in known or any(spec.name == environment for spec in specs)):
+        specs = with_environment(specs, environment, origin.name)
+    return _typed(table, ids, specs)
 
 
-def typed(table: RawTable, ids: pl.Series, specs: Sequence[ColumnSpec]) -> Entities:
+def _typed(table: RawTable, ids: pl.Series, specs: Sequence[ColumnSpec]) -> Entities:
     if clash := next((spec for spec in specs if spec.name == ids.name), None):
         remedy = table.origin.setting(f'from = "{clash.source}"', f"other_{ids.name}")
         raise DataError(
@@ -60,7 +67,7 @@ def typed(table: RawTable, ids: pl.Series, specs: Sequence[ColumnSpec]) -> Entit
     return Entities(frame, tuple(column for column, _ in read), declared)
 
 
-def check_described(
+def _check_described(
     table: RawTable, settings: EntitySettings, known: Sequence[str], *, partial: bool
 ) -> None:
     """A column that the settings describe and nothing has is a slip, unless this file is only an update."""
@@ -72,7 +79,7 @@ def check_described(
         message = f"{SETTINGS_FILE} describes the column {quoted(source)}, which {origin.name} lacks. "
         if not partial:
             raise DataError(message + suggestion(source, header))
-        origin.report.warnings.append(Finding("absent_column", message + suggestion(source, header)))
+        origin.warn("absent_column", message + suggestion(source, header))
 
 
 def _one_row_each(table: RawTable, source: str) -> RawTable:
@@ -85,16 +92,14 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
     is_earlier, is_same = rows["row"] != winners, pl.repeat(True, len(table), eager=True)
     for cells in table.columns.values():
         is_same &= cells.eq_missing(cells.gather(winners))
-    origin, kind = table.origin, table.origin.report.table
-    table.record(
-        origin.report.set_aside, Finding("duplicate", "the same as a later one"), is_earlier & is_same, ids
+    table.set_aside(Finding("duplicate", "the same as a later one"), is_earlier & is_same, ids)
+    table.set_aside(
+        Finding("conflicting_duplicate", "overruled by a later row with the same id"), ~is_same, ids
     )
-    conflict = Finding("conflicting_duplicate", "overruled by a later row with the same id")
-    table.record(origin.report.set_aside, conflict, ~is_same, ids)
     if (~is_same).sum() > len(table) / 10:
         message = (
             "Many ids have several different rows. If each row adds a value to a list, "
-            f"name the file under [{kind}.lists.NAME] in {SETTINGS_FILE}."
+            f"name the file under [{table.origin.section}.lists.NAME] in {SETTINGS_FILE}."
         )
-        origin.report.warnings.append(Finding("many_conflicts", message))
+        table.origin.warn("many_conflicts", message)
     return table.gather(winners.filter(ids.is_first_distinct()))

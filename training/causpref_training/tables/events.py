@@ -1,8 +1,5 @@
 """Read the interactions table."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 import polars as pl
 
 from causpref.data.dataset import EVENT_DTYPES
@@ -21,27 +18,20 @@ _OPTIONAL = ("timestamp", "position", "rating", "event", "event_id")
 _EARLIEST = 1e8  # seconds, in 1973: smaller numbers under a name such as `time` are more likely durations
 
 
-def read_events(origin: Origin, settings: EventSettings, likely: Mapping[str, str | None]) -> RawTable:
-    """The events in file order, under the names of `EVENT_DTYPES`. `likely` names the ids elsewhere."""
+def read_events(origin: Origin, settings: EventSettings) -> RawTable:
+    """The events in file order, under the names of `EVENT_DTYPES`."""
     table = read_table(origin)
-    ids = {
-        field: find_id(table, field, key=field, mapped=getattr(settings, field), likely=[likely[field]])
-        for field in ("user_id", "item_id")
-    }
-    table = with_ids(without_footer(_as_text(table, ids["user_id"]), ids["user_id"]), list(ids.values()))
+    ids = {field: find_id(table, field) for field in origin.id_names}
+    table = with_ids(without_footer(table, ids["user_id"]), list(ids.values()))
     table = _with_date_and_time_joined(table, settings)
     columns = {field: table.columns[source] for field, source in ids.items()}
     for field in _OPTIONAL:
         if (values := _optional(table, field, settings)) is not None:
             columns[field] = values
     if unused := [quoted(name) for name in table.columns if name not in origin.report.fields.values()]:
-        message = (
-            f"Not used: {', '.join(unused)}. To use one as the {', '.join(_OPTIONAL[:-1])} or event_id, "
-        )
-        origin.report.notes.append(Finding("unused_columns", f"{message}{origin.setting('its name')}."))
-    table = _without_repeats(
-        replace(table, columns={name: cells.alias(name) for name, cells in columns.items()})
-    )
+        uses = f"To use one as the {', '.join(_OPTIONAL[:-1])} or event_id, {origin.setting('its name')}."
+        origin.note("unused_columns", f"Not used: {', '.join(unused)}. {uses}")
+    table = _without_repeats(table.with_columns(columns))
     origin.report.rows_kept = len(table)
     return table
 
@@ -55,10 +45,6 @@ def in_time_order(table: RawTable | None) -> pl.DataFrame:
     return events.sort(order, maintain_order=True) if order else events
 
 
-def _as_text(table: RawTable, source: str) -> RawTable:
-    return replace(table, columns=table.columns | {source: id_text(table, source)})
-
-
 def _with_date_and_time_joined(table: RawTable, settings: EventSettings) -> RawTable:
     """`date` and `time` in two columns, as one."""
     found = [*matching("date", table.columns), *matching("time", table.columns)]
@@ -70,19 +56,14 @@ def _with_date_and_time_joined(table: RawTable, settings: EventSettings) -> RawT
         return table
     joined = (day.str.strip_suffix(" 00:00:00") + " " + clock).fill_null(day)
     others = {name: cells for name, cells in table.columns.items() if name != found[1]}
-    table.origin.report.notes.append(Finding("date_and_time", f"{found[0]} and {found[1]} are read as one"))
-    return replace(table, columns=others | {found[0]: joined.alias(found[0])})
+    table.origin.note("date_and_time", f"{found[0]} and {found[1]} are read as one")
+    return table.with_columns(others | {found[0]: joined})
 
 
 def _optional(table: RawTable, field: str, settings: EventSettings) -> pl.Series | None:
-    report, mapped = table.origin.report, getattr(settings, field)
-    unclaimed = {name: cells for name, cells in table.columns.items() if name not in report.fields.values()}
-    source = (
-        None
-        if mapped is False
-        else find_column(replace(table, columns=unclaimed), field, key=field, mapped=mapped)
-    )
-    if source is None:
+    origin, mapped = table.origin, getattr(settings, field)
+    unclaimed = [name for name in table.columns if name not in origin.report.fields.values()]
+    if mapped is False or (source := find_column(origin, unclaimed, field, mapped)) is None:
         return None
     cells = without_markers(table.single(table.columns[source]), settings.missing)
     if field == "timestamp":
@@ -90,20 +71,13 @@ def _optional(table: RawTable, field: str, settings: EventSettings) -> pl.Series
         is_guess = not mapped and not matching(field, [source])
         if is_guess and parsed.form.startswith("seconds") and not (parsed.values > _EARLIEST).any():
             return None
-        report.notes.append(
-            Finding("timestamps", f"It is read as {parsed.form or 'seconds since 1970'}", column=source)
-        )
-    report.fields[field] = source
+        origin.note("timestamps", f"It is read as {parsed.form or 'seconds since 1970'}", source)
+    origin.report.fields[field] = source
+    if field == "event" and not settings.exported:
+        return categories(as_text(cells), one_spelling=True)
     if field in ("event", "event_id"):
-        return _text(replace(table, columns={source: cells}), field, source)
+        return id_text(table.with_columns({source: cells}), source).replace("", None)
     return _numbers(table, field, parsed if field == "timestamp" else parse_numbers(table, cells))
-
-
-def _text(table: RawTable, field: str, source: str) -> pl.Series:
-    if field == "event" and not table.origin.settings.exported:
-        return categories(as_text(table.columns[source]), one_spelling=True)
-    text = id_text(table, source)
-    return masked(text, text == "")
 
 
 def _numbers(table: RawTable, field: str, parsed: Parsed) -> pl.Series:
@@ -119,33 +93,20 @@ def _numbers(table: RawTable, field: str, parsed: Parsed) -> pl.Series:
     origin.report.warnings += parsed.warnings
     if values.count():
         effect = "which pass any min_rating" if field == "rating" else "which are put first"
-        table.record(
-            origin.report.notes, Finding(f"no_{field}", f"without a {field}, {effect}"), values.is_null()
-        )
+        table.note(Finding(f"no_{field}", f"without a {field}, {effect}"), values.is_null())
     return values
 
 
 def _without_repeats(table: RawTable) -> RawTable:
     """A repeated `event_id` counts once. Any other repeat is a real event."""
-    columns, report = table.columns, table.origin.report
-    is_repeat = ~pl.DataFrame(list(columns.values())).hash_rows().is_first_distinct()
-    if "event_id" in columns:
-        has_id = columns["event_id"].is_not_null()
-        is_again = has_id & ~columns["event_id"].is_first_distinct()
-        remedy = table.origin.setting("event_id = false")
-        message = f"with the event_id of a different event. If ids are shared, as an order's is, {remedy}."
-        table.record(
-            report.warnings,
-            Finding("conflicting_event_id", message),
-            is_again & ~is_repeat,
-            columns["event_id"],
-        )
-        is_repeat &= ~has_id
-    table.record(
-        report.notes, Finding("repeated_event", "the same as an earlier one, kept as real events"), is_repeat
-    )
-    if "event_id" not in columns:
+    is_repeat = ~pl.DataFrame(list(table.columns.values())).hash_rows().is_first_distinct()
+    repeats = Finding("repeated_event", "the same as an earlier one, kept as real events")
+    if (ids := table.columns.get("event_id")) is None:
+        table.note(repeats, is_repeat)
         return table
-    return table.set_aside(
-        Finding("duplicate", "with an earlier row's event_id"), is_again, columns["event_id"]
-    )
+    table.note(repeats, is_repeat & ids.is_null())
+    is_again = ids.is_not_null() & ~ids.is_first_distinct()
+    remedy = table.origin.setting("event_id = false")
+    message = f"with the event_id of a different event. If ids are shared, as an order's is, {remedy}."
+    table.warn(Finding("conflicting_event_id", message), is_again & ~is_repeat, ids)
+    return table.set_aside(Finding("duplicate", "with an earlier row's event_id"), is_again, ids)

@@ -8,12 +8,10 @@ import tomlkit
 
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
-from causpref.errors import DataError
-from causpref.files import atomic_write
 from causpref_training.tables.names import matching
 from causpref_training.tables.report import Report, TableReport
 from causpref_training.tables.settings import KINDS, SETTINGS_FILE, settings_text
-from causpref_training.tables.writing import write_table
+from causpref_training.tables.writing import output_file, write_table
 
 EXPORT_VERSION = 1
 
@@ -27,7 +25,8 @@ def write_settings(report: Report, folder: Path) -> Path:
     for table in report.tables:
         if table.table in KINDS:
             _add_missing(document, {table.table: _section(table, folder, document.get(table.table, {}))})
-    _save(path, tomlkit.dumps(document))
+    with output_file(path) as draft:
+        draft.write_bytes(tomlkit.dumps(document).encode())
     return path
 
 
@@ -51,7 +50,8 @@ def describe_export(
         document[kind] = {"file": f"{kind}.{format}", "exported": EXPORT_VERSION}
         if columns:
             document[kind]["columns"] = {column.name: _described(column) for column in columns}
-    _save(folder / SETTINGS_FILE, tomlkit.dumps(document))
+    with output_file(folder / SETTINGS_FILE) as draft:
+        draft.write_bytes(tomlkit.dumps(document).encode())
 
 
 def _section(table: TableReport, folder: Path, present: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,13 +80,3 @@ def _add_missing(target: MutableMapping[str, Any], additions: Mapping[str, Any])
             target[key] = value
         elif isinstance(value, Mapping):
             _add_missing(target[key], value)
-
-
-def _save(path: Path, text: str) -> None:
-    try:
-        with atomic_write(path) as draft:
-            draft.write_bytes(text.encode())
-    except OSError as error:
-        raise DataError(
-            f"Cannot write {path}: {error.strerror}. Copy the data to a folder of your own."
-        ) from None

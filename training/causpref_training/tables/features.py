@@ -100,13 +100,8 @@ def read_column(table: RawTable, spec: ColumnSpec, *, of_items: bool) -> tuple[C
             f"To rename the column, {remedy}."
         )
     values = values_of(data, spec, column)
-    warn_about(
-        data,
-        column,
-        values,
-        is_inferred=not (spec.is_declared or remembered),
-        is_declared=spec.is_declared,
-    )
+    if not spec.is_declared and role != "label":
+        warn_about(data, column, values, is_inferred=not remembered)
     entry = ColumnReport(column, spec.source, reason, values.null_count(), describe(values))
     table.origin.report.columns.append(entry)
     return column, values

@@ -1,9 +1,6 @@
 """Read any supported file as raw rows, telling the format by its content."""
 
-import gzip
-import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -18,20 +15,8 @@ from causpref_training.tables.layouts import movielens_layout, with_genres_as_li
 from causpref_training.tables.limits import MAX_CELL, check_columns
 from causpref_training.tables.raw import Origin, RawTable, concatenated
 from causpref_training.tables.report import Finding
+from causpref_training.tables.text import open_bytes
 from causpref_training.tables.workbooks import read_workbook
-
-_UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as xlsx or CSV",
-    b"BZh9": "a bzip2 archive. Unpack it first",
-    b"\xfd7zXZ": "an xz archive. Unpack it first",
-    b"\x28\xb5\x2f\xfd": "a zstd archive. Unpack it first",
-    b"7z\xbc\xaf": "a 7-Zip archive. Unpack it first",
-    b"SQLite format": "a SQLite database. Export the table as CSV",
-    b"ARROW1": "an Arrow file. Save it as Parquet",
-    b"%PDF": "a PDF. Export the table as CSV",
-    b"<!DOCTYPE": "a web page. Download the table itself",
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the file with `git lfs pull`",
-}
 
 
 def read_table(origin: Origin) -> RawTable:
@@ -40,8 +25,7 @@ def read_table(origin: Origin) -> RawTable:
     check_columns(origin.name, len(table.columns))
     if origin.settings.exported:
         return table
-    columns = {name: cells for name, cells in table.columns.items() if not is_padding(cells)}
-    return replace(table, columns=columns)
+    return table.with_columns({name: cells for name, cells in table.columns.items() if not is_padding(cells)})
 
 
 def read_chunks(origin: Origin) -> Iterator[RawTable]:
@@ -71,35 +55,24 @@ def _reader(origin: Origin) -> Callable[[Origin], Iterator[RawTable]]:
         return read_frame
     if origin.path.is_dir():
         return read_parquet
-    start = _start(origin.path)
-    for signature, what in _UNSUPPORTED.items():
-        if start.startswith(signature):
-            raise DataError(f"{origin.name} is {what}.")
+    with open_bytes(origin) as binary:
+        start = binary.read(4096)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError(f"{origin.name} is an old or password-protected Excel file. Save it as xlsx or CSV.")
     if start.startswith(b"PAR1"):
         return read_parquet
     if start.startswith(b"PK\x03\x04"):
         return read_workbook
     text = start.decode("ascii", "ignore").replace("\0", "").lstrip()
-    if text.startswith("{") or {".json", ".jsonl", ".ndjson"} & {
-        end.lower() for end in origin.path.suffixes[-2:]
-    }:
+    suffixes = {suffix.lower() for suffix in origin.path.suffixes[-2:]}
+    if text.startswith("{") or suffixes & {".json", ".jsonl", ".ndjson"}:
         return read_json
     first_line = text.replace("\r", "\n").partition("\n")[0]
     if not origin.settings.header and (layout := movielens_layout(origin.path.name, first_line)):
         update = {"separator": layout[0], "header": layout[1], "quotes": False}
         origin.settings = origin.settings.model_copy(update=update)
-        origin.report.notes.append(Finding("movielens", "It has no header and is laid out as MovieLens is."))
+        origin.note("movielens", "It has no header and is laid out as MovieLens is.")
     return read_delimited
-
-
-def _start(path: Path) -> bytes:
-    with path.open("rb") as file:
-        start = file.read(4096)
-    try:
-        with gzip.open(path) as unpacked:
-            return unpacked.read(4096)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        return start
 
 
 def _check_cells(table: RawTable) -> None:
@@ -111,8 +84,7 @@ def _check_cells(table: RawTable) -> None:
 
 def _without_apostrophes(table: RawTable) -> RawTable:
     names = unescape_formulas(pl.Series(list(table.columns), dtype=pl.String))
-    pairs = zip(names, table.columns.values(), strict=True)
-    return replace(table, columns={name: unescape_formulas(cells).alias(name) for name, cells in pairs})
+    return table.with_columns(dict(zip(names, map(unescape_formulas, table.columns.values()), strict=True)))
 
 
 def _without_empty_rows(table: RawTable) -> RawTable:

@@ -41,16 +41,14 @@ def read_frame(origin: Origin) -> Iterator[RawTable]:
         origin.report.form, columns = "pandas frame", _from_pandas(source)
     else:
         raise DataError(
-            f"{origin.report.table} is a {type(source).__name__}. "
-            "Pass a path, or a Polars or pandas DataFrame."
+            f"{origin.section} is a {type(source).__name__}. Pass a path, or a Polars or pandas DataFrame."
         )
     yield _table(origin, columns, 0)
 
 
 def _table(origin: Origin, columns: list[pl.Series], first: int) -> RawTable:
-    named = named_columns(
-        origin, [cells.name for cells in columns], [_plain(origin, cells) for cells in columns]
-    )
+    plain = [_plain(origin, cells) for cells in columns]
+    named = named_columns(origin, [cells.name for cells in columns], plain)
     return RawTable(origin, named, numbered(first, len(columns[0]) if columns else 0))
 
 
@@ -66,19 +64,14 @@ def _plain(origin: Origin, cells: pl.Series) -> pl.Series:
         return cells.fill_nan(None)
     if isinstance(kind, pl.Duration):
         return cells.dt.total_seconds(fractional=True)
-    if isinstance(kind, pl.List | pl.Array) and not kind.inner.is_nested():
-        return _cast(origin, name, cells, pl.List(pl.String))
-    if kind.is_nested() or kind == pl.Object:
+    is_list = isinstance(kind, pl.List | pl.Array) and not kind.inner.is_nested()
+    if (kind.is_nested() and not is_list) or kind == pl.Object:
         return pl.Series([_text(value) for value in cells.to_list()], dtype=pl.String)
-    return _cast(origin, name, cells, pl.String())
-
-
-def _cast(origin: Origin, name: str, cells: pl.Series, kind: pl.DataType) -> pl.Series:
     try:
-        return cells.cast(kind)
+        return cells.cast(pl.List(pl.String) if is_list else pl.String)
     except pl.exceptions.PolarsError:
         raise DataError(
-            f"{origin.name}: column {name!r} holds {cells.dtype} values that are not text. "
+            f"{origin.name}: column {name!r} holds {kind} values that are not text. "
             "Convert it to text, or leave it out."
         ) from None
 

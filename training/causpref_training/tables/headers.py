@@ -11,7 +11,7 @@ from causpref.errors import DataError
 from causpref_training.tables.limits import check_columns
 from causpref_training.tables.names import name_key
 from causpref_training.tables.raw import Origin
-from causpref_training.tables.report import Finding, quoted
+from causpref_training.tables.report import quoted
 
 HEAD_ROWS = 100  # the header is looked for this far down
 UNNAMED = "Unnamed: "  # as pandas, too, calls a column without a name
@@ -35,7 +35,7 @@ def header_index(rows: Sequence[Row], keys: frozenset[str]) -> tuple[int, bool]:
 def note_preamble(origin: Origin, above: Sequence[Row], header_line: int) -> None:
     if texts := [quoted(cell.strip()) for row in above for cell in row if cell and cell.strip()]:
         message = f"The header is on {origin.unit} {header_line}; the text above it is not read"
-        origin.report.notes.append(Finding("text_above_header", message, examples=texts[:1]))
+        origin.note("text_above_header", message, examples=texts[:1])
 
 
 def named_columns(origin: Origin, header: Row, cells: Sequence[pl.Series]) -> dict[str, pl.Series]:

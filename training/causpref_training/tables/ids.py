@@ -1,7 +1,6 @@
 """Find a table's id column and read it. Ids are text, and stay exactly as they are written."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -11,18 +10,17 @@ from causpref_training.tables.cells import as_text
 from causpref_training.tables.formats import is_blank
 from causpref_training.tables.limits import MAX_ID
 from causpref_training.tables.names import aliased, matching
-from causpref_training.tables.raw import RawTable
-from causpref_training.tables.report import EXAMPLES, Finding, quoted
+from causpref_training.tables.raw import Origin, RawTable
+from causpref_training.tables.report import Finding, quoted
 
 _FOOTER = r"(?i)^\s*((grand )?totals?:?|\(\d+ rows?( affected)?\)|```)\s*$"
 _EXACT_FLOATS = 2**53
 
 
 def find_column(
-    table: RawTable, field: str, *, key: str, mapped: str | None, likely: Iterable[str | None] = ()
+    origin: Origin, header: Sequence[str], field: str, mapped: str | None, *likely: str | None
 ) -> str | None:
-    """The column for `field`: as the setting `key` maps it, by its own name, a likely one, or an alias."""
-    origin, header = table.origin, list(table.columns)
+    """The column for `field`: as the settings map it, by its own name, a likely one, or an alias."""
     found = (mapped and matching(mapped, header)) or matching(field, header)
     if mapped and not found:
         raise DataError(
@@ -33,24 +31,22 @@ def find_column(
         found = found or matching(name, header)
     found = found or aliased(field, header)
     if len(found) > 1:
-        remedy = origin.setting(f'{key} = "{found[0]}"')
+        remedy = origin.setting(f'{_setting_name(origin, field)} = "{found[0]}"')
         raise DataError(
             f"{origin.name}: {' or '.join(map(quoted, found))} could be the {field}. To choose, {remedy}."
         )
     return found[0] if found else None
 
 
-def find_id(
-    table: RawTable, field: str, *, key: str, mapped: str | None, likely: Iterable[str | None] = ()
-) -> str:
+def find_id(table: RawTable, field: str) -> str:
     origin, header = table.origin, list(table.columns)
-    if (found := find_column(table, field, key=key, mapped=mapped, likely=likely)) is not None:
+    if (found := find_column(origin, header, field, *origin.id_names[field])) is not None:
         origin.report.fields[field] = found
         return found
     if not header and not len(table):
         raise DataError(f"{origin.name} is empty. It needs a {field} column.")
     columns = ", ".join(map(quoted, header[:12])) + (", …" if len(header) > 12 else "")
-    remedy = origin.setting(f'{key} = "NAME"')
+    remedy = origin.setting(f'{_setting_name(origin, field)} = "NAME"')
     message = f"{origin.name} has no {field} column; it has {columns}. Rename one, or {remedy}."
     if any(map(written_number, header)) and not origin.settings.header:
         message += f' If the file has no header, set header = ["{field}", …] there.'
@@ -59,20 +55,22 @@ def find_id(
 
 def with_ids(table: RawTable, sources: Sequence[str]) -> RawTable:
     """The rows that have an id in each of `sources`, with those columns as text."""
-    table = replace(table, columns=table.columns | {name: id_text(table, name) for name in sources})
-    if table.origin.settings.exported:
-        return _with_every_id(table, sources, exact=True)
-    ids = table.columns[sources[0]]
-    is_header = ids == sources[0]
-    for name, cells in table.columns.items() if is_header.any() else ():
-        is_header &= cells.dtype == pl.String and (cells.str.strip_chars() == name).fill_null(True)
-    table = table.set_aside(Finding("repeated_header", "that repeat the header"), is_header)
-    return _with_every_id(table, sources, exact=False)
+    table = table.with_columns(table.columns | {name: id_text(table, name) for name in sources})
+    is_exact = table.origin.settings.exported
+    if not is_exact and (is_header := table.columns[sources[0]] == sources[0]).any():
+        for name, cells in table.columns.items():
+            is_header &= cells.dtype == pl.String and (cells.str.strip_chars() == name).fill_null(True)
+        table = table.set_aside(Finding("repeated_header", "that repeat the header"), is_header)
+    for name in sources:
+        ids = table.columns[name]
+        lacks_one = (ids == "").fill_null(True) if is_exact else is_blank(ids)
+        table = table.set_aside(Finding("no_id", "without an id", column=name), lacks_one)
+    return table
 
 
 def without_footer(table: RawTable, source: str) -> RawTable:
     """A spreadsheet's last row is often a total."""
-    ids = table.columns[source]
+    ids = as_text(table.single(table.columns[source]))
     if table.origin.settings.exported or not ids.tail(1).str.contains(_FOOTER).any():
         return table
     is_last = table.lines == table.lines[-1]
@@ -91,50 +89,5 @@ def id_text(table: RawTable, source: str) -> pl.Series:
     return ids
 
 
-def near_misses(unknown: pl.Series, listed: pl.Series) -> list[str]:
-    """Unknown ids beside listed ones that differ only in case, spaces, `.0` or leading zeros."""
-    if unknown.is_empty():
-        return []
-    pairs = _loosely(unknown).join(_loosely(listed), on="loose", maintain_order="left")
-    return [f"{quoted(one)} against {quoted(other)}" for one, _, other in pairs.head(EXAMPLES).iter_rows()]
-
-
-def id_warnings(field: str, distinct: pl.Series) -> list[Finding]:
-    """Signs that a spreadsheet or a hand has changed the ids."""
-    signs = {
-        "rounded_ids": (
-            r"^\d\.\d+E\+\d\d$",
-            "Some ids look rounded by a spreadsheet. Export them again as text.",
-        ),
-        "float_ids": (
-            r"^\d+\.0$",
-            "Some ids end in .0, so a request must spell them so. Export them as text.",
-        ),
-        "padded_ids": (
-            r"^\s|\s$",
-            "Some ids begin or end with a space. It is part of the id; trim it if that is a slip.",
-        ),
-    }
-    found = (
-        (code, distinct.filter(distinct.str.contains(sign)), message)
-        for code, (sign, message) in signs.items()
-    )
-    return [
-        Finding(code, message, examples=[quoted(one) for one in ids.head(EXAMPLES)], column=field)
-        for code, ids, message in found
-        if len(ids)
-    ]
-
-
-def _with_every_id(table: RawTable, sources: Sequence[str], *, exact: bool) -> RawTable:
-    for name in sources:
-        ids = table.columns[name]
-        lacks_one = (ids == "").fill_null(True) if exact else is_blank(ids)
-        table = table.set_aside(Finding("no_id", "without an id", column=name), lacks_one)
-    return table
-
-
-def _loosely(ids: pl.Series) -> pl.DataFrame:
-    tidy = ids.str.strip_chars().str.normalize("NFKC").str.to_lowercase()
-    loose = tidy.str.replace(r"[.,]0+$", "").str.strip_chars_start("'0")
-    return pl.DataFrame({"id": ids, "loose": loose}).unique("loose", keep="first", maintain_order=True)
+def _setting_name(origin: Origin, field: str) -> str:
+    return field if origin.section == "interactions" else "id"

@@ -2,21 +2,20 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import compress
 from typing import Any, TextIO
 
 import orjson
 import polars as pl
 
 from causpref.errors import DataError
-from causpref_training.tables.delimited import count_blank_lines
 from causpref_training.tables.headers import named_columns
-from causpref_training.tables.limits import MAX_BLOCK_CELLS, MAX_COLUMNS, MAX_WHOLE, check_block, check_size
+from causpref_training.tables.limits import MAX_WHOLE, check_density, check_size
 from causpref_training.tables.raw import Origin, RawTable, numbered
-from causpref_training.tables.settings import EntitySettings
-from causpref_training.tables.text import BLOCK, next_lines, open_text
+from causpref_training.tables.text import BLOCK, count_blank_line, next_lines, open_text
 
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_DECODER = json.JSONDecoder(
+    parse_int=str, parse_float=lambda text: text.removesuffix(".0"), parse_constant=lambda _: None
+)
 
 
 def read_json(origin: Origin) -> Iterator[RawTable]:
@@ -34,9 +33,7 @@ def read_json(origin: Origin) -> Iterator[RawTable]:
 
 def _without_rows(origin: Origin) -> RawTable:
     """An exported table that was empty. JSON Lines has no header, so the settings name its columns."""
-    settings, names = origin.settings, ["user_id", "item_id"]
-    if isinstance(settings, EntitySettings):
-        names = [f"{origin.report.table.removesuffix('s')}_id", *settings.columns]
+    names = [*origin.id_names, *getattr(origin.settings, "columns", ())]
     return RawTable(origin, {name: pl.Series(name, dtype=pl.String) for name in names}, numbered(1, 0))
 
 
@@ -51,38 +48,16 @@ def _array(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
 
 
 def _lines(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
-    first = 1
+    number = 0
     while text := next_lines(origin, stream):
-        count = text.count("\n")
-        yield _flat(origin, text, numbered(first, count)) or _one_by_one(origin, text, first)
-        first += count
-
-
-def _flat(origin: Origin, text: str, lines: pl.Series) -> RawTable | None:
-    """The block as Polars reads it, provided that each line is an object of plain values under few keys."""
-    if text.count("{") != len(lines) or "[" in text or not text.startswith("{"):
-        return None
-    try:
-        names = pl.scan_ndjson(text.encode(), infer_schema_length=None).collect_schema().names()
-        if len(names) > MAX_COLUMNS or len(names) * len(lines) > MAX_BLOCK_CELLS:
-            return None
-        frame = pl.read_ndjson(text.encode(), schema=dict.fromkeys(names, pl.String))
-    except pl.exceptions.PolarsError:
-        return None
-    if frame.height != len(lines):
-        return None
-    return RawTable(origin, named_columns(origin, frame.columns, frame.get_columns()), lines)
-
-
-def _one_by_one(origin: Origin, text: str, first: int) -> RawTable:
-    lines = text.split("\n")[:-1]
-    numbers, filled = range(first, first + len(lines)), [bool(line.strip()) for line in lines]
-    count_blank_lines(
-        origin, [number for number, has_text in zip(numbers, filled, strict=True) if not has_text]
-    )
-    kept = list(compress(numbers, filled))
-    records = [_decoded(origin, lines[number - first], number) for number in kept]
-    return _table(origin, records, pl.Series(kept, dtype=pl.Int64))
+        records, numbers, first = [], [], number + 1
+        for number, line in enumerate(text.split("\n")[:-1], first):
+            if line.strip():
+                records.append(_decoded(origin, line, number))
+                numbers.append(number)
+            else:
+                count_blank_line(origin, number)
+        yield _table(origin, records, pl.Series(numbers, dtype=pl.Int64))
 
 
 def _decoded(origin: Origin, text: str, line: int) -> Any:
@@ -104,8 +79,7 @@ def _table(origin: Origin, records: Sequence[Any], lines: pl.Series) -> RawTable
                 'Write each row as {"name": value, …}.'
             )
         keys |= record
-    is_sparse = 10 * sum(map(len, records)) < len(records) * len(keys)
-    check_block(origin.name, len(records) if is_sparse else 0, len(keys))
+    check_density(origin.name, len(records), len(keys), sum(map(len, records)))
     try:
         cells = [pl.Series([_text(record.get(key)) for record in records], dtype=pl.String) for key in keys]
         return RawTable(origin, named_columns(origin, list(keys), cells), lines)

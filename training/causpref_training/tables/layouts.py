@@ -1,7 +1,6 @@
 """Two layouts that research data comes in: MovieLens' headerless files and RecBole's atomic files."""
 
 import re
-from dataclasses import replace
 
 import polars as pl
 
@@ -41,7 +40,7 @@ def with_genres_as_list(table: RawTable) -> RawTable:
     flagged = [pl.when(table.columns[genre] == "1").then(pl.lit(genre)).alias(genre) for genre in _GENRES]
     genres = pl.select(genres=pl.concat_list(flagged).list.drop_nulls()).to_series()
     others = {name: cells for name, cells in table.columns.items() if name not in _GENRES}
-    return replace(table, columns=others | {"genres": genres})
+    return table.with_columns(others | {"genres": genres})
 
 
 def without_atomic_types(table: RawTable) -> RawTable:
@@ -51,4 +50,4 @@ def without_atomic_types(table: RawTable) -> RawTable:
     if not fields or len(set(names.values())) < len(names) or table.origin.settings.exported:
         return table
     table.origin.declared = {field[1]: field[2].lower() for field in fields.values()}
-    return replace(table, columns={new: table.columns[old].alias(new) for old, new in names.items()})
+    return table.with_columns({new: table.columns[old] for old, new in names.items()})

@@ -12,7 +12,7 @@ MAX_EXPANSION = 200  # times the compressed size
 ANY_EXPANSION = 64 * 2**20  # bytes up to which a file may compress as well as it likes
 MAX_PARQUET_CELLS = 2_000_000_000
 MAX_SHEET_CELLS = 50_000_000
-MAX_BLOCK_CELLS = 20_000_000  # in one block of text; only rows that leave out most columns can reach it
+MAX_SPARSE_CELLS = 20_000_000  # in one block of text
 
 
 def check_columns(source: str, count: int) -> None:
@@ -45,9 +45,10 @@ def check_cells(source: str, rows: int, columns: int, limit: int) -> None:
         )
 
 
-def check_block(source: str, rows: int, columns: int) -> None:
+def check_density(source: str, rows: int, columns: int, written: int) -> None:
+    """Rows that leave out most columns take far more memory than their text."""
     check_columns(source, columns)
-    if rows * columns > MAX_BLOCK_CELLS:
+    if rows * columns > max(MAX_SPARSE_CELLS, 10 * written):
         raise DataError(
             f"{source} has {columns:,} columns, and its rows leave out nearly all of them. "
             "Remove the unused columns, or put flags into one list column such as a|b."

@@ -1,6 +1,6 @@
 """Recognise the id and event columns under the names that exports give them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 from causpref.data.columns import name_words
 
@@ -56,9 +56,3 @@ def aliased(field: str, header: Iterable[str]) -> list[str]:
     """The columns whose names usually mean `field`; `product_id` outranks `product`."""
     found = [column for column in header if name_key(column) in ALIASES[field]]
     return [column for column in found if name_key(column).endswith("id")] or found
-
-
-def header_keys(fields: Sequence[str], named: Iterable[str | None]) -> frozenset[str]:
-    """The names that mark a row as the header of a table with these id fields."""
-    keys = {name_key(name) for name in (*fields, "id", *named) if name}
-    return frozenset(keys.union(*(ALIASES[field] for field in fields)))

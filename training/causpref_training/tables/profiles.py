@@ -12,9 +12,7 @@ from causpref_training.tables.discovery import Sources, locate
 from causpref_training.tables.features import ColumnSpec, column_data, column_specs, values_of
 from causpref_training.tables.formats import is_padding, read_chunks
 from causpref_training.tables.ids import find_id, with_ids
-from causpref_training.tables.names import header_keys
-from causpref_training.tables.raw import Origin, RawTable, add_finding
-from causpref_training.tables.report import Finding, TableReport
+from causpref_training.tables.raw import Origin, RawTable
 
 _MAX_ROWS = 20_000
 
@@ -29,11 +27,9 @@ def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFram
     located = locate(Sources(users=path))
     source = located.tables["users"]
     settings = located.fitting(located.settings.users, source)
-    origin = Origin(
-        source, settings, TableReport("users", str(source)), header_keys(["user_id"], [settings.id])
-    )
+    origin = Origin(source, settings, "users", {"user_id": [settings.id, "id"]})
     for chunk in read_chunks(origin):
-        key = find_id(chunk, "user_id", key="id", mapped=settings.id, likely=["id"])
+        key = find_id(chunk, "user_id")
         table = with_ids(chunk, [key])
         sources = [name for name, cells in table.columns.items() if name != key and not is_padding(cells)]
         specs = column_specs(table, sources, settings.columns, columns)
@@ -49,6 +45,6 @@ def _values(table: RawTable, spec: ColumnSpec, columns: Sequence[Column]) -> pl.
     if spec.remembered is None:
         nearest = suggestion(spec.name, (column.name for column in columns))
         message = f"The model has no such column, so it is not used. {nearest}"
-        add_finding(table.origin.report.warnings, Finding("unknown_column", message, column=spec.source))
+        table.origin.warn("unknown_column", message, spec.source)
         return None
     return values_of(column_data(table, spec, spec.remembered.type), spec, spec.remembered)

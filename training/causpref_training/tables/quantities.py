@@ -1,5 +1,7 @@
 """Read a feature column as quantities: numbers, or dates in decimal years."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from causpref.data.columns import Column
@@ -18,9 +20,7 @@ def parse_quantities(table: RawTable, cells: pl.Series) -> Parsed:
     if cells.dtype.is_temporal():
         return Parsed(decimal_years(seconds_of(cells)), as_text(cells.clear(len(cells))), "dates, in years")
     numbers = parse_numbers(table, cells)
-    as_numbers = Parsed(
-        numbers.values, numbers.unread, f"numbers{numbers.form}", numbers.ambiguity, numbers.warnings
-    )
+    as_numbers = replace(numbers, form=f"numbers{numbers.form}")
     shaped = masked(numbers.unread, ~numbers.unread.str.contains(_DATE_SHAPED))
     if not shaped.count():
         return as_numbers
@@ -56,17 +56,12 @@ def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
     stray = Finding(
         "not_a_number", f"without a number, read as missing. To keep them, {remedy}.", column=name
     )
-    table.record(origin.report.warnings, stray, parsed.unread.is_not_null(), parsed.unread)
+    table.warn(stray, parsed.unread.is_not_null(), parsed.unread)
     infinite = Finding("infinite", "with an infinite value, read as missing", column=name)
-    table.record(origin.report.warnings, infinite, values.is_infinite())
+    table.warn(infinite, values.is_infinite())
     values = masked(values, ~values.is_finite())
     outside = _is_outside(values, column)
-    table.record(
-        origin.report.notes,
-        Finding("out_of_range", "out of range, read as missing", column=name),
-        outside,
-        values,
-    )
+    table.note(Finding("out_of_range", "out of range, read as missing", column=name), outside, values)
     values = masked(values, outside)
     _warn_of_outliers(table, values, name)
     return values
@@ -85,6 +80,4 @@ def _warn_of_outliers(table: RawTable, values: pl.Series, name: str) -> None:
     reach = _FAR_OUT * (high - low)
     remedy = table.origin.setting("minimum and maximum", name)
     finding = Finding("outlier", f"far from all the others, kept. If they are slips, {remedy}.", column=name)
-    table.record(
-        table.origin.report.warnings, finding, (values < low - reach) | (values > high + reach), values
-    )
+    table.warn(finding, (values < low - reach) | (values > high + reach), values)

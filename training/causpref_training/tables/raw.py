@@ -1,7 +1,7 @@
 """A table as it was found: its cells, where each row stood, and the account of what became of them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import polars as pl
 
 from causpref.errors import DataError
+from causpref_training.tables.names import ALIASES, name_key
 from causpref_training.tables.report import EXAMPLES, Finding, TableReport, quoted
 from causpref_training.tables.settings import SETTINGS_FILE, FileSettings
 
@@ -19,16 +20,22 @@ class Origin:
 
     source: Any  # a Path, or a Polars or pandas frame
     settings: FileSettings
-    report: TableReport
-    header_keys: frozenset[str]
+    section: str  # of causpref.toml
+    id_names: dict[str, list[str | None]]  # for each id field: its column in the settings, then likely names
     unit: str = "row"  # or "line", in a text file
     separator: str | None = None  # of a delimited file
     settled: dict[str, str] = field(default_factory=dict)  # a column's decimal mark or date order
     declared: dict[str, str] = field(default_factory=dict)  # RecBole's type for each column
 
+    def __post_init__(self) -> None:
+        self.name = str(self.source) if isinstance(self.source, Path) else f"the {self.section} frame"
+        self.report = TableReport(self.section, self.name)
+
     @property
-    def name(self) -> str:
-        return self.report.source
+    def header_keys(self) -> frozenset[str]:
+        """The names that mark a row as the header."""
+        named = {name_key(name) for names in self.id_names.values() for name in names if name}
+        return frozenset(named.union({"id"}, *(ALIASES[field] for field in self.id_names)))
 
     @property
     def path(self) -> Path:
@@ -36,11 +43,17 @@ class Origin:
 
     def setting(self, line: str, column: str | None = None) -> str:
         """The words that tell a user where to put `line`."""
-        section = self.report.table
+        section = self.section
         if column is not None:
             key = column if re.fullmatch(r"[A-Za-z0-9_-]+", column) else f'"{column}"'
             section = f"{section.partition('.')[0]}.columns.{key}"
         return f"set {line} under [{section}] in {SETTINGS_FILE}"
+
+    def warn(self, code: str, message: str, column: str | None = None, examples: Sequence[str] = ()) -> None:
+        add_finding(self.report.warnings, Finding(code, message, None, list(examples), column))
+
+    def note(self, code: str, message: str, column: str | None = None, examples: Sequence[str] = ()) -> None:
+        add_finding(self.report.notes, Finding(code, message, None, list(examples), column))
 
 
 @dataclass(frozen=True)
@@ -54,31 +67,35 @@ class RawTable:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def filter(self, keep: pl.Series) -> Self:
-        columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
-        return replace(self, columns=columns, lines=self.lines.filter(keep))
+    def with_columns(self, columns: dict[str, pl.Series]) -> Self:
+        """The same rows with only these columns."""
+        return replace(self, columns={name: cells.alias(name) for name, cells in columns.items()})
 
     def gather(self, rows: pl.Series) -> Self:
         columns = {name: cells.gather(rows) for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines.gather(rows))
 
-    def examples(self, rows: pl.Series, shown: pl.Series | None = None) -> list[str]:
-        return [
-            f"{self.origin.unit} {self.lines[row]}" + ("" if shown is None else f": {quoted(shown[row])}")
-            for row in rows.arg_true().head(EXAMPLES)
-        ]
+    def warn(self, finding: Finding, rows: pl.Series, shown: pl.Series | None = None) -> None:
+        self._record(self.origin.report.warnings, finding, rows, shown)
 
-    def record(
-        self, findings: list[Finding], finding: Finding, rows: pl.Series, shown: pl.Series | None = None
-    ) -> None:
-        """Add `finding`, with the count and examples of `rows`, unless there are none."""
-        if count := int(rows.sum()):
-            add_finding(findings, replace(finding, count=count, examples=self.examples(rows, shown)))
+    def note(self, finding: Finding, rows: pl.Series, shown: pl.Series | None = None) -> None:
+        self._record(self.origin.report.notes, finding, rows, shown)
 
     def set_aside(self, finding: Finding, rows: pl.Series, shown: pl.Series | None = None) -> Self:
         """The table without `rows`, which the report accounts for."""
-        self.record(self.origin.report.set_aside, finding, rows, shown)
-        return self.filter(~rows.fill_null(False)) if rows.any() else self
+        self._record(self.origin.report.set_aside, finding, rows, shown)
+        return self.gather((~rows.fill_null(False)).arg_true()) if rows.any() else self
+
+    def _record(
+        self, findings: list[Finding], finding: Finding, rows: pl.Series, shown: pl.Series | None
+    ) -> None:
+        """Add `finding`, with the count and examples of `rows`, unless there are none."""
+        examples = [
+            f"{self.origin.unit} {self.lines[row]}" + ("" if shown is None else f": {quoted(shown[row])}")
+            for row in rows.arg_true().head(EXAMPLES)
+        ]
+        if examples:
+            add_finding(findings, replace(finding, count=int(rows.sum()), examples=examples))
 
     def single(self, cells: pl.Series, remedy: str = "Give each row one value.") -> pl.Series:
         """`cells`, unless they are lists."""
@@ -112,12 +129,5 @@ def numbered(first: int, count: int) -> pl.Series:
 
 def concatenated(chunks: Sequence[RawTable]) -> RawTable:
     """One table from the chunks of a file, of which some may lack a column."""
-
-    def parts(name: str) -> Iterator[pl.Series]:
-        for chunk in chunks:
-            absent = name not in chunk.columns
-            yield pl.Series(name, dtype=pl.String).clear(len(chunk)) if absent else chunk.columns[name]
-
-    names = dict.fromkeys(name for chunk in chunks for name in chunk.columns)
-    columns = {name: pl.concat(parts(name), rechunk=True) for name in names}
-    return RawTable(chunks[0].origin, columns, pl.concat([chunk.lines for chunk in chunks], rechunk=True))
+    rows = pl.concat([pl.DataFrame(chunk.columns) for chunk in chunks], how="diagonal", rechunk=True)
+    return RawTable(chunks[0].origin, rows.to_dict(), pl.concat([chunk.lines for chunk in chunks]))

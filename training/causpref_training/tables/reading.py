@@ -11,13 +11,12 @@ from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
 from causpref_training.tables.consistency import add_totals, unknown_ids
 from causpref_training.tables.discovery import Located, Sources, locate, table_files
-from causpref_training.tables.entities import Entities, check_described, no_entities, read_rows, typed
+from causpref_training.tables.entities import Entities, read_entities
 from causpref_training.tables.events import in_time_order, read_events
-from causpref_training.tables.features import ColumnSpec, column_specs, with_environment
-from causpref_training.tables.names import header_keys
+from causpref_training.tables.features import ColumnSpec
 from causpref_training.tables.raw import Origin, RawTable, numbered
-from causpref_training.tables.report import Finding, Report, TableReport, quoted
-from causpref_training.tables.settings import ColumnSettings, EntitySettings, FileSettings, Kind
+from causpref_training.tables.report import Finding, Report, quoted
+from causpref_training.tables.settings import ColumnSettings, EntitySettings, Kind
 from causpref_training.tables.side_tables import with_list
 
 _ID_FIELDS: dict[Kind, str] = {"users": "user_id", "items": "item_id"}
@@ -65,21 +64,6 @@ def read_dataset(
 
 
 @dataclass(frozen=True)
-class _Side:
-    """The users' side or the items'."""
-
-    kind: Kind
-    field: str
-    settings: EntitySettings
-    remembered: Sequence[Column]
-    partner: str | None  # the id column's name among the events
-
-    @property
-    def id_names(self) -> list[str | None]:
-        return [self.settings.id, self.partner]
-
-
-@dataclass(frozen=True)
 class _Reader:
     located: Located
     report: Report
@@ -90,9 +74,11 @@ class _Reader:
             return None
         everything = self.located.settings
         settings = self.located.fitting(everything.interactions, source)
-        likely = {"user_id": everything.users.id, "item_id": everything.items.id}
-        keys = header_keys(list(likely), [settings.user_id, settings.item_id, *likely.values()])
-        events = read_events(self._origin("interactions", source, settings, keys), settings, likely)
+        id_names = {
+            "user_id": [settings.user_id, everything.users.id],
+            "item_id": [settings.item_id, everything.items.id],
+        }
+        events = read_events(self._reported(Origin(source, settings, "interactions", id_names)), settings)
         if not len(events) and not self.partial and not settings.exported:
             report = events.origin.report
             reasons = "".join(f" Set aside: {finding}" for finding in report.set_aside)
@@ -108,44 +94,30 @@ class _Reader:
         field, source = _ID_FIELDS[kind], self.located.tables.get(kind)
         settings: EntitySettings = self.located.fitting(getattr(self.located.settings, kind), source)
         partner = None if events is None else events.origin.report.fields[field]
-        side = _Side(kind, field, settings, remembered, partner)
-        listed, file = self._listed(side, source, environment)
+        id_names = [settings.id, partner, "id"]
+        listed, file = Entities(pl.DataFrame(schema={field: pl.String})), None
+        if source is not None:
+            origin = self._reported(Origin(source, settings, kind, {field: id_names}))
+            listed = read_entities(origin, settings, remembered, environment, partial=self.partial)
+            file = origin.name
+        elif environment and all(column.name != environment for column in remembered):
+            raise DataError(
+                f"The environment {quoted(environment)} must be a user column. Add a users table."
+            )
         entities = listed if events is None else listed.including(unknown_ids(events, listed.ids, file))
         is_listed = numbered(0, len(entities.ids)) < len(listed.ids)
-        for name in settings.lists if source is not None or not self.partial else ():
-            entities = self._with_list(side, entities, name)
+        for name, side in settings.lists.items() if source is not None or not self.partial else ():
+            path, section = self.located.file(side.file), f"{kind}.lists.{name}"
+            origin = self._reported(Origin(path, side, section, {field: [side.id, *id_names]}))
+            described = settings.columns.get(name, ColumnSettings()).model_copy(update={"type": "list"})
+            earlier = next((column for column in remembered if column.name == name), None)
+            entities = with_list(entities, origin, side, ColumnSpec(name, name, described, earlier))
             is_listed |= entities.frame[name].is_not_null()
         return entities, entities.ids.filter(is_listed)
 
-    def _listed(self, side: _Side, source: object, environment: str | None) -> tuple[Entities, str | None]:
-        """What the users or items file holds, and its name."""
-        known = [column.name for column in side.remembered]
-        if source is None:
-            if environment and environment not in known:
-                raise DataError(
-                    f"The environment {quoted(environment)} must be a user column. Add a users table."
-                )
-            return no_entities(side.field), None
-        origin = self._origin(side.kind, source, side.settings, header_keys([side.field], side.id_names))
-        table, ids = read_rows(origin, side.field, side.settings, side.partner)
-        check_described(table, side.settings, known, partial=self.partial)
-        specs = column_specs(table, list(table.columns), side.settings.columns, side.remembered)
-        if environment and (environment not in known or any(spec.name == environment for spec in specs)):
-            specs = with_environment(specs, environment, origin.name)
-        return typed(table, ids, specs), origin.name
-
-    def _with_list(self, side: _Side, entities: Entities, name: str) -> Entities:
-        file = side.settings.lists[name]
-        keys = header_keys([side.field], [file.id, *side.id_names])
-        origin = self._origin(f"{side.kind}.lists.{name}", self.located.file(file.file), file, keys)
-        described = side.settings.columns.get(name, ColumnSettings()).model_copy(update={"type": "list"})
-        earlier = next((column for column in side.remembered if column.name == name), None)
-        return with_list(entities, origin, file, ColumnSpec(name, name, described, earlier), side.id_names)
-
-    def _origin(self, table: str, source: object, settings: FileSettings, keys: frozenset[str]) -> Origin:
-        report = TableReport(table, str(source) if isinstance(source, Path) else f"the {table} frame")
-        self.report.tables.append(report)
-        return Origin(source, settings, report, keys)
+    def _reported(self, origin: Origin) -> Origin:
+        self.report.tables.append(origin.report)
+        return origin
 
 
 def _check_present(sources: Sources, located: Located, *, partial: bool) -> None:
@@ -173,10 +145,5 @@ def _unread_files(sources: Sources, located: Located, report: Report) -> list[Fi
     if not (unread := [name for name in table_files(Path(sources.folder)) if name not in read]):
         return []
     flags = " or ".join(f"--{kind}" for kind in absent)
-    return [
-        Finding(
-            "unread_files",
-            f"Some files are not read. To read one, name it with {flags}.",
-            examples=unread[:5],
-        )
-    ]
+    message = f"Some files are not read. To read one, name it with {flags}."
+    return [Finding("unread_files", message, examples=unread[:5])]

@@ -1,10 +1,12 @@
 """The part of `causpref.toml` that describes the data. Other top-level keys belong to the service."""
 
 import codecs
+import math
 import tomllib
 from pathlib import Path
 from typing import Literal, Self
 
+from charset_normalizer import from_path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
@@ -118,13 +120,12 @@ def load_settings(path: Path) -> DataSettings:
 
 def settings_text(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8. Save it as UTF-8.") from None
+        text = from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    if text is None:
+        raise DataError(f"{path} is not UTF-8. Save it as UTF-8.")
+    return str(text)
 
 
 def _complaint(error: ErrorDetails) -> str:

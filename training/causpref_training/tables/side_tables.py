@@ -1,34 +1,30 @@
 """Join a side table of id and value, such as each restaurant's cuisines, as a list column."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import polars as pl
 
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.categories import categories
 from causpref_training.tables.cells import as_text, without_markers
+from causpref_training.tables.consistency import warn_of_near_misses
 from causpref_training.tables.entities import Entities
 from causpref_training.tables.features import ColumnSpec, read_column
 from causpref_training.tables.formats import read_table
-from causpref_training.tables.ids import find_id, near_misses, with_ids
+from causpref_training.tables.ids import find_id, with_ids
 from causpref_training.tables.names import matching
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import Finding, quoted
 from causpref_training.tables.settings import ListSettings
 
 
-def with_list(
-    entities: Entities, origin: Origin, file: ListSettings, spec: ColumnSpec, likely: Sequence[str | None]
-) -> Entities:
-    """`entities` with one more column. `likely` are the id's names in the other tables."""
+def with_list(entities: Entities, origin: Origin, file: ListSettings, spec: ColumnSpec) -> Entities:
+    """`entities` with one more column."""
     name, field = spec.name, entities.ids.name
     if name in entities.frame.columns:
-        raise DataError(
-            f"There is already a column {quoted(name)}. Give [{origin.report.table}] another name."
-        )
+        raise DataError(f"There is already a column {quoted(name)}. Give [{origin.section}] another name.")
     table = read_table(origin)
-    key = find_id(table, field, key="id", mapped=file.id, likely=[*likely, "id"])
+    key = find_id(table, field)
     source = origin.report.fields[name] = _value_column(table, key, file.value, name)
     table = _usable_rows(with_ids(table, [key]), key, source, entities.ids, spec.settings.missing)
     origin.report.rows_kept = len(table)
@@ -56,13 +52,11 @@ def _usable_rows(
 ) -> RawTable:
     cells = table.single(table.columns[source])
     values = categories(as_text(without_markers(cells, missing)), one_spelling=True)
-    table = replace(table, columns={key: table.columns[key], source: values})
+    table = table.with_columns({key: table.columns[key], source: values})
     table = table.set_aside(Finding("no_value", "without a value"), values.is_null())
     ids = table.columns[key]
     is_unknown = ~ids.is_in(known.implode())
-    if examples := near_misses(ids.filter(is_unknown), known):
-        message = "Some ids nearly match those of the other tables. Write them alike."
-        table.origin.report.warnings.append(Finding("near_miss", message, examples=examples))
+    warn_of_near_misses(table.origin, ids.filter(is_unknown), known, "the other tables")
     table = table.set_aside(Finding("unknown_id", "whose id is in no other table"), is_unknown, ids)
     pairs = pl.DataFrame({"id": table.columns[key], "value": table.columns[source]})
     is_repeat = ~pairs.to_struct().is_first_distinct()

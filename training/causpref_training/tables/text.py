@@ -3,43 +3,46 @@
 import codecs
 import gzip
 import io
+import math
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, TextIO, cast
 
+from charset_normalizer import from_bytes
+
 from causpref.errors import DataError
 from causpref_training.tables import limits
-from causpref_training.tables.raw import Origin
+from causpref_training.tables.raw import Origin, add_finding
 from causpref_training.tables.report import Finding
 
 BLOCK = 4 * 2**20
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}")
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}")  # western text has no four accents in a row
+_WIDE = re.compile(rb"(?s).{0,256}?\0.\0")  # UTF-16 and UTF-32 pad each ASCII character
+_WORD = re.compile(rb"[\x80-\xff]{4,}|[A-Za-z\xc0-\xff]{3,}")
+
+
+@contextmanager
+def open_bytes(origin: Origin) -> Iterator[BinaryIO]:
+    try:
+        with origin.path.open("rb") as file:
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise DataError(f"{origin.name} is a damaged or incomplete gzip file. Copy it again.") from None
 
 
 @contextmanager
 def open_text(origin: Origin) -> Iterator[TextIO]:
     """Every line ending reads as a line feed, except in an export, whose text is kept byte for byte."""
-    try:
-        encoding = _encoding(origin)
-        packed = ", gzipped" if _is_gzipped(origin) else ""
+    encoding = origin.settings.encoding or _detected_encoding(origin)
+    _check_encoding(origin, encoding)
+    with open_bytes(origin) as binary:
+        packed = ", gzipped" if isinstance(binary, gzip.GzipFile) else ""
         origin.report.form = {"cp1252": "Windows-1252"}.get(encoding, encoding.upper()) + packed
         origin.unit = "line"
-        with _binary(origin) as binary:
-            newline = "\n" if origin.settings.exported else None
-            yield io.TextIOWrapper(binary, "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise DataError(f"{origin.name} is a damaged or incomplete gzip file. Copy it again.") from None
+        newline = "\n" if origin.settings.exported else None
+        yield io.TextIOWrapper(binary, "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline)
 
 
 def next_line(origin: Origin, stream: TextIO) -> str:
@@ -60,72 +63,57 @@ def next_lines(origin: Origin, stream: TextIO) -> str:
     return text
 
 
-def _is_gzipped(origin: Origin) -> bool:
-    with origin.path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-def _binary(origin: Origin) -> BinaryIO:
-    return cast(BinaryIO, gzip.open(origin.path) if _is_gzipped(origin) else origin.path.open("rb"))
+def count_blank_line(origin: Origin, line: int) -> None:
+    """Account for a line with nothing on it, without building a row."""
+    origin.report.rows_read += 1
+    add_finding(origin.report.set_aside, Finding("empty_row", "with nothing in them", 1, [f"line {line}"]))
 
 
 def _blocks(origin: Origin) -> Iterator[bytes]:
     expanded, stored = 0, origin.path.stat().st_size
-    with origin.path.open("rb") as file:
-        binary = gzip.GzipFile(fileobj=file) if _is_gzipped(origin) else file
-        limits.check_size(origin.name, stored, stored, limits.MAX_TEXT)
-        while block := binary.read(BLOCK):
+    limits.check_size(origin.name, stored, stored, limits.MAX_TEXT)
+    with open_bytes(origin) as binary:
+        while block := binary.read(BLOCK) + binary.readline(BLOCK):
             expanded += len(block)
-            limits.check_size(origin.name, expanded, file.tell(), limits.MAX_TEXT)
+            limits.check_size(origin.name, expanded, stored, limits.MAX_TEXT)
             yield block
 
 
-def _encoding(origin: Origin) -> str:
-    """Decided on the whole file, whose size is checked on the way."""
-    stated = origin.settings.encoding or _marked_encoding(origin)
-    line = _first_undecodable_line(origin, stated or "utf-8")
-    if line is None:
-        return stated or "utf-8"
-    if stated is None and _is_western(origin):
-        message = "It is not UTF-8 and was read as Windows-1252. If letters look wrong, {}."
-        remedy = origin.setting("encoding")
-        origin.report.notes.append(Finding("windows_1252", message.format(remedy)))
-        return "cp1252"
-    remedy = origin.setting('its encoding, such as encoding = "cp1251",')
-    raise DataError(
-        f"{origin.name}, line {line}: the text is not valid {(stated or 'utf-8').upper()}. "
-        f"Save the whole file as UTF-8, or {remedy}."
-    )
+def _detected_encoding(origin: Origin) -> str:
+    """UTF-8 is not left to the detector, which can take it for Windows-1252."""
+    block = next((block for block in _blocks(origin) if not block.isascii() or _WIDE.match(block)), b"")
+    if block.startswith((b"\xff", b"\xfe")) or _WIDE.match(block):
+        sample, encodings, threshold = block[:BLOCK], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"], math.inf
+    elif _is_single_byte(block):
+        # Numbers and symbols would hide another script, or pass for one. Short samples are not judged.
+        words = dict.fromkeys(word + b" " for word in _WORD.findall(block) if not word.isascii())
+        sample, encodings, threshold = b"".join(words) * 3 + b" ", ["cp1252"], 0.7
+    else:
+        return "utf-8"
+    match = from_bytes(sample, cp_isolation=encodings, threshold=threshold).best()
+    if match and match.encoding == "cp1252":
+        message = "It is not UTF-8 and was read as Windows-1252. If letters look wrong"
+        origin.note("windows_1252", f"{message}, {origin.setting('encoding')}.")
+    return codecs.lookup(match.encoding).name if match else "utf-8"
 
 
-def _marked_encoding(origin: Origin) -> str | None:
-    with _binary(origin) as binary:
-        start = binary.read(64)
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 > 4 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def _is_single_byte(block: bytes) -> bool:
+    """Whether its bytes beyond ASCII are UTF-8 only by chance, unlike those of a damaged UTF-8 file."""
+    text = block.decode("utf-8", "replace")
+    damaged, beyond_ascii = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
+    return 2 * damaged > beyond_ascii and text.encode("cp1252", "ignore").isascii()
 
 
-def _first_undecodable_line(origin: Origin, encoding: str) -> int | None:
+def _check_encoding(origin: Origin, encoding: str) -> None:
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
     try:
         for block in _blocks(origin):
             line += decoder.decode(block).count("\n")
         decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        return line + error.object[: error.start].count(b"\n")
-    except UnicodeError:
-        return line
-    return None
-
-
-def _is_western(origin: Origin) -> bool:
-    """Whether the file reads as Windows-1252, and is not another script, or UTF-8 with some damage."""
-    for block in _blocks(origin):
-        if not block.isascii() and (_NOT_WESTERN.search(block) or _UTF8_LETTER.search(block)):
-            return False
-    return _first_undecodable_line(origin, "cp1252") is None
+    except UnicodeError as error:
+        line += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
+        remedy = origin.setting('its encoding, such as encoding = "cp1251",')
+        raise DataError(
+            f"{origin.name}, line {line}: the text is not valid {encoding.upper()}. "
+            f"Save the whole file as UTF-8, or {remedy}. If it is an archive or a database, export a CSV."
+        ) from None

@@ -16,7 +16,7 @@ from causpref_training.tables import limits
 from causpref_training.tables.headers import HEAD_ROWS, header_index, named_columns, note_preamble
 from causpref_training.tables.names import matching
 from causpref_training.tables.raw import Origin, RawTable, numbered
-from causpref_training.tables.report import Finding, quoted
+from causpref_training.tables.report import quoted
 from causpref_training.tables.text import BLOCK
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\b[^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
@@ -89,7 +89,7 @@ def _extent(sheet: IO[bytes]) -> tuple[int, int]:
 
 def _chosen_sheet(origin: Origin, book: fastexcel.ExcelReader) -> str:
     names, wanted = book.sheet_names, origin.settings.sheet
-    if found := matching(wanted or origin.report.table, names):
+    if found := matching(wanted or origin.section, names):
         return found[0]
     if wanted:
         raise DataError(f"{origin.name} has no sheet {quoted(wanted)}. {suggestion(wanted, names)}")
@@ -105,7 +105,7 @@ def _chosen_sheet(origin: Origin, book: fastexcel.ExcelReader) -> str:
         )
     chosen = (tables or list(heads) or names)[0]
     if others := [quoted(name) for name in heads if name != chosen]:
-        origin.report.notes.append(Finding("other_sheets", "Other sheets are not read", examples=others))
+        origin.note("other_sheets", "Other sheets are not read", examples=others)
     return chosen
 
 

@@ -1,6 +1,7 @@
 """Write a table as CSV, Parquet or JSON Lines: a frame at a time, and all or nothing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import orjson
@@ -16,14 +17,23 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path) -> None:
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise DataError(f"Cannot tell the format of {path}. End its name in .csv, .parquet or .jsonl.")
+    with output_file(path) as draft:
+        write(frames, draft)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[Path]:
+    """An atomic write whose failure is a DataError."""
     try:
         if path.exists() and not path.is_file():
             raise DataError(f"{path} exists and is not a file. Choose another name.")
         with atomic_write(path) as draft:
-            write(frames, draft)
+            yield draft
     except OSError as error:
         reason = error.strerror or str(error).partition("\n")[0]
-        raise DataError(f"Cannot write {path}: {reason}. Check the folder and its free space.") from error
+        raise DataError(
+            f"Cannot write {path}: {reason}. Check the folder's permissions and free space."
+        ) from error
 
 
 def _write_csv(frames: Iterable[pl.DataFrame], path: Path) -> None:
