@@ -11,6 +11,8 @@ Rows = NDArray[np.integer[Any]]  # positions in a table; an *id* is the user's n
 Mask = NDArray[np.bool_]
 Weights = Mapping[str, Floats]
 
+DECIMALS = 6  # scores are rounded, so that equal items tie whatever order the sums were taken in
+
 
 def section(weights: Weights, prefix: str) -> dict[str, Floats]:
     """The arrays named `prefix.*`, without the prefix."""

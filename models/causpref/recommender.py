@@ -1,29 +1,28 @@
 """The one object that answers HTTP, batches, evaluation and Python callers."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
 
-from causpref import arguments
 from causpref.checkpoint import Checkpoint
 from causpref.data.columns import Column
 from causpref.data.encoding import Encoding
 from causpref.data.profile import ProfileReader
 from causpref.errors import UnknownItemError
-from causpref.explain.summary import explain_score
+from causpref.explain.attribution import Parents
+from causpref.explain.explanation import explain_score
 from causpref.pipeline import Pipeline
+from causpref.query import Features, Filter, Ids, Query
+from causpref.query import item_id as checked_id
 from causpref.responses import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
 from causpref.retrieval.catalogue import ItemChange
-from causpref.retrieval.cursor import fingerprint, read_cursor, write_cursor
+from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, write_cursor
 from causpref.retrieval.eligibility import Eligibility
-from causpref.retrieval.filters import Filter
-from causpref.retrieval.index import KINDS
 from causpref.retrieval.similarity import most_similar
 
-Features = Mapping[str, object]
-Ids = Iterable[str | int]
 _QUICK_WORK = 4_000_000  # multiplications that take about a millisecond
 
 
@@ -65,35 +64,13 @@ class Recommender:
         cursor: str | None = None,
     ) -> Recommendations:
         """The best k eligible items, each with the parents that raised its score most."""
-        arguments.check_k(k)
-        pipeline, catalogue = self.pipeline, self.pipeline.catalogue
-        history = arguments.item_ids("history", history)
-        candidates = None if candidates is None else arguments.item_ids("candidates", candidates)
-        arguments.check_popularity(popularity)
-        profile = self._profiles.read(features or {})
-        asked = fingerprint(profile.values, profile.environment, filter or {}, candidates, float(popularity))
-        served = read_cursor(cursor, self.version, asked, catalogue) if cursor else []
-        eligible = self._eligible(filter, candidates, exclude, history + served if exclude_seen else served)
-
-        stance = pipeline.prefer(profile, history, popularity)
-        rows = pipeline.ranker.retrieve(stance.query, None if exhaustive else stance.kind, eligible, k + 1)
-        best = pipeline.ranker.score(stance.query, rows, k)
-        parents = pipeline.attributor.parents(stance, best)
-
-        labels = catalogue.values(catalogue.label, best.rows)
-        return {
-            "model_version": self.version,
-            "items": [
-                {"item_id": item, "label": label, "score": score, "parents": its_parents}
-                for item, label, score, its_parents in zip(
-                    best.ids, labels, best.scores, parents, strict=True
-                )
-            ],
-            "warnings": profile.warnings + pipeline.unknown("candidates", candidates),
-            "next_cursor": write_cursor(self.version, asked, served + best.ids, catalogue)
-            if len(rows) > k
-            else None,
+        options = {
+            "filter": filter,
+            "exclude_seen": exclude_seen,
+            "popularity": popularity,
+            "exhaustive": exhaustive,
         }
+        return self.answer(Query.of(features, history, candidates, exclude, k=k, cursor=cursor, **options))
 
     def explain(
         self,
@@ -110,30 +87,14 @@ class Recommender:
         exhaustive: bool = False,
     ) -> Explanation:
         """One item's score as a baseline and every parent's contribution. Ranks are always exhaustive."""
-        row, history = self._row(item_id), arguments.item_ids("history", history)
-        candidates = None if candidates is None else arguments.item_ids("candidates", candidates)
-        eligible = self._eligible(filter, candidates, exclude, history if exclude_seen else [])
-        arguments.check_popularity(popularity)
-
-        def given(values: Features) -> Explanation:
-            stance = self.pipeline.prefer(self._profiles.read(values), history, popularity)
-            return explain_score(self.pipeline, stance, row, eligible, self.version)
-
-        explanation = given(features or {})
-        explanation["warnings"] += self.pipeline.unknown("candidates", candidates)
-        if what_if is not None:
-            explanation["warnings"] += self._profiles.read(what_if, "what_if").warnings
-            otherwise = given({**(features or {}), **what_if})
-            explanation["what_if"] = {"score": otherwise["score"], "rank": otherwise["rank"]}
-        return explanation
+        options = {"filter": filter, "exclude_seen": exclude_seen, "popularity": popularity}
+        return self.explanation(item_id, Query.of(features, history, candidates, exclude, **options), what_if)
 
     def similar(self, item_id: str | int, *, k: int = 10, filter: Filter | None = None) -> SimilarItems:
         """The items most like this one; a score is a cosine."""
-        arguments.check_k(k)
-        row, eligible = self._row(item_id), self._eligible(filter, None, [item_id], [])
-        return SimilarItems(
-            model_version=self.version, items=most_similar(self.pipeline.catalogue, row, eligible, k)
-        )
+        catalogue, query = self.pipeline.catalogue, Query(k=k, filter=filter)
+        items = most_similar(catalogue, self._row(item_id), Eligibility.of(catalogue, query, ()), k)
+        return SimilarItems(model_version=self.version, items=items)
 
     def graph(self) -> GraphReply:
         return self.pipeline.graph.describe(self.pipeline.schema, self.version)
@@ -149,6 +110,53 @@ class Recommender:
         )
 
     # The service's own: not part of the public API.
+
+    def answer(self, query: Query) -> Recommendations:
+        pipeline, catalogue, k = self.pipeline, self.pipeline.catalogue, query.k
+        profile = self._profiles.read(query.features)
+        asked = fingerprint(
+            profile.values, profile.environment, query.filter or {}, query.candidates, float(query.popularity)
+        )
+        served = read_cursor(query.cursor, self.version, asked, catalogue) if query.cursor else []
+        eligible = Eligibility.of(catalogue, query, [query.excluded + served])
+
+        score = pipeline.score(pipeline.user(query, profile))
+        tuning = pipeline.tuning(query, any(score.users.histories))
+        ranking = pipeline.ranker.top(score, tuning, eligible, k + 1)
+        scores = [value for value in ranking.scores[0].tolist() if value > -math.inf]
+        rows = ranking.rows[:, : min(k, len(scores))]
+        parents = Parents(score, rows).listed(profile.values, catalogue)
+
+        ids, labels = catalogue.ids(rows[0]), catalogue.values(catalogue.label, rows[0])
+        return {
+            "model_version": self.version,
+            "items": [
+                {"item_id": item, "label": label, "score": value, "parents": its_parents}
+                for item, label, value, its_parents in zip(ids, labels, scores, parents, strict=False)
+            ],
+            "warnings": profile.warnings,
+            "next_cursor": write_cursor(self.version, asked, served + ids, catalogue)
+            if len(scores) > k
+            else None,
+        }
+
+    def explanation(self, item_id: str | int, query: Query, what_if: Features | None = None) -> Explanation:
+        pipeline, row = self.pipeline, self._row(item_id)
+        eligible = Eligibility.of(pipeline.catalogue, query, [query.excluded])
+
+        def given(features: Features) -> Explanation:
+            profile = self._profiles.read(features)
+            score = pipeline.score(pipeline.user(query, profile))
+            return explain_score(
+                pipeline.schema, pipeline.ranker, profile, score, eligible, row, self.version
+            )
+
+        explanation = given(query.features)
+        if what_if is not None:
+            explanation["warnings"] += self._profiles.read(what_if, "what_if").warnings
+            otherwise = given({**query.features, **what_if})
+            explanation["what_if"] = {"score": otherwise["score"], "rank": otherwise["rank"]}
+        return explanation
 
     def items(self) -> pl.DataFrame:
         """The catalogue that the model was trained on."""
@@ -174,27 +182,19 @@ class Recommender:
         )
         return lenient
 
-    def is_quick(
-        self, *, k: int, history_length: int, filtered: bool, listed_ids: int, exhaustive: bool
-    ) -> bool:
-        """Whether such a query takes so little time that handing it to a thread would cost more."""
+    def is_quick(self, query: Query) -> bool:
+        """Whether this query takes so little time that handing it to a thread would cost more."""
         pipeline, catalogue = self.pipeline, self.pipeline.catalogue
-        if history_length and pipeline.user_tower.sequence is not None:
+        if query.history and pipeline.neumf.user_tower.sequence is not None:
             return False
-        searched = not (filtered or exhaustive) and len(pipeline.plan.tuning) == len(KINDS)
-        scanned = len(catalogue.posted) if searched else catalogue.size
-        work = scanned * pipeline.scorer.item_tower.shape[1] * (30 if pipeline.scorer.has_mlp else 1)
-        return k <= 50 and history_length + listed_ids <= 500 and work <= _QUICK_WORK
-
-    def _eligible(
-        self, filter: Filter | None, candidates: list[str] | None, exclude: Ids, seen: list[str]
-    ) -> Eligibility:
-        return Eligibility.of(
-            self.pipeline.catalogue, filter, candidates, arguments.item_ids("exclude", exclude) + seen
-        )
+        all_tie = query.popularity == 0 and not (query.features or query.history)
+        searched = not (query.filter or all_tie) and pipeline.tuning(query, bool(query.history)) is not None
+        work = (len(catalogue.posted) if searched else catalogue.size) * pipeline.neumf.network.cost
+        ids = len(query.history) + len(query.exclude) + len(query.candidates or ())
+        return query.k <= 50 and ids + len(query.cursor or "") // BYTES_PER_ID <= 500 and work <= _QUICK_WORK
 
     def _row(self, item_id: str | int) -> int:
-        row = self.pipeline.catalogue.row(arguments.item_id("item_id", item_id))
+        row = self.pipeline.catalogue.row(checked_id("item_id", item_id))
         if row is None:
             raise UnknownItemError(
                 "item_id", f"There is no item {item_id!r}. Use an id from a recommendation, or add the item."

@@ -1,10 +1,12 @@
 """What a Recommender answers: plain dictionaries, the same in Python and over HTTP."""
 
-from typing import Any, Literal, NotRequired
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from causpref.data.columns import ColumnType, Role, Value
+
+ParentKind = Literal["feature", "history"]
 
 
 class Via(TypedDict):
@@ -23,7 +25,7 @@ class PastEvent(TypedDict):
 class Parent(TypedDict):
     """A user feature and its value, or the history (`feature` is "history", `value` its length)."""
 
-    kind: Literal["feature", "history"]
+    kind: ParentKind
     feature: str
     value: Value
     contribution: float
@@ -118,6 +120,3 @@ class SchemaReply(TypedDict):
     environment: str | None
     user_features: list[FeatureInfo]
     item_features: list[FeatureInfo]
-
-
-Metrics = dict[str, Any]

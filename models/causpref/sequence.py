@@ -1,5 +1,6 @@
 """A released import path."""
 
-from causpref.scoring.sequence import SequenceReader, SequenceSettings
+from causpref.data.schema import SequenceSettings
+from causpref.scoring.sequence import SequenceReader
 
 __all__ = ["SequenceReader", "SequenceSettings"]

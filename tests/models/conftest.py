@@ -1,6 +1,6 @@
 import pytest
 
-from causpref.scoring.sequence import SequenceSettings
+from causpref.data.schema import SequenceSettings
 from causpref_training.data.simulation import dining_market
 from tests.fixtures import served, trained
 

@@ -4,7 +4,9 @@ import polars as pl
 import pytest
 
 from benchmarks.markets import seasonal_market
-from causpref.batch import Batch, Known
+from causpref.batch import Batch
+from causpref.pipeline import Pipeline
+from causpref.query import Query
 from causpref.retrieval.bulk_search import bulk_search
 from causpref.retrieval.catalogue import ItemChange
 from tests.fixtures import served, trained
@@ -14,17 +16,15 @@ def check(recommender, users, known, **query):
     expected = []
     for features in users.iter_rows(named=True):
         user = features.pop("user_id")
-        own = known.get(user, Known())
-        reply = recommender.recommend(
-            features, history=own.history, exclude=own.exclude, exclude_seen=False, **query
-        )
+        own = known.get(user, Query())
+        reply = recommender.recommend(features, history=own.history, exclude=own.exclude, **query)
         for rank, item in enumerate(reply["items"], 1):
             parents = [(p["feature"], p["via"][0]["feature"], p["contribution"]) for p in item["parents"]]
             cells = [cell for parent in [*parents, *[(None,) * 3] * 3][:3] for cell in parent]
             expected.append(
                 pytest.approx((user, rank, item["item_id"], item["label"], item["score"], *cells), abs=2e-6)
             )
-    assert Batch(recommender, **query).recommend(users, known).rows() == expected
+    assert Batch(recommender, Query(**query)).recommend(users, known).rows() == expected
 
 
 @pytest.mark.parametrize("query", [{}, {"popularity": 0}, {"k": 3, "popularity": 0.5}, {"k": 500}], ids=str)
@@ -33,9 +33,9 @@ def test_a_batch_gives_what_single_requests_give(any_model, market, query):
     users = pl.concat([users, users.head(1), pl.DataFrame({"user_id": ["nobody"]})], how="diagonal")
     seen = [f"r{n}" for n in range(90)]
     known = {
-        "u1": Known(["r4", "gone", "r5"], ["r4", "r5"]),
-        "u2": Known(seen, seen),
-        "u3": Known((), ["r1"]),
+        "u1": Query(history=["r4", "gone", "r5"]),
+        "u2": Query(history=seen),
+        "u3": Query(exclude=["r1"]),
     }
     best = any_model.recommend(k=1)["items"][0]["item_id"]
     changed = any_model.with_items(
@@ -52,7 +52,7 @@ def test_each_user_of_a_batch_gets_their_own_environment():
 
 
 def test_an_empty_table_gives_the_columns_and_no_rows(recommender):
-    table = Batch(recommender).recommend(pl.DataFrame(schema={"user_id": pl.String}))
+    table = Batch(recommender, Query()).recommend(pl.DataFrame(schema={"user_id": pl.String}))
     assert (table.height, table.columns[:6]) == (
         0,
         ["user_id", "rank", "item_id", "label", "score", "parent_1"],
@@ -89,5 +89,15 @@ def test_a_bulk_search_of_a_large_catalogue_answers_in_the_order_asked():
     assert scores == pytest.approx(true_scores, abs=1e-5)
 
 
-def test_many_users_at_once_get_what_single_requests_give(recommender, market):
-    check(recommender, market.users.head(400), {})
+@pytest.mark.parametrize("query", [{}, {"popularity": 0.5}, {"k": 200}], ids=str)
+@pytest.mark.parametrize("history", [(), ["r4", "r5"]], ids=["visitors", "returning"])
+def test_many_users_are_scored_together_and_get_what_single_requests_give(
+    any_model, market, monkeypatch, query, history
+):
+    users, sizes, score = market.users.head(20 if "k" in query else 200), [], Pipeline.score
+    known = {user: Query(history=history) for user in users["user_id"]} if history else {}
+    check(any_model, users, known, **query)
+    monkeypatch.setattr(Pipeline, "score", lambda self, asked: sizes.append(len(asked)) or score(self, asked))
+    Batch(any_model, Query(**query)).recommend(users, known)
+    assert sizes[0] == users.height
+    assert len(sizes) <= 4  # one for each depth of search

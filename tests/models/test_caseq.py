@@ -3,8 +3,8 @@ import itertools
 import pytest
 import torch
 
+from causpref.data.schema import SequenceSettings
 from causpref.networks.caseq import CaseQ, RecurrentUnits, context_divergence, kronecker_posterior
-from causpref.scoring.sequence import SequenceSettings
 
 both_units = pytest.mark.parametrize("unit", ["attention", "gru"])
 

@@ -10,6 +10,7 @@ from causpref import Recommender
 from causpref.checkpoint import Checkpoint
 from causpref.data.encoding import encode
 from causpref.data.profile import ProfileReader
+from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES
@@ -101,8 +102,9 @@ def test_the_preference_alone_determines_a_cold_users_scores(checkpoint, recomme
     saved = Checkpoint.load(checkpoint)
     vector = saved.item_arrays["vectors"][saved.items["item_id"].index_of("r9")]
     for user in (EXAMPLE_FEATURES, {"age": 70, "has_car": "no", "phone": "ios"}, {}):
-        stance = recommender.pipeline.prefer(ProfileReader(saved.schema).read(user), [], 1)
-        query = stance.query.preference @ saved.weights["neumf.user_tower"] + saved.weights["neumf.user_bias"]
+        users = recommender.pipeline.user(Query(), ProfileReader(saved.schema).read(user))
+        (preference,) = recommender.pipeline.score(users).neumf.state.preference
+        query = preference @ saved.weights["neumf.user_tower"] + saved.weights["neumf.user_bias"]
         assert recommender.explain("r9", user)["score"] == pytest.approx(query @ vector, abs=1e-5)
 
 

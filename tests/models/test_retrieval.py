@@ -9,6 +9,7 @@ import torch
 
 from causpref import Recommender
 from causpref.batch import Batch
+from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
@@ -120,6 +121,6 @@ def test_duplicate_vectors_come_in_the_order_of_their_ids(large):
 def test_a_batch_through_inverted_lists_gives_the_single_answers(large, large_market):
     users = large_market.users.head(20)
     single = [large.recommend(row)["items"] for row in users.drop("user_id").iter_rows(named=True)]
-    assert Batch(large).recommend(users)["item_id"].to_list() == [
+    assert Batch(large, Query()).recommend(users)["item_id"].to_list() == [
         item["item_id"] for items in single for item in items
     ]

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import torch
 
+from causpref.data.schema import SequenceSettings
 from causpref.errors import CheckpointError
 from causpref.networks.caseq import CaseQ
-from causpref.scoring.sequence import SequenceReader, SequenceSettings
+from causpref.scoring.sequence import SequenceReader
 
 both_units = pytest.mark.parametrize("unit", ["attention", "gru"])
 lengths = pytest.mark.parametrize("length", [1, 2, 12, 30])

@@ -98,7 +98,7 @@ def test_logs_hold_no_values_ids_or_keys_even_when_the_server_has_a_fault(
     with caplog.at_level(logging.INFO, "causpref_service"):
         client.post("/recommend", json={"features": {"age": "hush-value"}})
         client.get("/users/hush-user")
-        monkeypatch.setattr("causpref.recommender.Recommender.recommend", lambda *_, **asked: int(str(asked)))
+        monkeypatch.setattr("causpref.recommender.Recommender.answer", lambda _, query: int(str(query)))
         assert "hush" not in str(
             problem(client.post("/recommend", json={"features": {"phone": "hush"}}), 500)
         )

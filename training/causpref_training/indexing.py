@@ -1,7 +1,7 @@
 """Building the FAISS indexes, and tuning them against the real scorer."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import faiss
@@ -11,19 +11,10 @@ from causpref.arrays import Floats, Rows
 from causpref.checkpoint import Checkpoint
 from causpref.data.profile import ProfileReader
 from causpref.pipeline import Pipeline
+from causpref.query import Query
 from causpref.retrieval.eligibility import Eligibility
-from causpref.retrieval.index import (
-    DEPTHS,
-    KINDS,
-    Index,
-    IndexPlan,
-    QueryKind,
-    Tuning,
-    flat_index,
-    search_vector,
-)
-from causpref.retrieval.ranker import Ranker
-from causpref.scoring.neumf import Query
+from causpref.retrieval.index import DEPTHS, KINDS, Index, IndexPlan, QueryKind, Tuning, flat_index
+from causpref.scoring.terms.base import Users
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 
@@ -37,15 +28,6 @@ _MOST_CELLS = 1024  # of each of those two sorts
 _OVERFETCH = (2, 4, 8, 16, 32, 64, 128)
 
 
-@dataclass(frozen=True)
-class _Sample:
-    """Queries of one kind, as training users would send them."""
-
-    queries: list[Query]
-    vectors: Floats
-    scores: Floats  # [queries, deepest]: the exact top by inner product
-
-
 def with_index(checkpoint: Checkpoint, data: Interactions, run: Run) -> Checkpoint:
     """The checkpoint with indexes of the type that its size calls for, and their measured recall."""
     pipeline, rng = Pipeline(checkpoint), run.rng()
@@ -53,17 +35,14 @@ def with_index(checkpoint: Checkpoint, data: Interactions, run: Run) -> Checkpoi
     flat, indexes = len(items) <= MOST_FLAT, {}
     tunings: dict[QueryKind, Tuning | None] = {}
     for n, name in enumerate(("main", "niche")):
-        held, kinds = pipeline.indexed(name, items), [kind for kind in KINDS if KINDS[kind] == name]
+        held, kinds = pipeline.neumf.indexed(name, items), [kind for kind in KINDS if KINDS[kind] == name]
         if flat:
             indexes[name] = flat_index(held)
         else:
-            shaping = [_vectors(_queries(kind, data, pipeline, _SHAPING_QUERIES, rng)) for kind in kinds]
+            shaping = [_vectors(pipeline, _users(kind, data, _SHAPING_QUERIES, rng)) for kind in kinds]
             indexes[name] = _inverted_lists(held, np.vstack(shaping), rng)
         for kind in kinds:
-            queries = _queries(kind, data, pipeline, 2 * _QUERIES, rng)
-            vectors = _vectors(queries)
-            exact, _ = faiss.knn(vectors, held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT)
-            tunings[kind] = _tune(kind, _Sample(queries, vectors, exact), indexes[name], pipeline)
+            tunings[kind] = _tune(kind, _users(kind, data, 2 * _QUERIES, rng), held, indexes[name], pipeline)
         run.report((n + 1) / 2)
     reached = {kind: tuning for kind, tuning in tunings.items() if tuning is not None}
     plan = (
@@ -75,11 +54,9 @@ def with_index(checkpoint: Checkpoint, data: Interactions, run: Run) -> Checkpoi
     return replace(checkpoint, manifest=manifest, indexes={} if flat else indexes)
 
 
-def _queries(
-    kind: QueryKind, data: Interactions, pipeline: Pipeline, count: int, rng: np.random.Generator
-) -> list[Query]:
-    """As training users would send them, with a feature left out now and then."""
-    reader, queries = ProfileReader(data.schema), []
+def _users(kind: QueryKind, data: Interactions, count: int, rng: np.random.Generator) -> list[Users]:
+    """Training users, one by one, with a feature left out now and then."""
+    reader, users = ProfileReader(data.schema), []
     for n, user in enumerate(rng.integers(data.user_count, size=count).tolist()):
         features = {name: value for name, value in data.features_of(user).items() if rng.random() > 0.1}
         if rng.random() < 0.5:
@@ -88,14 +65,13 @@ def _queries(
         events = data.events_of(user)
         history = events[: int(len(events) ** rng.random() + 0.5)].tolist() if with_history else []
         popularity = float(rng.choice([0, 0, 0.25, 0.6] if kind == "niche" else [1, 1, 1, 2]))
-        queries.append(
-            pipeline.user_tower.prefer(reader.read(features), history, pipeline.catalogue, popularity).query
-        )
-    return queries
+        profile = reader.read(features)
+        users.append(Users(Query(popularity=popularity), profile.values, profile.environment, [history]))
+    return users
 
 
-def _vectors(queries: list[Query]) -> Floats:
-    return np.array([search_vector(query.general, query.personal, query.popularity) for query in queries])
+def _vectors(pipeline: Pipeline, users: list[Users]) -> Floats:
+    return np.vstack([pipeline.neumf.scores(user).search_vectors() for user in users])
 
 
 def _inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator) -> Any:
@@ -132,44 +108,33 @@ def _cluster(points: Floats, size: int, rng: np.random.Generator) -> Rows:
     return nearest
 
 
-def _tune(kind: QueryKind, sample: _Sample, raw: Any, pipeline: Pipeline) -> Tuning | None:
+def _tune(kind: QueryKind, users: list[Users], held: Floats, raw: Any, pipeline: Pipeline) -> Tuning | None:
     """The least search that reaches the target; None if none does, and every item must be scored."""
-    catalogue, scorer = pipeline.catalogue, pipeline.scorer
-    index, everything = Index(raw), Eligibility(catalogue.size, None, set(), None)
-    tuning = Tuning()
+    vectors, everything = _vectors(pipeline, users), Eligibility(len(held), None, None, {})
+    exact, _ = faiss.knn(vectors, held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT)
+    index, tuning = Index(raw), Tuning()
     if isinstance(raw, faiss.IndexIVF):
-        probes = [
-            _probes(index, raw.nlist, sample.vectors[:_QUERIES], sample.scores[:_QUERIES], depth)
-            for depth in DEPTHS
-        ]
-        tuning = Tuning(probes=tuple(probes))
+        tuning = Tuning(probes=tuple(_probes(index, raw.nlist, vectors[:_QUERIES], exact, d) for d in DEPTHS))
 
-    def tenth_best(query: Query) -> float:
-        ranker = pipeline.ranker
-        return ranker.score(query, ranker.retrieve(query, None, everything, 10), 10).scores[-1]
+    def top_ten(tuning: Tuning | None, some: slice) -> Floats:
+        plan = IndexPlan(tuning={kind: tuning} if tuning else {})
+        term = replace(pipeline.neumf, plan=plan, indexes={KINDS[kind]: index})
+        rankings = (pipeline.ranker.top(term.scores(user), tuning, everything, 11) for user in users[some])
+        return np.vstack([ranking.scores[:, :10] for ranking in rankings])
 
-    def recall(tuning: Tuning, queries: list[Query], bars: list[float]) -> float:
-        ranker = Ranker(catalogue, scorer, IndexPlan(tuning={kind: tuning}), {KINDS[kind]: index})
-        served = (
-            ranker.score(query, ranker.retrieve(query, kind, everything, 11), 10).scores for query in queries
-        )
-        return float(
-            np.mean(
-                [np.mean(np.array(scores) >= bar - 1e-4) for scores, bar in zip(served, bars, strict=True)]
-            )
-        )
+    # Without the MLP branch the inner product is the whole scorer.
+    best = top_ten(None, slice(None)) if pipeline.neumf.network.has_mlp else exact[:, :10]
 
-    tune, check = sample.queries[:_QUERIES], sample.queries[_QUERIES:]
-    if scorer.has_mlp:
-        bars = [tenth_best(query) for query in tune]
+    def recall(tuning: Tuning, some: slice) -> float:
+        return float(np.mean(top_ten(tuning, some) >= best[some, -1:] - 1e-4))
+
+    if pipeline.neumf.network.has_mlp:
         wider = (tuning.model_copy(update={"overfetch": float(factor)}) for factor in _OVERFETCH)
-        enough = next((option for option in wider if recall(option, tune, bars) >= _TARGET), None)
+        enough = next((option for option in wider if recall(option, slice(_QUERIES)) >= _TARGET), None)
         if enough is None:
             return None
-        tuning, bars = enough, [tenth_best(query) for query in check]
-    else:  # the inner product is the whole scorer
-        bars = sample.scores[_QUERIES:, : min(10, catalogue.size)][:, -1].tolist()
-    return tuning.model_copy(update={"recall": round(recall(tuning, check, bars), 4)})
+        tuning = enough
+    return tuning.model_copy(update={"recall": round(recall(tuning, slice(_QUERIES, None)), 4)})
 
 
 def _probes(index: Index, cells: int, queries: Floats, exact_scores: Floats, depth: int) -> int:

@@ -1,14 +1,30 @@
 """Everything a model knows about columns: how each is cleaned and encoded, and where it lies."""
 
 from functools import cached_property
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from causpref.data.cleaning import CLEANING_VERSION
 from causpref.data.columns import TASTE, Column
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
 from causpref.responses import FeatureInfo
-from causpref.scoring.sequence import SequenceSettings
+
+
+class SequenceSettings(BaseModel):
+    """The shape of a CaseQ network."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    unit: Literal["attention", "gru"] = "attention"
+    width: int = Field(64, ge=4)  # d
+    window: int = Field(64, ge=1)  # L: the latest events read
+    units: int = Field(3, ge=1)  # K
+    layers: int = Field(2, ge=1)  # D
+
+    @property
+    def gate_width(self) -> int:
+        return self.width // 4
 
 
 class Schema(BaseModel):
@@ -24,7 +40,7 @@ class Schema(BaseModel):
     named_widths: tuple[int, ...]  # how many leading columns of each item encoding are in V
     taste_width: int = 0
     environment: CategoryEncoding | None = None
-    sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before the offset
+    sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before its bias
 
     @cached_property
     def user_widths(self) -> list[int]:

@@ -1,138 +1,120 @@
-"""Causal parents: a score, less its baseline, split exactly among a user's features and history.
+"""Causal parents: a score, less its baseline, split exactly among what is known of the user."""
 
-The personal part of a score is slope · (preference − usual), where the slope comes from the item.
-The preference's move is a sum over edges and past events, so each one's share is one more product.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from causpref.arrays import Floats
+from causpref.arrays import DECIMALS, Floats, Rows
 from causpref.data.columns import TASTE, Value
-from causpref.data.schema import Schema
-from causpref.responses import Parent, PastEvent, Via
+from causpref.responses import Parent, ParentKind, PastEvent, Via
 from causpref.retrieval.catalogue import Catalogue
-from causpref.retrieval.ranker import Scored
-from causpref.scoring.neumf import DECIMALS, Scorer, damping
-from causpref.scoring.user_tower import Stance
+from causpref.scoring.score import Score
+from causpref.scoring.terms.base import CausalPath
 
 SHOWN = 3  # parents of a recommended item, item features behind each, and past events named
 
 
-class _ItemValues(dict[int, list[Any]]):
-    """Some items' values by item node, each column fetched when first needed."""
+class Source(NamedTuple):
+    """A parent, and where its paths lie among an attribution's."""
 
-    def __init__(self, nodes: list[str], catalogue: Catalogue, items: Scored) -> None:
-        self._nodes, self._catalogue, self._rows = nodes, catalogue, items.rows
-
-    def __missing__(self, node: int) -> list[Any]:
-        name = self._nodes[node]
-        self[node] = values = self._catalogue.values(None if name == TASTE else name, self._rows)
-        return values
+    kind: ParentKind
+    feature: str
+    paths: list[int]
 
 
-class Attributor:
-    def __init__(self, schema: Schema, scorer: Scorer, catalogue: Catalogue) -> None:
-        self._scorer, self._catalogue = scorer, catalogue
-        self._nodes = schema.via_nodes
-        self._by_node = np.repeat(np.eye(len(self._nodes))[: len(schema.item_widths)], schema.item_widths, 0)
+class _Vias(dict[int, list[Via]]):
+    """By path, what each of some items shows under `via`; fetched when first needed."""
 
-    def parents(self, stance: Stance, items: Scored, every: bool = False) -> list[list[Parent]]:
-        """Each item's parents, largest first: the few that raised it, or `every` one."""
-        causes, past = stance.prior.causes, stance.past
-        if not (causes or past) or not items.ids:
-            return [[] for _ in items.ids]
-        slopes, trust = self._slopes(stance, items)
-        shares = self._shares(stance, items, slopes, trust)  # [items, sources, nodes]
-        totals = shares.sum(2)
-        orders = (-totals).argsort(1, kind="stable")[:, : None if every else SHOWN].tolist()
-        nodes, values, cells = (
-            self._nodes,
-            stance.profile.values,
-            _ItemValues(self._nodes, self._catalogue, items),
-        )
-        sources: list[tuple[Any, str, Value, Sequence[int]]] = [
-            ("feature", cause.name, values[cause.name], cause.children) for cause in causes
-        ]
-        if past is not None:
-            sources.append(("history", "history", past.length, range(len(nodes))))
+    def __init__(self, paths: tuple[CausalPath, ...], rows: Rows, catalogue: Catalogue) -> None:
+        self._paths, self._rows, self._catalogue = paths, rows, catalogue
+
+    def __missing__(self, path: int) -> list[Via]:
+        name = self._paths[path].via
+        values = self._catalogue.values(None if name == TASTE else name, self._rows)
+        self[path] = [{"feature": name, "value": value} for value in values]
+        return self[path]
+
+
+class Parents:
+    """Each item's contributions by source, and the sources in order from the largest."""
+
+    def __init__(self, score: Score, rows: Rows) -> None:
+        self._score, self._rows = score, rows
+        self.paths, self.shares = score.attribution(rows)
+        self.sources, membership = _sources(self.paths)
+        totals = self.shares @ membership
+        self.order: Rows = (-totals).argsort(kind="stable")  # [users, items, sources]
+        self.contributions: Floats = totals.round(DECIMALS)
+
+    def listed(
+        self, features: Mapping[str, Value], catalogue: Catalogue, every: bool = False
+    ) -> list[list[Parent]]:
+        """For one user's items: the few parents that raised each, or `every` one."""
+        most, vias = None if every else SHOWN, _Vias(self.paths, self._rows[0], catalogue)
+        length = len(self._score.users.histories[0])
+        values = [length if kind == "history" else features.get(name) for kind, name, _ in self.sources]
         result = []
-        for item, (order, total) in enumerate(zip(orders, totals.round(DECIMALS).tolist(), strict=True)):
+        orders, contributions = self.order[0, :, :most].tolist(), self.contributions[0].tolist()
+        for item, (order, totals) in enumerate(zip(orders, contributions, strict=True)):
             parents: list[Parent] = []
             for source in order:
-                contribution = total[source]
-                if contribution <= 0 and not every:
+                (kind, name, through), total = self.sources[source], totals[source]
+                if total <= 0 and not every:
                     break
-                kind, name, value, through = sources[source]
-                via: list[Via]
                 if len(through) == 1:
-                    via = [{"feature": nodes[through[0]], "value": cells[through[0]][item]}]
+                    via = [vias[through[0]][item]]
                 else:
-                    through = _strongest(through, shares[item, source], contribution)[
-                        : None if every else SHOWN
+                    via = [
+                        vias[path][item] for path in _strongest(through, self.shares[0, item], total)[:most]
                     ]
-                    via = [{"feature": nodes[node], "value": cells[node][item]} for node in through]
                 parents.append(
-                    {"kind": kind, "feature": name, "value": value, "contribution": contribution, "via": via}
+                    {
+                        "kind": kind,
+                        "feature": name,
+                        "value": values[source],
+                        "contribution": total,
+                        "via": via,
+                    }
                 )
             result.append(parents)
         return result
 
-    def baseline(self, stance: Stance, item: Scored) -> float:
-        features = self._catalogue.features(item.rows) if self._scorer.has_mlp else None
-        general, _ = self._scorer.parts(stance.query, item.vectors, features)
-        return round(stance.query.popularity * float(general[0]), DECIMALS) + 0.0
-
-    def past_events(self, stance: Stance, item: Scored) -> list[PastEvent]:
-        """The items of the history that moved one item's score most, either way."""
-        assert stance.past is not None
-        slopes, trust = self._slopes(stance, item)
-        rows, effects = stance.past.rows, stance.past.evidence @ slopes[0]
-        if stance.sequel is not None:
-            rows = np.r_[rows, stance.sequel.rows]
-            effects = np.r_[effects, stance.sequel.by_event @ item.vectors[0] * trust]
-        rows, which = np.unique(rows, return_inverse=True)
-        effects = np.bincount(which, effects)
-        top = np.argsort(-np.abs(effects), kind="stable")
-        listed = self._catalogue.listed  # a withdrawn item counts, and is named nowhere
-        top = (top if listed is None else top[listed[rows[top]]])[:SHOWN]
-        ids, labels = self._catalogue.ids(rows[top]), self._catalogue.values(self._catalogue.label, rows[top])
-        return [
-            PastEvent(item_id=item_id, label=label, contribution=effect)
-            for item_id, label, effect in zip(ids, labels, effects[top].round(DECIMALS).tolist(), strict=True)
-        ]
-
-    def _slopes(self, stance: Stance, items: Scored) -> tuple[Floats, Floats | float]:
-        """What each column of the preference is worth to each item [items, V], and the items' damping."""
-        query = stance.query
-        slopes = items.vectors @ self._scorer.user_tower.T
-        if self._scorer.has_mlp:
-            slopes += self._scorer.mlp_slopes(
-                query.usual, query.preference, self._catalogue.features(items.rows)
-            )
-        if query.own_share != 1:
-            slopes *= query.own_share
-        if query.popularity >= 1:
-            return slopes, 1.0
-        trust = damping(self._catalogue.evidence(items.rows), query.popularity)
-        return slopes * trust[:, None], trust
-
-    def _shares(self, stance: Stance, items: Scored, slopes: Floats, trust: Floats | float) -> Floats:
-        """A feature's share is booked to the edge that it leaves by, with all that lies downstream."""
-        prior, past = stance.prior, stance.past
-        terms = (slopes @ prior.mechanism.propagation.T)[:, None, :] * prior.effects
-        if past is not None:
-            terms = np.concatenate([past.keep * terms, (slopes * past.evidence.sum(0))[:, None, :]], axis=1)
-        shares: Floats = terms @ self._by_node
-        if stance.sequel is not None:
-            shares[:, -1, -1] += items.vectors @ stance.sequel.pull * trust
-        return shares
+    def strongest_paths(self) -> Rows:
+        """[users, items, sources]: the path that does most to raise each score."""
+        strongest = np.zeros(self.order.shape, np.int64)
+        for n, source in enumerate(self.sources):
+            strongest[:, :, n] = np.take(source.paths, self.shares[:, :, source.paths].argmax(2))
+        return strongest
 
 
-def _strongest(nodes: Sequence[int], shares: Floats, total: float) -> list[int]:
-    """The nodes that pull the same way as the total, hardest first."""
+def past_events(score: Score, kind: ParentKind, row: int, catalogue: Catalogue) -> list[PastEvent]:
+    """The items of a user's events that moved one item's score most, either way."""
+    rows, (shares,) = score.events(kind, np.array([[row]]))
+    rows, which = np.unique(rows, return_inverse=True)
+    effects = np.bincount(which, shares)
+    top = np.argsort(-np.abs(effects), kind="stable")
+    listed = catalogue.listed  # a withdrawn item counts, and is named nowhere
+    top = (top if listed is None else top[listed[rows[top]]])[:SHOWN]
+    ids, labels = catalogue.ids(rows[top]), catalogue.values(catalogue.label, rows[top])
+    return [
+        PastEvent(item_id=item_id, label=label, contribution=effect)
+        for item_id, label, effect in zip(ids, labels, effects[top].round(DECIMALS).tolist(), strict=True)
+    ]
+
+
+@lru_cache(1024)
+def _sources(paths: tuple[CausalPath, ...]) -> tuple[list[Source], Floats]:
+    """The distinct parents, and which paths are whose [paths, sources]."""
+    parents = list(dict.fromkeys((path.kind, path.feature) for path in paths))
+    membership = np.eye(len(parents))[[parents.index((path.kind, path.feature)) for path in paths]]
+    own = [np.flatnonzero(column).tolist() for column in membership.T]
+    return [Source(*parent, its) for parent, its in zip(parents, own, strict=True)], membership
+
+
+def _strongest(paths: list[int], shares: Floats, total: float) -> list[int]:
+    """The paths that pull the same way as the total, hardest first."""
     pulls = (shares if total >= 0 else -shares).tolist()
-    ranked = sorted(nodes, key=pulls.__getitem__, reverse=True)
-    return ranked[:1] + [node for node in ranked[1:] if pulls[node] > 0]
+    ranked = sorted(paths, key=pulls.__getitem__, reverse=True)
+    return ranked[:1] + [path for path in ranked[1:] if pulls[path] > 0]

@@ -1,81 +1,54 @@
-"""One item's score for one user, in full and in a plain sentence."""
+"""One item's score for one user, in full."""
 
 import numpy as np
 
-from causpref.data.columns import TASTE, Value
-from causpref.pipeline import Pipeline
-from causpref.responses import Explanation, Parent
+from causpref.arrays import DECIMALS
+from causpref.data.profile import Profile
+from causpref.data.schema import Schema
+from causpref.explain.attribution import Parents, past_events
+from causpref.explain.summary import summarise
+from causpref.responses import Explanation
 from causpref.retrieval.eligibility import Eligibility
-from causpref.scoring.user_tower import Stance
+from causpref.retrieval.ranker import Ranker
+from causpref.scoring.score import Score
 
 
 def explain_score(
-    pipeline: Pipeline, stance: Stance, row: int, eligible: Eligibility, version: str
+    schema: Schema,
+    ranker: Ranker,
+    profile: Profile,
+    score: Score,
+    eligible: Eligibility,
+    row: int,
+    version: str,
 ) -> Explanation:
-    catalogue, attributor, schema = pipeline.catalogue, pipeline.attributor, pipeline.schema
-    item = pipeline.ranker.score(stance.query, np.array([row]), 1)
-    (parents,), (label,) = (
-        attributor.parents(stance, item, every=True),
-        catalogue.values(catalogue.label, item.rows),
+    catalogue, rows, state = ranker.catalogue, np.array([[row]]), score.neumf.state
+    (item_id,), (label,) = catalogue.ids(rows[0]), catalogue.values(catalogue.label, rows[0])
+    value, baseline = (
+        part.round(DECIMALS).item() + 0.0 for part in (score.values(rows), score.baseline(rows))
     )
+    (parents,) = Parents(score, rows).listed(profile.values, catalogue, every=True)
+    causes = zip(state.mechanism.causes, state.effects[0], strict=True)
+    active = {cause.name: effect.any() for cause, effect in causes}  # false for a missing or unseen value
+    parents = [parent for parent in parents if parent["contribution"] or active.get(parent["feature"], True)]
     for parent in parents:
         if parent["kind"] == "history":
-            parent["events"] = attributor.past_events(stance, item)
-    baseline, active = (
-        attributor.baseline(stance, item),
-        {cause.name for cause in stance.prior.mechanism.causes},
-    )
+            parent["events"] = past_events(score, "history", row, catalogue)
     named = zip(schema.items, schema.item_spans, strict=False)  # `taste` has no units to show it in
     explanation = Explanation(
         model_version=version,
-        item_id=item.ids[0],
+        item_id=item_id,
         label=label,
-        score=item.scores[0],
-        rank=pipeline.ranker.rank(stance.query, eligible, item),
+        score=value,
+        rank=ranker.rank(score, eligible, row, value),
         baseline=baseline,
         parents=parents,
-        preference={
-            encoding.name: encoding.describe(stance.query.preference[span]) for encoding, span in named
-        },
-        unused=[name for name in stance.profile.values if name not in active],
+        preference={encoding.name: encoding.describe(state.preference[0, span]) for encoding, span in named},
+        unused=[name for name in profile.values if name not in active],
         what_if=None,
-        summary=summarise(label or item.ids[0], item.scores[0], baseline, parents),
-        warnings=stance.profile.warnings,
+        summary=summarise(label or item_id, value, baseline, parents),
+        warnings=profile.warnings,
     )
-    if stance.sequel is not None and pipeline.user_tower.sequence is not None:
-        explanation["context_path"] = pipeline.user_tower.sequence.context_path(stance.sequel, catalogue)
+    if state.histories and (sequence := state.histories[0].sequence) is not None:
+        explanation["context_path"] = sequence.context_path()
     return explanation
-
-
-def summarise(name: str, score: float, baseline: float, parents: list[Parent]) -> str:
-    """`parents` are all of them, largest first."""
-    opening = f"{name} scores {score:.2f}"
-    if not any(parent["contribution"] for parent in parents):
-        return (
-            f"{opening} on its general appeal alone, since nothing known about this user changes its score."
-        )
-    opening += f" against {baseline:.2f} for a user of whom nothing is known"
-    if parents[0]["contribution"] <= 0:
-        return f"{opening}; nothing about this user raises it, and {_clause(parents[-1], 'lowers')}."
-    return f"{opening}; {_clause(parents[0], 'raises')}."
-
-
-def _clause(parent: Parent, verb: str) -> str:
-    cause = (
-        "their history" if parent["kind"] == "history" else f"{parent['feature']} {_shown(parent['value'])}"
-    )
-    clause = f"{cause} {verb} it most ({parent['contribution']:+.2f})"
-    if not parent["via"]:
-        return clause
-    via = parent["via"][0]
-    if via["feature"] == TASTE:
-        return f"{clause}, through the taste that its audience shares"
-    return f"{clause}, through its {via['feature']} ({_shown(via['value'])})"
-
-
-def _shown(value: Value) -> str:
-    if value is None:
-        return "not known"
-    if isinstance(value, list):
-        return ", ".join(value)
-    return value if isinstance(value, str) else f"{value:.10g}"

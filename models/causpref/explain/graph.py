@@ -34,6 +34,11 @@ class Graph(BaseModel):
             raise ValueError(f"the graph has a cycle: {error.args[1]}") from None
         return self
 
+    @property
+    def stability(self) -> dict[tuple[str, str], bool]:
+        """Whether each (source, target) is stable."""
+        return {(edge.source, edge.target): edge.stable for edge in self.edges}
+
     def describe(self, schema: Schema, version: str) -> GraphReply:
         joined = {end for edge in self.edges for end in (edge.source, edge.target)}
         kinds = {f"user.{e.name}": e.kind for e in schema.users}

@@ -11,7 +11,8 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from causpref.scoring.sequence import NORM_EPSILON, Floats, SequenceSettings
+from causpref.data.schema import SequenceSettings
+from causpref.scoring.sequence import NORM_EPSILON, Floats
 
 
 def kronecker_posterior(log_gates: list[Tensor]) -> Tensor:

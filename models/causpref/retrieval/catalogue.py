@@ -26,11 +26,11 @@ class ItemChange:
 class Segment:
     """Items in the order of their ids, with what scoring needs of each."""
 
-    def __init__(self, table: pl.DataFrame, features: Floats, vectors: Floats, evidence: Floats) -> None:
+    def __init__(self, table: pl.DataFrame, features: Floats, vectors: Floats, confidence: Floats) -> None:
         self.table = table  # item_id and the stored values
         self.features = features  # [items, V]
         self.vectors = vectors  # [items, vector]
-        self.evidence = evidence  # [items]: from 0, never chosen, toward 1
+        self.confidence = confidence  # [items]: from 0, never chosen, toward 1
         self.ids: list[str] = table["item_id"].to_list()
         self.row_of = dict(zip(self.ids, range(table.height), strict=True))
         self.filterable = FilterableTable(table)
@@ -40,11 +40,11 @@ class Segment:
         return len(self.ids)
 
     def emptied(self) -> "Segment":
-        return Segment(self.table.clear(), self.features[:0], self.vectors[:0], self.evidence[:0])
+        return Segment(self.table.clear(), self.features[:0], self.vectors[:0], self.confidence[:0])
 
     @cached_property
     def lengths(self) -> Floats:
-        """Of the vectors without their offsets; never zero."""
+        """Of the vectors without the item bias; never zero."""
         body = self.vectors[:, :-1]
         lengths: Floats = np.sqrt(np.einsum("ij,ij->i", body, body)).clip(1e-12)
         return lengths
@@ -128,16 +128,35 @@ class Catalogue:
         posted = iter(self.posted.reader(name)(rows[~old] - self.split))
         return [next(trained if is_old else posted) for is_old in old.tolist()]
 
-    def vectors(self, rows: Rows) -> Floats:
+    def vectors(self, rows: Rows | slice) -> Floats:
         return self._gather(self.trained.vectors, self.posted.vectors, rows)
 
-    def features(self, rows: Rows) -> Floats:
+    def features(self, rows: Rows | slice) -> Floats:
         return self._gather(self.trained.features, self.posted.features, rows)
 
-    def evidence(self, rows: Rows) -> Floats:
-        return self._gather(self.trained.evidence, self.posted.evidence, rows)
+    def confidence(self, rows: Rows | slice) -> Floats:
+        return self._gather(self.trained.confidence, self.posted.confidence, rows)
 
-    def _gather(self, trained: Floats, posted: Floats, rows: Rows) -> Floats:
+    def id_order(self, rows: Rows) -> Floats | Rows:
+        """Numbers that sort as these rows' ids do."""
+        if self.size == self.split:
+            return rows
+        return np.where(rows < self.split, rows, self._posted_order.take(rows - self.split, mode="clip"))
+
+    @cached_property
+    def _posted_order(self) -> Floats:
+        after = self.trained.table["item_id"].search_sorted(self.posted.table["item_id"]).to_numpy()
+        order: Floats = after - np.arange(len(after), 0, -1) / (len(after) + 1)
+        return order
+
+    def _gather(self, trained: Floats, posted: Floats, rows: Rows | slice) -> Floats:
+        """Rows come in double precision. A slice, which lies within one segment, comes as it is stored."""
+        if isinstance(rows, slice):
+            return (
+                trained[rows]
+                if rows.start < self.split
+                else posted[rows.start - self.split : rows.stop - self.split]
+            )
         gathered = trained.take(rows, 0, mode="clip").astype(np.float64)
         if len(posted):
             new = rows >= self.split

@@ -9,6 +9,8 @@ import orjson
 from causpref.errors import CursorError
 from causpref.retrieval.catalogue import Catalogue
 
+BYTES_PER_ID = 6  # about
+
 
 def fingerprint(*query: object) -> int:
     try:

@@ -1,45 +1,54 @@
-"""Which items a request may be given."""
+"""Which items some users may be given."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from causpref.arrays import Mask, Rows
+from causpref.arrays import Floats, Mask, Rows
+from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue
-from causpref.retrieval.filters import Filter, parse_filter
+from causpref.retrieval.filters import parse_filter
 
 
 @dataclass(slots=True)
 class Eligibility:
     size: int  # of the catalogue, in rows
     passing: Mask | None  # None: all
-    excluded: set[int]
     candidates: list[int] | None
+    excluded: dict[int, set[int]]  # by user, for those who have any
 
     @classmethod
-    def of(
-        cls,
-        catalogue: Catalogue,
-        filter: Filter | None,
-        candidates: Iterable[str] | None,
-        excluded: Iterable[str],
-    ) -> "Eligibility":
-        passing = catalogue.passing(parse_filter(filter, catalogue.columns)) if filter else catalogue.listed
-        only = None if candidates is None else catalogue.rows(candidates)
-        return cls(catalogue.size, passing, set(catalogue.rows(excluded)) if excluded else set(), only)
+    def of(cls, catalogue: Catalogue, query: Query, excluded: Iterable[Sequence[str]]) -> "Eligibility":
+        """The query's conditions hold for everyone, and `excluded` has each user's own ids."""
+        passing = catalogue.listed
+        if query.filter:
+            passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
+        only = None if query.candidates is None else catalogue.rows(query.candidates)
+        own = {user: set(catalogue.rows(ids)) for user, ids in enumerate(excluded) if ids}
+        return cls(catalogue.size, passing, only, own)
 
-    def keep(self, rows: list[int]) -> list[int]:
-        """The eligible ones among rows from a search, in their order."""
-        passing, excluded = self.passing, self.excluded
-        if passing is None:
-            return [row for row in rows if row >= 0 and row not in excluded]
-        return [row for row in rows if row >= 0 and passing[row] and row not in excluded]
+    def bars(self, rows: Rows) -> Mask:
+        """Which of each user's rows [users, items] are padding, filtered out or excluded."""
+        barred = rows < 0 if self.passing is None else (rows < 0) | ~self.passing[rows]
+        for user, own in self.excluded.items():
+            barred[user] |= np.array([row in own for row in rows[user].tolist()], bool)
+        return barred
 
     def rows(self, start: int = 0) -> Rows:
-        """All the eligible rows from `start` on, ascending."""
-        if self.candidates is not None:
-            return np.array(sorted(row for row in set(self.keep(self.candidates)) if row >= start), np.int64)
-        mask = np.ones(self.size - start, bool) if self.passing is None else self.passing[start:].copy()
-        mask[[row - start for row in self.excluded if row >= start]] = False
-        return np.flatnonzero(mask) + start
+        """The rows from `start` on that pass the query's conditions, ascending."""
+        if self.candidates is None:
+            return (
+                np.arange(start, self.size)
+                if self.passing is None
+                else np.flatnonzero(self.passing[start:]) + start
+            )
+        rows = np.array(sorted({row for row in self.candidates if row >= start}), np.int64)
+        return rows if self.passing is None else rows[self.passing[rows]]
+
+    def exclude(self, rows: Rows, scores: Floats) -> None:
+        """In scores [users, rows] of ascending rows, set those of each user's excluded items to −∞."""
+        for user, own in self.excluded.items():
+            excluded = np.fromiter(own, np.int64, len(own))
+            places = np.searchsorted(rows, excluded).clip(max=len(rows) - 1)
+            scores[user, places[rows[places] == excluded]] = -np.inf

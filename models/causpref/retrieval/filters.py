@@ -11,8 +11,8 @@ from causpref.arrays import Mask
 from causpref.data.cleaning import category_key, clean
 from causpref.data.columns import Column
 from causpref.errors import QueryError, suggestion
+from causpref.query import Filter
 
-Filter = Mapping[str, Mapping[str, Any]]
 _OPERATORS = {
     "number": ("eq", "in", "not_in", "gte", "lte"),
     "category": ("eq", "in", "not_in", "all"),

@@ -5,11 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import faiss
-import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from causpref.arrays import Floats, Rows
-from causpref.scoring.neumf import Query
 
 DEPTHS = (16, 128, 2048)  # the list lengths that are tuned; the last is also the most a GPU returns
 QueryKind = Literal["features", "history", "niche"]  # niche: popularity below 1
@@ -36,25 +34,6 @@ class IndexPlan(BaseModel):
     type: Literal["flat", "ivf"] = "flat"
     cells: int = 0
     tuning: dict[QueryKind, Tuning] = {}  # a kind that is absent is scored exhaustively
-
-
-def index_vectors(vectors: Floats, mlp_offsets: Floats | None, evidence: Floats | None) -> Floats:
-    """What an index holds: the vectors and, in the niche index, their damped copies beside them.
-
-    An inner product cannot see the MLP branch, so its score for a usual user joins the offset.
-    """
-    held = np.array(vectors, np.float32)
-    if mlp_offsets is not None:
-        held[:, -1] += mlp_offsets
-    return held if evidence is None else np.hstack([held, vectors * evidence[:, None]], dtype=np.float32)
-
-
-def search_vector(general: Floats, personal: Floats, popularity: float) -> Floats:
-    """The query side of `index_vectors`, for one user or a row for each."""
-    if popularity >= 1:
-        return (popularity * general + personal).astype(np.float32)
-    halves = [popularity * (general + personal), (1 - popularity) * personal]
-    return np.concatenate(halves, axis=-1, dtype=np.float32)
 
 
 def flat_index(vectors: Floats) -> Any:
@@ -84,11 +63,6 @@ class Index:
         with self._lock:
             scores, rows = self._index.search(queries, depth, params=parameters)
         return scores, rows
-
-    def search_one(self, query: Query, depth: int, tuning: Tuning) -> tuple[list[float], list[int]]:
-        vector = search_vector(query.general, query.personal, query.popularity)
-        scores, rows = self.search(vector[None], depth, tuning)
-        return scores[0].tolist(), rows[0].tolist()
 
     def _probing(self, tuning: Tuning, depth: int) -> Any:
         probes = tuning.probes[(depth > DEPTHS[0]) + (depth > DEPTHS[1])]

@@ -1,147 +1,133 @@
-"""Retrieval and scoring: from a query to the best eligible items, ties broken by id."""
+"""From a score to each user's best eligible items, ties broken by id.
+
+Candidates are scored exactly. A list is settled once its last item beats the most that any other item could
+score, as in Fagin's threshold algorithm. Until then the search goes deeper, and at last scans every item.
+"""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows
-from causpref.retrieval.catalogue import Catalogue, Segment
+from causpref.arrays import DECIMALS, Floats, Mask, Rows
+from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
-from causpref.retrieval.index import DEPTHS, KINDS, Index, IndexPlan, QueryKind
-from causpref.scoring.neumf import DECIMALS, Query, Scorer, damping
+from causpref.retrieval.index import DEPTHS, Tuning
 
 ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
-_MOST_TIES = 20_000  # beyond this many near-ties, the first by id stand for the rest
+_MOST_TIES = 4096  # beyond this many near-ties, the first by id stand for the rest
 _CHUNK = 65_536
 
 
-@dataclass(slots=True)
-class Scored:
-    """Items, best first."""
-
-    rows: Rows
-    ids: list[str]
-    scores: list[float]
-    vectors: Floats
+class Candidates(NamedTuple):
+    rows: Rows  # [users, items], padded with -1
+    ceiling: Floats  # [users]: no other trained item is worth more
 
 
+class Scores(Protocol):
+    def values(self, rows: Rows | slice) -> Floats: ...
+    def candidates(self, depth: int) -> Candidates: ...
+
+
+class Ranking(NamedTuple):
+    rows: Rows  # [users, up to k], best first
+    scores: Floats  # −∞ where a user has run out of items
+    settled: Mask  # [users]
+
+
+@dataclass(frozen=True)
 class Ranker:
-    def __init__(
-        self, catalogue: Catalogue, scorer: Scorer, plan: IndexPlan, indexes: Mapping[str, Index]
-    ) -> None:
-        self._catalogue, self._scorer, self._plan, self._indexes = catalogue, scorer, plan, indexes
+    catalogue: Catalogue
 
-    def retrieve(self, query: Query, kind: QueryKind | None, eligible: Eligibility, k: int) -> Rows:
-        """A few rows that hold the best k. Without a `kind`, or where FAISS falls short, by scoring all."""
-        if query.popularity == 0 and not query.personal.any():
-            return self._first_by_id(eligible.rows(), k)  # every score is zero
-        found = None
-        if kind in self._plan.tuning and eligible.candidates is None:
-            found = self._search(query, kind, eligible, k)
-        if found is None:
-            return self._best(query, eligible.rows(), k)
-        if len(self._catalogue.posted):
-            found += self._best(query, eligible.rows(self._catalogue.split), k).tolist()
-        return np.array(found)
+    def depths(self, tuning: Tuning | None, eligible: Eligibility, k: int) -> list[int | None]:
+        """How deep each attempt searches. The last is None, a scan, which settles every list."""
+        depths: list[int | None] = []
+        if tuning is not None and eligible.candidates is None:
+            # An overfetch was tuned on lists of ten, so a shorter list fetches as many.
+            depth = 1 + (k if tuning.overfetch == 1 else math.ceil(max(k, 11) * tuning.overfetch))
+            depth *= 3 if eligible.excluded else 1
+            if eligible.passing is not None:
+                depth = int(depth * 1.25 * eligible.size / max(int(np.count_nonzero(eligible.passing)), 1))
+            while depth <= min(DEPTHS[-1], self.catalogue.split):
+                depths.append(depth)
+                depth *= 4
+        return [*depths, None]
 
-    def score(self, query: Query, rows: Rows, k: int) -> Scored:
-        """The best k of `rows` by the whole scorer, in double precision."""
-        vectors = self._catalogue.vectors(rows)
-        scores, ids = self._exact_scores(query, rows, vectors).tolist(), self._catalogue.ids(rows)
-        best = sorted([(-score, ids[n], n) for n, score in enumerate(scores)])[:k]
-        order = [n for _, _, n in best]
-        places = np.array(order, np.intp)
-        return Scored(
-            rows.take(places), [ids[n] for n in order], [scores[n] for n in order], vectors.take(places, 0)
-        )
+    def top(self, scores: Scores, tuning: Tuning | None, eligible: Eligibility, k: int) -> Ranking:
+        """The best k for all the users. Without a `tuning`, by a scan."""
+        for depth in self.depths(tuning, eligible, k):
+            if (ranking := self.attempt(scores, eligible, k, depth)).settled.all():
+                break
+        return ranking
 
-    def rank(self, query: Query, eligible: Eligibility, item: Scored) -> int | None:
-        """The place of one scored item among all the eligible ones, from 1."""
-        rows, (score,), (item_id,) = eligible.rows(), item.scores, item.ids
-        if item.rows[0] not in rows:
+    def attempt(self, scores: Scores, eligible: Eligibility, k: int, depth: int | None) -> Ranking:
+        if depth is None:
+            rows, values = self._order(scores, eligible, self._scan(scores, eligible, eligible.rows(), k), k)
+            return Ranking(rows, values, np.ones(len(rows), bool))
+        rows, ceiling = scores.candidates(depth)
+        if len(self.catalogue.posted):
+            posted = self._scan(scores, eligible, eligible.rows(self.catalogue.split), k)
+            rows = np.hstack([np.where(rows < self.catalogue.split, rows, -1), posted])
+        rows, values = self._order(scores, eligible, rows, k)
+        return Ranking(rows, values, values[:, -1] > ceiling + _margin(ceiling))
+
+    def rank(self, scores: Scores, eligible: Eligibility, row: int, score: float) -> int | None:
+        """For one user, the place of an item with this score among all the eligible ones, from 1."""
+        rows, margin = eligible.rows(), _margin(np.array(score))
+        if row not in rows or row in eligible.excluded.get(0, ()):
             return None
-        rough, margin = self._rough_scores(query, rows), ROUNDING * max(1.0, abs(score))
-        ahead = int(np.count_nonzero(rough > score + margin))
-        near = rows[np.abs(rough - score) <= margin]
-        for start in range(0, len(near), _CHUNK):
-            part = near[start : start + _CHUNK]
-            exact = self._exact_scores(query, part, self._catalogue.vectors(part))
-            ahead += int(np.count_nonzero(exact > score))
-            ahead += sum(other < item_id for other in self._catalogue.ids(part[exact == score]))
-        return ahead + 1
+        (rough,), own_place = self._rough(scores, eligible, rows), self.catalogue.id_order(np.array([row]))
+        ahead, near = np.count_nonzero(rough > score + margin), rows[np.abs(rough - score) <= margin]
+        for part in np.array_split(near, len(near) // _CHUNK + 1):
+            (exact,) = scores.values(part[None]).round(DECIMALS)
+            ahead += np.count_nonzero(
+                (exact > score) | (exact == score) & (self.catalogue.id_order(part) < own_place)
+            )
+        return int(ahead) + 1
 
-    def _search(self, query: Query, kind: QueryKind, eligible: Eligibility, k: int) -> list[int] | None:
-        """Search deeper until enough of the list is eligible and no tie is cut at its end."""
-        tuning, trained = self._plan.tuning[kind], self._catalogue.split
-        index = self._indexes[KINDS[kind]]
-        wanted = math.ceil(k * tuning.overfetch)
-        depth = wanted + 1 + min(len(eligible.excluded), 4 * wanted)
-        if eligible.passing is not None:
-            depth = int(depth * 1.25 * eligible.size / max(int(np.count_nonzero(eligible.passing)), 1))
-        while depth <= min(DEPTHS[-1], trained):
-            scores, rows = index.search_one(query, depth, tuning)
-            found = eligible.keep(rows)
-            if len(found) >= wanted and rows[-1] >= 0:
-                last = rows.index(found[wanted - 1])
-                floor = scores[last] - ROUNDING * max(1.0, abs(scores[last]))
-                if scores[-1] < floor:
-                    return found[: wanted + sum(score >= floor for score in scores[last + 1 :])]
-            depth *= 4
-        return None
+    def _order(self, scores: Scores, eligible: Eligibility, rows: Rows, k: int) -> tuple[Rows, Floats]:
+        """The best k of each user's rows, by their scores in double precision."""
+        values = scores.values(rows).round(DECIMALS)
+        values[eligible.bars(rows)] = -np.inf
+        best = np.lexsort((self.catalogue.id_order(rows), -values))[:, :k]
+        if len(rows) > 1:
+            best += np.arange(len(rows))[:, None] * rows.shape[1]
+        return rows.take(best), values.take(best)
 
-    def _best(self, query: Query, rows: Rows, k: int) -> Rows:
+    def _scan(self, scores: Scores, eligible: Eligibility, rows: Rows, k: int) -> Rows:
+        """[users, a few]: of ascending rows, those that may be among each user's best k."""
+        rough = self._rough(scores, eligible, rows)
         if len(rows) <= k:
-            return rows
-        scores = self._rough_scores(query, rows)
-        last = float(np.partition(scores, -k)[-k])
-        margin = ROUNDING * max(1.0, abs(last))
-        near = rows[np.abs(scores - last) <= margin]
-        if len(near) > _MOST_TIES:
-            near = self._first_by_id(near, k)
-        return np.concatenate([rows[scores > last + margin], near])
+            return np.tile(rows, (len(rough), 1))
+        last = np.partition(rough, -k)[:, -k, None].clip(-1e30)
+        near = rough >= last - _margin(last)
+        if (counts := np.count_nonzero(near, axis=1)).max() > k + _MOST_TIES:
+            tied, cut = near & (rough <= last + _margin(last)), np.searchsorted(rows, self.catalogue.split)
+            near &= ~tied | (np.hstack([tied[:, :cut].cumsum(1), tied[:, cut:].cumsum(1)]) <= k)
+            counts = np.count_nonzero(near, axis=1)
+        found = np.full((len(rough), counts.max()), -1)
+        found[np.arange(found.shape[1]) < counts[:, None]] = rows[np.flatnonzero(near) % len(rows)]
+        return found
 
-    def _first_by_id(self, rows: Rows, k: int) -> Rows:
-        """Of ascending rows, some that hold the k with the first ids."""
-        cut = int(np.searchsorted(rows, self._catalogue.split))
-        return np.concatenate([rows[:cut][:k], rows[cut:][:k]])
+    def _rough(self, scores: Scores, eligible: Eligibility, rows: Rows) -> Floats:
+        """[users, rows]: single-precision scores of ascending rows, a chunk of one segment at a time."""
+        if not len(rows):
+            return scores.values(slice(0, 0))
+        cut, parts = int(np.searchsorted(rows, self.catalogue.split)), []
+        for segment in (rows[:cut], rows[cut:]):
+            for start in range(0, len(segment), _CHUNK):
+                part = segment[start : start + _CHUNK]
+                if (span := part[-1] + 1 - part[0]) > 2 * len(part):
+                    parts.append(scores.values(part))
+                else:  # scoring the gaps too is cheaper than gathering
+                    values = scores.values(slice(part[0], part[-1] + 1))
+                    parts.append(values if span == len(part) else values[:, part - part[0]])
+        rough = np.hstack(parts)
+        eligible.exclude(rows, rough)
+        return rough
 
-    def _exact_scores(self, query: Query, rows: Rows, vectors: Floats) -> Floats:
-        features = self._catalogue.features(rows) if self._scorer.has_mlp else None
-        evidence = self._catalogue.evidence(rows) if query.popularity < 1 else None
-        return self._combine(query, vectors, features, evidence).round(DECIMALS)
 
-    def _rough_scores(self, query: Query, rows: Rows) -> Floats:
-        """Single-precision scores of ascending rows, a chunk at a time."""
-        catalogue = self._catalogue
-        cut = int(np.searchsorted(rows, catalogue.split))
-        parts = [
-            self._segment_scores(query, segment, own[start : start + _CHUNK])
-            for segment, own in (
-                (catalogue.trained, rows[:cut]),
-                (catalogue.posted, rows[cut:] - catalogue.split),
-            )
-            for start in range(0, len(own), _CHUNK)
-        ]
-        return np.concatenate(parts)
-
-    def _segment_scores(self, query: Query, segment: Segment, rows: Rows) -> Floats:
-        dense = rows[-1] - rows[0] < 2 * len(rows)  # then scoring the gaps too is cheaper than gathering
-        where = slice(rows[0], rows[-1] + 1) if dense else rows
-        features = segment.features[where] if self._scorer.has_mlp else None
-        evidence = segment.evidence[where] if query.popularity < 1 else None
-        scores = self._combine(query, segment.vectors[where], features, evidence)
-        return scores[rows - rows[0]] if dense else scores
-
-    def _combine(
-        self, query: Query, vectors: Floats, features: Floats | None, evidence: Floats | None
-    ) -> Floats:
-        if features is None and evidence is None:
-            return vectors @ (query.popularity * query.general + query.personal).astype(
-                vectors.dtype, copy=False
-            )
-        general, personal = self._scorer.parts(query, vectors, features)
-        if evidence is not None:
-            personal = personal * damping(evidence, query.popularity)
-        return query.popularity * general + personal
+def _margin(scores: Floats) -> Floats:
+    margin: Floats = ROUNDING * np.maximum(np.abs(scores), 1)
+    return margin

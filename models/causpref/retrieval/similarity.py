@@ -1,11 +1,11 @@
-"""Items like a given one: the cosine between their vectors, leaving out general appeal."""
+"""Items like a given one: the cosine between their vectors, leaving out the item bias."""
 
 import numpy as np
 
+from causpref.arrays import DECIMALS
 from causpref.responses import ScoredItem
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
-from causpref.scoring.neumf import DECIMALS
 
 
 def most_similar(catalogue: Catalogue, row: int, eligible: Eligibility, k: int) -> list[ScoredItem]:
@@ -16,6 +16,7 @@ def most_similar(catalogue: Catalogue, row: int, eligible: Eligibility, k: int) 
         [part.vectors @ target / part.lengths for part in (catalogue.trained, catalogue.posted)]
     )
     rows = eligible.rows()
+    rows = rows[rows != row]
     scores = cosines[rows].astype(np.float64).round(DECIMALS - 1)
     if len(rows) > k:
         last = np.partition(scores, -k)[-k]

@@ -6,7 +6,7 @@ from causpref.arrays import Floats, Weights
 
 
 class HistoryRule:
-    """preference = usual + keep[n] × (E(V|U) − usual) + evidence, after n events.
+    """preference = baseline + keep[n] × (E(V|U) − baseline) + evidence, after n events.
 
     The evidence is a weighted mean of the events' items in V. There are a few time scales, each with
     its own weights by an event's age, and each column of V mixes them in its own way.

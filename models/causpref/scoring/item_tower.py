@@ -51,7 +51,7 @@ class ItemTower:
             table[order],
             np.concatenate([posted.features[kept], fresh.features])[order],
             np.concatenate([posted.vectors[kept], fresh.vectors])[order],
-            np.concatenate([posted.evidence[kept], fresh.evidence])[order],
+            np.concatenate([posted.confidence[kept], fresh.confidence])[order],
         )
         return Catalogue(columns, trained, merged, gone)
 
@@ -60,14 +60,14 @@ class ItemTower:
         starts = range(0, max(table.height, 1), _ITEMS_AT_ONCE)
         predicted = np.vstack([self._predict(table.slice(start, _ITEMS_AT_ONCE)) for start in starts])
         taste, own = np.split(predicted, [self._schema.taste_width], axis=1)
-        evidence = np.full(table.height, self._prior["evidence"][0], np.float32)
+        confidence = np.full(table.height, self._prior["evidence"][0], np.float32)
         rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
         old, rows = rows >= 0, rows[rows >= 0]
         taste[old] = trained.features[rows, named.shape[1] :]
         own[old] = trained.vectors[rows] - trained.features[rows] @ self._tower
-        evidence[old] = trained.evidence[rows]
+        confidence[old] = trained.confidence[rows]
         features = np.hstack([named, taste], dtype=np.float32)
-        return Segment(table, features, (features @ self._tower + own).astype(np.float32), evidence)
+        return Segment(table, features, (features @ self._tower + own).astype(np.float32), confidence)
 
     def _predict(self, table: pl.DataFrame) -> Floats:
         """[items, taste + vector]"""

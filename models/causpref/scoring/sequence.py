@@ -5,12 +5,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
 
+from causpref.data.schema import SequenceSettings
 from causpref.errors import CheckpointError
 
 Floats = NDArray[np.float32]
@@ -18,23 +18,7 @@ Floats = NDArray[np.float32]
 NORM_EPSILON = 1e-5
 
 
-class SequenceSettings(BaseModel):
-    """The shape of a CaseQ network."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    unit: Literal["attention", "gru"] = "attention"
-    width: int = Field(64, ge=4)  # d
-    window: int = Field(64, ge=1)  # L: the latest events read
-    units: int = Field(3, ge=1)  # K
-    layers: int = Field(2, ge=1)  # D
-
-    @property
-    def gate_width(self) -> int:
-        return self.width // 4
-
-
-class Reading(NamedTuple):
+class SequenceOutput(NamedTuple):
     state: Floats  # state · item vector is the item's log-probability of coming next, plus a constant
     context_path: tuple[int, ...]  # the likeliest unit of each layer, first layer first
 
@@ -68,13 +52,13 @@ class SequenceReader:
         vectors = features @ self.weights["items.from_features"] + self.weights["items.common"]
         return np.asarray(vectors, np.float32)
 
-    def read(self, vectors: Floats) -> Reading:
+    def read(self, vectors: Floats) -> SequenceOutput:
         """Read a history's item vectors [n, d], oldest first. No history gives a zero state and no path."""
         if not len(vectors):
-            return Reading(np.zeros(self.settings.width, np.float32), ())
+            return SequenceOutput(np.zeros(self.settings.width, np.float32), ())
         hidden, traces = self._forward(vectors)
         state = _normalize(hidden) * self.weights["gain"] + self.weights["offset"]
-        return Reading(state, tuple(int(trace.gates.argmax()) for trace in traces))
+        return SequenceOutput(state, tuple(int(trace.gates.argmax()) for trace in traces))
 
     def attribute(self, vectors: Floats) -> Floats:
         """Each event's share [n, d] of the state. Shares sum to it; events before the window have none.

@@ -1,73 +1,89 @@
-"""Where a user stands: their preference from features and history, as a query for the scorer."""
+"""The user's side of NeuMF: a preference from features and history, and its query vectors."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights, section
-from causpref.data.profile import Profile
 from causpref.data.schema import Schema
-from causpref.explain.graph import Graph
 from causpref.retrieval.catalogue import Catalogue
-from causpref.retrieval.index import QueryKind
 from causpref.scoring.history import HistoryRule
-from causpref.scoring.neumf import Query, Scorer
-from causpref.scoring.preference import Preference, PreferenceModel
-from causpref.scoring.sequence_blend import Sequel, SequenceBlend
+from causpref.scoring.neumf import NeuMFReader
+from causpref.scoring.preference import Mechanism, PreferenceModel
+from causpref.scoring.sequence_blend import SequenceBlend, SequenceState
+from causpref.scoring.terms.base import Users
 
 
 @dataclass(slots=True)
-class Past:
-    """The latest events, oldest first, and what they do."""
-
-    rows: Rows
-    length: int  # of the whole history
-    keep: float  # the share of the features' effect that is left
+class HistoryState:
+    rows: Rows  # the latest events, oldest first
     evidence: Floats  # [events, V]: what each adds to the preference
+    sequence: SequenceState | None
 
 
 @dataclass(slots=True)
-class Stance:
-    profile: Profile
-    prior: Preference  # from features alone
-    past: Past | None
-    query: Query
-    sequel: Sequel | None = None
+class UserState:
+    """preference = baseline + keep × effects.sum(1) @ mechanism.propagation + evidence"""
 
-    @property
-    def kind(self) -> QueryKind:
-        return "niche" if self.query.popularity < 1 else "features" if self.past is None else "history"
+    mechanism: Mechanism
+    baseline: Floats  # [V]: the preference of a user of this environment of whom nothing else is known
+    effects: Floats  # [users, causes, V]: each feature's direct effect on its children
+    histories: dict[int, HistoryState]  # of the users who have one
+    keep: Floats  # [users, 1]
+    evidence: Floats  # [users, V]
+    preference: Floats  # [users, V]
+    own_share: Floats  # [users, 1]: of the preference's effect; a sequence model has the rest
+    pull: Floats  # [users, vector]: what the sequence model adds to `personal`
+    general: Floats  # [vector]: the baseline through the user tower, with 1 against the item bias
+    personal: Floats  # [users, vector]: what is known of each user adds this
 
 
 class UserTower:
-    """The user's side of the model. NeuMF sees nothing of a user but what this gives it."""
+    """NeuMF sees nothing of a user but what this gives it."""
 
-    def __init__(self, schema: Schema, graph: Graph, weights: Weights, scorer: Scorer) -> None:
-        self.preferences = PreferenceModel(schema, graph, section(weights, "learner"))
-        history = section(weights, "history")
+    def __init__(
+        self, schema: Schema, edges: Mapping[tuple[str, str], bool], weights: Weights, network: NeuMFReader
+    ) -> None:
+        self.preferences = PreferenceModel(schema, edges, section(weights, "learner"))
+        history, sequence = section(weights, "history"), section(weights, "sequence")
         self.history = HistoryRule(history) if history else None
-        self.sequence = (
-            SequenceBlend(schema.sequence, section(weights, "sequence")) if schema.sequence else None
+        self.sequence = SequenceBlend(schema.sequence, sequence) if schema.sequence else None
+        self.nodes = schema.via_nodes
+        self.node_of_column = np.repeat(
+            np.eye(len(self.nodes))[: len(schema.item_widths)], schema.item_widths, 0
         )
-        self._scorer = scorer
+        self._network = network
 
-    def prefer(self, profile: Profile, history: list[int], catalogue: Catalogue, popularity: float) -> Stance:
-        prior = self.preferences.expected_preference(profile)
-        move = prior.effects.sum(0) @ prior.mechanism.propagation
-        past = self.past(history, catalogue)
-        if past is not None:
-            move = past.keep * move + past.evidence.sum(0)
-        query = self._scorer.query(prior.usual, move, popularity)
-        if past is None or self.sequence is None:
-            return Stance(profile, prior, past, query)
-        sequel = self.sequence.follow(history, catalogue, query.general)
-        blended = replace(
-            query, personal=(1 - sequel.share) * query.personal + sequel.pull, own_share=1 - sequel.share
+    def state(self, users: Users, catalogue: Catalogue) -> UserState:
+        mechanism, baseline = self.preferences.in_environment(users.environment)
+        effects, tower = mechanism.effects(users.features), self._network.user_tower
+        delta, general = effects.sum(1) @ mechanism.propagation, baseline @ tower + self._network.user_bias
+        keep, own_share, histories = np.ones((len(delta), 1)), np.ones((len(delta), 1)), {}
+        evidence, pull = np.zeros(delta.shape), np.zeros((len(users), len(general)))
+        for user, history in enumerate(users.histories):
+            if history and self.history is not None:
+                rows = np.array(history[-self.history.window :])
+                sequence = self.sequence.follow(history, catalogue, general) if self.sequence else None
+                histories[user] = HistoryState(
+                    rows, self.history.evidence(catalogue.features(rows)), sequence
+                )
+                keep[user], evidence[user] = self.history.keep(len(rows)), histories[user].evidence.sum(0)
+                if sequence is not None:
+                    own_share[user], pull[user] = 1 - sequence.share, sequence.pull
+        if histories:
+            delta = keep * delta + evidence
+        personal = own_share * (delta @ tower) + pull if histories else delta @ tower
+        return UserState(
+            mechanism,
+            baseline,
+            effects,
+            histories,
+            keep,
+            evidence,
+            baseline + delta,
+            own_share,
+            pull,
+            general,
+            personal,
         )
-        return Stance(profile, prior, past, blended, sequel)
-
-    def past(self, history: list[int], catalogue: Catalogue) -> Past | None:
-        if not history or (rule := self.history) is None:
-            return None
-        rows = np.array(history[-rule.window :])
-        return Past(rows, len(history), rule.keep(len(rows)), rule.evidence(catalogue.features(rows)))

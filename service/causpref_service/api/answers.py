@@ -1,13 +1,13 @@
 """From a checked query to the Recommender's reply."""
 
 from functools import partial
-from typing import Any
 
 import orjson
 from pydantic import ValidationError
 
 from causpref import Recommender
 from causpref.data.cleaning import readable_features
+from causpref.query import Query
 from causpref.responses import Explanation, Notice, Recommendations, SimilarItems
 from causpref_service.api.bodies import ExplainQuery, QueryBody, RecommendQuery, SimilarQuery
 from causpref_service.api.limits import check_k
@@ -15,7 +15,6 @@ from causpref_service.api.problems import invalid
 from causpref_service.api.service import Service
 from causpref_service.storage.profiles import StoredProfile, load_profile
 
-CURSOR_BYTES_PER_ID = 6
 UNKNOWN_USER = Notice(
     code="unknown_user",
     field="user_id",
@@ -32,21 +31,18 @@ async def recommend_json(service: Service, body: bytes, trial: bool = False) -> 
     return orjson.dumps(await recommend(service, query, trial), option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-async def recommend(service: Service, query: RecommendQuery, trial: bool = False) -> Recommendations:
-    check_k(query.k, service.settings)
-    profile = None if query.user_id is None else await _stored_user(service, query.user_id)
+async def recommend(service: Service, body: RecommendQuery, trial: bool = False) -> Recommendations:
+    check_k(body.k, service.settings)
+    profile = None if body.user_id is None else await _stored_user(service, body.user_id)
     recommender = service.model.current()
-    asked = _arguments(service, recommender, query, profile)
-    if _is_quick(recommender, asked, query.k, query.exhaustive, query.cursor):
-        reply = recommender.recommend(k=query.k, cursor=query.cursor, **asked)
-    else:
-        reply = await service.scoring.run(
-            partial(recommender.recommend, k=query.k, cursor=query.cursor, **asked)
-        )
-    if query.user_id is not None:
-        reply["warnings"] = _for_stored_user(reply["warnings"], query, profile)
-    if query.cursor is None and not trial:
-        service.drift.observe(asked["features"], query.user_id)
+    query = _query(service, recommender, body, profile)
+    query.k, query.cursor = body.k, body.cursor
+    work = partial(recommender.answer, query)
+    reply = work() if recommender.is_quick(query) else await service.scoring.run(work)
+    if body.user_id is not None:
+        reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
+    if body.cursor is None and not trial:
+        service.drift.observe(query.features, body.user_id)
     observe(service, reply)
     return reply
 
@@ -57,15 +53,15 @@ def observe(service: Service, reply: Recommendations) -> None:
         service.metrics.warnings.labels(warning["code"]).inc()
 
 
-async def explain(service: Service, query: ExplainQuery) -> Explanation:
-    profile = None if query.user_id is None else await _stored_user(service, query.user_id)
+async def explain(service: Service, body: ExplainQuery) -> Explanation:
+    profile = None if body.user_id is None else await _stored_user(service, body.user_id)
     recommender = service.model.current()
-    asked = _arguments(service, recommender, query, profile)
-    work = partial(recommender.explain, query.item_id, what_if=query.what_if, **asked)
-    quick = _is_quick(recommender, asked, 1, exhaustive=True)  # a rank takes every item's score
-    reply = work() if quick else await service.scoring.run(work)
-    if query.user_id is not None:
-        reply["warnings"] = _for_stored_user(reply["warnings"], query, profile)
+    query = _query(service, recommender, body, profile)
+    query.exhaustive = True  # a rank takes every item's score
+    work = partial(recommender.explanation, body.item_id, query, body.what_if)
+    reply = work() if recommender.is_quick(query) else await service.scoring.run(work)
+    if body.user_id is not None:
+        reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
     return reply
 
 
@@ -75,11 +71,11 @@ async def similar(service: Service, query: SimilarQuery) -> SimilarItems:
     return await service.scoring.run(work)
 
 
-def _for_stored_user(warnings: list[Notice], query: QueryBody, profile: StoredProfile | None) -> list[Notice]:
+def _for_stored_user(warnings: list[Notice], body: QueryBody, profile: StoredProfile | None) -> list[Notice]:
     """A stored history may name items since withdrawn, which is no mistake of the caller's."""
     if profile is None:
         return [UNKNOWN_USER, *warnings]
-    return [w for w in warnings if query.history or (w["code"], w["field"]) != ("unknown_item", "history")]
+    return [w for w in warnings if body.history or (w["code"], w["field"]) != ("unknown_item", "history")]
 
 
 async def _stored_user(service: Service, user_id: str) -> StoredProfile | None:
@@ -89,36 +85,22 @@ async def _stored_user(service: Service, user_id: str) -> StoredProfile | None:
     return await service.store.reads.run(partial(load_profile, home.database, home.redis, user_id))
 
 
-def _arguments(
-    service: Service, recommender: Recommender, query: QueryBody, profile: StoredProfile | None
-) -> dict[str, Any]:
-    features, history, exclude = query.features, query.history or [], query.exclude or []
-    exclude_seen = service.settings.exclude_seen if query.exclude_seen is None else query.exclude_seen
-    if profile is not None:
-        features = readable_features(recommender.user_columns, profile.features) | (features or {})
-        history = profile.history(recommender.rule) + history
-        exclude = exclude + profile.others(recommender.rule) if exclude_seen else exclude
-    return {
-        "features": features,
-        "history": history,
-        "filter": query.filter,
-        "candidates": query.candidates,
-        "exclude": exclude,
-        "exclude_seen": exclude_seen,
-        "popularity": query.popularity,
-        "exhaustive": query.exhaustive,
-    }
-
-
-def _is_quick(
-    recommender: Recommender, asked: dict[str, Any], k: int, exhaustive: bool, cursor: str | None = None
-) -> bool:
-    return recommender.is_quick(
-        k=k,
-        history_length=len(asked["history"]),
-        filtered=bool(asked["filter"]),
-        listed_ids=len(asked["exclude"])
-        + len(asked["candidates"] or ())
-        + len(cursor or "") // CURSOR_BYTES_PER_ID,
-        exhaustive=exhaustive,
+def _query(
+    service: Service, recommender: Recommender, body: QueryBody, profile: StoredProfile | None
+) -> Query:
+    query = Query(
+        features=body.features or {},
+        history=body.history or (),
+        filter=body.filter,
+        candidates=body.candidates,
+        exclude=body.exclude or (),
+        exclude_seen=service.settings.exclude_seen if body.exclude_seen is None else body.exclude_seen,
+        popularity=body.popularity,
+        exhaustive=body.exhaustive,
     )
+    if profile is not None:
+        query.features = {**readable_features(recommender.user_columns, profile.features), **query.features}
+        query.history = [*profile.history(recommender.rule), *query.history]
+        if query.exclude_seen:
+            query.exclude = [*query.exclude, *profile.others(recommender.rule)]
+    return query

@@ -7,10 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from causpref import Recommender, arguments
-from causpref.batch import Batch, Known
+from causpref import Recommender
+from causpref.batch import Batch
 from causpref.data.cleaning import readable_features
 from causpref.data.columns import DTYPES
+from causpref.query import Query
 from causpref_service.home import Home, open_home
 from causpref_service.serving.loading import load_live
 from causpref_service.storage.profiles import load_profiles
@@ -22,11 +23,11 @@ _ROWS_AT_ONCE = 200_000  # of output
 def recommend_to_file(
     users: Path, output: Path, k: int, popularity: float, model: Path | None, home_folder: Path | None
 ) -> dict[str, Any]:
-    arguments.check_popularity(popularity)
+    query = Query(k=k, popularity=popularity)
     with ExitStack() as stack:
         home = None if model else stack.enter_context(open_home(home_folder, create=False))
         recommender = load_live(home).recommender if home else Recommender.load(str(model))
-        batch = Batch(recommender, k, popularity)
+        batch = Batch(recommender, query)
         written: dict[str, Any] = {
             "model_version": recommender.version,
             "users": 0,
@@ -53,7 +54,7 @@ def recommend_to_file(
 
 def _with_stored(
     users: pl.DataFrame, home: Home, recommender: Recommender
-) -> tuple[pl.DataFrame, dict[str, Known]]:
+) -> tuple[pl.DataFrame, dict[str, Query]]:
     """As `/recommend` takes a `user_id`: stored features fill the file's empty cells, and events count."""
     stored = load_profiles(home.database, users["user_id"].unique().to_list())
     if not stored:
@@ -68,9 +69,11 @@ def _with_stored(
             given = users.get_column(column.name)
             values = given.zip_with(given.is_not_null(), values)
         users = users.with_columns(values)
-    seen = home.settings.exclude_seen
+    seen, rule = home.settings.exclude_seen, recommender.rule
     return users, {
-        user: Known(profile.history(recommender.rule), [item for item, *_ in profile.past] if seen else ())
+        user: Query(
+            history=profile.history(rule), exclude=profile.others(rule) if seen else (), exclude_seen=seen
+        )
         for user, profile in stored.items()
         if profile.past
     }

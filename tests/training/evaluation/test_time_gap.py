@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from causpref.data.dataset import Dataset
+from causpref.data.schema import SequenceSettings
 from causpref.errors import DataError
-from causpref.scoring.sequence import SequenceSettings
 from causpref_training.evaluation.intervals import Estimate
 from causpref_training.evaluation.time_gap.findings import Contrast
 from causpref_training.evaluation.time_gap.protocol import MODELS, GapSplit, evaluate_time_gap

@@ -3,8 +3,9 @@ import pytest
 import scipy.sparse as sp
 import torch
 
+from causpref.data.schema import SequenceSettings
 from causpref.networks.caseq import CaseQ
-from causpref.scoring.sequence import SequenceReader, SequenceSettings
+from causpref.scoring.sequence import SequenceReader
 from causpref_training.engine.run import Run
 from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.objective import DENSE_FEATURES, SequenceLoss

@@ -6,8 +6,8 @@ import pytest
 import scipy.sparse as sp
 import torch
 
+from causpref.data.schema import SequenceSettings
 from causpref.errors import TrainingError
-from causpref.scoring.sequence import SequenceSettings
 from causpref_training.engine.run import Run
 from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.settings import SequenceTraining

@@ -8,8 +8,10 @@ from scipy.special import logsumexp
 
 from causpref.arrays import Floats, prefixed, section
 from causpref.data.profile import ProfileReader
+from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue, Segment
-from causpref.scoring.neumf import Scorer
+from causpref.scoring.neumf import NeuMFReader
+from causpref.scoring.terms.base import Users
 from causpref.scoring.user_tower import UserTower
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine import distributed
@@ -108,12 +110,12 @@ def _choose_blend(
     fitted: Fitted, fit: SequenceFit, unseen: Interactions, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The ceiling and half under which held-out users' next events are likeliest."""
-    scorer = Scorer(section(fitted.weights, "neumf"))
-    tower, reader, sequences = (
-        UserTower(fitted.schema, fitted.graph, fitted.weights, scorer),
+    network, reader, sequences = (
+        NeuMFReader(section(fitted.weights, "neumf")),
         ProfileReader(fitted.schema),
         fit.reader,
     )
+    tower = UserTower(fitted.schema, fitted.graph.stability, fitted.weights, network)
     items = Segment(unseen.items, fitted.features, fitted.vectors, np.ones(unseen.item_count))
     catalogue = Catalogue((), items, items.emptied(), None)
     users = rng.choice(np.flatnonzero(unseen.lengths > 1), _CUTS)
@@ -128,8 +130,10 @@ def _choose_blend(
     for n, (user, cut) in enumerate(zip(users.tolist(), cuts.tolist(), strict=True)):
         history = unseen.events_of(user)[:cut]
         profile = reader.read(unseen.features_of(user))
-        query = tower.prefer(profile, history.tolist(), catalogue, 1.0).query
-        ours[n] = vectors @ (query.general + query.personal).astype(np.float32)
+        state = tower.state(
+            Users(Query(), profile.values, profile.environment, [history.tolist()]), catalogue
+        )
+        ours[n] = vectors @ (state.general + state.personal[0]).astype(np.float32)
         theirs[n] = next_vectors @ sequences.read(fit.item_vectors[history[-fit.settings.window :]]).state
         if not fit.metrics["repeats"]:
             seen[n] = np.isin(rows, history) & (rows != answers[n])

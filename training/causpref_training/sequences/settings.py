@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from causpref.scoring.sequence import SequenceSettings
+from causpref.data.schema import SequenceSettings
 
 
 class SequenceTraining(BaseModel):

@@ -9,9 +9,10 @@ import scipy.sparse as sp
 import torch
 
 from causpref.arrays import Floats
+from causpref.data.schema import SequenceSettings
 from causpref.errors import TrainingError
 from causpref.networks.caseq import CaseQ
-from causpref.scoring.sequence import SequenceReader, SequenceSettings
+from causpref.scoring.sequence import SequenceReader
 from causpref_training.engine.loop import Schedule, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.sequences.histories import Histories

@@ -1,0 +1,1 @@
+"""The terms whose sum is a score. docs/architecture.md says how to add one."""

@@ -1,0 +1,78 @@
+"""What every term is given, and what it must answer. One user is a batch of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Floats, Rows
+from causpref.data.columns import Value
+from causpref.query import Query
+from causpref.responses import ParentKind
+from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.ranker import Candidates
+
+
+@dataclass(slots=True)
+class Users:
+    """Those who ask one query, all from one environment."""
+
+    query: Query
+    features: Mapping[str, Value] | pl.DataFrame  # cleaned: one user's, or a row for each
+    environment: int | None
+    histories: Sequence[list[int]]  # for each user, catalogue rows, oldest first
+
+    def __len__(self) -> int:
+        return len(self.histories)
+
+
+class CausalPath(NamedTuple):
+    """A parent, and one item feature that it acts through."""
+
+    kind: ParentKind
+    feature: str
+    via: str
+
+
+class Attribution(NamedTuple):
+    paths: tuple[CausalPath, ...]
+    shares: Floats  # [users, items, paths]
+
+
+class TermScores(ABC):
+    """One term of some users' scores. For any item, baseline + the attribution's shares = value."""
+
+    @abstractmethod
+    def values(self, rows: Rows | slice) -> Floats:
+        """[users, items] for rows [users, items]. Rows [items], or a slice, are the same for every user."""
+
+    @abstractmethod
+    def candidates(self, depth: int) -> Candidates:
+        """About `depth` items that this term puts first, and the most that it gives any other."""
+
+    @abstractmethod
+    def attribution(self, rows: Rows) -> Attribution:
+        """What is owed to the users, by path."""
+
+    def baseline(self, rows: Rows) -> Floats:
+        """[users, items]: what a user of whom nothing is known would get."""
+        return np.zeros(rows.shape)
+
+    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
+        """For the first user: the rows of their events of this kind, and each one's share [items, events]."""
+        return np.zeros(0, np.int64), np.zeros((rows.shape[1], 0))
+
+
+class Term(ABC):
+    """A fitted term, over one view of the catalogue. It never changes."""
+
+    @abstractmethod
+    def over(self, catalogue: Catalogue) -> "Term":
+        """This term after a change to the catalogue."""
+
+    @abstractmethod
+    def scores(self, users: Users) -> TermScores | None:
+        """None if it adds nothing for these users."""
