@@ -38,6 +38,9 @@ class Interactions:
     timestamps: Floats  # [events]: seconds since 1970; NaN where there is none
     weights: Floats  # [events]
     context: pl.DataFrame  # [events]: the columns that describe the moment
+    # [users, items], rows summing to 1: the choices expected from distance, shared values and popularity.
+    exposure: sparse.csr_array | None = None
+    barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item feature): a match has them
 
     @classmethod
     def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Interactions":
@@ -133,6 +136,7 @@ class Interactions:
             timestamps=self.timestamps[events],
             weights=self.weights[events],
             context=self.context.filter(events) if self.context.width else self.context,
+            exposure=None if self.exposure is None else self.exposure[np.flatnonzero(users)],
         )
 
     def fingerprint(self) -> str:
