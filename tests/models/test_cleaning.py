@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from causpref.data.cleaning import category_key, clean, infer_column
-from causpref.data.columns import Column
+from causpref.data.columns import Column, place_columns
 
 NUMBER = Column(name="age", type="number")
 CATEGORY = Column(name="country", type="category")
@@ -137,3 +137,42 @@ def test_cleaning_a_stored_value_changes_nothing(column, text):
 def test_a_new_json_column_gets_a_type_and_a_role(name, values, expected):
     column = infer_column(name, values)
     assert (column.type, column.role) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("embedding", [[0.1, -0.2, 0.3], None, [0.0, 0.5, 1.0]], "vector"),
+        ("sizes", [[7.5, 8, 8.5]], "list"),
+        ("shelves", [[1, 2], [3, 4]], "list"),
+        ("uneven", [[0.1, 0.2], [0.3]], "list"),
+        ("about", ["A mug that keeps tea warm for hours"], "text"),
+        ("about", ["保温性に優れたステンレス製のマグカップです"], "text"),
+        ("tags", ["very dark|slow burn|based on a book|war"], "list"),
+        ("store_lat", ["52.37"], "number"),
+    ],
+)
+def test_a_posted_column_is_a_vector_or_text_only_if_it_reads_as_one(name, values, kind):
+    assert infer_column(name, values).type == kind
+
+
+def test_a_vector_is_finite_numbers_of_its_column_s_length():
+    column = Column(name="embedding", type="vector", length=2)
+    assert [clean(column, raw) for raw in ([1, -0.5], "[1, -0.5]", "1|-5e-1")] == [[1.0, -0.5]] * 3
+    assert clean(column, []) is clean(column, "") is None
+    for raw, cause in (([1.0], "length is 1; send 2"), (["a", 1], "only numbers"), ("nan 1", "finite")):
+        with pytest.raises(ValueError, match=cause):
+            clean(column, raw)
+
+
+def test_a_place_is_two_number_features_that_belong_together():
+    def numbers(*names):
+        return [Column(name=name, type="number") for name in names]
+
+    assert place_columns(numbers("home_lat", "storeLat", "store_LNG")) == ("storeLat", "store_LNG")
+    assert place_columns(numbers("lat", "flat", "salon")) is None
+    named = [
+        Column(name="x", type="number", axis="longitude"),
+        Column(name="y", type="number", axis="latitude"),
+    ]
+    assert place_columns([*numbers("lat", "lon"), *named]) == ("y", "x")

@@ -4,12 +4,20 @@ import math
 import re
 import unicodedata
 from calendar import isleap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from causpref.data.columns import LABEL_NAMES, Column, Value, names_a_code
+from causpref.data.columns import (
+    LABEL_NAMES,
+    MAX_TEXT_LENGTH,
+    MAX_VECTOR_LENGTH,
+    Column,
+    Value,
+    named_axis,
+    names_a_code,
+)
 
 CLEANING_VERSION = 1  # stored in each checkpoint's schema
 
@@ -32,6 +40,11 @@ _NUMBER = re.compile(
 )
 _WITH_POINT = re.compile(r"(\d*|[1-9]\d{0,2}([, '])\d{3}(\2\d{3})*|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
+_BRACKETS = str.maketrans("[](){},;|", " " * 9)
+_WORD = re.compile(
+    r"[\u0e00-\u0e7f]{1,5}|[\u3040-\u9fff]{1,2}|\S+"
+)  # Thai, Chinese and Japanese have no spaces
+_PROSE_WORDS = 6  # on average
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -55,6 +68,10 @@ def clean(column: Column, raw: object) -> Value:
         return clean_label(raw) if column.role == "label" else clean_category(raw)
     if kind == "list":
         return clean_list(raw)
+    if kind == "text":
+        return clean_text(raw)
+    if kind == "vector":
+        return clean_vector(raw, column.length)
     number = raw if type(raw) is float else _number(raw)
     if not math.isfinite(number):
         return None
@@ -96,17 +113,66 @@ def clean_list(raw: object) -> list[str] | None:
     return list(distinct.values()) or None
 
 
+def clean_text(raw: object) -> str | None:
+    text = clean_category(raw)
+    if text is not None and len(text) > MAX_TEXT_LENGTH:
+        raise ValueError(f"The text has {len(text):,} characters; shorten it to {MAX_TEXT_LENGTH:,}.")
+    return text
+
+
+def clean_vector(raw: object, length: int | None = None) -> list[float] | None:
+    """Finite numbers, from an array or from text such as `[0.1, 0.2]` or `0.1|0.2`."""
+    if isinstance(raw, str) or not _is_many(raw):
+        raw = (clean_category(raw) or "").translate(_BRACKETS).split()
+    try:
+        numbers = [float(part) for part in raw]  # type: ignore[attr-defined]
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("A vector holds only numbers; send one such as [0.12, -0.5].") from None
+    if not numbers:
+        return None
+    if length is not None and len(numbers) != length:
+        raise ValueError(
+            f"The vector's length is {len(numbers):,}; send {length:,} numbers, as for the others."
+        )
+    if len(numbers) > MAX_VECTOR_LENGTH:
+        raise ValueError(
+            f"The vector's length is {len(numbers):,}; send at most {MAX_VECTOR_LENGTH:,} numbers."
+        )
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError("The vector holds NaN or infinity; send finite numbers, or leave it out.")
+    return numbers
+
+
+def are_vectors(rows: Sequence[Sequence[float]]) -> bool:
+    """Whether lists of numbers have one length, and are no sets such as ids or shoe sizes."""
+    if len({len(row) for row in rows}) != 1 or not 2 <= len(rows[0]) <= MAX_VECTOR_LENGTH:
+        return False
+    return any(len(set(row)) < len(row) or any(part < 0 or 2 * part % 1 for part in row) for row in rows)
+
+
+def is_prose(texts: Sequence[str]) -> bool:
+    """Whether these are sentences, which say more by their words than as wholes."""
+    return bool(texts) and sum(len(_WORD.findall(text)) for text in texts) >= _PROSE_WORDS * len(texts)
+
+
 def infer_column(name: str, values: Iterable[object]) -> Column:
     """The type and role of a new column that arrives as JSON values."""
-    given = [value for value in values if value is not None]
+    given: list[Any] = [value for value in values if value is not None]
+    is_numeric = all(_is_many(row) and all(type(part) in (int, float) for part in row) for row in given)
+    if is_numeric and are_vectors(given):
+        return Column(name=name, type="vector", length=len(given[0]))
     if any(_is_many(value) for value in given):
         return Column(name=name, type="list")
     if name.casefold() in LABEL_NAMES:
         return Column(name=name, type="category", role="label")
     if given and all(type(value) in (int, float) for value in given) and not names_a_code(name):
         return Column(name=name, type="number")
-    has_bars = any(isinstance(value, str) and "|" in value for value in given)
-    return Column(name=name, type="list" if has_bars else "category")
+    texts = [value for value in given if isinstance(value, str)]
+    if named_axis(name) and given and all(written_number(str(value)) for value in given):
+        return Column(name=name, type="number")
+    if is_prose([part for text in texts for part in text.split("|")]):
+        return Column(name=name, type="text")
+    return Column(name=name, type="list" if any("|" in text for text in texts) else "category")
 
 
 class WrittenNumber(NamedTuple):

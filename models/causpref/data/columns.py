@@ -1,14 +1,16 @@
 """What a column of the users or items table holds, and what it is for."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
-ColumnType = Literal["number", "category", "list"]
+ColumnType = Literal["number", "category", "list", "text", "vector"]
+Axis = Literal["latitude", "longitude"]
 Role = Literal["feature", "filter", "label", "ignore"]
-Value = float | str | list[str] | None  # a cleaned cell; None is missing
+Value = float | str | list[str] | list[float] | None  # a cleaned cell; None is missing
 
 TASTE = "taste"  # the reserved name of the learned item factors
 LABEL_NAMES = ("title", "name", "label")  # an item column with such a name is shown, not learned from
@@ -16,6 +18,17 @@ DTYPES: dict[ColumnType, pl.DataType] = {
     "number": pl.Float64(),
     "category": pl.String(),
     "list": pl.List(pl.String()),
+    "text": pl.String(),
+    "vector": pl.List(pl.Float64()),
+}
+MAX_TEXT_LENGTH = 100_000  # characters
+MAX_VECTOR_LENGTH = 4_096
+_AXES: dict[str, Axis] = {
+    "latitude": "latitude",
+    "lat": "latitude",
+    "longitude": "longitude",
+    "lon": "longitude",
+    "lng": "longitude",
 }
 _CODE_WORDS = frozenset(
     [
@@ -48,7 +61,7 @@ _CODE_WORDS = frozenset(
 
 
 class Column(BaseModel):
-    """One column. Free text, such as a title, has the type `category`."""
+    """One column. A label, such as a title, has the type `category`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -57,6 +70,8 @@ class Column(BaseModel):
     role: Role = "feature"
     minimum: float | None = None  # a number outside this range is missing
     maximum: float | None = None
+    length: int | None = None  # of a vector
+    axis: Axis | None = None  # where the settings name it as one half of a place
 
 
 def name_words(name: str) -> list[str]:
@@ -68,6 +83,24 @@ def names_a_code(name: str) -> bool:
     """Whether digits under this name tell things apart and measure nothing, as a postcode's do."""
     words = name_words(name)
     return bool(words) and words[-1] in _CODE_WORDS
+
+
+def named_axis(name: str) -> Axis | None:
+    """The coordinate that a name such as `Latitude` or `store_lng` stands for."""
+    words = name_words(name)
+    return _AXES.get(words[-1]) if words else None
+
+
+def place_columns(columns: Iterable[Column]) -> tuple[str, str] | None:
+    """The names of the latitude and the longitude: as the settings say, or else the first pair so named."""
+    numbers = [column for column in columns if column.type == "number" and column.role == "feature"]
+    pairs: dict[tuple[str, ...] | None, dict[Axis, str]] = {None: {}}
+    for column in numbers:
+        if column.axis:
+            pairs[None][column.axis] = column.name
+        elif axis := named_axis(column.name):
+            pairs.setdefault(tuple(name_words(column.name)[:-1]), {}).setdefault(axis, column.name)
+    return next(((pair["latitude"], pair["longitude"]) for pair in pairs.values() if len(pair) == 2), None)
 
 
 def is_pattern(name: str) -> bool:

@@ -1,12 +1,19 @@
 """The three tables, cleaned and typed: what readers and the database hand to training."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, Literal, Self, get_args
 
+import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from causpref.arrays import Floats
 from causpref.data.cleaning import category_key
 from causpref.data.columns import Column
+from causpref.data.event_names import default_weight
 
 EVENT_DTYPES: dict[str, pl.DataType] = {
     "user_id": pl.String(),
@@ -16,43 +23,120 @@ EVENT_DTYPES: dict[str, pl.DataType] = {
     "rating": pl.Float64(),
     "event": pl.String(),
     "event_id": pl.String(),
+    "weight": pl.Float64(),  # as given, such as a quantity; `PositiveRule` damps it
+    "basket_id": pl.String(),
 }
+MAX_DAMPED = 10.0  # an event's own weight w counts as 1 + ln w above 1, and never as more than this
+
+# In the order in which they are given up, where they would leave nothing positive.
+Default = Literal["neutral_names", "zero_rating", "weights", "negative_ratings", "negative_names"]
 
 
 class PositiveRule(BaseModel):
-    """Which events count as a liking. An event without the field that a test reads passes it."""
+    """What each event weighs. An event without the field that a test reads passes it.
+
+    Above 0 it is a liking, at 0 it is seen and teaches nothing, and below 0 it is a negative event.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     min_rating: float | None = None
     positive_events: tuple[str, ...] | None = None
+    event_weights: dict[str, float] | None = None  # by name; these come before `positive_events`
+    defaults: tuple[Default, ...] | None = None  # those that `resolved` found to suit the training events
 
-    def accepts(self, rating: float | None, event: str | None) -> bool:
-        if self.min_rating is not None and rating is not None and rating < self.min_rating:
-            return False
-        if self.positive_events is None or event is None:
-            return True
-        return category_key(event) in map(category_key, self.positive_events)
+    def resolved(self, events: pl.DataFrame) -> Self:
+        """With the defaults for what is plainly no liking, less the fewest that would leave no liking."""
+        ratings = _numbers(events, "rating")
+        has_neutral_zero = (ratings < 0).any() or (ratings.count() > 0 and (ratings <= 1).all())
+        wanted = [name for name in get_args(Default) if name != "zero_rating" or has_neutral_zero]
+        rules = [
+            self.model_copy(update={"defaults": tuple(name for name in wanted if name not in dropped)})
+            for count in range(len(wanted) + 1)
+            for dropped in combinations(wanted, count)
+        ]
+        return next((rule for rule in rules if events.height and rule.mask(events).any()), rules[0])
+
+    def weight(self, rating: float | None, event: str | None, weight: float | None = None) -> float:
+        """The name's weight times the event's own, damped. One negative sign or several make it negative."""
+        by_name, by_rating = self.name_weight(event), self._rating_sign(rating)
+        own = 1.0 if weight is None or math.isnan(weight) or not self._follows("weights") else weight
+        damped = abs(own) if abs(own) <= 1 else min(1 + math.log(abs(own)), MAX_DAMPED)
+        size = abs(by_name) * damped
+        return 0.0 - size if min(by_name, by_rating, own) < 0 else size * by_rating
+
+    def weights(self, events: pl.DataFrame) -> pl.Series:
+        """`weight` for every row."""
+        by_name = _each_distinct(events, "event", self.name_weight)
+        by_rating = _each_distinct(events, "rating", self._rating_sign)
+        own = np.ones(events.height)
+        if self._follows("weights"):
+            own = _numbers(events, "weight").fill_null(1.0).to_numpy()
+        damped = np.minimum(np.abs(own), np.minimum(1 + np.log(np.maximum(np.abs(own), 1)), MAX_DAMPED))
+        size = np.abs(by_name) * damped
+        is_negative = (by_name < 0) | (by_rating < 0) | (own < 0)
+        return pl.Series("weight", np.where(is_negative, 0.0 - size, size * by_rating))
+
+    def accepts(self, rating: float | None, event: str | None, weight: float | None = None) -> bool:
+        return self.weight(rating, event, weight) > 0
 
     def mask(self, events: pl.DataFrame) -> pl.Series:
         """`accepts` for every row."""
-        passes = pl.repeat(True, events.height, eager=True)
-        if self.min_rating is not None and "rating" in events.columns:
-            passes &= (events["rating"] >= self.min_rating).fill_null(True)
-        if self.positive_events is not None and "event" in events.columns:
-            liked = [name for name in events["event"].drop_nulls().unique() if self.accepts(None, name)]
-            passes &= events["event"].is_in(liked).fill_null(True)
-        return passes
+        return self.weights(events) > 0
+
+    def name_weight(self, event: str | None) -> float:
+        if event is None:
+            return 1.0
+        key = category_key(event)
+        for name, weight in (self.event_weights or {}).items():
+            if category_key(name) == key:
+                return weight
+        if self.positive_events is not None:
+            return float(key in map(category_key, self.positive_events))
+        usual = default_weight(event)
+        return usual if self._follows("negative_names" if usual < 0 else "neutral_names") else 1.0
+
+    def _rating_sign(self, rating: float | None) -> float:
+        if rating is None:
+            return 1.0
+        if self.min_rating is not None:
+            return 0.0 if rating < self.min_rating else 1.0
+        if rating < 0 and self._follows("negative_ratings"):
+            return -1.0
+        return 0.0 if rating == 0 and self._follows("zero_rating") else 1.0
+
+    def _follows(self, default: Default) -> bool:
+        """Until it is resolved, a rule follows only what it and the events state."""
+        return default == "weights" if self.defaults is None else default in self.defaults
 
     def __str__(self) -> str:
         tests = []
         if self.min_rating is not None:
             tests.append(f"rating is at least {self.min_rating:g}")
+        elif self._follows("zero_rating"):
+            tests.append("rating is above 0" if self._follows("negative_ratings") else "rating is not 0")
         if self.positive_events is not None:
             tests.append(f"event is one of {', '.join(self.positive_events)}")
-        return (
+        text = (
             f"an event is positive if its {' and its '.join(tests)}" if tests else "every event is positive"
         )
+        if self.event_weights:
+            weights = ", ".join(f"{name} {weight:g}" for name, weight in self.event_weights.items())
+            return f"{text}, but for these weights: {weights}"
+        return f"{text} unless it is plainly no liking" if self.defaults and not tests else text
+
+
+def _numbers(events: pl.DataFrame, name: str) -> pl.Series:
+    absent = pl.Series(name, dtype=pl.Float64).clear(events.height)
+    return events.get_column(name, default=absent).cast(pl.Float64).fill_nan(None)
+
+
+def _each_distinct(events: pl.DataFrame, name: str, factor: Callable[[Any], float]) -> Floats:
+    """`factor` of each row's value, and 1 where there is none."""
+    if name not in events.columns or (distinct := events[name].drop_nulls().unique()).is_empty():
+        return np.ones(events.height)
+    factors = pl.Series([factor(value) for value in distinct], dtype=pl.Float64)
+    return events[name].replace_strict(distinct, factors, default=1.0).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -61,8 +145,8 @@ class Dataset:
 
     `users` has a unique `user_id`, then one column for each of `user_columns`, typed as
     `columns.DTYPES` says; likewise `items`. Every id in `events` has a row there, if need be one
-    without values. `events` has `user_id`, `item_id` and any of the rest of `EVENT_DTYPES`; each
-    user's rows are in the order they happened.
+    without values. `events` has `user_id`, `item_id` and any of the rest of `EVENT_DTYPES`, then
+    one column for each of `context_columns`; each user's rows are in the order they happened.
     """
 
     users: pl.DataFrame
@@ -71,3 +155,4 @@ class Dataset:
     user_columns: tuple[Column, ...] = ()
     item_columns: tuple[Column, ...] = ()
     rule: PositiveRule = field(default_factory=PositiveRule)
+    context_columns: tuple[Column, ...] = ()

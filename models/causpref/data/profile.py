@@ -66,7 +66,7 @@ class ProfileReader:
     def _warn_of_unseen(
         self, encoding: CategoryEncoding, value: Value, field: str, into: list[Notice]
     ) -> None:
-        for part in value if isinstance(value, list) else (str(value),):
+        for part in map(str, value if isinstance(value, list) else [value]):
             if encoding.code(part) is None:
                 outcome = (
                     "only stable edges apply" if encoding is self._environment else "it counts as missing"

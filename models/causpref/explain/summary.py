@@ -34,5 +34,5 @@ def _shown(value: Value) -> str:
     if value is None:
         return "not known"
     if isinstance(value, list):
-        return ", ".join(value)
+        return ", ".join(map(str, value))
     return value if isinstance(value, str) else f"{value:.10g}"

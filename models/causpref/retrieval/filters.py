@@ -16,6 +16,7 @@ from causpref.query import Filter
 _OPERATORS = {
     "number": ("eq", "in", "not_in", "gte", "lte"),
     "category": ("eq", "in", "not_in", "all"),
+    "text": ("eq", "in", "not_in", "all"),
     "list": ("eq", "in", "not_in", "all"),
 }
 
@@ -42,6 +43,8 @@ def parse_filter(filter: Filter, columns: Mapping[str, Column]) -> tuple[Conditi
 
 def _condition(column: Column, operator: str, operand: object) -> Condition:
     field = f"filter.{column.name}.{operator}"
+    if column.type == "vector":
+        raise QueryError(field, f"{column.name!r} is a vector, which no filter reads; use another column.")
     if operator not in (allowed := _OPERATORS[column.type]):
         raise QueryError(field, f"{column.name!r} is a {column.type}; use one of {', '.join(allowed)}.")
     takes_many = operator in ("in", "not_in", "all")

@@ -9,7 +9,7 @@ from causpref_service.storage.database import is_postgresql
 from causpref_service.storage.snapshot import last_event_id
 from causpref_service.storage.tables import events
 
-CONTENT = [name for name in EVENT_DTYPES if name != "event_id"]
+CONTENT = [name for name in EVENT_DTYPES if name != "event_id" and name in events.c]
 REINDEX_FROM = 50_000  # rows
 
 

@@ -74,7 +74,7 @@ def list_items(connection: Connection, ids: pl.Series) -> None:
 
 def _read_events(connection: Connection, last_event: int) -> pl.DataFrame:
     """Only the optional columns that hold anything: each costs as much to fetch as a full one."""
-    optional = [name for name in EVENT_DTYPES if name not in ("user_id", "item_id")]
+    optional = [name for name in EVENT_DTYPES if name not in ("user_id", "item_id") and name in events.c]
     seen = events.c.id <= last_event
     counts = connection.execute(select(*(func.count(events.c[name]) for name in optional)).where(seen)).one()
     present = [name for name, count in zip(optional, counts, strict=True) if count]

@@ -68,7 +68,12 @@ def test_an_export_reads_back_byte_for_byte(tmp_path, format, rows):
     events = [(row[0], row[0], 40_000.5, None, -1.234, row[1], row[0]) for row in rows]
     rule = PositiveRule(min_rating=4, positive_events=("buy",))
     dataset = Dataset(
-        users, items, pl.DataFrame(events, schema=EVENT_DTYPES, orient="row"), (), COLUMNS, rule
+        users,
+        items,
+        pl.DataFrame(events, schema=dict(list(EVENT_DTYPES.items())[:7]), orient="row"),
+        (),
+        COLUMNS,
+        rule,
     )
     write_dataset(dataset, tmp_path, format)
     back = read_dataset(Sources(tmp_path), partial=True).dataset

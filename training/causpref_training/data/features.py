@@ -24,7 +24,7 @@ def fit_encodings(
         if column.type == "number"
         else fit_categories(table.get_column(column.name), most_values)
         for column in columns
-        if column.role == "feature"
+        if column.role == "feature" and column.type not in ("text", "vector")
     ]
     return [encoding for encoding in encodings if encoding is not None]
 
