@@ -97,7 +97,7 @@ class PostgreSQL(Process):
     def __init__(self, programs: Path, *, password: str | None = None, durable: bool = True) -> None:
         self.folder, self.port = Path(tempfile.mkdtemp(prefix="causpref-postgresql-")), free_port()
         self._password = password
-        owner: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
+        owner = _unprivileged()
         if owner:
             shutil.chown(self.folder, "nobody")
         data = self.folder / "data"
@@ -152,8 +152,7 @@ class Redis(Process):
         return redis.Redis.from_url(self.url, socket_timeout=5, retry=None)
 
     def answers(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return _is_listening(self.port)
 
 
 class Server(Process):
@@ -183,3 +182,31 @@ class Server(Process):
             ["ps", "-o", "rss=", "-p", str(self.process.pid)], capture_output=True, check=True
         )
         return int(sizes.stdout) / 1024
+
+
+class PgBouncer(Process):
+    """In transaction mode, with so few sessions that its clients must share them."""
+
+    def __init__(self, program: str, postgresql: PostgreSQL, database: str) -> None:
+        self.port = free_port()
+        self.url = f"postgresql://causpref@127.0.0.1:{self.port}/{database}"
+        settings = postgresql.folder / f"pgbouncer-{self.port}.ini"
+        settings.write_text(
+            f"[databases]\n{database} = host=127.0.0.1 port={postgresql.port} user=causpref\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        settings.chmod(0o644)
+        super().__init__([program, settings], settings.with_suffix(".log"), **_unprivileged())
+
+    def answers(self) -> bool:
+        return _is_listening(self.port)
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _unprivileged() -> dict[str, Any]:
+    return {"user": "nobody"} if os.geteuid() == 0 else {}

@@ -67,7 +67,7 @@ class Checkpoint:
         try:
             with atomic_write(path) as draft:
                 self._write(draft)
-        except (OSError, SafetensorError, RuntimeError) as error:
+        except (OSError, SafetensorError, RuntimeError, pl.exceptions.PolarsError) as error:
             raise CheckpointError(
                 f"Cannot write {path}: {error}. Free some space or choose another folder."
             ) from None

@@ -3,11 +3,15 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from filelock import FileLock, Timeout
+
 from causpref.errors import DataError
+
+_PARTIAL = ".partial-"
 
 
 @contextmanager
@@ -26,10 +30,12 @@ def atomic_write(path: Path) -> Iterator[Path]:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """As `atomic_write` for a folder that must overwrite nothing."""
+    for parent in (path, path.resolve().parent):
+        _clear_abandoned_drafts(parent)
     if not path.exists():
         with atomic_write(path.resolve()) as draft:
             yield draft
-    elif path.is_dir() and not any(path.iterdir()):
+    elif path.is_dir() and all(entry.name.startswith(_PARTIAL) for entry in path.iterdir()):
         with _draft(path) as draft:  # perhaps a mount point or the working folder, which cannot be replaced
             yield draft
             _flush_tree(draft)
@@ -47,8 +53,15 @@ def move(source: Path, target: Path) -> None:
 
 @contextmanager
 def _draft(parent: Path) -> Iterator[Path]:
-    with TemporaryDirectory(prefix=".partial-", dir=parent) as scratch:
+    with TemporaryDirectory(prefix=_PARTIAL, dir=parent) as scratch, FileLock(Path(scratch, "lock")):
         yield Path(scratch).resolve() / "draft"
+
+
+def _clear_abandoned_drafts(parent: Path) -> None:
+    """A draft whose lock is free was left by a process that was killed."""
+    for draft in parent.glob(f"{_PARTIAL}*/draft"):
+        with suppress(Timeout, OSError), FileLock(draft.with_name("lock"), timeout=0):
+            shutil.rmtree(draft.parent)
 
 
 def _replace_folder(draft: Path, path: Path) -> None:

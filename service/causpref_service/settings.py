@@ -1,10 +1,11 @@
 """Settings: from flags, then `CAUSPREF_*` variables, then `causpref.toml`."""
 
-import codecs
+import math
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from charset_normalizer import from_path
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
@@ -13,7 +14,14 @@ from causpref.errors import DataError, suggestion
 FILE_NAME = "causpref.toml"
 MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # the variable that names a folder for workers' counts
 DEFAULT_HOME = Path(".causpref")
-TABLE_KEYS = {"min_rating", "positive_events", "users", "items", "interactions"}  # the readers' share
+TABLE_KEYS = {
+    "min_rating",
+    "positive_events",
+    "events",
+    "users",
+    "items",
+    "interactions",
+}  # the readers' share
 TRAINING_KEYS = {"preset", "device", "seed", "environment", "sequences"}
 MAX_SEED = 2**32 - 1
 
@@ -124,11 +132,12 @@ def load_settings(data: Path | None = None, **flags: object) -> Settings:
 def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
+    text = from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
+    if text is None:
+        raise DataError(f"{path} is not UTF-8. Save it as UTF-8.")
     try:
-        content = path.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as Windows editors save it
-        table = tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        table = tomllib.loads(str(text))
+    except tomllib.TOMLDecodeError as error:
         raise DataError(f"{path} is not valid TOML: {error}. Correct it, or remove the file.") from None
     known = Settings.model_fields.keys() | TABLE_KEYS
     for name in sorted(table.keys() - known):

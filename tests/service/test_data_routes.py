@@ -48,7 +48,7 @@ def test_a_withdrawn_item_vanishes_from_every_route_replica_and_version(client, 
         assert not {"r1", "r2"} & {
             item["item_id"] for item in post(client, "/similar", item_id="r3", k=1000)["items"]
         }
-        problem(client.post("/explain", json={"item_id": "r1"}), 404)
+        problem(client.post("/explain", json={"item_id": "r2"}), 404)
     assert not {"r1", "r2"} & set(everything(replica()))
     problem(client.delete("/items/r2"), 404)
 
@@ -62,6 +62,25 @@ def test_an_edit_leaves_an_item_hidden_and_only_posting_brings_one_back(client):
     post(client, "/items", items=[{"item_id": "r1", "hidden": False}, {"item_id": "r2"}])
     assert abs(post(client, "/explain", item_id="r1")["score"] - score) < 1e-4
     assert client.get("/items/r2").json() == {"item_id": "r2", "features": {}, "hidden": False}
+
+
+def test_a_hidden_item_still_has_alternatives_and_an_explanation_but_no_rank(client):
+    post(client, "/items", items=[{"item_id": "posted", "features": {"price": 50}}])
+    for name in ("r1", "posted"):
+        alike = post(client, "/similar", item_id=name)["items"]
+        score = post(client, "/explain", item_id=name, features=DINER)["score"]
+        post(client, "/items", items=[{"item_id": name, "hidden": True}])
+        found = post(client, "/similar", item_id=name)["items"]
+        assert [item["item_id"] for item in found] == [item["item_id"] for item in alike]
+        explanation = post(client, "/explain", item_id=name, features=DINER)
+        assert abs(explanation["score"] - score) < 1e-4 and explanation["rank"] is None
+        assert name not in everything(client)
+
+
+def test_an_object_under_a_new_column_is_refused_for_what_it_is(replica):
+    item = {"item_id": "a", "features": {"size": {"width": 3}}}
+    detail = problem(replica().post("/items", json={"items": [item]}), 422)["detail"]
+    assert "object" in detail and "stored as" not in detail
 
 
 def test_ids_come_back_byte_for_byte(client):

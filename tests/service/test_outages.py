@@ -1,15 +1,20 @@
+import shutil
 import signal
 
 import pytest
 from pydantic import SecretStr
 
-from benchmarks.fault_drill.servers import wait_for
+from benchmarks.fault_drill.servers import PgBouncer, wait_for
 from causpref_service import redis_client
 from causpref_service.api.problems import Problem
 from causpref_service.api.rate_limit import RateLimit
+from causpref_service.home import open_home
 from causpref_service.redis_client import RedisClient
 from causpref_service.serving import background
-from tests.service.calls import DINER, everything, post, problem, top
+from causpref_service.settings import Settings
+from causpref_service.transfer import add_checkpoint
+from tests.service.calls import DINER, everything, post, problem, store, stored, top
+from tests.service.conftest import require
 
 
 @pytest.fixture
@@ -85,3 +90,25 @@ def test_with_the_database_down_features_still_work_and_writes_get_a_503(client,
     finally:
         postgresql.start()
     assert post(client, "/feedback", events=[event])["accepted"] == 1
+
+
+def test_everything_works_behind_pgbouncer_in_transaction_mode(
+    postgresql, settings, replica, market, checkpoint
+):
+    program = require(
+        shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer"), "PgBouncer (Debian: pgbouncer)"
+    )
+    postgresql.run("CREATE DATABASE pooled")
+    pooler = PgBouncer(program, postgresql, "pooled")
+    pooler.start()
+    try:
+        with open_home(Settings(home=settings.home, database_url=pooler.url)) as home:
+            store(home, market)
+            add_checkpoint(home, checkpoint)
+            clients = [replica(database_url=pooler.url) for _ in range(2)]
+            for number, client in enumerate(clients * 10):
+                post(client, "/feedback", events=[{"user_id": "new", "item_id": f"r{number}"}])
+                assert top(client, user_id="new", candidates=[f"r{number}", "r99"]) == ["r99"]
+            assert stored(home).events.filter(user_id="new").height == 20
+    finally:
+        pooler.kill()

@@ -13,7 +13,10 @@ from causpref_service.api.bodies import ExplainQuery, QueryBody, RecommendQuery,
 from causpref_service.api.limits import check_k
 from causpref_service.api.problems import invalid
 from causpref_service.api.service import Service
+from causpref_service.serving.loading import with_changes
+from causpref_service.storage import items
 from causpref_service.storage.profiles import StoredProfile, load_profile
+from causpref_service.storage.state import read_columns
 
 UNKNOWN_USER = Notice(
     code="unknown_user",
@@ -55,9 +58,11 @@ def observe(service: Service, reply: Recommendations) -> None:
 
 async def explain(service: Service, body: ExplainQuery) -> Explanation:
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
-    recommender = service.model.current()
+    recommender, hidden = await _knowing(service, body.item_id)
     query = _query(service, recommender, body, profile)
     query.exhaustive = True  # a rank takes every item's score
+    if hidden:
+        query.exclude = [*query.exclude, body.item_id]
     work = partial(recommender.explanation, body.item_id, query, body.what_if)
     reply = work() if recommender.is_quick(query) else await service.scoring.run(work)
     if body.user_id is not None:
@@ -67,8 +72,23 @@ async def explain(service: Service, body: ExplainQuery) -> Explanation:
 
 async def similar(service: Service, query: SimilarQuery) -> SimilarItems:
     check_k(query.k, service.settings)
-    work = partial(service.model.current().similar, query.item_id, k=query.k, filter=query.filter)
-    return await service.scoring.run(work)
+    recommender, _ = await _knowing(service, query.item_id)
+    return await service.scoring.run(
+        partial(recommender.similar, query.item_id, k=query.k, filter=query.filter)
+    )
+
+
+async def _knowing(service: Service, item_id: str) -> tuple[Recommender, bool]:
+    """The live model, with this item shown for one request if it is hidden; and whether it is."""
+    recommender = service.model.current()
+    if service.store is None or recommender.pipeline.catalogue.row(item_id) is not None:
+        return recommender, False
+    hidden, columns = await service.store.read(
+        lambda connection: (items.hidden_item(connection, item_id), read_columns(connection, "item"))
+    )
+    if not hidden:
+        return recommender, False
+    return await service.scoring.run(partial(with_changes, recommender, hidden, columns)), True
 
 
 def _for_stored_user(warnings: list[Notice], body: QueryBody, profile: StoredProfile | None) -> list[Notice]:

@@ -27,5 +27,5 @@ def _explain(error: CausPrefError | OSError) -> str:
         place = f" ({error.filename})" if error.filename else ""
         return f"{error.strerror or error}{place}. Check the path, its permissions and the free disk space."
     if details := getattr(error, "details", None):
-        return f"{details} Check that it is running and not locked, and check CAUSPREF_DATABASE_URL."
+        return f"{details} {getattr(error, 'remedy', '')}"
     return str(error)

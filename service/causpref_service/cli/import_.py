@@ -64,6 +64,8 @@ def import_files(
     with home.database.writing(patient=True) as connection:
         imported = import_data(connection, incoming, replace_items=replace_items)
     home.redis.announce_change()
+    if incoming.tombstones.erasures:
+        home.database.scrub()
     return reading, imported
 
 

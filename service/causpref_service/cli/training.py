@@ -3,8 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +24,7 @@ from causpref_service.cli.output import (
 )
 from causpref_service.home import Home, open_home
 from causpref_service.jobs.request import JobRequest
+from causpref_service.scratch import clear_abandoned, resumable
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs
 from causpref_training.engine.distributed import is_leader
@@ -54,7 +54,8 @@ def train_in_home(command: TrainCommand, tables: Sources | None, *, replace_item
         spec = retraining.choose(home, command.request, inherit=tables is None)
         snapshot = retraining.snapshot_for_training(home)
         name = hashlib.sha256(repr(spec).encode()).hexdigest()[:12]
-        with _resumable(home.scratch / f"train-{name}") as resume:
+        clear_abandoned(home)
+        with resumable(home.scratch / f"train-{name}") as resume:
             with progress_bar() as progress:
                 trained = retraining.train_and_judge(home, snapshot, spec, progress, resume)
             outcome = retraining.publish(home, trained, source="train", promote=command.request.promote)
@@ -94,24 +95,6 @@ def _import(home: Home, command: TrainCommand, tables: Sources | None, replace_i
     if tables is not None:
         environment = command.request.environment or None
         tell(describe(import_files(home, tables, replace_items=replace_items, environment=environment)[1]))
-
-
-@contextmanager
-def _resumable(folder: Path) -> Iterator[Path | None]:
-    """Kept if the block is interrupted. None if another training with the same options is using it."""
-    from filelock import FileLock, Timeout
-
-    folder.parent.mkdir(exist_ok=True)
-    try:
-        lock = FileLock(folder.with_suffix(".lock")).acquire(blocking=False)
-    except Timeout:
-        lock = None
-    if lock is None:
-        yield None
-        return
-    with lock:
-        yield folder
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any], ending: str) -> None:

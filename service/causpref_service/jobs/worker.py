@@ -15,12 +15,12 @@ from causpref_service.errors import UnavailableError
 from causpref_service.home import Home
 from causpref_service.jobs.attempt import TRY_AGAIN, scratch_of
 from causpref_service.jobs.schedule import CronSchedule
+from causpref_service.scratch import clear_abandoned
 from causpref_service.storage import jobs
 from causpref_service.storage.jobs import Lease
 
 POLL_SECONDS = 0.5
 GRACE_SECONDS = 5  # for a process that has finished its job to tidy up
-STALE_SECONDS = 7 * 24 * 3600
 
 log = logging.getLogger(__name__)
 
@@ -94,16 +94,13 @@ class Worker:
             return jobs.find_job(connection, str(lease.job)).status
 
     def _sweep(self) -> None:
-        """Remove what ended jobs left in the scratch folder, and checkpoints abandoned half written."""
+        """Remove what ended jobs left in the scratch folder, and whatever else was abandoned."""
         folders = set(self._home.scratch.glob("job-*"))
         with self._home.database.reading() as connection:
             folders -= {scratch_of(self._home, job) for job in jobs.unfinished_ids(connection)}
-        for path in self._home.models.glob(".*"):
-            with suppress(FileNotFoundError):
-                if path.stat().st_ctime < time.time() - STALE_SECONDS:
-                    folders.add(path)
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
+        clear_abandoned(self._home)
 
     def _beat(self) -> None:
         if self._pulse is not None:

@@ -44,8 +44,12 @@ def following(replica: Replica, home: Home) -> list[Task]:
         stop.wait()
         wake()
 
+    def follow_data() -> None:
+        replica.follow_catalogue()
+        home.database.finish_scrub()
+
     return [
-        lambda stop: _poll(replica, replica.follow_catalogue, catalogue, stop),
+        lambda stop: _poll(replica, follow_data, catalogue, stop),
         lambda stop: _poll(replica, replica.follow_registry, models, stop),
         listen,
     ]

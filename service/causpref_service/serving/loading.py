@@ -49,14 +49,14 @@ def caught_up(connection: Connection, served: Served) -> Served:
 def _applied(connection: Connection, served: Served, changes: items.Changes) -> Served:
     recommender, columns = served.recommender, read_columns(connection, "item")
     if changes or columns != served.item_columns:
-        recommender = _with_changes(recommender, changes, columns)
+        recommender = with_changes(recommender, changes, columns)
     names = {column.name for column in read_columns(connection, "user")} | versions.known_user_features(
         connection
     )
     return Served(recommender.accepting(names), served.version, read_counters(connection), columns)
 
 
-def _with_changes(
+def with_changes(
     recommender: Recommender, changes: items.Changes, columns: tuple[Column, ...]
 ) -> Recommender:
     """A column that the database holds as another type than this version's is missing to this version."""

@@ -1,5 +1,6 @@
 """Connections and transactions, and the few things that SQLite and PostgreSQL do differently."""
 
+import logging
 import sqlite3
 import threading
 import time
@@ -41,6 +42,11 @@ TIMEOUTS = text(  # the second frees the locks of a writer whose machine has van
 URL_REMEDY = "Write it as postgresql://USER:PASSWORD@HOST/NAME or sqlite:///PATH."
 NOT_PERMITTED = ("42501", "3F000")  # no privilege; no schema that this user may create tables in
 GRANT_REMEDY = "Make this user the database's owner, or grant it a schema and the tables"
+DISK_FULL = "53100"
+SQLITE_DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
+SCRUB_SECONDS = 1  # for readers to leave the write-ahead log; writers wait meanwhile
+
+log = logging.getLogger(__name__)
 
 
 class Lock(IntEnum):
@@ -57,6 +63,8 @@ class Database:
         self.embedded = self.url.get_backend_name() == "sqlite"
         self._engine = _sqlite_engine(self.url) if self.embedded else _postgresql_engine(self.url)
         self._turn = threading.Lock()  # SQLite's own waiting is by sleeps, which starves some writers
+        self.writable = True  # False from a write that the disk refused until one succeeds
+        self._scrub_due = self.embedded  # the last process may have ended before it could scrub
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -72,7 +80,7 @@ class Database:
     def writing(self, *, patient: bool = False) -> Iterator[Connection]:
         """A transaction that is on disk when the block ends."""
         seconds = PATIENT_SECONDS if patient else WAIT_SECONDS
-        with self._one_writer(seconds), self._connection() as connection:
+        with self._one_writer(seconds), self._watching_disk(), self._connection() as connection:
             if self.embedded:
                 connection.exec_driver_sql(f"PRAGMA busy_timeout = {seconds * 1000}")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -80,6 +88,23 @@ class Database:
                 connection.execute(TIMEOUTS, {"lock": f"{seconds}s", "idle": f"{max(seconds, 60)}s"})
             yield connection
             connection.commit()
+
+    def scrub(self) -> None:
+        """Empty SQLite's write-ahead log, in which deleted rows stay readable."""
+        self._scrub_due = self.embedded
+        self.finish_scrub(SCRUB_SECONDS)
+
+    def finish_scrub(self, seconds: int = 0) -> None:
+        """Try again, if a reader that began before the deletion kept the last scrub from finishing."""
+        if self._scrub_due and self._turn.acquire(timeout=seconds):
+            try:
+                with self._connection() as connection:
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {seconds * 1000}")
+                    busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000}")
+                self._scrub_due = bool(busy)
+            finally:
+                self._turn.release()
 
     def close(self) -> None:
         self._engine.dispose()
@@ -97,6 +122,19 @@ class Database:
             self._turn.release()
 
     @contextmanager
+    def _watching_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except DiskError as error:
+            if self.writable:
+                log.error("The database cannot write to its disk", extra={"reason": error.details})
+            self.writable = False
+            raise
+        if not self.writable:
+            log.info("The database takes writes again")
+        self.writable = True
+
+    @contextmanager
     def _connection(self) -> Iterator[Connection]:
         driver: Any = self._engine.dialect.loaded_dbapi
         try:
@@ -108,6 +146,8 @@ class Database:
             state = getattr(cause, "sqlstate", None)
             if state in NOT_PERMITTED:
                 raise DatabaseDownError(f"{_first_line(cause)}. {GRANT_REMEDY}", self.url) from error
+            if state == DISK_FULL or getattr(cause, "sqlite_errorname", "").startswith(SQLITE_DISK_FAULTS):
+                raise DiskError(_first_line(cause), self.url) from error
             read_only = state == "25006"  # a standby, during a failover
             if not (isinstance(cause, outages) or type(cause) is sqlite3.DatabaseError or read_only):
                 raise
@@ -117,10 +157,18 @@ class Database:
 class DatabaseDownError(UnavailableError):
     """`details` names the server and its complaint: for the operator, not for HTTP clients."""
 
+    message = "The database is unreachable or busy. Try again shortly."
+    remedy = "Check that it is running and not locked, and check CAUSPREF_DATABASE_URL."
+
     def __init__(self, reason: str, url: URL) -> None:
-        super().__init__("The database is unreachable or busy. Try again shortly.")
+        super().__init__(self.message)
         where = url.set(query={}).render_as_string(hide_password=True)
         self.details = f"Cannot use the database at {where}: {reason}."
+
+
+class DiskError(DatabaseDownError):
+    message = "The database's disk is full or cannot be written. Writes fail until its operator frees space."
+    remedy = "Free some space on its disk, and check that its files can be written."
 
 
 def _first_line(error: BaseException) -> str:
@@ -176,7 +224,8 @@ def _postgresql_engine(url: URL) -> Engine:
     arguments = {name: value for name, value in defaults.items() if name not in url.query}
     return create_engine(
         url,
-        connect_args=arguments | {"client_encoding": "utf8"},
+        # No prepared statements: behind a pooler, the next transaction may have another session.
+        connect_args=arguments | {"client_encoding": "utf8", "prepare_threshold": None},
         hide_parameters=True,
         pool_pre_ping=True,
         pool_size=8,

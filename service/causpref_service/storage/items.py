@@ -67,6 +67,12 @@ def read_item(connection: Connection, item_id: str) -> Item:
     return Item(item_id=item_id, features=features.decode(row.features), hidden=row.withdrawn is not None)
 
 
+def hidden_item(connection: Connection, item_id: str) -> Changes:
+    """The change that would show this item; none unless it is hidden."""
+    hidden = select(items).where(items.c.item_id == item_id, items.c.withdrawn.in_((HIDDEN, ABSENT)))
+    return {row.item_id: features.decode(row.features) for row in connection.execute(hidden)}
+
+
 def delete_item(connection: Connection, item_id: str) -> None:
     """Its events stay: they still say what their users like."""
     revision = advance(connection, "data")

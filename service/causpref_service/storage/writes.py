@@ -27,7 +27,7 @@ def clean_rows(connection: Connection, side: Side, rows: Sequence[Mapping[str, o
         write_columns(connection, side, list(columns.values()))
     cleaned = [
         {
-            name: _clean(columns[name], raw, f"{side}s.{index}.features.{name}")
+            name: _clean(columns[name], raw, f"{side}s.{index}.features.{name}", is_new=name in new)
             for name, raw in row.items()
             if name in columns
         }
@@ -40,12 +40,13 @@ def merge(stored: Mapping[str, Value], changes: Mapping[str, Value]) -> dict[str
     return {name: value for name, value in {**stored, **changes}.items() if value is not None}
 
 
-def _clean(column: Column, raw: object, field: str) -> Value:
+def _clean(column: Column, raw: object, field: str, *, is_new: bool) -> Value:
     try:
         return clean(column, raw)
     except ValueError as error:
-        remedy = f"The column is stored as a {column.type}; for another type, use a new column name."
-        raise QueryError(field, f"{error} {remedy}") from None
+        remedy = f" The column is stored as a {column.type}; for another type, use a new column name."
+        no_type_is_to_blame = is_new or isinstance(raw, Mapping)
+        raise QueryError(field, f"{error}{'' if no_type_is_to_blame else remedy}") from None
 
 
 def _new_columns(

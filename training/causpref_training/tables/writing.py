@@ -29,8 +29,8 @@ def output_file(path: Path) -> Iterator[Path]:
             raise DataError(f"{path} exists and is not a file. Choose another name.")
         with atomic_write(path) as draft:
             yield draft
-    except OSError as error:
-        reason = error.strerror or str(error).partition("\n")[0]
+    except (OSError, pl.exceptions.ComputeError) as error:  # the second is how Parquet reports a full disk
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise DataError(
             f"Cannot write {path}: {reason}. Check the folder's permissions and free space."
         ) from error

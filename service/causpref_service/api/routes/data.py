@@ -65,5 +65,6 @@ async def erase_user(user_id: PathId, service: TheService, store: TheStore) -> N
     check_id(user_id, "user_id", service)
     existed = await store.write(lambda connection: users.erase_user(connection, user_id))
     await store.writes.run(lambda: store.home.redis.forget(cache_key(user_id)))
+    await store.writes.run(store.home.database.scrub)
     if not existed:
         raise users.unknown_user(user_id)

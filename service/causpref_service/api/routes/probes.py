@@ -55,7 +55,8 @@ async def _store_state(store: Store) -> list[Metric]:
     with suppress(UnavailableError, Problem, TimeoutError):
         state.append(metrics.job_counts(await asyncio.wait_for(store.read(count_jobs), SCRAPE_WAIT_SECONDS)))
         reachable = True
-    state.append(metrics.flag("database_up", "Whether the database answers.", reachable))
+    usable = reachable and store.home.database.writable
+    state.append(metrics.flag("database_up", "Whether the database answers and takes writes.", usable))
     stuck = bool(store.replica.broken)
     state.append(metrics.flag("model_load_failing", "Whether the live version will not load here.", stuck))
     if redis.configured:
