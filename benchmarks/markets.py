@@ -18,6 +18,7 @@ TANGLED_USER_EDGES = {
     ("tags", "topics"),
 }
 TANGLED_ITEM_EDGES = {("size", "weight"), ("colour", "finish")}
+DICE = frozenset({"dice_number", "dice_category", "dice_flag"})
 
 
 def choose(users: pl.DataFrame, items: pl.DataFrame, utility: Floats, count: int, seed: int) -> Dataset:
@@ -79,6 +80,28 @@ def shuffled(dataset: Dataset, seed: int) -> Dataset:
     """The same features, dealt out to other users, so that they cause nothing."""
     others = dataset.users[np.random.default_rng(seed).permutation(dataset.users.height)]
     return replace(dataset, users=others.with_columns(dataset.users["user_id"]))
+
+
+def with_dice(dataset: Dataset, seed: int) -> Dataset:
+    """The same data with the random columns `DICE` added to the users and to the items."""
+    rng = np.random.default_rng([seed, 3])
+
+    def rolled(table: pl.DataFrame) -> pl.DataFrame:
+        return table.with_columns(
+            dice_number=rng.normal(size=table.height),
+            dice_category=pl.Series(rng.choice(list("abcdef"), table.height)),
+            dice_flag=pl.Series(rng.choice(["yes", "no"], table.height)),
+        )
+
+    users, items = rolled(dataset.users), rolled(dataset.items)
+    added = _columns(users.select("user_id", *sorted(DICE)))
+    return replace(
+        dataset,
+        users=users,
+        items=items,
+        user_columns=(*dataset.user_columns, *added),
+        item_columns=(*dataset.item_columns, *added),
+    )
 
 
 def seasonal_market(seed: int, pulls: tuple[float, ...], users: int = 2400, items: int = 200) -> Dataset:

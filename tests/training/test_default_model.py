@@ -4,9 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from scipy import sparse
+from scipy.special import softmax
 
 from benchmarks import markets
-from benchmarks.graph_recovery import discovered, f1
+from benchmarks.graph_recovery import discovered, edges_of, f1
 from causpref import Recommender
 from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
@@ -187,3 +189,77 @@ def test_opposite_effects_are_unstable_and_slightly_different_ones_are_not(pulls
 
 def test_three_events_a_user_are_enough_for_the_graph():
     assert discovered(dining_market(users=3000, items=3000, visits=3, seed=2), 0)[0] >= TRUE_EDGES
+
+
+def tiered_market(seed, items, columns):
+    """Each tier has favourites of its own, which no column of the items tells."""
+    rng = np.random.default_rng(seed)
+    tier, liking = rng.integers(3, size=1500), rng.normal(size=(3, items))
+    users = pl.DataFrame({"tier": np.array(list("abc"))[tier]})
+    table = pl.DataFrame({f"x{n}": rng.normal(size=items) for n in range(columns)})
+    return markets.choose(users, table, liking[tier], 2, seed), liking
+
+
+def test_random_item_columns_get_no_edge_though_the_items_are_few():
+    found = [discovered(tiered_market(seed, 60, 4)[0], seed) for seed in range(5)]
+    assert all(("tier", "taste") in from_users for from_users, _ in found)
+    assert sum(len(from_users) - 1 + len(among_items) for from_users, among_items in found) <= 1
+
+
+def test_taste_carries_an_effect_when_random_columns_could_explain_all_of_it():
+    market, liking = tiered_market(0, 8, 4)
+    recommender = served(trained(market))
+    assert set(user_edges(recommender.graph())) == {("tier", "taste")}
+    for tier, truth in zip("abc", liking, strict=True):
+        assert np.corrcoef(scores(recommender, {"tier": tier}), truth)[0, 1] > 0.9
+
+
+def test_support_is_lower_where_fewer_items_bear_an_edge_out():
+    def support(items):
+        rng = np.random.default_rng(1)
+        wish, (size, unnamed) = rng.normal(size=3000), rng.normal(size=(2, items))
+        utility = np.outer(wish, 0.3 * size + 0.5 * unnamed)
+        market = markets.choose(pl.DataFrame({"wish": wish}), pl.DataFrame({"size": size}), utility, 4, 0)
+        weighted = WeightedInteractions(Interactions.of(market))
+        return find_structure(weighted, Run(torch.device("cpu"), 0)).user_edges.support[0, 0]
+
+    assert support(40) < 0.9 < 0.99 < support(600)
+
+
+def test_one_much_chosen_odd_item_makes_no_edge_between_item_features():
+    rng = np.random.default_rng(0)
+    flags = rng.random((2, 300)) < 0.02
+    flags[:, 0] = True
+    items = pl.DataFrame({"a": flags[0].astype(float), "b": flags[1].astype(float)})
+    utility = np.zeros((1000, 300)) + 2.5 * (np.arange(300) == 0)
+    market = markets.choose(pl.DataFrame({"x": rng.normal(size=1000)}), items, utility, 3, 0)
+    assert discovered(market, 0)[1] == set()
+
+
+@pytest.fixture(scope="module")
+def town():
+    """Users choose by distance, and rents rise to the east. With it comes a sample of the exposure."""
+    rng = np.random.default_rng(0)
+    homes, places, thrift = rng.random((2000, 2)), rng.random((300, 2)), rng.normal(size=2000)
+    nearness, price = -8 * np.linalg.norm(homes[:, None] - places, axis=2), rng.normal(size=300)
+    users = pl.DataFrame({"district": (4 * homes[:, 0]).astype(int).astype(str), "thrift": thrift})
+    users = users.with_columns(bank=pl.Series(np.where(homes[:, 1] > 0.5, "north", "south")))
+    items = pl.DataFrame({"rent": places[:, 0] + 0.1 * rng.normal(size=300), "price": price})
+    market = markets.choose(users, items, nearness - 0.2 * np.outer(thrift, price), 2, 0)
+    exposure = rng.multinomial(64, softmax(nearness, axis=1)) / 64
+    in_order_of_ids = np.ix_(market.users["user_id"].arg_sort(), market.items["item_id"].arg_sort())
+    return market, sparse.csr_array(exposure[in_order_of_ids].astype(np.float32))
+
+
+@pytest.mark.parametrize("environment", [None, "bank"])
+def test_given_exposure_a_feature_that_only_tells_where_users_live_gets_no_edge(town, environment):
+    market, exposure = town
+    data = Interactions.of(market, environment)
+    assert ("district", "rent") in edges_of(data, 0)[0]
+    exposed = replace(data, exposure=exposure).among(np.arange(data.user_count) % 10 > 0)
+    assert edges_of(exposed, 0)[0] == {("thrift", "price")}
+
+
+def test_a_barred_pair_gets_no_edge_and_leaves_the_others_alone(market):
+    data = replace(Interactions.of(market), barred_edges=frozenset({("age", "cuisine")}))
+    assert edges_of(data, 0)[0] == TRUE_EDGES - {("age", "cuisine")}

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
+from causpref.data.columns import TASTE
 from causpref.data.encoding import spans
+from causpref_training.data.interactions import Interactions
 from causpref_training.default.inputs import OWN_EDGES, Inputs
-from causpref_training.default.sign_flip import FOLDS, Conditioned, EdgeTest
-from causpref_training.default.weighting import WeightedInteractions, ridge
+from causpref_training.default.over_items import ITEM_LEVEL, ItemTest
+from causpref_training.default.sign_flip import Conditioned, EdgeTest, fold_resamples
+from causpref_training.default.space import ItemFeatureSpace
+from causpref_training.default.weighting import ridge
 
 _MOST_USERS = 30_000
-_RESAMPLES = 200
 ENTRY_LEVEL = 0.01  # the chance that any feature without an effect gets an edge
 EDGE_LEVEL = 0.02  # for each further edge of a feature that has one
 _LEAST_OF_OWN = 0.15**2  # of the size of the feature's strongest edge
@@ -26,42 +29,60 @@ class UserEdges:
     present: Mask
     stable: Mask
     support: Floats
+    unnamed: Mask  # passed over users and failed over items, so that taste carries the effect
+
+
+def barred(data: Interactions) -> Mask:
+    """[user features, named item features and taste]: the pairs that may get no edge."""
+    nodes = [*(encoding.name for encoding in data.schema.items), TASTE]
+    pairs = [(user.name, node) in data.barred_edges for user in data.schema.users for node in nodes]
+    return np.array(pairs, bool).reshape(-1, len(nodes))
 
 
 class Discovery:
-    """`responses` [items, columns] are item nodes, `targets` wide, each with the others partialled out."""
+    """The item nodes are the named features and then taste, even where `space` has no columns for it."""
 
-    def __init__(
-        self, weighted: WeightedInteractions, responses: Floats, targets: list[int], rng: np.random.Generator
-    ) -> None:
-        data = weighted.data
+    def __init__(self, space: ItemFeatureSpace, items: ItemTest, rng: np.random.Generator) -> None:
+        weighted, data = space.weighted, space.weighted.data
+        named = len(data.schema.items)
+        targets = [*space.factor_widths[:named], sum(space.factor_widths[named:])]
         users = rng.permutation(data.user_count)[:_MOST_USERS]
         profiles, root = data.profile_of_user[users], np.sqrt(weighted.weights[users])[:, None]
         inputs = Inputs(data.schema, data.schema.environment is not None)
         columns = inputs.of(data)[profiles] * root
         self._features = [columns[:, span] for span in spans(data.schema.user_widths)]
         self._always = np.hstack([root, columns[:, data.profiles.shape[1] :]])
-        self._responses, self._targets = weighted.shares[users] @ responses * root, spans(targets)
+        self._choices, self._root, self._items = weighted.surplus[users], root, items
+        self._responses = self._choices @ space.responses(standardised=True) * root
+        self._targets, self._barred = spans(targets), barred(data)
         self._environments: Rows | None = data.environments[profiles] if inputs.with_environment else None
-        folds = min(FOLDS, len(users))
-        self._resamples = rng.multinomial(folds, np.full(folds, 1 / folds), _RESAMPLES).astype(float)
+        self._resamples = fold_resamples(len(users), rng)
         self._level = ENTRY_LEVEL / max(len(self._features) * len(targets), 1)
 
     def edges(self) -> UserEdges:
         shape = (len(self._features), len(self._targets))
-        edges = UserEdges(np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape))
+        edges = UserEdges(
+            np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape), np.zeros(shape, bool)
+        )
         if not all(shape):
             return edges
         causes = self._select()
-        tests = {cause: self._given(causes - {cause}).test(self._features[cause]) for cause in sorted(causes)}
+        tests: dict[int, list[EdgeTest]] = {}
+        audiences: dict[int, Floats] = {}
+        for cause in sorted(causes):
+            others = self._given(causes - {cause})
+            tests[cause], audiences[cause] = (
+                self._test(cause, others),
+                self._audience(others.apart(self._features[cause])),
+            )
         strongest = max((test.size for own in tests.values() for test in own), default=0.0)
         for cause, own in tests.items():
             least = max(_LEAST_OF_OWN * max(test.size for test in own), _LEAST_OF_ALL * strongest)
             edges.support[cause] = self._support(own)
             edges.present[cause] = [test.size >= least and test.p_value < EDGE_LEVEL for test in own]
         edges.stable[:] = edges.present
-        if self._environments is not None:
-            self._mark_unstable(edges, causes, tests, _LEAST_OF_ALL * strongest)
+        by_environment = self._mark_unstable(edges, causes, tests, _LEAST_OF_ALL * strongest)
+        self._test_over_items(edges, [*audiences.items(), *by_environment.items()])
         return edges
 
     def moved_by_environment(self, node: int) -> bool:
@@ -75,6 +96,39 @@ class Discovery:
         columns = np.hstack([self._always, *(self._features[feature] for feature in sorted(features))])
         return Conditioned(columns, self._responses, self._targets)
 
+    def _test(self, feature: int, given: Conditioned, columns: Floats | None = None) -> list[EdgeTest]:
+        """The evidence that a feature, or `columns` made of it, moves each node. A barred pair has none."""
+        tests = given.test(self._features[feature] if columns is None else columns)
+        return [
+            EdgeTest(0 * test.agreement, 0.0) if is_barred else test
+            for test, is_barred in zip(tests, self._barred[feature], strict=True)
+        ]
+
+    def _audience(self, columns: Floats) -> Floats:
+        """[tested items, columns]: user columns, summed over the choices of each item."""
+        audience: Floats = self._choices[:, self._items.rows].T @ (columns * self._root)
+        return audience
+
+    def _test_over_items(self, edges: UserEdges, audiences: list[tuple[int, Floats]]) -> None:
+        """Move to taste each edge that none of its feature's audiences bears out."""
+        if not audiences:
+            return
+        passed, support = np.zeros_like(edges.present), np.zeros_like(edges.support)
+        passed[:, -1], support[:, -1] = True, 1  # taste claims nothing of items but that they differ
+        for node, tests in enumerate(self._items.of_audiences([audience for _, audience in audiences])):
+            for (feature, _), test in zip(audiences, tests, strict=True):
+                passed[feature, node] |= test.p_value < ITEM_LEVEL
+                share = (test.p_values(self._items.resamples) < ITEM_LEVEL).mean()
+                support[feature, node] = max(support[feature, node], share)
+        edges.unnamed[:] = edges.present & ~passed
+        in_taste = edges.unnamed.copy()
+        in_taste[:, -1] = edges.present[:, -1]
+        edges.present[:, -1] = in_taste.any(1)
+        edges.stable[:, -1] = in_taste.any(1) & (edges.stable | ~in_taste).all(1)
+        edges.support[:, -1] = (edges.support * in_taste).max(1)
+        edges.present[edges.unnamed] = edges.stable[edges.unnamed] = False
+        edges.support[:] *= support
+
     def _merit(self, tests: list[EdgeTest]) -> float:
         """The size of a feature's effects, or 0 unless one of them is beyond doubt."""
         beyond_doubt = any(test.p_value < self._level for test in tests)
@@ -87,17 +141,13 @@ class Discovery:
             waiting = set(range(len(self._features))) - causes
             while waiting:
                 given = self._given(causes)
-                merits = {
-                    feature: self._merit(given.test(self._features[feature])) for feature in sorted(waiting)
-                }
+                merits = {feature: self._merit(self._test(feature, given)) for feature in sorted(waiting)}
                 waiting = {feature for feature, merit in merits.items() if merit > 0}
                 if waiting:
                     causes.add(best := max(merits, key=merits.__getitem__))
                     waiting.remove(best)
         while causes:
-            merits = {
-                c: self._merit(self._given(causes - {c}).test(self._features[c])) for c in sorted(causes)
-            }
+            merits = {c: self._merit(self._test(c, self._given(causes - {c}))) for c in sorted(causes)}
             if merits[weakest := min(merits, key=merits.__getitem__)] > _LEAST_OF_ALL * max(merits.values()):
                 break
             causes.remove(weakest)
@@ -111,15 +161,21 @@ class Discovery:
 
     def _mark_unstable(
         self, edges: UserEdges, causes: set[int], tests: dict[int, list[EdgeTest]], least: float
-    ) -> None:
-        """Every feature is tried, since effects of opposite signs can cancel in the pooled test."""
-        assert self._environments is not None
+    ) -> dict[int, Floats]:
+        """Every feature is tried, since effects of opposite signs can cancel in the pooled test.
+
+        Returns the audiences, by environment, of the features with an unstable edge.
+        """
+        audiences: dict[int, Floats] = {}
+        if self._environments is None:
+            return audiences
         where = self._environments[:, None] == np.arange(min(self._environments.max() + 1, OWN_EDGES))
         for feature, columns in enumerate(self._features):
             others = self._given(causes - {feature})
             main = _main_directions(others.apart(columns), others.residuals if feature in causes else None)
             local = (where[:, :, None] * main[:, None, :]).reshape(len(main), -1)
-            differences = self._given(causes | {feature}).test(local)
+            pooled_model = self._given(causes | {feature})
+            differences = self._test(feature, pooled_model, local)
             unstable = np.array(
                 [
                     difference.p_value < (EDGE_LEVEL if edges.present[feature, node] else self._level)
@@ -140,6 +196,8 @@ class Discovery:
             edges.present[feature] |= unstable
             # A weak edge gives the test little to go on, so it follows a stronger one of its feature.
             edges.stable[feature] &= ~unstable & (sizes > 0.5 * sizes[unstable].max(initial=0))
+            audiences[feature] = self._audience(pooled_model.apart(local))
+        return audiences
 
 
 def _main_directions(columns: Floats, responses: Floats | None) -> Floats:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Mask
 from causpref.data.encoding import spans
+from causpref_training.default.over_items import ITEM_LEVEL, ItemTest
 from causpref_training.default.weighting import WeightedInteractions, gram, ridge
 
 _LEAST_SHARE = 0.05  # of a feature's variance, beyond chance, that a parent must explain
@@ -29,12 +30,25 @@ def item_edges(
     named: Floats,
     widths: list[int],
     order: list[int],
+    item_test: ItemTest,
     rng: np.random.Generator,
 ) -> ItemEdges:
     """`named` is centred; only a feature earlier in `order` can be a parent."""
     columns = [np.arange(span.start, span.stop) for span in spans(widths)]
     covariance, items = weighted.covariance(named), 1 / float((weighted.popularity**2).sum())
-    shares = _parents(covariance, columns, order, items)
+    refuted = np.zeros((len(widths),) * 2, bool)
+    while True:  # a refuted parent may have kept another out
+        shares = _parents(covariance, columns, order, items, refuted)
+        tests = {
+            (parent, child): item_test.of_feature(
+                parent, child, set(np.flatnonzero(shares[:, child]).tolist()) - {parent}
+            )
+            for parent, child in np.argwhere(shares).tolist()
+        }
+        failed = [edge for edge, test in tests.items() if test.p_value >= ITEM_LEVEL]
+        if not failed:
+            break
+        refuted[tuple(np.transpose(failed))] = True
     weights, support = np.zeros_like(covariance), np.zeros_like(shares)
     for child, own in enumerate(columns):
         if parents := [columns[parent] for parent in np.flatnonzero(shares[:, child])]:
@@ -48,11 +62,15 @@ def item_edges(
         popularity = (resampled @ weighted.shares)[chosen]
         popularity /= popularity.sum()
         centred = named[chosen] - popularity @ named[chosen]
-        support += _parents(gram(centred, popularity), columns, order, items) > 0
+        support += _parents(gram(centred, popularity), columns, order, items, refuted) > 0
+    for edge, test in tests.items():
+        support[edge] *= (test.p_values(item_test.resamples) < ITEM_LEVEL).mean()
     return ItemEdges(weights, np.sqrt(shares), support / _RESAMPLES)
 
 
-def _parents(covariance: Floats, columns: list[np.ndarray], order: list[int], items: float) -> Floats:
+def _parents(
+    covariance: Floats, columns: list[np.ndarray], order: list[int], items: float, refuted: Mask
+) -> Floats:
     """[features, features]: the share of each child's variance that each parent alone adds."""
     shares = np.zeros((len(columns), len(columns)))
 
@@ -69,7 +87,9 @@ def _parents(covariance: Floats, columns: list[np.ndarray], order: list[int], it
 
     for place, child in enumerate(order):
         parents: set[int] = set()
-        while others := [other for other in order[:place] if other not in parents]:
+        while others := [
+            other for other in order[:place] if other not in parents and not refuted[other, child]
+        ]:
             best = max(others, key=lambda other: explained(child, parents | {other}))
             if explained(child, parents | {best}) - explained(child, parents) < _LEAST_SHARE:
                 break

@@ -1,8 +1,8 @@
-"""One test: does a block of user columns move what users choose, given other user columns?
+"""One test: does a block of columns move a response, given other columns?
 
-Users are dealt into folds. Without an effect, the folds' estimates of it are independent and centred on
-zero, so the sum of their pairwise products is too; with one, it is positive. The null distribution is
-that of flipping the folds' signs, so nothing is assumed about the noise, its size or its tails.
+The samples, users or items, are dealt into folds. Without an effect, the folds' estimates of it are
+independent and centred on zero, so the sum of their pairwise products is too; with one, it is positive. The
+null distribution is that of flipping the folds' signs, so nothing is assumed about the noise or its tails.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,13 @@ from causpref.arrays import Floats
 from causpref_training.default.weighting import ridge
 
 FOLDS = 100
+_RESAMPLES = 200
+
+
+def fold_resamples(samples: int, rng: np.random.Generator) -> Floats:
+    """[resamples, folds]: how often each bootstrap resample holds each fold."""
+    folds = min(FOLDS, samples)
+    return rng.multinomial(folds, np.full(folds, 1 / folds), _RESAMPLES).astype(float)
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class EdgeTest:
 
 
 class Conditioned:
-    """Columns held fixed, and what they leave unexplained. Rows are users, weighted, in random order."""
+    """Columns held fixed, and what they leave unexplained. Rows are samples, weighted, in random order."""
 
     def __init__(self, columns: Floats, responses: Floats, targets: list[slice]) -> None:
         self._columns, self._targets = columns, targets
@@ -51,14 +58,14 @@ class Conditioned:
 
     def test(self, columns: Floats) -> list[EdgeTest]:
         """The evidence that `columns` move each target."""
-        users, folds = len(columns), min(FOLDS, len(columns))
+        samples, folds = len(columns), min(FOLDS, len(columns))
         own = self.apart(columns)
         own[:, (own**2).sum(0) < 1e-6 * (columns**2).sum(0)] = 0  # nothing but rounding is left of these
         estimates = np.stack([own[fold::folds].T @ self.residuals[fold::folds] for fold in range(folds)])
         variances, directions = np.linalg.eigh(own.T @ own)
         whitened = (directions / np.sqrt(variances.clip(0) + 5)).T @ estimates
         # Fitting the given columns ties the residuals together, which inflates the products a little.
-        tied = min(self._columns.shape[1] / users, 0.9)
+        tied = min(self._columns.shape[1] / samples, 0.9)
         bias = tied / (1 - tied)
         tests = []
         for target in self._targets:
@@ -66,6 +73,6 @@ class Conditioned:
             agreement = flat @ flat.T
             agreement -= bias * np.trace(agreement) / max(folds * (folds - 1), 1)
             np.fill_diagonal(agreement, 0)
-            size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / users
+            size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / samples
             tests.append(EdgeTest(agreement, max(float(size), 0.0)))
         return tests

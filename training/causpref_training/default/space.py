@@ -68,7 +68,9 @@ class ItemFeatureSpace:
 
     def responses(self, standardised: bool = False) -> Floats:
         """[items, factors]: a regression of these on a user column gives its direct weight on each factor."""
-        precision = ridge(self.covariance, np.eye(len(self.covariance)), 0.01)
+        # Taste overlaps a named feature only to carry what has no edge to it, so each is taken alone.
+        is_named = self.node_of_factor < len(self.weighted.data.schema.items)
+        precision = ridge(self.covariance * (is_named[:, None] == is_named), np.eye(len(is_named)), 0.01)
         if standardised:  # so that sizes compare between nodes, however much the others explain of each
             for span in spans(self.factor_widths):
                 values, directions = np.linalg.eigh(precision[span, span])

@@ -6,9 +6,10 @@ import numpy as np
 
 from causpref.arrays import Floats, Mask
 from causpref.data.encoding import spans
-from causpref_training.default.discovery import Discovery, UserEdges
+from causpref_training.default.discovery import Discovery, UserEdges, barred
 from causpref_training.default.inputs import Inputs
 from causpref_training.default.item_edges import ItemEdges, item_edges
+from causpref_training.default.over_items import ItemTest
 from causpref_training.default.prior import Regression
 from causpref_training.default.space import ItemFeatureSpace
 from causpref_training.default.taste import audience_factors, beyond, shared_factors
@@ -52,27 +53,32 @@ def find_structure(
     data, rng = weighted.data, run.rng()
     widths, centre = list(data.schema.named_widths), weighted.popularity @ data.named
     named = data.named - centre.astype(np.float32)
-    taste = beyond(shared_factors(weighted, SHARED_RANK, rng), named, weighted)
+    shared = shared_factors(weighted, SHARED_RANK, rng)
+    taste, item_test = beyond(shared, named, weighted), ItemTest(weighted, named, widths, rng)
     space = _space(weighted, [named, taste], widths)
-    edges, with_taste = _user_edges(space, prune, rng)
+    edges, with_taste = _user_edges(space, item_test, prune, rng)
     run.report(0.5)
-    among_items = item_edges(weighted, named, widths, _by_pull(space, edges, len(widths)), rng)
+    among_items = item_edges(weighted, named, widths, _by_pull(space, edges, len(widths)), item_test, rng)
+    refuted = edges.unnamed[:, :-1].any(0) & ~edges.present[:, :-1].any(0)
+    if refuted.any():  # taste takes back what these features only seemed to explain
+        taste = beyond(shared, named[:, np.repeat(~refuted, widths)], weighted)
     space = _space(weighted, [named, taste] if with_taste else [named], widths, among_items)
     edges = _columns(edges, list(range(len(space.widths))))
     structure = Structure(space, centre, edges, among_items, _penalties(space, edges))
-    return _with_audience_factors(structure, [named, taste]) if with_taste and audience else structure
+    has_taste = len(space.widths) > len(widths)
+    return _with_audience_factors(structure, [named, taste]) if has_taste and audience else structure
 
 
-def _user_edges(space: ItemFeatureSpace, prune: bool, rng: np.random.Generator) -> tuple[UserEdges, bool]:
+def _user_edges(
+    space: ItemFeatureSpace, item_test: ItemTest, prune: bool, rng: np.random.Generator
+) -> tuple[UserEdges, bool]:
     """The edges, and whether anything moves taste. If nothing does, serving is spared its columns."""
-    schema = space.weighted.data.schema
-    has_taste = len(space.widths) > len(schema.items)
     if not prune:
-        every = np.ones((len(schema.users), len(space.widths)), bool)
-        return UserEdges(every, every, np.ones(every.shape)), has_taste and bool(every.any())
-    discovery = Discovery(space.weighted, space.responses(standardised=True), space.factor_widths, rng)
+        every = ~barred(space.weighted.data)
+        return UserEdges(every, every, np.ones(every.shape), np.zeros_like(every)), bool(every.any())
+    discovery = Discovery(space, item_test, rng)
     edges = discovery.edges()
-    return edges, has_taste and (bool(edges.present[:, -1].any()) or discovery.moved_by_environment(-1))
+    return edges, bool(edges.present[:, -1].any()) or discovery.moved_by_environment(-1)
 
 
 def _with_audience_factors(structure: Structure, parts: list[Floats]) -> Structure:
@@ -81,9 +87,11 @@ def _with_audience_factors(structure: Structure, parts: list[Floats]) -> Structu
     rows = regression.parents(taste)
     users = regression.inputs.of(weighted.data)[:, rows] - regression.mean[rows].astype(np.float32)
     penalties = structure.base_penalties[known][rows, taste] * PENALTY * AUDIENCE_PENALTY
-    extra = beyond(
-        audience_factors(weighted, users, penalties, space.features, AUDIENCE_RANK), space.features, weighted
-    )
+    unnamed = structure.user_edges.unnamed
+    by_block = np.pad(unnamed, ((0, len(regression.inputs.widths) - len(unnamed)), (0, 0)))
+    kept = by_block.repeat(regression.inputs.widths, 0)[rows].repeat(space.widths, 1).T  # [V, rows]
+    extra = audience_factors(weighted, users, penalties, space.features, kept, AUDIENCE_RANK)
+    extra = beyond(extra, space.features[:, ~kept.any(1)], weighted)
     nodes = [*range(taste + 1), *[taste] * (extra.shape[1] > 0)]
     return replace(
         structure,
@@ -110,7 +118,9 @@ def _space(
 
 
 def _columns(edges: UserEdges, nodes: list[int]) -> UserEdges:
-    return UserEdges(edges.present[:, nodes], edges.stable[:, nodes], edges.support[:, nodes])
+    return UserEdges(
+        edges.present[:, nodes], edges.stable[:, nodes], edges.support[:, nodes], edges.unnamed[:, nodes]
+    )
 
 
 def _regression(space: ItemFeatureSpace, edges: UserEdges, known: bool) -> Regression:

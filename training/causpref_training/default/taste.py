@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg, sparse
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Mask
 from causpref_training.default.weighting import WeightedInteractions, gram, ridge
 
 _RARITY = 10.0  # an item under this many times the mean popularity has its factors damped
@@ -28,16 +28,18 @@ def shared_factors(weighted: WeightedInteractions, rank: int, rng: np.random.Gen
 
 
 def audience_factors(
-    weighted: WeightedInteractions, users: Floats, penalties: Floats, known: Floats, rank: int
+    weighted: WeightedInteractions, users: Floats, penalties: Floats, known: Floats, kept: Mask, rank: int
 ) -> Floats:
     """[items, ≤ rank]: how single items' audiences differ in `users` [profiles, columns], beyond `known`.
 
-    This is a ridge regression from user columns to each item's lift, cut to a low rank.
+    This is a ridge regression from user columns to each item's lift, cut to a low rank. What a known column
+    explains of a user column stays in where `kept` [known, columns] says so.
     """
     head = np.argsort(-weighted.popularity, kind="stable")[:_MOST_ITEMS]
     popularity, shares = weighted.popularity[head], weighted.profile_shares
     weighted_users = users * weighted.profile_weights[:, None].astype(np.float32)
     explained = ridge(weighted.covariance(known), (shares @ known).T @ weighted_users, 1e-6)
+    explained[kept] = 0
     residuals = shares[:, head].T @ weighted_users - popularity[:, None] * (known[head] @ explained)
     spread = gram(users, weighted.profile_weights)
     lift = ridge(spread, residuals.T, penalties).T / weighted.smoothed_popularity[head, None]

@@ -38,6 +38,12 @@ class WeightedInteractions:
         )
 
     @cached_property
+    def surplus(self) -> sparse.csr_array:
+        """[users, items]: `shares`, less what exposure alone would give: what an edge must explain."""
+        exposure = self.data.exposure
+        return self.shares if exposure is None else sparse.csr_array(self.shares - exposure)
+
+    @cached_property
     def popularity(self) -> Floats:
         """[items], summing to 1."""
         shares: Floats = self.weights @ self.shares / self.weights.sum()
