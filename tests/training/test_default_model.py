@@ -14,6 +14,7 @@ from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES, dining_market
 from causpref_training.default.cold import ColdLoss, ColdModel, new_learner, new_neumf
+from causpref_training.default.sign_flip import Conditioned
 from causpref_training.default.structure import find_structure
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.run import Run
@@ -263,3 +264,10 @@ def test_given_exposure_a_feature_that_only_tells_where_users_live_gets_no_edge(
 def test_a_barred_pair_gets_no_edge_and_leaves_the_others_alone(market):
     data = replace(Interactions.of(market), barred_edges=frozenset({("age", "cuisine")}))
     assert edges_of(data, 0)[0] == TRUE_EDGES - {("age", "cuisine")}
+
+
+def test_the_sign_flip_test_keeps_its_level_when_a_third_of_the_samples_freedom_is_spent():
+    rng = np.random.default_rng(0)
+    draws = (np.split(rng.normal(size=(60, 26)), [20, 22], axis=1) for _ in range(1000))
+    p_values = [Conditioned(fixed, y, [slice(None)]).test(x)[0].p_value for fixed, y, x in draws]
+    assert 0.002 < np.mean(np.array(p_values) < 0.01) < 0.02

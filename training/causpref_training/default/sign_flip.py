@@ -27,6 +27,7 @@ def fold_resamples(samples: int, rng: np.random.Generator) -> Floats:
 class EdgeTest:
     agreement: Floats  # [folds, folds]: products of the folds' estimates, none of a fold with itself
     size: float  # the variance over users of the effect on an item's score, less the noise
+    inflation: float = 1.0  # of the null's spread, by the columns held fixed
 
     def p_values(self, counts: Floats) -> Floats:
         """By three moments of the null, for resamples that hold each fold `counts` times."""
@@ -35,7 +36,7 @@ class EdgeTest:
             return np.ones(len(counts))
         scaled = self.agreement / variance**0.5
         freedom = 8 / max(8 * float(((scaled @ scaled) * scaled).sum()), 1e-2) ** 2
-        z = ((counts @ scaled) * counts).sum(1)
+        z = ((counts @ scaled) * counts).sum(1) / self.inflation
         tail: Floats = chdtrc(freedom, (freedom + z * (2 * freedom) ** 0.5).clip(0))
         return tail
 
@@ -64,7 +65,7 @@ class Conditioned:
         estimates = np.stack([own[fold::folds].T @ self.residuals[fold::folds] for fold in range(folds)])
         variances, directions = np.linalg.eigh(own.T @ own)
         whitened = (directions / np.sqrt(variances.clip(0) + 5)).T @ estimates
-        # Fitting the given columns ties the residuals together, which inflates the products a little.
+        # Fitting the given columns ties the residuals together, which inflates the products' sum and spread.
         tied = min(self._columns.shape[1] / samples, 0.9)
         bias = tied / (1 - tied)
         tests = []
@@ -74,5 +75,5 @@ class Conditioned:
             agreement -= bias * np.trace(agreement) / max(folds * (folds - 1), 1)
             np.fill_diagonal(agreement, 0)
             size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / samples
-            tests.append(EdgeTest(agreement, max(float(size), 0.0)))
+            tests.append(EdgeTest(agreement, max(float(size), 0.0), 1 + bias))
         return tests
