@@ -1,15 +1,19 @@
 """Recommendations for a table of users, through the same terms and ranker as one request."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from causpref.arrays import Rows
+from causpref.data.columns import place_columns
+from causpref.data.history import History
+from causpref.data.places import points_of
 from causpref.explain.attribution import SHOWN, Parents
-from causpref.query import Query
+from causpref.query import Event, Query
 from causpref.recommender import Recommender
-from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.ranker import Ranking
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import Users
@@ -27,7 +31,8 @@ class Batch:
     """`query` has the options that all the users share."""
 
     def __init__(self, recommender: Recommender, query: Query) -> None:
-        self._pipeline, self._query = recommender.pipeline, query
+        self._pipeline = recommender.pipeline
+        self._query = replace(query, timestamp=time.time()) if query.timestamp is None else query
         catalogue = self._pipeline.catalogue
         label = pl.col(catalogue.label) if catalogue.label else pl.lit(None)
         items = pl.concat([catalogue.trained.table, catalogue.posted.table], how="diagonal_relaxed")
@@ -36,69 +41,66 @@ class Batch:
             items = items.with_columns(pl.col("label").list.join("|"))
         self._items = items.cast({"label": pl.String})
 
-    def recommend(self, users: pl.DataFrame, stored: Mapping[str, Query] | None = None) -> pl.DataFrame:
-        """k rows for each user, in their order.
-
-        `users` has `user_id` and cleaned features, and `stored` the history and exclusions of those with any.
-        """
-        queries = (
-            [stored.get(user, self._query) for user in users["user_id"]]
-            if stored
-            else [self._query] * users.height
-        )
-        histories = [self._pipeline.catalogue.remembered(q.history) if q.history else [] for q in queries]
-        environments, encoding = np.full(users.height, -1), self._pipeline.schema.environment
-        if encoding is not None and encoding.name in users.columns:
-            environments = encoding.code_all(users.get_column(encoding.name))
-        # Users are grouped by all that decides how they are searched for, so that each gets a request's list.
-        excluding = np.array([bool(q.excluded) for q in queries] if stored else bool(self._query.excluded))
-        groups = 4 * environments + 2 * excluding + np.array(list(map(bool, histories)), bool)
-        parts = [_LINES.to_frame()]
+    def recommend(
+        self, users: pl.DataFrame, events: Mapping[str, Sequence[str | Event]] | None = None
+    ) -> pl.DataFrame:
+        """k rows for each user, in their order. `users` has `user_id` and cleaned features."""
+        pipeline, parts = self._pipeline, [_LINES.to_frame()]
+        histories, groups = [pipeline.history(())] * users.height, np.zeros(users.height, np.int64)
+        if events:
+            histories = [pipeline.history(events.get(user, ())) for user in users["user_id"]]
+            # Users are grouped by all that decides how they are searched for, so each gets a request's list.
+            groups += [4 * bool(own) + 2 * bool(own.seen) + bool(own.rejected) for own in histories]
+        encoding = pipeline.schema.environment
+        known = encoding is not None and encoding.name in users.columns
+        groups += 8 * encoding.code_all(users.get_column(encoding.name)) if encoding and known else -8
         for group in np.unique(groups).tolist():
-            parts += self._answer(
-                users, queries, histories, np.flatnonzero(groups == group), None if group < 0 else group // 4
-            )
+            members, environment = np.flatnonzero(groups == group), None if group < 0 else group // 8
+            for some in self._sharing_conditions(users, members):
+                parts += self._answer(users, histories, some, environment)
         lines = pl.concat(parts).sort("user", maintain_order=True)
         return pl.DataFrame([users["user_id"].gather(lines["user"]), lines["rank"]]).hstack(
             [*self._items[lines["row"]], *lines.drop("user", "rank", "row")]
         )
 
+    def _sharing_conditions(self, users: pl.DataFrame, members: Rows) -> Sequence[Rows]:
+        """`only_seen` and `near` can make each user's eligible items their own. `near` needs a place."""
+        near, columns = self._query.near, place_columns(self._pipeline.schema.user_columns)
+        if near and "latitude" not in near and columns:
+            return list(members[~np.isnan(points_of(users[members], columns)[:, 0]), None])
+        return list(members[:, None]) if self._query.only_seen else [members]
+
     def _answer(
-        self,
-        users: pl.DataFrame,
-        queries: Sequence[Query],
-        histories: Sequence[list[int]],
-        members: Rows,
-        environment: int | None,
+        self, users: pl.DataFrame, histories: Sequence[History], members: Rows, environment: int | None
     ) -> Iterator[pl.DataFrame]:
         """Each attempt searches deeper, for the members whose lists are not yet settled."""
-        pipeline, query, catalogue = self._pipeline, self._query, self._pipeline.catalogue
-        with_history = bool(histories[members[0]])
-        tuning, first = (
-            pipeline.tuning(query, with_history),
-            Eligibility.of(catalogue, query, [queries[members[0]].excluded]),
-        )
-        for depth in pipeline.ranker.depths(tuning, first, query.k + 1):
+        pipeline, query, with_history = self._pipeline, self._query, bool(histories[members[0]])
+
+        def asking(part: Rows) -> Users:
+            return Users(query, users[part], environment, [histories[n] for n in part.tolist()])
+
+        first = pipeline.eligible(asking(members[:1]))
+        for depth in pipeline.ranker.depths(pipeline.tuning(query, with_history), first, query.k + 1):
             step, unsettled = self._users_at_once(depth, with_history), [members[:0]]
             for part in (members[start : start + step] for start in range(0, len(members), step)):
-                score = pipeline.score(
-                    Users(query, users[part], environment, [histories[n] for n in part.tolist()])
-                )
-                eligible = Eligibility.of(
-                    catalogue, query, (queries[n].excluded for n in part.tolist() if first.excluded)
-                )
+                score = pipeline.score(asking(part))
+                eligible = pipeline.eligible(score.users) if first.excluded else first
                 ranking = pipeline.ranker.attempt(score, eligible, query.k + 1, depth)
                 unsettled.append(part[~ranking.settled])
                 yield _lines(part, ranking, score, query.k)
             members = np.concatenate(unsettled)
 
     def _users_at_once(self, depth: int | None, with_history: bool) -> int:
-        catalogue, network = self._pipeline.catalogue, self._pipeline.neumf.network
-        scanned = (catalogue.size if depth is None else len(catalogue.posted)) * network.cost // 8
-        gathered = max(depth or 0, 2 * self._query.k, len(self._pipeline.graph.edges)) * max(
-            network.user_tower.shape
+        pipeline = self._pipeline
+        scanned = (
+            (pipeline.catalogue.size if depth is None else len(pipeline.catalogue.posted))
+            * pipeline.cost
+            // 8
         )
-        step = _MOST_CELLS // (scanned + gathered) + 1
+        candidates = max(
+            (depth or 0) * (1 + 48 * len(pipeline.terms)), 2 * self._query.k, len(pipeline.graph.edges)
+        )
+        step = _MOST_CELLS // (scanned + candidates * max(pipeline.neumf.network.user_tower.shape)) + 1
         return min(step, _MOST_HISTORIES) if with_history else step
 
 

@@ -24,7 +24,7 @@ from causpref.explain.graph import Graph
 from causpref.files import atomic_write
 from causpref.retrieval.index import IndexPlan
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 _REQUIRED = ("schema.json", "graph.json", "weights.safetensors", "items.safetensors", "items.parquet")
 _INDEXES = ("main", "niche")

@@ -3,27 +3,44 @@
 import copy
 from collections.abc import Sequence
 
-from causpref.arrays import section
+import numpy as np
+
+from causpref.arrays import Floats, section
 from causpref.checkpoint import Checkpoint
+from causpref.data.columns import place_columns
+from causpref.data.history import History
+from causpref.data.places import points_of
 from causpref.data.profile import Profile
-from causpref.query import Query
+from causpref.errors import QueryError
+from causpref.query import Event, Query
 from causpref.responses import Notice
 from causpref.retrieval.catalogue import Catalogue, Segment
+from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.index import Index, Tuning, flat_index
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import Term, Users
+from causpref.scoring.terms.kinds import TERMS
 from causpref.scoring.terms.neumf import NeuMFTerm
 from causpref.scoring.user_tower import UserTower
+
+_NO_HISTORY = History()
+_TERM_COST = 40
 
 
 class Pipeline:
     def __init__(self, checkpoint: Checkpoint) -> None:
         weights, arrays = checkpoint.weights, checkpoint.item_arrays
         self.schema, self.graph, self.plan = checkpoint.schema, checkpoint.graph, checkpoint.manifest.index
-        items = Segment(checkpoint.items, arrays["features"], arrays["vectors"], arrays["evidence"])
+        items = Segment(
+            checkpoint.items,
+            arrays["features"],
+            arrays["vectors"],
+            arrays["evidence"],
+            place_columns(self.schema.item_columns),
+        )
         self.catalogue = Catalogue(self.schema.item_columns, items, items.emptied(), None)
         self.ranker, network = Ranker(self.catalogue), NeuMFReader(section(weights, "neumf"))
         self.item_tower = ItemTower(self.schema, network.item_tower, section(weights, "new_items"))
@@ -34,7 +51,12 @@ class Pipeline:
             indexes |= {
                 name: Index(flat_index(self.neumf.indexed(name, items))) for name in ("main", "niche")
             }
-        self.terms: list[Term] = []  # beside NeuMF
+        self.rule = checkpoint.manifest.rule
+        self.terms: list[Term] = [  # beside NeuMF
+            TERMS[spec.kind](spec, section(weights, f"terms.{spec.name}"), self.catalogue)
+            for spec in self.schema.terms
+        ]
+        self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item
 
     def over(self, catalogue: Catalogue) -> "Pipeline":
         """The same model with another view of its catalogue."""
@@ -46,19 +68,47 @@ class Pipeline:
         )
         return changed
 
+    def with_terms(self, terms: list[Term]) -> "Pipeline":
+        changed = copy.copy(self)
+        changed.terms = terms
+        return changed
+
+    def history(self, entries: Sequence[str | Event]) -> History:
+        return History.of(entries, self.rule, self.catalogue.remembered) if entries else _NO_HISTORY
+
     def user(self, query: Query, profile: Profile) -> Users:
         """The one who asks. What could not be used of the query is added to the profile's warnings."""
-        history = self.catalogue.remembered(query.history) if query.history else []
-        if len(history) < len(query.history):
-            profile.warnings += self._unknown("history", query.history)
+        history, warnings = self.history(query.history), profile.warnings
+        if len(history.rows) < len(history.seen):
+            warnings += self._unknown("history", history.seen)
         if history and self.neumf.user_tower.history is None:
             message = (
                 "The paper's model reads no history, which only excludes. The default preset learns from it."
             )
-            profile.warnings.append(Notice(code="history_unused", field="history", message=message))
+            warnings.append(Notice(code="history_unused", field="history", message=message))
+        if query.basket:
+            warnings += self._unknown("basket", query.basket)
+            if not any(spec.kind == "basket" for spec in self.schema.terms):
+                message = "This model learned nothing from baskets, so the basket's items are only left out."
+                warnings.append(Notice(code="basket_unused", field="basket", message=message))
         if query.candidates:
-            profile.warnings += self._unknown("candidates", query.candidates)
+            warnings += self._unknown("candidates", query.candidates)
         return Users(query, profile.values, profile.environment, [history])
+
+    def eligible(self, users: Users, served: Sequence[str] = ()) -> Eligibility:
+        """`only_seen`, and `near` without a place of its own, are for one user at a time."""
+        query, always = users.query, [*users.query.exclude, *users.query.basket, *served]
+        hides_seen = query.exclude_seen and not query.only_seen
+        excluded = (always + (own.seen if hides_seen else own.rejected) for own in users.histories)
+        eligible = Eligibility.of(
+            self.catalogue, query, excluded, self._centre(users) if query.near else None
+        )
+        if query.only_seen:
+            liked = set(users.histories[0].liked(0))
+            eligible.candidates = list(
+                liked if eligible.candidates is None else liked & {*eligible.candidates}
+            )
+        return eligible
 
     def score(self, users: Users) -> Score:
         others = [scores for term in self.terms if (scores := term.scores(users)) is not None]
@@ -67,6 +117,19 @@ class Pipeline:
     def tuning(self, query: Query, with_history: bool) -> Tuning | None:
         """How to search for this query; None if every item is to be scored."""
         return None if query.exhaustive else self.neumf.tuning(query.popularity, with_history)
+
+    def _centre(self, users: Users) -> Floats:
+        near, columns = users.query.near or {}, place_columns(self.schema.user_columns)
+        if self.catalogue.trained.place is None:
+            raise QueryError(
+                "near", "Items have no place. Give them a latitude and a longitude, and train again."
+            )
+        centre: Floats = points_of(near, ("latitude", "longitude"))[0]
+        if "latitude" not in near and columns:
+            centre = points_of(users.features, columns)[0]
+        if np.isnan(centre).any():
+            raise QueryError("near", "The user's place is not known. Give latitude and longitude beside km.")
+        return centre
 
     def _unknown(self, field: str, ids: Sequence[str]) -> list[Notice]:
         if not (absent := [item for item in ids if self.catalogue.row(item) is None]):

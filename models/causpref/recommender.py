@@ -2,8 +2,12 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -11,17 +15,19 @@ from causpref.checkpoint import Checkpoint
 from causpref.data.columns import Column
 from causpref.data.encoding import Encoding
 from causpref.data.profile import ProfileReader
-from causpref.errors import UnknownItemError
+from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
 from causpref.explain.explanation import explain_score
 from causpref.pipeline import Pipeline
-from causpref.query import Features, Filter, Ids, Query
+from causpref.query import Features, Filter, Ids, Past, Query, Time, checked_event
 from causpref.query import item_id as checked_id
 from causpref.responses import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
 from causpref.retrieval.catalogue import ItemChange
 from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, write_cursor
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.similarity import most_similar
+from causpref.scoring.terms.base import Feedback
+from causpref.scoring.terms.trend import TrendTerm
 
 _QUICK_WORK = 4_000_000  # multiplications that take about a millisecond
 
@@ -53,7 +59,7 @@ class Recommender:
         self,
         features: Features | None = None,
         *,
-        history: Ids = (),
+        history: Past = (),
         k: int = 10,
         filter: Filter | None = None,
         candidates: Ids | None = None,
@@ -62,15 +68,21 @@ class Recommender:
         popularity: float = 1.0,
         exhaustive: bool = False,
         cursor: str | None = None,
+        timestamp: Time | None = None,
+        basket: Ids = (),
+        only_seen: bool = False,
+        near: Mapping[str, float] | None = None,
     ) -> Recommendations:
         """The best k eligible items, each with the parents that raised its score most."""
-        options = {
-            "filter": filter,
-            "exclude_seen": exclude_seen,
+        options: dict[str, Any] = {"filter": filter, "exclude_seen": exclude_seen, "only_seen": only_seen}
+        options |= {
+            "near": near,
             "popularity": popularity,
             "exhaustive": exhaustive,
+            "k": k,
+            "cursor": cursor,
         }
-        return self.answer(Query.of(features, history, candidates, exclude, k=k, cursor=cursor, **options))
+        return self.answer(Query.of(features, history, candidates, exclude, basket, timestamp, **options))
 
     def explain(
         self,
@@ -78,22 +90,29 @@ class Recommender:
         features: Features | None = None,
         *,
         what_if: Features | None = None,
-        history: Ids = (),
+        history: Past = (),
         filter: Filter | None = None,
         candidates: Ids | None = None,
         exclude: Ids = (),
         exclude_seen: bool = True,
         popularity: float = 1.0,
         exhaustive: bool = False,
+        timestamp: Time | None = None,
+        basket: Ids = (),
+        only_seen: bool = False,
+        near: Mapping[str, float] | None = None,
     ) -> Explanation:
         """One item's score as a baseline and every parent's contribution. Ranks are always exhaustive."""
-        options = {"filter": filter, "exclude_seen": exclude_seen, "popularity": popularity}
-        return self.explanation(item_id, Query.of(features, history, candidates, exclude, **options), what_if)
+        options = {"filter": filter, "exclude_seen": exclude_seen, "only_seen": only_seen, "near": near}
+        query = Query.of(
+            features, history, candidates, exclude, basket, timestamp, popularity=popularity, **options
+        )
+        return self.explanation(item_id, query, what_if)
 
     def similar(self, item_id: str | int, *, k: int = 10, filter: Filter | None = None) -> SimilarItems:
         """The items most like this one; a score is a cosine."""
         catalogue, query = self.pipeline.catalogue, Query(k=k, filter=filter)
-        items = most_similar(catalogue, self._row(item_id), Eligibility.of(catalogue, query, ()), k)
+        items = most_similar(catalogue, self._row(item_id), Eligibility.of(catalogue, query), k)
         return SimilarItems(model_version=self.version, items=items)
 
     def graph(self) -> GraphReply:
@@ -109,23 +128,57 @@ class Recommender:
             ),
         )
 
+    def with_events(self, events: pl.DataFrame | Iterable[Mapping[str, Any]]) -> "Recommender":
+        """A recommender whose trend has seen these events too, each as in `POST /feedback`.
+
+        Neither their order nor a repeat matters, and those no newer than the training data are passed over.
+        """
+        feedback, now, weight = [], time.time(), cache(self.rule.weight)
+        for entry in events.iter_rows(named=True) if isinstance(events, pl.DataFrame) else events:
+            if not isinstance(entry, Mapping):
+                raise QueryError(
+                    "events", 'Give a table, or events such as {"user_id": "u1", "item_id": "r17"}.'
+                )
+            event, user = checked_event("events", entry), checked_id("events.user_id", entry.get("user_id"))
+            if (worth := weight(event.rating, event.event, event.weight)) > 0:
+                moment = now if event.timestamp is None else min(event.timestamp, now)
+                feedback.append(Feedback(user, event.item_id, moment, worth))
+        return self._using(
+            self.pipeline.with_terms([term.with_events(feedback) for term in self.pipeline.terms])
+        )
+
     # The service's own: not part of the public API.
+
+    @property
+    def trend_since(self) -> float | None:
+        """The time after which events count toward the trend; None if the model has no trend."""
+        return next((term.since for term in self.pipeline.terms if isinstance(term, TrendTerm)), None)
+
+    def without_events(self) -> "Recommender":
+        return self._using(self.pipeline.with_terms([term.without_events() for term in self.pipeline.terms]))
 
     def answer(self, query: Query) -> Recommendations:
         pipeline, catalogue, k = self.pipeline, self.pipeline.catalogue, query.k
         profile = self._profiles.read(query.features)
-        asked = fingerprint(
-            profile.values, profile.environment, query.filter or {}, query.candidates, float(query.popularity)
-        )
+        fixed: list[object] = [
+            profile.values,
+            profile.environment,
+            query.filter or {},
+            query.candidates,
+            float(query.popularity),
+        ]
+        if query.basket or query.only_seen or query.near:
+            fixed += [sorted(query.basket), query.only_seen, query.near]
+        asked = fingerprint(*fixed)
         served = read_cursor(query.cursor, self.version, asked, catalogue) if query.cursor else []
-        eligible = Eligibility.of(catalogue, query, [query.excluded + served])
 
-        score = pipeline.score(pipeline.user(query, profile))
-        tuning = pipeline.tuning(query, any(score.users.histories))
+        users = pipeline.user(query, profile)
+        score, eligible = pipeline.score(users), pipeline.eligible(users, served)
+        tuning = pipeline.tuning(query, any(users.histories))
         ranking = pipeline.ranker.top(score, tuning, eligible, k + 1)
         scores = [value for value in ranking.scores[0].tolist() if value > -math.inf]
         rows = ranking.rows[:, : min(k, len(scores))]
-        parents = Parents(score, rows).listed(profile.values, catalogue)
+        parents = Parents(score, rows).listed(pipeline.schema.shown(profile.values), catalogue)
 
         ids, labels = catalogue.ids(rows[0]), catalogue.values(catalogue.label, rows[0])
         return {
@@ -142,11 +195,13 @@ class Recommender:
 
     def explanation(self, item_id: str | int, query: Query, what_if: Features | None = None) -> Explanation:
         pipeline, row = self.pipeline, self._row(item_id)
-        eligible = Eligibility.of(pipeline.catalogue, query, [query.excluded])
+        if query.timestamp is None:  # so that a what-if differs in nothing else
+            query = replace(query, timestamp=time.time())
 
         def given(features: Features) -> Explanation:
             profile = self._profiles.read(features)
-            score = pipeline.score(pipeline.user(query, profile))
+            users = pipeline.user(query, profile)
+            score, eligible = pipeline.score(users), pipeline.eligible(users)
             return explain_score(
                 pipeline.schema, pipeline.ranker, profile, score, eligible, row, self.version
             )
@@ -164,15 +219,13 @@ class Recommender:
 
     def user_encodings(self) -> tuple[Encoding, ...]:
         """Each user feature that the model reads, the environment too, with its training shares."""
-        return (*self.pipeline.schema.users, *filter(None, [self.pipeline.schema.environment]))
+        return self.pipeline.schema.user_encodings
 
     def with_items(self, changes: Sequence[ItemChange], *, columns: Sequence[Column] = ()) -> "Recommender":
         """This recommender after further changes to the catalogue. The two share the large arrays."""
-        changed = copy.copy(self)
-        changed.pipeline = self.pipeline.over(
-            self.pipeline.item_tower.apply(self.pipeline.catalogue, changes, columns)
+        return self._using(
+            self.pipeline.over(self.pipeline.item_tower.apply(self.pipeline.catalogue, changes, columns))
         )
-        return changed
 
     def accepting(self, user_feature_names: Iterable[str]) -> "Recommender":
         """This recommender, taking further feature names without an error and without an effect."""
@@ -188,10 +241,18 @@ class Recommender:
         if query.history and pipeline.neumf.user_tower.sequence is not None:
             return False
         all_tie = query.popularity == 0 and not (query.features or query.history)
-        searched = not (query.filter or all_tie) and pipeline.tuning(query, bool(query.history)) is not None
-        work = (len(catalogue.posted) if searched else catalogue.size) * pipeline.neumf.network.cost
-        ids = len(query.history) + len(query.exclude) + len(query.candidates or ())
+        searched = (
+            not (query.filter or query.near or all_tie)
+            and pipeline.tuning(query, bool(query.history)) is not None
+        )
+        work = (len(catalogue.posted) if searched else catalogue.size) * pipeline.cost
+        ids = len(query.history) + len(query.exclude) + len(query.basket) + len(query.candidates or ())
         return query.k <= 50 and ids + len(query.cursor or "") // BYTES_PER_ID <= 500 and work <= _QUICK_WORK
+
+    def _using(self, pipeline: Pipeline) -> "Recommender":
+        changed = copy.copy(self)
+        changed.pipeline = pipeline
+        return changed
 
     def _row(self, item_id: str | int) -> int:
         row = self.pipeline.catalogue.row(checked_id("item_id", item_id))

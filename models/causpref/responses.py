@@ -6,7 +6,8 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from causpref.data.columns import ColumnType, Role, Value
 
-ParentKind = Literal["feature", "history"]
+ParentKind = Literal["feature", "history", "basket"]
+Relation = Literal["effect", "distance", "match"]
 
 
 class Via(TypedDict):
@@ -23,14 +24,14 @@ class PastEvent(TypedDict):
 
 
 class Parent(TypedDict):
-    """A user feature and its value, or the history (`feature` is "history", `value` its length)."""
+    """A user feature and its value, or the history or the basket (`value` is then its length)."""
 
     kind: ParentKind
     feature: str
     value: Value
     contribution: float
     via: list[Via]
-    events: NotRequired[list[PastEvent]]  # in an explanation: the past events that mattered most
+    events: NotRequired[list[PastEvent]]  # of a history or a basket: those that mattered most
 
 
 class Notice(TypedDict):
@@ -61,6 +62,14 @@ class WhatIf(TypedDict):
     rank: int | None
 
 
+class BaselineParts(TypedDict):
+    """They add up to the baseline."""
+
+    item: float  # its bias: how often it was chosen in training, or what its features predict
+    trend: float
+    environment: float
+
+
 class Explanation(TypedDict):
     model_version: str
     item_id: str
@@ -68,6 +77,7 @@ class Explanation(TypedDict):
     score: float
     rank: int | None
     baseline: float
+    baseline_parts: BaselineParts
     parents: list[Parent]
     preference: dict[str, float | dict[str, float]]
     unused: list[str]
@@ -86,7 +96,7 @@ class GraphNode(TypedDict):
     id: str  # "user.age", "item.cuisine", "item.taste"
     side: Literal["user", "item"]
     feature: str
-    type: Literal["number", "category", "list", "latent"]
+    type: Literal["number", "category", "list", "latent", "place"]
     used: bool  # whether any edge joins it
 
 
@@ -96,6 +106,7 @@ class GraphEdge(TypedDict):
     strength: float
     support: float | None
     stable: bool
+    relation: Relation
 
 
 class GraphReply(TypedDict):

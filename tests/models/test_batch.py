@@ -6,7 +6,7 @@ import pytest
 from benchmarks.markets import seasonal_market
 from causpref.batch import Batch
 from causpref.pipeline import Pipeline
-from causpref.query import Query
+from causpref.query import Event, Query
 from causpref.retrieval.bulk_search import bulk_search
 from causpref.retrieval.catalogue import ItemChange
 from tests.fixtures import served, trained
@@ -16,8 +16,7 @@ def check(recommender, users, known, **query):
     expected = []
     for features in users.iter_rows(named=True):
         user = features.pop("user_id")
-        own = known.get(user, Query())
-        reply = recommender.recommend(features, history=own.history, exclude=own.exclude, **query)
+        reply = recommender.recommend(features, history=known.get(user, ()), **query)
         for rank, item in enumerate(reply["items"], 1):
             parents = [(p["feature"], p["via"][0]["feature"], p["contribution"]) for p in item["parents"]]
             cells = [cell for parent in [*parents, *[(None,) * 3] * 3][:3] for cell in parent]
@@ -33,9 +32,9 @@ def test_a_batch_gives_what_single_requests_give(any_model, market, query):
     users = pl.concat([users, users.head(1), pl.DataFrame({"user_id": ["nobody"]})], how="diagonal")
     seen = [f"r{n}" for n in range(90)]
     known = {
-        "u1": Query(history=["r4", "gone", "r5"]),
-        "u2": Query(history=seen),
-        "u3": Query(exclude=["r1"]),
+        "u1": ["r4", "gone", "r5"],
+        "u2": seen,
+        "u3": [Event("r1", weight=0), Event("r2", weight=-1)],
     }
     best = any_model.recommend(k=1)["items"][0]["item_id"]
     changed = any_model.with_items(
@@ -95,7 +94,7 @@ def test_many_users_are_scored_together_and_get_what_single_requests_give(
     any_model, market, monkeypatch, query, history
 ):
     users, sizes, score = market.users.head(20 if "k" in query else 200), [], Pipeline.score
-    known = {user: Query(history=history) for user in users["user_id"]} if history else {}
+    known = dict.fromkeys(users["user_id"], history) if history else {}
     check(any_model, users, known, **query)
     monkeypatch.setattr(Pipeline, "score", lambda self, asked: sizes.append(len(asked)) or score(self, asked))
     Batch(any_model, Query(**query)).recommend(users, known)

@@ -9,6 +9,7 @@ import numpy as np
 
 from causpref.arrays import Floats, Rows
 from causpref.checkpoint import Checkpoint
+from causpref.data.history import History
 from causpref.data.profile import ProfileReader
 from causpref.pipeline import Pipeline
 from causpref.query import Query
@@ -33,6 +34,8 @@ def with_index(checkpoint: Checkpoint, data: Interactions, run: Run) -> Checkpoi
     pipeline, rng = Pipeline(checkpoint), run.rng()
     items = pipeline.catalogue.trained
     flat, indexes = len(items) <= MOST_FLAT, {}
+    if flat and pipeline.terms:  # a scan is then quicker than gathering each term's candidates
+        return checkpoint
     tunings: dict[QueryKind, Tuning | None] = {}
     for n, name in enumerate(("main", "niche")):
         held, kinds = pipeline.neumf.indexed(name, items), [kind for kind in KINDS if KINDS[kind] == name]
@@ -66,7 +69,11 @@ def _users(kind: QueryKind, data: Interactions, count: int, rng: np.random.Gener
         history = events[: int(len(events) ** rng.random() + 0.5)].tolist() if with_history else []
         popularity = float(rng.choice([0, 0, 0.25, 0.6] if kind == "niche" else [1, 1, 1, 2]))
         profile = reader.read(features)
-        users.append(Users(Query(popularity=popularity), profile.values, profile.environment, [history]))
+        users.append(
+            Users(
+                Query(popularity=popularity), profile.values, profile.environment, [History.liking(history)]
+            )
+        )
     return users
 
 

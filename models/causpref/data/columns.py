@@ -13,6 +13,7 @@ Role = Literal["feature", "filter", "label", "ignore"]
 Value = float | str | list[str] | list[float] | None  # a cleaned cell; None is missing
 
 TASTE = "taste"  # the reserved name of the learned item factors
+LOCATION = "location"  # the node that a latitude and a longitude make
 LABEL_NAMES = ("title", "name", "label")  # an item column with such a name is shown, not learned from
 DTYPES: dict[ColumnType, pl.DataType] = {
     "number": pl.Float64(),

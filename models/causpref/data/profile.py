@@ -23,7 +23,8 @@ class ProfileReader:
 
     def __init__(self, schema: Schema, also: Iterable[str] = ()) -> None:
         self._columns = {column.name: column for column in schema.user_columns}
-        self._learned = {encoding.name for encoding in schema.users} | {schema.environment_name}
+        self._by_terms = {name for term in schema.terms for name in term.user_columns}
+        self._learned = {encoding.name for encoding in schema.user_encodings} | self._by_terms
         self._categories = {
             encoding.name: encoding
             for encoding in (*schema.users, schema.environment)
@@ -60,7 +61,9 @@ class ProfileReader:
     def _take_environment(self, values: dict[str, Value]) -> int | None:
         if self._environment is None:
             return None
-        name = values.pop(self._environment.name, None)
+        name = values.get(self._environment.name)
+        if self._environment.name not in self._by_terms:
+            values.pop(self._environment.name, None)
         return self._environment.code(name) if isinstance(name, str) else None
 
     def _warn_of_unseen(
@@ -69,8 +72,9 @@ class ProfileReader:
         for part in map(str, value if isinstance(value, list) else [value]):
             if encoding.code(part) is None:
                 outcome = (
-                    "only stable edges apply" if encoding is self._environment else "it counts as missing"
+                    "only its match applies" if encoding.name in self._by_terms else "it counts as missing"
                 )
+                outcome = "only stable edges apply" if encoding is self._environment else outcome
                 message = (
                     f"Training saw {part!r} seldom or never, so {outcome}. The schema lists known values."
                 )

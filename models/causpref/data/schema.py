@@ -1,12 +1,13 @@
 """Everything a model knows about columns: how each is cleaned and encoded, and where it lies."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from causpref.data.cleaning import CLEANING_VERSION
-from causpref.data.columns import TASTE, Column
+from causpref.data.columns import LOCATION, TASTE, Column, Value
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
 from causpref.responses import FeatureInfo
 
@@ -27,6 +28,25 @@ class SequenceSettings(BaseModel):
         return self.width // 4
 
 
+class TermSpec(BaseModel):
+    """A term of the score beside NeuMF's. Its arrays are among the weights, under `terms.<name>`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: str
+    user_columns: tuple[str, ...] = ()
+    item_columns: tuple[str, ...] = ()
+    settings: dict[str, Any] = {}
+
+    @property
+    def name(self) -> str:
+        return (
+            f"match of {self.user_columns[0]} and {self.item_columns[0]}"
+            if self.kind == "match"
+            else self.kind
+        )
+
+
 class Schema(BaseModel):
     """U is the `users` encodings side by side; V is the item nodes side by side, `taste` last."""
 
@@ -41,6 +61,12 @@ class Schema(BaseModel):
     taste_width: int = 0
     environment: CategoryEncoding | None = None
     sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before its bias
+    terms: tuple[TermSpec, ...] = ()
+    coordinates: tuple[Encoding, ...] = ()  # of a user's place: described and watched for drift, and not in U
+
+    @property
+    def user_encodings(self) -> tuple[Encoding, ...]:
+        return (*self.users, *self.coordinates, *filter(None, [self.environment]))
 
     @cached_property
     def user_widths(self) -> list[int]:
@@ -72,8 +98,15 @@ class Schema(BaseModel):
     def environment_name(self) -> str | None:
         return self.environment.name if self.environment else None
 
+    def shown(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
+        """A user's values by the names of their parents: two coordinates are one location."""
+        if not self.coordinates:
+            return values
+        place: list[Any] = [values.get(encoding.name) for encoding in self.coordinates]
+        return {LOCATION: place, **values}
+
     def describe_users(self) -> list[FeatureInfo]:
-        return _describe(self.user_columns, (*self.users, *filter(None, [self.environment])))
+        return _describe(self.user_columns, self.user_encodings)
 
     def describe_items(self, columns: tuple[Column, ...]) -> list[FeatureInfo]:
         return _describe(columns, self.items)

@@ -11,7 +11,7 @@ from causpref.data.columns import TASTE, Value
 from causpref.responses import Parent, ParentKind, PastEvent, Via
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import CausalPath
+from causpref.scoring.terms.base import Attribution, CausalPath
 
 SHOWN = 3  # parents of a recommended item, item features behind each, and past events named
 
@@ -24,16 +24,19 @@ class Source(NamedTuple):
     paths: list[int]
 
 
-class _Vias(dict[int, list[Via]]):
+class _Vias(dict[int, list[list[Via]]]):
     """By path, what each of some items shows under `via`; fetched when first needed."""
 
-    def __init__(self, paths: tuple[CausalPath, ...], rows: Rows, catalogue: Catalogue) -> None:
-        self._paths, self._rows, self._catalogue = paths, rows, catalogue
+    def __init__(self, attribution: Attribution, rows: Rows, catalogue: Catalogue) -> None:
+        self._attribution, self._rows, self._catalogue = attribution, rows, catalogue
 
-    def __missing__(self, path: int) -> list[Via]:
-        name = self._paths[path].via
-        values = self._catalogue.values(None if name == TASTE else name, self._rows)
-        self[path] = [{"feature": name, "value": value} for value in values]
+    def __missing__(self, path: int) -> list[list[Via]]:
+        name, measured = self._attribution.paths[path].via, self._attribution.measured
+        if name and name in measured:
+            values = [None if value != value else value for value in measured[name]().tolist()]
+        else:
+            values = self._catalogue.values(None if name == TASTE else name, self._rows)
+        self[path] = [[{"feature": name, "value": value}] if name else [] for value in values]
         return self[path]
 
 
@@ -42,7 +45,8 @@ class Parents:
 
     def __init__(self, score: Score, rows: Rows) -> None:
         self._score, self._rows = score, rows
-        self.paths, self.shares = score.attribution(rows)
+        self._attribution = score.attribution(rows)
+        self.paths, self.shares, _ = self._attribution
         self.sources, membership = _sources(self.paths)
         totals = self.shares @ membership
         self.order: Rows = (-totals).argsort(kind="stable")  # [users, items, sources]
@@ -52,9 +56,10 @@ class Parents:
         self, features: Mapping[str, Value], catalogue: Catalogue, every: bool = False
     ) -> list[list[Parent]]:
         """For one user's items: the few parents that raised each, or `every` one."""
-        most, vias = None if every else SHOWN, _Vias(self.paths, self._rows[0], catalogue)
-        length = len(self._score.users.histories[0])
-        values = [length if kind == "history" else features.get(name) for kind, name, _ in self.sources]
+        most, vias = None if every else SHOWN, _Vias(self._attribution, self._rows[0], catalogue)
+        users, events = self._score.users, {}
+        lengths = {"history": users.histories[0].length, "basket": len(set(users.query.basket))}
+        values = [lengths[kind] if kind in lengths else features.get(name) for kind, name, _ in self.sources]
         result = []
         orders, contributions = self.order[0, :, :most].tolist(), self.contributions[0].tolist()
         for item, (order, totals) in enumerate(zip(orders, contributions, strict=True)):
@@ -64,10 +69,11 @@ class Parents:
                 if total <= 0 and not every:
                     break
                 if len(through) == 1:
-                    via = [vias[through[0]][item]]
+                    via = vias[through[0]][item]
                 else:
                     via = [
-                        vias[path][item] for path in _strongest(through, self.shares[0, item], total)[:most]
+                        vias[path][item][0]
+                        for path in _strongest(through, self.shares[0, item], total)[:most]
                     ]
                 parents.append(
                     {
@@ -78,6 +84,10 @@ class Parents:
                         "via": via,
                     }
                 )
+                if kind != "feature":
+                    if kind not in events:
+                        events[kind] = past_events(self._score, kind, self._rows, catalogue)
+                    parents[-1]["events"] = events[kind][item]
             result.append(parents)
         return result
 
@@ -89,18 +99,26 @@ class Parents:
         return strongest
 
 
-def past_events(score: Score, kind: ParentKind, row: int, catalogue: Catalogue) -> list[PastEvent]:
-    """The items of a user's events that moved one item's score most, either way."""
-    rows, (shares,) = score.events(kind, np.array([[row]]))
+def past_events(score: Score, kind: ParentKind, items: Rows, catalogue: Catalogue) -> list[list[PastEvent]]:
+    """For each of one user's items, the items of their events that moved its score most, either way."""
+    rows, shares = score.events(kind, items)
     rows, which = np.unique(rows, return_inverse=True)
-    effects = np.bincount(which, shares)
-    top = np.argsort(-np.abs(effects), kind="stable")
-    listed = catalogue.listed  # a withdrawn item counts, and is named nowhere
-    top = (top if listed is None else top[listed[rows[top]]])[:SHOWN]
-    ids, labels = catalogue.ids(rows[top]), catalogue.values(catalogue.label, rows[top])
+    cells = (np.arange(len(shares))[:, None] * len(rows) + which).ravel()
+    effects = (
+        np.bincount(cells, shares.ravel(), len(shares) * len(rows)).reshape(len(shares), -1).round(DECIMALS)
+    )
+    if catalogue.listed is not None:  # a withdrawn item counts, and is named nowhere
+        effects *= catalogue.listed[rows]
+    top = np.argsort(-np.abs(effects), kind="stable")[:, :SHOWN]
+    ids, labels = catalogue.ids(rows[top].ravel()), catalogue.values(catalogue.label, rows[top].ravel())
+    names = zip(ids, labels, strict=True)
     return [
-        PastEvent(item_id=item_id, label=label, contribution=effect)
-        for item_id, label, effect in zip(ids, labels, effects[top].round(DECIMALS).tolist(), strict=True)
+        [
+            {"item_id": item_id, "label": label, "contribution": effect}
+            for effect, (item_id, label) in zip(own, names, strict=False)
+            if effect
+        ]
+        for own in np.take_along_axis(effects, top, 1).tolist()
     ]
 
 

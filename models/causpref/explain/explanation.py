@@ -1,13 +1,15 @@
 """One item's score for one user, in full."""
 
+from typing import cast
+
 import numpy as np
 
 from causpref.arrays import DECIMALS
 from causpref.data.profile import Profile
 from causpref.data.schema import Schema
-from causpref.explain.attribution import Parents, past_events
+from causpref.explain.attribution import Parents
 from causpref.explain.summary import summarise
-from causpref.responses import Explanation
+from causpref.responses import BaselineParts, Explanation
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.score import Score
@@ -24,16 +26,14 @@ def explain_score(
 ) -> Explanation:
     catalogue, rows, state = ranker.catalogue, np.array([[row]]), score.neumf.state
     (item_id,), (label,) = catalogue.ids(rows[0]), catalogue.values(catalogue.label, rows[0])
-    value, baseline = (
-        part.round(DECIMALS).item() + 0.0 for part in (score.values(rows), score.baseline(rows))
-    )
-    (parents,) = Parents(score, rows).listed(profile.values, catalogue, every=True)
+    value = score.values(rows).round(DECIMALS).item() + 0.0
+    parts = {"trend": 0.0} | {name: part.item() for name, part in score.baseline(rows).items()}
+    baseline = round(sum(parts.values()), DECIMALS) + 0.0
+    (parents,) = Parents(score, rows).listed(schema.shown(profile.values), catalogue, every=True)
     causes = zip(state.mechanism.causes, state.effects[0], strict=True)
     active = {cause.name: effect.any() for cause, effect in causes}  # false for a missing or unseen value
+    by_terms = {name for term in schema.terms for name in term.user_columns}
     parents = [parent for parent in parents if parent["contribution"] or active.get(parent["feature"], True)]
-    for parent in parents:
-        if parent["kind"] == "history":
-            parent["events"] = past_events(score, "history", row, catalogue)
     named = zip(schema.items, schema.item_spans, strict=False)  # `taste` has no units to show it in
     explanation = Explanation(
         model_version=version,
@@ -42,9 +42,12 @@ def explain_score(
         score=value,
         rank=ranker.rank(score, eligible, row, value),
         baseline=baseline,
+        baseline_parts=cast(
+            BaselineParts, {name: round(part, DECIMALS) + 0.0 for name, part in parts.items()}
+        ),
         parents=parents,
         preference={encoding.name: encoding.describe(state.preference[0, span]) for encoding, span in named},
-        unused=[name for name in profile.values if name not in active],
+        unused=[name for name in profile.values if name not in {*active, *by_terms}],
         what_if=None,
         summary=summarise(label or item_id, value, baseline, parents),
         warnings=profile.warnings,

@@ -1,11 +1,13 @@
 """The causal graph as it is served: an exact DAG over named features."""
 
 from graphlib import CycleError, TopologicalSorter
+from typing import Any, cast
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from causpref.data.columns import LOCATION, TASTE
 from causpref.data.schema import Schema
-from causpref.responses import GraphEdge, GraphNode, GraphReply
+from causpref.responses import GraphEdge, GraphNode, GraphReply, Relation
 
 
 class Edge(BaseModel):
@@ -16,6 +18,7 @@ class Edge(BaseModel):
     strength: float
     support: float | None = None
     stable: bool = True
+    relation: Relation = "effect"
 
 
 class Graph(BaseModel):
@@ -36,13 +39,20 @@ class Graph(BaseModel):
 
     @property
     def stability(self) -> dict[tuple[str, str], bool]:
-        """Whether each (source, target) is stable."""
-        return {(edge.source, edge.target): edge.stable for edge in self.edges}
+        """Whether each effect edge (source, target) is stable."""
+        return {(edge.source, edge.target): edge.stable for edge in self.edges if edge.relation == "effect"}
 
     def describe(self, schema: Schema, version: str) -> GraphReply:
         joined = {end for edge in self.edges for end in (edge.source, edge.target)}
-        kinds = {f"user.{e.name}": e.kind for e in schema.users}
-        kinds |= {f"item.{e.name}": e.kind for e in schema.items}
+        kinds: dict[str, Any] = {f"{side}.{LOCATION}": "place" for side in ("user", "item")}
+        kinds |= {f"user.{column.name}": column.type for column in schema.user_columns}
+        kinds |= {
+            f"item.{column.name}": column.type for column in schema.item_columns if column.name != TASTE
+        }
+        ids = sorted(
+            [*schema.node_ids, *sorted(joined - {*schema.node_ids})],
+            key=lambda node: node.startswith("item."),
+        )
         nodes = [
             GraphNode(
                 id=node,
@@ -51,14 +61,9 @@ class Graph(BaseModel):
                 type=kinds.get(node, "latent"),
                 used=node in joined,
             )
-            for node in schema.node_ids
+            for node in ids
         ]
-        edges = [
-            GraphEdge(
-                source=e.source, target=e.target, strength=e.strength, support=e.support, stable=e.stable
-            )
-            for e in self.edges
-        ]
+        edges = [cast(GraphEdge, edge.model_dump()) for edge in self.edges]
         return GraphReply(
             model_version=version, environment=schema.environment_name, nodes=nodes, edges=edges
         )

@@ -1,6 +1,6 @@
 """An explanation in one plain sentence."""
 
-from causpref.data.columns import TASTE, Value
+from causpref.data.columns import LOCATION, TASTE, Value
 from causpref.responses import Parent
 
 
@@ -18,9 +18,9 @@ def summarise(name: str, score: float, baseline: float, parents: list[Parent]) -
 
 
 def _clause(parent: Parent, verb: str) -> str:
-    cause = (
-        "their history" if parent["kind"] == "history" else f"{parent['feature']} {_shown(parent['value'])}"
-    )
+    cause = f"their {parent['feature']}"
+    if parent["kind"] == "feature" and parent["feature"] != LOCATION:
+        cause = f"{parent['feature']} {_shown(parent['value'])}"
     clause = f"{cause} {verb} it most ({parent['contribution']:+.2f})"
     if not parent["via"]:
         return clause

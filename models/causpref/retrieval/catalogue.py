@@ -11,6 +11,7 @@ import polars as pl
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import Column, Value
 from causpref.retrieval.filters import Condition, FilterableTable
+from causpref.retrieval.places import Places
 
 _FILTERS_REMEMBERED = 16
 
@@ -26,7 +27,15 @@ class ItemChange:
 class Segment:
     """Items in the order of their ids, with what scoring needs of each."""
 
-    def __init__(self, table: pl.DataFrame, features: Floats, vectors: Floats, confidence: Floats) -> None:
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        features: Floats,
+        vectors: Floats,
+        confidence: Floats,
+        place: tuple[str, str] | None = None,
+    ) -> None:
+        self.place = place  # the columns of latitude and longitude
         self.table = table  # item_id and the stored values
         self.features = features  # [items, V]
         self.vectors = vectors  # [items, vector]
@@ -40,7 +49,13 @@ class Segment:
         return len(self.ids)
 
     def emptied(self) -> "Segment":
-        return Segment(self.table.clear(), self.features[:0], self.vectors[:0], self.confidence[:0])
+        return Segment(
+            self.table.clear(), self.features[:0], self.vectors[:0], self.confidence[:0], self.place
+        )
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.table, self.place)
 
     @cached_property
     def lengths(self) -> Floats:
@@ -108,11 +123,24 @@ class Catalogue:
         """The rows of those ids that are current."""
         return [row for row in map(self.row, item_ids) if row is not None]
 
-    def remembered(self, item_ids: Iterable[str]) -> list[int]:
-        """Rows for a history: a trained item that has been withdrawn still says what a user likes."""
-        posted, trained = self.posted.row_of, self.trained.row_of
-        rows = (self.split + posted[item] if item in posted else trained.get(item) for item in item_ids)
-        return [row for row in rows if row is not None]
+    def remembered(self, item_id: str) -> int | None:
+        """The row for a history: a trained item that has been withdrawn still says what a user likes."""
+        row = self.posted.row_of.get(item_id)
+        return self.trained.row_of.get(item_id) if row is None else self.split + row
+
+    @cached_property
+    def moved(self) -> tuple[Rows, Rows]:
+        """The trained rows of the items that have changed, ascending, and their rows now."""
+        rows = np.array([self.trained.row_of.get(item, -1) for item in self.posted.ids], np.int64)
+        return rows[rows >= 0], np.flatnonzero(rows >= 0) + self.split
+
+    def trained_rows(self, rows: Rows) -> Rows:
+        """Where these items stood in training; -1 for a new one."""
+        before, now = self.moved
+        return _translated(rows, now, before, np.where(rows < self.split, rows, -1))
+
+    def current_rows(self, trained_rows: Rows) -> Rows:
+        return _translated(trained_rows, *self.moved, trained_rows)
 
     def ids(self, rows: Rows) -> list[str]:
         trained, posted, split = self.trained.ids, self.posted.ids, self.split
@@ -136,6 +164,10 @@ class Catalogue:
 
     def confidence(self, rows: Rows | slice) -> Floats:
         return self._gather(self.trained.confidence, self.posted.confidence, rows)
+
+    def points(self, rows: Rows | slice) -> Floats:
+        """On the unit sphere; NaN for an item without a place."""
+        return self._gather(self.trained.places.points, self.posted.places.points, rows)
 
     def id_order(self, rows: Rows) -> Floats | Rows:
         """Numbers that sort as these rows' ids do."""
@@ -162,6 +194,13 @@ class Catalogue:
             new = rows >= self.split
             gathered[new] = posted[rows[new] - self.split]
         return gathered
+
+
+def _translated(rows: Rows, sources: Rows, targets: Rows, otherwise: Rows) -> Rows:
+    if not len(sources):
+        return otherwise
+    places = sources.searchsorted(rows).clip(max=len(sources) - 1)
+    return np.where(sources[places] == rows, targets[places], otherwise)
 
 
 def _masks(trained: Segment, posted: Segment, listed: Mask | None) -> Callable[[tuple[Condition, ...]], Mask]:

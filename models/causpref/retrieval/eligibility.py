@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
+from causpref.data.places import cosine
 from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.filters import parse_filter
@@ -19,11 +20,21 @@ class Eligibility:
     excluded: dict[int, set[int]]  # by user, for those who have any
 
     @classmethod
-    def of(cls, catalogue: Catalogue, query: Query, excluded: Iterable[Sequence[str]]) -> "Eligibility":
-        """The query's conditions hold for everyone, and `excluded` has each user's own ids."""
+    def of(
+        cls,
+        catalogue: Catalogue,
+        query: Query,
+        excluded: Iterable[Sequence[str]] = (),
+        centre: Floats | None = None,
+    ) -> "Eligibility":
+        """`excluded` has each user's own ids. The conditions are everyone's, and `near` needs a `centre`."""
         passing = catalogue.listed
         if query.filter:
             passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
+        if centre is not None and query.near is not None:
+            cosines = np.r_[catalogue.trained.places.points @ centre, catalogue.posted.places.points @ centre]
+            within = cosines >= cosine(query.near["km"])
+            passing = within if passing is None else within & passing
         only = None if query.candidates is None else catalogue.rows(query.candidates)
         own = {user: set(catalogue.rows(ids)) for user, ids in enumerate(excluded) if ids}
         return cls(catalogue.size, passing, only, own)

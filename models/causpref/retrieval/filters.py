@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from causpref.arrays import Mask
+from causpref.arrays import Mask, Rows
 from causpref.data.cleaning import category_key, clean
 from causpref.data.columns import Column
 from causpref.errors import QueryError, suggestion
@@ -67,7 +67,7 @@ class FilterableTable:
 
     def __init__(self, table: pl.DataFrame) -> None:
         self._table = table
-        self._cells: dict[str, _Categories] = {}
+        self._cells: dict[str, InvertedColumn] = {}
 
     def passing(self, conditions: tuple[Condition, ...]) -> Mask:
         mask = np.ones(self._table.height, bool)
@@ -96,24 +96,34 @@ class FilterableTable:
             return np.zeros(self._table.height, bool)
         if not isinstance(operands[0], str):
             return np.isin(self._numbers(name), operands)
+        mask = np.zeros(self._table.height, bool)
+        for key in operands:
+            mask[self.categories(name).rows(key)] = True
+        return mask
+
+    def categories(self, name: str) -> "InvertedColumn":
         if name not in self._cells:
-            self._cells[name] = _Categories(self._table.get_column(name))
-        return self._cells[name].holding(operands)
+            self._cells[name] = InvertedColumn(
+                self._table.get_column(name, default=pl.Series(dtype=pl.String))
+            )
+        return self._cells[name]
 
 
-class _Categories:
+class InvertedColumn:
     """A column of categories or lists, inverted: the rows that hold each category."""
 
     def __init__(self, values: pl.Series) -> None:
-        self._height = len(values)
         cells = pl.DataFrame({"value": values}).with_row_index()
         if isinstance(values.dtype, pl.List):
             cells = cells.explode("value")
-        groups = cells.drop_nulls().group_by(pl.col("value").cast(pl.String)).agg("index")
-        self._rows = groups["index"]
-        self._keys = pl.Series([category_key(text) for text in groups["value"]], dtype=pl.String)
+        cells = cells.drop_nulls().cast({"value": pl.String})
+        spellings, self._codes = cells["value"].unique(), dict[str, int]()
+        codes = [self._codes.setdefault(category_key(text), len(self._codes)) for text in spellings]
+        code_of_cell = cells["value"].replace_strict(spellings, codes, return_dtype=pl.Int64).to_numpy()
+        self._rows = cells["index"].to_numpy().astype(np.int64)[np.argsort(code_of_cell, kind="stable")]
+        self._starts = np.r_[0, np.bincount(code_of_cell.astype(np.int64)).cumsum()]
 
-    def holding(self, keys: tuple[str, ...]) -> Mask:
-        mask = np.zeros(self._height, bool)
-        mask[self._rows.filter(self._keys.is_in(keys)).explode().drop_nulls().to_numpy()] = True
-        return mask
+    def rows(self, key: str) -> Rows:
+        """Ascending."""
+        code = self._codes.get(key)
+        return self._rows[:0] if code is None else self._rows[self._starts[code] : self._starts[code + 1]]

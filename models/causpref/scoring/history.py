@@ -17,16 +17,20 @@ class HistoryRule:
         self._gain = weights["gain"].astype(np.float64)  # [scales, window + 1], by number of events
         self._mix = weights["mix"].astype(np.float64)  # [scales, V]
         self._centre = weights["centre"].astype(np.float64)  # [V]: the mean chosen item, which is no evidence
-        self._keep: list[float] = weights["keep"].tolist()  # [window + 1], by number of events
+        self._keep = weights["keep"].astype(np.float64)  # [window + 1], by number of events
+        self._unit = float(weights.get("unit", np.ones(1))[0])  # the weight of a usual event
         self.window: int = self._recency.shape[1]  # older events only count as seen
 
-    def keep(self, count: int) -> float:
-        return self._keep[count]
+    def apply(self, features: Floats, weights: Floats) -> tuple[float, Floats]:
+        """keep, and what each event adds to the preference [events, V], from its item's V; oldest first.
 
-    def evidence(self, features: Floats) -> Floats:
-        """[events, V]: what each event adds to the preference, from its item's V; oldest first."""
-        count = len(features)
-        recency = self._recency[:, count - 1 :: -1]
-        weights = recency * (self._gain[:, count] / recency.sum(1))[:, None]
-        added: Floats = (weights.T @ self._mix) * (features - self._centre)
-        return added
+        An event counts as much as it weighs, in the mean and in n. A negative one pushes away from its item.
+        """
+        sizes = np.abs(weights) / self._unit
+        count = min(float(sizes.sum()), self.window)
+        below = min(int(count), self.window - 1)
+        between = (below + 1 - count, count - below)
+        gain, keep = self._gain[:, below : below + 2] @ between, self._keep[below : below + 2] @ between
+        recency = self._recency[:, len(features) - 1 :: -1]
+        shares = recency * (weights / self._unit) * (gain / (recency @ sizes))[:, None]
+        return float(keep), (shares.T @ self._mix) * (features - self._centre)

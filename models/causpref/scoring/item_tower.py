@@ -52,6 +52,7 @@ class ItemTower:
             np.concatenate([posted.features[kept], fresh.features])[order],
             np.concatenate([posted.vectors[kept], fresh.vectors])[order],
             np.concatenate([posted.confidence[kept], fresh.confidence])[order],
+            trained.place,
         )
         return Catalogue(columns, trained, merged, gone)
 

@@ -17,6 +17,10 @@ class NeuMFReader:
         self.has_mlp = bool(self._mlp)
         self.cost = self.item_tower.shape[1] * (30 if self.has_mlp else 1)  # multiplications for one item
 
+    def general(self, baseline: Floats) -> Floats:
+        """[vector]: the query of a user of whom nothing is known."""
+        return baseline @ self.user_tower + self.user_bias
+
     def mlp(self, preference: Floats, features: Floats) -> Floats:
         """The MLP branch for features [..., items, V] and preferences [..., V]."""
         signal = self._first_layer(preference, features)

@@ -1,5 +1,6 @@
 """A score is the sum of its terms, so its candidates are theirs and its attribution is exact."""
 
+from collections import ChainMap
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,13 +34,17 @@ class Score(TermScores):
         return Candidates(rows, ceiling)
 
     def attribution(self, rows: Rows) -> Attribution:
-        paths, shares = self.neumf.attribution(rows)
-        for more, theirs in (term.attribution(rows) for term in self.others):
-            paths, shares = paths + more, np.concatenate([shares, theirs], axis=2)
-        return Attribution(paths, shares)
+        if not self.others:
+            return self.neumf.attribution(rows)
+        paths, shares, measured = zip(
+            *(term.attribution(rows) for term in (self.neumf, *self.others)), strict=True
+        )
+        return Attribution(sum(paths, ()), np.concatenate(shares, axis=2), ChainMap(*measured))
 
-    def baseline(self, rows: Rows) -> Floats:
-        return sum((term.baseline(rows) for term in self.others), self.neumf.baseline(rows))
+    def baseline(self, rows: Rows) -> dict[str, Floats]:
+        return {
+            name: part for term in (self.neumf, *self.others) for name, part in term.baseline(rows).items()
+        }
 
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
         events, shares = zip(*(term.events(kind, rows) for term in (self.neumf, *self.others)), strict=True)

@@ -7,12 +7,14 @@ import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights, section
 from causpref.data.schema import Schema
+from causpref.query import RECENT_EVENTS
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.history import HistoryRule
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.preference import Mechanism, PreferenceModel
 from causpref.scoring.sequence_blend import SequenceBlend, SequenceState
 from causpref.scoring.terms.base import Users
+from causpref.scoring.terms.curves import gains_by_length
 
 
 @dataclass(slots=True)
@@ -24,7 +26,7 @@ class HistoryState:
 
 @dataclass(slots=True)
 class UserState:
-    """preference = baseline + keep × effects.sum(1) @ mechanism.propagation + evidence"""
+    """personal = own_share × (keep × effects.sum(1) @ mechanism.propagation + evidence) @ tower + pull"""
 
     mechanism: Mechanism
     baseline: Floats  # [V]: the preference of a user of this environment of whom nothing else is known
@@ -54,26 +56,40 @@ class UserTower:
             np.eye(len(self.nodes))[: len(schema.item_widths)], schema.item_widths, 0
         )
         self._network = network
+        # Beside other terms, how much the features, the history and the sequence model count, by its length.
+        self.gains = gains_by_length(weights["neumf.gains"]) if "neumf.gains" in weights else None
+        self.bias_gain = float(weights.get("neumf.bias_gain", np.ones(1))[0])
 
     def state(self, users: Users, catalogue: Catalogue) -> UserState:
         mechanism, baseline = self.preferences.in_environment(users.environment)
-        effects, tower = mechanism.effects(users.features), self._network.user_tower
-        delta, general = effects.sum(1) @ mechanism.propagation, baseline @ tower + self._network.user_bias
+        effects, general = mechanism.effects(users.features), self._network.general(baseline)
+        delta = effects.sum(1) @ mechanism.propagation
         keep, own_share, histories = np.ones((len(delta), 1)), np.ones((len(delta), 1)), {}
-        evidence, pull = np.zeros(delta.shape), np.zeros((len(users), len(general)))
+        evidence, pull = np.zeros(delta.shape), np.zeros((len(delta), len(general)))
         for user, history in enumerate(users.histories):
             if history and self.history is not None:
-                rows = np.array(history[-self.history.window :])
-                sequence = self.sequence.follow(history, catalogue, general) if self.sequence else None
-                histories[user] = HistoryState(
-                    rows, self.history.evidence(catalogue.features(rows)), sequence
+                rows, weights = (
+                    np.array(part[-self.history.window :]) for part in (history.rows, history.weights)
                 )
-                keep[user], evidence[user] = self.history.keep(len(rows)), histories[user].evidence.sum(0)
-                if sequence is not None:
+                keep[user], by_event = self.history.apply(catalogue.features(rows), weights)
+                evidence[user], histories[user] = by_event.sum(0), HistoryState(rows, by_event, None)
+                if self.sequence is not None and (liked := history.liked(RECENT_EVENTS)):
+                    sequence = histories[user].sequence = self.sequence.follow(liked, catalogue, general)
                     own_share[user], pull[user] = 1 - sequence.share, sequence.pull
-        if histories:
-            delta = keep * delta + evidence
-        personal = own_share * (delta @ tower) + pull if histories else delta @ tower
+        preference = baseline + (keep * delta + evidence if histories else delta)
+        if self.gains is not None:
+            gains = self.gains.take([history.length for history in users.histories], 0, mode="clip")
+            general = general * self.bias_gain
+            for part, gain in zip((keep, evidence, pull), gains.T, strict=True):
+                part *= gain[:, None]
+            for user, state in histories.items():
+                state.evidence *= gains[user, 1]
+                if state.sequence is not None:
+                    state.sequence.by_event *= gains[user, 2]
+        if histories or self.gains is not None:
+            personal = own_share * ((keep * delta + evidence) @ self._network.user_tower) + pull
+        else:
+            personal = delta @ self._network.user_tower
         return UserState(
             mechanism,
             baseline,
@@ -81,7 +97,7 @@ class UserTower:
             histories,
             keep,
             evidence,
-            baseline + delta,
+            preference,
             own_share,
             pull,
             general,

@@ -11,7 +11,7 @@ from causpref import Recommender
 from causpref.batch import Batch
 from causpref.data.cleaning import readable_features
 from causpref.data.columns import DTYPES
-from causpref.query import Query
+from causpref.query import Event, Query
 from causpref_service.home import Home, open_home
 from causpref_service.serving.loading import load_live
 from causpref_service.storage.profiles import load_profiles
@@ -27,6 +27,7 @@ def recommend_to_file(
     with ExitStack() as stack:
         home = None if model else stack.enter_context(open_home(home_folder, create=False))
         recommender = load_live(home).recommender if home else Recommender.load(str(model))
+        query.exclude_seen = home is None or home.settings.exclude_seen
         batch = Batch(recommender, query)
         written: dict[str, Any] = {
             "model_version": recommender.version,
@@ -54,7 +55,7 @@ def recommend_to_file(
 
 def _with_stored(
     users: pl.DataFrame, home: Home, recommender: Recommender
-) -> tuple[pl.DataFrame, dict[str, Query]]:
+) -> tuple[pl.DataFrame, dict[str, list[Event]]]:
     """As `/recommend` takes a `user_id`: stored features fill the file's empty cells, and events count."""
     stored = load_profiles(home.database, users["user_id"].unique().to_list())
     if not stored:
@@ -69,11 +70,7 @@ def _with_stored(
             given = users.get_column(column.name)
             values = given.zip_with(given.is_not_null(), values)
         users = users.with_columns(values)
-    seen, rule = home.settings.exclude_seen, recommender.rule
     return users, {
-        user: Query(
-            history=profile.history(rule), exclude=profile.others(rule) if seen else (), exclude_seen=seen
-        )
+        user: [Event(item, event=name, rating=rating) for item, rating, name in profile.past]
         for user, profile in stored.items()
-        if profile.past
     }

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.special import logsumexp
 
 from causpref.arrays import Floats, prefixed, section
+from causpref.data.history import History
 from causpref.data.profile import ProfileReader
 from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue, Segment
@@ -131,7 +132,7 @@ def _choose_blend(
         history = unseen.events_of(user)[:cut]
         profile = reader.read(unseen.features_of(user))
         state = tower.state(
-            Users(Query(), profile.values, profile.environment, [history.tolist()]), catalogue
+            Users(Query(), profile.values, profile.environment, [History.liking(history.tolist())]), catalogue
         )
         ours[n] = vectors @ (state.general + state.personal[0]).astype(np.float32)
         theirs[n] = next_vectors @ sequences.read(fit.item_vectors[history[-fit.settings.window :]]).state

@@ -1,7 +1,7 @@
 """What every term is given, and what it must answer. One user is a batch of one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import polars as pl
 
 from causpref.arrays import Floats, Rows
 from causpref.data.columns import Value
+from causpref.data.history import History
 from causpref.query import Query
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
@@ -23,23 +24,35 @@ class Users:
     query: Query
     features: Mapping[str, Value] | pl.DataFrame  # cleaned: one user's, or a row for each
     environment: int | None
-    histories: Sequence[list[int]]  # for each user, catalogue rows, oldest first
+    histories: Sequence[History]  # one for each user
 
     def __len__(self) -> int:
         return len(self.histories)
 
 
 class CausalPath(NamedTuple):
-    """A parent, and one item feature that it acts through."""
+    """A parent, and the item feature that it acts through, if any."""
 
     kind: ParentKind
     feature: str
-    via: str
+    via: str | None
 
 
 class Attribution(NamedTuple):
     paths: tuple[CausalPath, ...]
     shares: Floats  # [users, items, paths]
+    measured: Mapping[
+        str, Callable[[], Floats]
+    ] = {}  # for a `via` that is no column: the first user's values
+
+
+class Feedback(NamedTuple):
+    """A positive event of anyone's."""
+
+    user_id: str
+    item_id: str
+    timestamp: float
+    weight: float
 
 
 class TermScores(ABC):
@@ -57,9 +70,9 @@ class TermScores(ABC):
     def attribution(self, rows: Rows) -> Attribution:
         """What is owed to the users, by path."""
 
-    def baseline(self, rows: Rows) -> Floats:
-        """[users, items]: what a user of whom nothing is known would get."""
-        return np.zeros(rows.shape)
+    def baseline(self, rows: Rows) -> dict[str, Floats]:
+        """What a user of whom nothing is known would get [users, items], by its name in `baseline_parts`."""
+        return {}
 
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
         """For the first user: the rows of their events of this kind, and each one's share [items, events]."""
@@ -72,6 +85,13 @@ class Term(ABC):
     @abstractmethod
     def over(self, catalogue: Catalogue) -> "Term":
         """This term after a change to the catalogue."""
+
+    def with_events(self, events: Sequence[Feedback]) -> "Term":
+        """This term after further feedback."""
+        return self
+
+    def without_events(self) -> "Term":
+        return self
 
     @abstractmethod
     def scores(self, users: Users) -> TermScores | None:

@@ -102,21 +102,29 @@ class NeuMFScores(TermScores):
         last = self.values(rows[:, -1:]) if self._network.has_mlp else scores
         return Candidates(rows, np.where(rows[:, -1] < 0, np.inf, last[:, -1]))
 
-    def baseline(self, rows: Rows) -> Floats:
-        general = self._catalogue.vectors(rows) @ self.state.general
-        if self._network.has_mlp:
-            general += self._network.mlp(self.state.baseline, self._catalogue.features(rows))
-        return self._popularity * general
+    def baseline(self, rows: Rows) -> dict[str, Floats]:
+        tower = self._term.user_tower
+
+        def general(preference: Floats) -> Floats:
+            value = self._catalogue.vectors(rows) @ self._network.general(preference) * tower.bias_gain
+            if self._network.has_mlp:
+                value += self._network.mlp(preference, self._catalogue.features(rows))
+            return self._popularity * value
+
+        anywhere = general(tower.preferences.in_environment(None)[1])
+        return {"item": anywhere, "environment": general(self.state.baseline) - anywhere}
 
     def attribution(self, rows: Rows) -> Attribution:
         """A feature's share is booked to the edge that it leaves by, with all that lies downstream."""
         state, slopes, tower = self.state, self._slopes(rows), self._term.user_tower
         paths, effects = state.mechanism.paths, state.mechanism.by_edge(state.effects)
         shares = slopes @ state.mechanism.propagation.T @ effects.swapaxes(1, 2)
+        if state.histories or tower.gains is not None:
+            shares *= state.keep[:, :, None]
         if state.histories:
             by_node = (slopes * state.evidence[:, None]) @ tower.node_of_column
             paths += tuple(CausalPath("history", "history", node) for node in tower.nodes)
-            shares = np.concatenate([state.keep[:, :, None] * shares, by_node], axis=2)
+            shares = np.concatenate([shares, by_node], axis=2)
             if tower.sequence is not None:
                 pull = inner_products(state.pull, self._catalogue.vectors(rows)) * self._damping(rows)
                 shares[:, :, tower.nodes.index(TASTE) - len(tower.nodes)] += pull
