@@ -49,3 +49,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if not names:
         return "There are none to choose from."
     return f"Use one of: {', '.join(names[:20])}{', …' if len(names) > 20 else ''}."
+
+
+def printable(text: str, kept: str = "") -> str:
+    """With control characters spelled out, but for those `kept`, so that no terminal acts on them."""
+    return "".join(
+        letter if letter.isprintable() or letter in kept else repr(letter)[1:-1] for letter in text
+    )

@@ -42,4 +42,5 @@ def train(
     reading = read_dataset(
         Sources(users=users, items=items, interactions=interactions), environment=environment
     )
-    return fit(replace(reading.dataset, rule=rule), options)
+    rule = rule.model_copy(update={"event_weights": reading.dataset.rule.event_weights})
+    return fit(replace(reading.without_hidden(), rule=rule), options)

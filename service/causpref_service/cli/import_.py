@@ -58,9 +58,10 @@ def import_files(
     )
     messages().print(reading.report.summary())
     check_ids(reading.dataset, home.settings.max_value_bytes)
-    incoming = Incoming(
-        reading.dataset, reading.listed_users, reading.listed_items, read_tombstones(tables.folder)
-    )
+    tombstones = read_tombstones(tables.folder)
+    tombstones.items |= {item_id: "hidden" for item_id, is_hidden in reading.hidden.items() if is_hidden}
+    shown = [item_id for item_id, is_hidden in reading.hidden.items() if not is_hidden]
+    incoming = Incoming(reading.dataset, reading.listed_users, reading.listed_items, tombstones, shown)
     with home.database.writing(patient=True) as connection:
         imported = import_data(connection, incoming, replace_items=replace_items)
     home.redis.announce_change()

@@ -13,10 +13,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from causpref.errors import printable
+
 if TYPE_CHECKING:
     from causpref.responses import GraphEdge
 
 UNBOUNDED_WIDTH = 200  # in a pipe or a log, where lines need not fit a screen
+_LAYOUT = "\n\t\u00a0\u200c\u200d\u3000"  # not printable to Python, and harmless
 
 
 def results() -> Console:
@@ -34,12 +37,12 @@ def _console(*, stderr: bool) -> Console:
 
 def say(text: str) -> None:
     """One line of a result, never wrapped, so that it can be pasted."""
-    results().print(text, soft_wrap=True)
+    results().print(printable(text, _LAYOUT), soft_wrap=True)
 
 
 def tell(text: str, style: str | None = None) -> None:
     """One line on standard error."""
-    messages().print(text, style=style, soft_wrap=True)
+    messages().print(printable(text, _LAYOUT), style=style, soft_wrap=True)
 
 
 def print_json(result: object) -> None:
@@ -55,9 +58,15 @@ def print_result(as_json: bool, result: object, text: str) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
-    grid = Table(*headers, title=title, title_justify="left", box=None, pad_edge=False)
+    grid = Table(
+        *map(printable, headers),
+        title=title and printable(title),
+        title_justify="left",
+        box=None,
+        pad_edge=False,
+    )
     for row in rows:
-        grid.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
+        grid.add_row(*(Text("" if cell is None else printable(str(cell), _LAYOUT)) for cell in row))
     return grid
 
 

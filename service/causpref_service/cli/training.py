@@ -75,7 +75,7 @@ def train_to_folder(command: TrainCommand, tables: Sources, out: Path) -> None:
     spec = TrainingSpec.of(command.request, command.settings, {})
     resume = out.resolve().with_name(f".{out.resolve().name}.resume")
     with progress_bar() if leader else nullcontext() as progress:
-        model = fit(spec.applied_to(reading.dataset), spec.options, progress=progress, resume=resume)
+        model = fit(spec.applied_to(reading.without_hidden()), spec.options, progress=progress, resume=resume)
     if leader:
         model.save(out)
         shutil.rmtree(resume, ignore_errors=True)

@@ -14,7 +14,7 @@ from causpref_service.storage.bulk import read_frame, read_matching, write_frame
 from causpref_service.storage.database import Lock, in_batches, take_lock
 from causpref_service.storage.event_log import new_events, write_events
 from causpref_service.storage.incoming import Incoming, check_related, merge_columns, strangers
-from causpref_service.storage.items import ABSENT, DELETED
+from causpref_service.storage.items import ABSENT, DELETED, HIDDEN
 from causpref_service.storage.state import advance, amend_rule, read_columns
 from causpref_service.storage.tables import erasures, events, items, users
 from causpref_service.storage.users import digest, erased_among, new_stamp, purge, returned_digests
@@ -137,7 +137,10 @@ def _import_items(
         connection.execute(update(items).values(revision=revision))  # no checkpoint need have its values
     rows, was = _merged(dataset.items, known, incoming.listed_items, columns), pl.col("withdrawn")
     stated = pl.col("item_id").replace_strict(incoming.tombstones.items, default=None, return_dtype=pl.String)
-    now = pl.coalesce(stated, pl.when(was.eq_missing(ABSENT) & pl.col("listed")).then(None).otherwise(was))
+    is_shown = was.eq_missing(HIDDEN) & pl.col("item_id").is_in(list(incoming.shown_items))
+    now = pl.coalesce(
+        stated, pl.when((was.eq_missing(ABSENT) & pl.col("listed")) | is_shown).then(None).otherwise(was)
+    )
     deleted = rows.filter(was.eq_missing(DELETED) & pl.col("listed")).height
     rows = rows.filter(was.ne_missing(DELETED), pl.col("new") | pl.col("changed") | was.ne_missing(now))
     written = rows.select("item_id", "features", withdrawn=now, revision=pl.lit(revision)).sort("item_id")

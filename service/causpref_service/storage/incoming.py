@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 from sqlalchemy import Connection, select
 
-from causpref.data.columns import Column
+from causpref.data.columns import DTYPES, Column
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
 from causpref_service.storage import features
@@ -26,6 +26,7 @@ class Incoming:
     listed_users: pl.Series  # had a row in the users file; the others came from events only
     listed_items: pl.Series
     tombstones: Tombstones = field(default_factory=Tombstones)
+    shown_items: Sequence[str] = ()  # those that the items file says are not hidden
 
 
 def check_ids(dataset: Dataset, max_bytes: int) -> None:
@@ -47,7 +48,7 @@ def merge_columns(connection: Connection, side: Side, incoming: Sequence[Column]
     columns = {column.name: column for column in read_columns(connection, side)}
     for column in incoming:
         old = columns.get(column.name, column)
-        if old.type != column.type and _holds_values(connection, side, old):
+        if DTYPES[old.type] != DTYPES[column.type] and _holds_values(connection, side, old):
             raise type_changed(side, old, column)
         columns[column.name] = column
     write_columns(connection, side, list(columns.values()))

@@ -125,7 +125,7 @@ def test_json_keeps_big_integers_escapes_and_late_keys(read):
     ]
     assert [(column.name, column.role) for column in dataset.item_columns][1:] == [
         ("price", "ignore"),
-        ("x", "ignore"),
+        ("x.y", "ignore"),
     ]
 
 

@@ -32,8 +32,8 @@ def test_native_polars_types_are_read():
     events = pl.DataFrame({"user_id": [7], "item_id": [1], "timestamp": times})
     dataset = read_dataset(Sources(users=users, interactions=events)).dataset
     assert dataset.users.rows() == [
-        ("9007199254740993", "true", 2024.5, 1.234, 0.1, "10001", "a", ["1", "2"], '{"a":1}'),
-        ("7", "false", 1995.0, 2.5, None, "94043", "b", None, '{"a":2}'),
+        ("9007199254740993", "true", 2024.5, 1.234, 0.1, "10001", "a", ["1", "2"], 1.0),
+        ("7", "false", 1995.0, 2.5, None, "94043", "b", None, 2.0),
     ]
     assert dataset.events.rows() == [("7", "1", MOMENT.timestamp())]
 

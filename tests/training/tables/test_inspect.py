@@ -22,3 +22,12 @@ def test_a_missing_folder_is_a_message_and_exit_code_2():
     done = inspect("nowhere")
     assert (done.returncode, done.stdout) == (2, "")
     assert "nowhere does not exist" in done.stderr
+
+
+def test_an_escape_character_in_a_column_name_does_not_reach_the_terminal(tmp_path):
+    (tmp_path / "items.csv").write_text("item_id,a\x1b[2J\nx,1\n")
+    (tmp_path / "causpref.toml").write_text("[items.columns.other]")
+    (tmp_path / "events.csv").write_text("user_id,item_id\nu,x\n")
+    done = inspect(".")
+    assert "a\\x1b[2J" in done.stderr
+    assert "\x1b" not in done.stderr

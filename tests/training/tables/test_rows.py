@@ -123,8 +123,8 @@ def test_missing_features_and_unread_files_are_pointed_out(read):
         ),
         ({"interactions": EVENTS, "toml": '[users.age]\ntype = "number"'}, "under [users.columns.NAME]"),
         (
-            {"interactions": EVENTS, "toml": '[users.columns.a]\ntype = "text"'},
-            "'number', 'category' or 'list'",
+            {"interactions": EVENTS, "toml": '[users.columns.a]\ntype = "words"'},
+            "'list', 'text' or 'vector'",
         ),
         (
             {"interactions": EVENTS, "users": "user_id,age\nu,1\n", "toml": "[users.columns.agee]"},

@@ -27,6 +27,14 @@ COLUMNS = (
     Column(name=' a b."', type="category", role="filter"),
     Column(name="*", type="list"),
     Column(name="price", type="number", minimum=-1e300),
+    Column(name="about", type="text"),
+    Column(name="embedding", type="vector", length=2),
+    Column(name="y", type="number", axis="latitude"),
+    Column(name="x", type="number", axis="longitude"),
+)
+CONTEXT = (
+    Column(name="=device", type="category"),
+    Column(name="date", type="number"),
 )
 AWKWARD = [
     "007",
@@ -61,24 +69,25 @@ ROWS = st.lists(
 @example([])
 @example([(text, text, text, [text], 1.234) for text in AWKWARD])
 def test_an_export_reads_back_byte_for_byte(tmp_path, format, rows):
-    cleaned = [(row[0], *map(clean, COLUMNS, row[1:])) for row in rows]
+    cleaned = [
+        (row[0], *map(clean, COLUMNS, (*row[1:], row[1], [-1 / 3, 1e-300], 52.37, -4.9))) for row in rows
+    ]
     schema = {"item_id": pl.String} | {column.name: DTYPES[column.type] for column in COLUMNS}
     items = pl.DataFrame(cleaned, schema=schema, orient="row")
     users = items["item_id"].to_frame("user_id")
-    events = [(row[0], row[0], 40_000.5, None, -1.234, row[1], row[0]) for row in rows]
-    rule = PositiveRule(min_rating=4, positive_events=("buy",))
+    events = [
+        (row[0], row[0], 40_000.5, None, -1.234, row[1], row[0], -2.0, row[1], item[2], 1.234)
+        for row, item in zip(rows, cleaned, strict=True)
+    ]
+    fields = EVENT_DTYPES | {column.name: DTYPES[column.type] for column in CONTEXT}
+    rule = PositiveRule(min_rating=4, positive_events=("buy",), event_weights={"add to cart": 0.5})
     dataset = Dataset(
-        users,
-        items,
-        pl.DataFrame(events, schema=dict(list(EVENT_DTYPES.items())[:7]), orient="row"),
-        (),
-        COLUMNS,
-        rule,
+        users, items, pl.DataFrame(events, schema=fields, orient="row"), (), COLUMNS, rule, CONTEXT
     )
     write_dataset(dataset, tmp_path, format)
     back = read_dataset(Sources(tmp_path), partial=True).dataset
     assert (back.users.rows(), back.items.rows(), back.events.rows()) == (users.rows(), cleaned, events)
-    assert (back.item_columns, back.rule) == (COLUMNS, rule)
+    assert (back.item_columns, back.context_columns, back.rule) == (COLUMNS, CONTEXT, rule)
 
 
 def test_no_cell_of_a_csv_runs_as_a_formula(tmp_path):

@@ -2,16 +2,18 @@
 
 import polars as pl
 
-from causpref.data.columns import Column, name_words, names_a_code
+from causpref.data.columns import Column, name_words, named_axis, names_a_code
 from causpref_training.tables.categories import holds_lists
 from causpref_training.tables.cells import value_counts
 from causpref_training.tables.report import EXAMPLES, Finding, quoted
-from causpref_training.tables.type_inference import ColumnData, infer_role
+from causpref_training.tables.type_inference import ColumnData, infer_role, is_text
 
 _LIST_SEPARATORS = (",", ";", "/")
 
 
 def describe(values: pl.Series) -> str:
+    if values.dtype == pl.List(pl.Float64):
+        return f"{len(values.drop_nulls()[0]):,} numbers each" if values.count() else ""
     known = (values.explode() if values.dtype.is_nested() else values).drop_nulls()
     if known.is_empty():
         return ""
@@ -26,10 +28,15 @@ def warn_about(data: ColumnData, column: Column, values: pl.Series, *, is_inferr
     """For a column whose type and role the user has not declared."""
     if column.type == "category" and is_inferred:
         _on_mostly_numbers(data, column)
-    if data.cells.dtype == pl.String and column.type != "number" and not holds_lists(data.text):
+    if (
+        data.cells.dtype == pl.String
+        and column.type not in ("number", "vector")
+        and not holds_lists(data.text)
+    ):
         _on_hidden_lists(data, column)
     if column.type == "number" and column.role == "feature":
         _on_serial_dates(data, column, values)
+        _on_coordinates(data, column, values)
     if column.type == "category" and column.role != "ignore":
         _on_na(data, column, values)
     if not is_inferred:
@@ -68,6 +75,15 @@ def _on_serial_dates(data: ColumnData, column: Column, values: pl.Series) -> Non
         data.table.origin.warn("serial_dates", message, column.name)
 
 
+def _on_coordinates(data: ColumnData, column: Column, values: pl.Series) -> None:
+    if axis := column.axis or named_axis(column.name):
+        limit = 90 if axis == "latitude" else 180
+        message = (
+            f"beyond ±{limit}, which no {axis} is. Give degrees, and check that the two are not swapped."
+        )
+        data.table.warn(Finding("not_degrees", message, column=column.name), values.abs() > limit, values)
+
+
 def _on_na(data: ColumnData, column: Column, values: pl.Series) -> None:
     origin = data.table.origin
     remedy = origin.setting('missing = ["NA"]', column.name)
@@ -80,7 +96,8 @@ def _on_na(data: ColumnData, column: Column, values: pl.Series) -> None:
 def _on_outdated_memory(data: ColumnData, column: Column, values: pl.Series) -> None:
     origin = data.table.origin
     if column.role == "ignore":
-        if len(values) < 20 or infer_role(data, column.type, values)[0] != "feature":
+        kind = "text" if column.type == "category" and is_text(data) else column.type
+        if len(values) < 20 or infer_role(data, kind, values)[0] != "feature":
             return
         remedy = origin.setting('role = "feature"', column.name)
         message = f"It stays set aside, as in earlier imports. To learn from it, {remedy}."

@@ -5,14 +5,16 @@ import polars as pl
 from causpref.data.cleaning import category_key
 from causpref.data.dataset import Dataset
 from causpref.errors import suggestion
+from causpref_training.tables.cells import value_counts
 from causpref_training.tables.raw import Origin, RawTable
-from causpref_training.tables.report import EXAMPLES, Finding, Report, quoted
+from causpref_training.tables.report import EXAMPLES, EventName, Finding, Report, quoted
 
 _CHANGED_IDS = {  # signs of a spreadsheet or a hand
     "rounded_ids": (r"^\d\.\d+E\+\d\d$", "look rounded by a spreadsheet. Export them again as text."),
     "float_ids": (r"^\d+\.0$", "end in .0, so a request must spell them so. Export them as text."),
     "padded_ids": (r"^\s|\s$", "begin or end with a space. It is part of the id; trim it if that is a slip."),
 }
+_MOST_NAMES = 30
 _WITHOUT_FEATURES = {
     "user": "There are no user features, so every new user gets the same items until they have a history. "
     "To change that, add a users table with user_id and columns such as age or city.",
@@ -59,13 +61,23 @@ def _normalised(ids: pl.Series) -> pl.DataFrame:
 
 def add_totals(report: Report, dataset: Dataset, *, partial: bool) -> None:
     events = dataset.events
-    report.rule = str(dataset.rule)
+    rule = dataset.rule.resolved(events)
+    weights = rule.weights(events)
+    report.rule = str(rule)
+    if "event" in events.columns:
+        counts = value_counts(events["event"]).head(_MOST_NAMES).iter_rows()
+        report.events = [EventName(name, count, rule.name_weight(name)) for name, count in counts]
+    for name in ("rating", "weight"):
+        if name in events.columns and len(values := events[name].drop_nulls().to_numpy()):
+            report.ranges[name] = (float(values.min()), float(values.max()))
     report.totals = {
         "users": dataset.users.height,
         "items": dataset.items.height,
         "events": events.height,
-        "positive_events": int(dataset.rule.mask(events).sum()),
+        "positive_events": int((weights > 0).sum()),
     }
+    if negative := int((weights < 0).sum()):
+        report.totals["negative_events"] = negative
     if partial:
         return
     for noun, columns in (("user", dataset.user_columns), ("item", dataset.item_columns)):
@@ -78,14 +90,15 @@ def _rule_warnings(dataset: Dataset) -> list[Finding]:
     rule, events, messages = dataset.rule, dataset.events, []
     if rule.min_rating is not None and "rating" not in events.columns:
         messages.append("min_rating is set, but there is no rating column. Every event passes it.")
-    if rule.positive_events is not None and "event" not in events.columns:
-        messages.append("positive_events is set, but there is no event column. Every event passes it.")
-    elif rule.positive_events is not None:
-        seen = events["event"].drop_nulls().unique().to_list()
-        keys = set(map(category_key, seen))
-        absent = (name for name in rule.positive_events if category_key(name) not in keys)
-        messages += [
-            f"No event is {quoted(name)}, which positive_events lists. {suggestion(name, seen)}"
-            for name in absent
-        ]
+    for setting, names in (("positive_events", rule.positive_events), ("[events]", rule.event_weights)):
+        if names and "event" not in events.columns:
+            messages.append(f"{setting} is set, but there is no event column. Every event passes it.")
+        elif names:
+            seen = events["event"].drop_nulls().unique().to_list()
+            keys = set(map(category_key, seen))
+            messages += [
+                f"No event is {quoted(name)}, which {setting} lists. {suggestion(name, seen)}"
+                for name in names
+                if category_key(name) not in keys
+            ]
     return [Finding("rule", message) for message in messages]

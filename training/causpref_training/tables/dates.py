@@ -113,7 +113,13 @@ def _midnights(days: pl.Series, order: str | None) -> pl.Series:
 
 def _since_midnight(clocks: pl.Series) -> pl.Series:
     """In microseconds, in UTC."""
-    bare = clocks.fill_null("0:00").str.replace_all(r"(?i)\s|Z|UTC|GMT", "").str.replace(",", ".")
+    named_zone = r"(\d [-+]\d{4}) (?:[A-Za-z]{2,5}|[-+]\d+)(?: m=\S+)?$"  # as in 10:00:00 +0100 CET
+    bare = (
+        clocks.fill_null("0:00")
+        .str.replace(named_zone, "${1}")
+        .str.replace_all(r"(?i)\s|Z|UTC|GMT", "")
+        .str.replace(",", ".")
+    )
     bare = bare.str.replace(r"(?i)^(0?0:.*)AM|^((?:1[3-9]|2\d):.*)PM", "${1}${2}")  # 13:30 PM is 13:30
     zoned = "1970-01-01 " + bare.str.replace(r"^[^-+]*$", "${0}+00")
     attempts = (zoned.str.to_datetime(f"%F {clock}%#z", time_unit="us", strict=False) for clock in _CLOCKS)

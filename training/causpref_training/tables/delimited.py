@@ -12,7 +12,7 @@ from causpref.errors import DataError
 from causpref_training.tables.dialects import SEPARATORS, Dialect, sniff
 from causpref_training.tables.headers import HEAD_ROWS, named_columns
 from causpref_training.tables.limits import MAX_CELL, MAX_LINE, check_columns, check_density
-from causpref_training.tables.raw import Origin, RawTable, add_finding
+from causpref_training.tables.raw import Origin, RawTable, add_finding, numbered
 from causpref_training.tables.report import Finding, quoted
 from causpref_training.tables.text import BLOCK, count_blank_line, next_line, next_lines, open_text
 
@@ -28,7 +28,9 @@ def read_delimited(origin: Origin) -> Iterator[RawTable]:
             next_line(origin, stream)
         line, text = dialect.header_lines + 1, next_lines(origin, stream)
         while True:
-            table, following = _block(origin, dialect, text, stream, line)
+            table, following = _plain_block(origin, dialect, text, line) or _block(
+                origin, dialect, text, stream, line
+            )
             if following - line > len(table):
                 _warn_of_swallowed_rows(table, dialect)
             yield table
@@ -55,6 +57,19 @@ def _head(origin: Origin, stream: TextIO) -> list[str]:
     while len(lines) < HEAD_ROWS and sum(map(len, lines)) < BLOCK and (line := next_line(origin, stream)):
         lines.append(line)
     return lines
+
+
+def _plain_block(origin: Origin, dialect: Dialect, text: str, first: int) -> tuple[RawTable, int] | None:
+    """Without quotes, and with the header's width in every row, there is nothing to do but split."""
+    width = len(dialect.header)
+    if not text or width == 1 or dialect.padded or "\r" in text or (dialect.quotes and '"' in text):
+        return None
+    lines = pl.Series([text.removesuffix("\n")]).str.split("\n").explode()
+    if (lines.str.count_matches(dialect.separator, literal=True) != width - 1).any():
+        return None
+    cells = lines.str.split_exact(dialect.separator, width - 1).struct.unnest().get_columns()
+    columns = named_columns(origin, dialect.header, cells)
+    return RawTable(origin, columns, numbered(first, len(lines))), first + len(lines)
 
 
 def _block(origin: Origin, dialect: Dialect, text: str, stream: TextIO, first: int) -> tuple[RawTable, int]:

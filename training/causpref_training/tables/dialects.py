@@ -9,12 +9,20 @@ from typing import TYPE_CHECKING
 from causpref.errors import DataError
 from causpref_training.tables.headers import Row, header_index, note_preamble
 from causpref_training.tables.limits import MAX_CELL, MAX_COLUMNS
+from causpref_training.tables.names import name_key
 from causpref_training.tables.raw import Origin
 
 if TYPE_CHECKING:
     from _csv import Reader
 
-SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", "::": "double colons"}
+SEPARATORS = {
+    ",": "commas",
+    ";": "semicolons",
+    "\t": "tabs",
+    "|": "bars",
+    "::": "double colons",
+    " ": "spaces",
+}
 _STAND_IN = "\x1f"  # for `::`, as the parser takes one character
 
 
@@ -43,10 +51,20 @@ def sniff(origin: Origin, lines: Sequence[str]) -> Dialect:
         raise DataError(f"{origin.name} is empty. It needs a header line, then a row a line.")
     announced = re.fullmatch(r'"?sep=([\t!#-~])"?\s*', lines[0]) if lines else None  # Excel's hint
     stated = settings.separator or (announced and announced[1])
-    trials = [
-        _trial(origin, Dialect(mark, settings.quotes), lines) for mark in ([stated] if stated else SEPARATORS)
-    ]
+    marks = [stated] if stated else [mark for mark in SEPARATORS if mark != " "]
+    trials = [_trial(origin, Dialect(mark, settings.quotes), lines) for mark in marks]
     _, dialect, above = max(trials, key=lambda trial: trial[0])
+    if not stated and len(dialect.header) == 1 and not (settings.header or settings.exported):
+        (has_id, *_, regularity, width), spaced, preamble = _trial(
+            origin, Dialect(" ", settings.quotes), lines
+        )
+        if (
+            has_id
+            and regularity > 0.9
+            and width > 1
+            and "id" not in map(name_key, filter(None, spaced.header))
+        ):
+            dialect, above = spaced, preamble  # a last resort, as names and values hold spaces too
     if len(dialect.header) > MAX_COLUMNS:  # a spreadsheet may end each row in thousands of separators
         named = max((index for index, name in enumerate(dialect.header) if name), default=0)
         dialect = replace(dialect, header=dialect.header[: named + 1])

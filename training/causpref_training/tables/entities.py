@@ -7,13 +7,17 @@ import polars as pl
 
 from causpref.data.columns import Column
 from causpref.errors import DataError, suggestion
+from causpref_training.tables.cells import masked
 from causpref_training.tables.features import ColumnSpec, column_specs, read_column, with_environment
-from causpref_training.tables.formats import read_table
+from causpref_training.tables.formats import is_blank, read_table
+from causpref_training.tables.hidden import read_hidden
 from causpref_training.tables.ids import find_id, with_ids, without_footer
+from causpref_training.tables.layouts import check_wide
 from causpref_training.tables.names import matching
+from causpref_training.tables.objects import with_objects_spread
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import Finding, quoted
-from causpref_training.tables.settings import SETTINGS_FILE, EntitySettings
+from causpref_training.tables.settings import SETTINGS_FILE, EntitySettings, ItemSettings, Mapped
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Entities:
     frame: pl.DataFrame  # the id, then one typed column for each of `columns`
     columns: tuple[Column, ...] = ()
     declared: frozenset[str] = frozenset()
+    hidden: pl.Series | None = None  # for each id, whether the file hides it; null where it does not say
 
     @property
     def ids(self) -> pl.Series:
@@ -43,16 +48,33 @@ def read_entities(
     """One row for each id, with its typed columns."""
     table, (field,) = read_table(origin), origin.id_names
     source = find_id(table, field)
-    table = _one_row_each(without_footer(with_ids(table, [source]), source), source)
+    known = [column.name for column in remembered]
+    in_use = [source, *known, *settings.columns, *(c.source for c in settings.columns.values() if c.source)]
+    table = with_objects_spread(without_footer(with_ids(table, [source]), source), in_use)
+    check_wide(table, source, in_use)
+    table = _one_row_each(table, source)
     origin.report.rows_kept = len(table)
     ids = table.columns[source].alias(field)
-    table = table.with_columns({name: cells for name, cells in table.columns.items() if name != source})
-    known = [column.name for column in remembered]
+    mapped: Mapped = settings.hidden if isinstance(settings, ItemSettings) else False
+    hidden = read_hidden(table, mapped, in_use, partial=partial)
+    taken = origin.report.fields.values()
+    table = table.with_columns({name: cells for name, cells in table.columns.items() if name not in taken})
     _check_described(table, settings, known, partial=partial)
     specs = column_specs(table, list(table.columns), settings.columns, remembered)
     if environment and (environment not in known or any(spec.name == environment for spec in specs)):
         specs = with_environment(specs, environment, origin.name)
-    return _typed(table, ids, specs)
+    entities = _typed(table, ids, specs)
+    _check_place(origin, [*remembered, *entities.columns])
+    return replace(entities, hidden=hidden)
+
+
+def _check_place(origin: Origin, columns: Sequence[Column]) -> None:
+    axes = sorted(axis for axis in {column.name: column.axis for column in columns}.values() if axis)
+    if axes not in ([], ["latitude", "longitude"]):
+        raise DataError(
+            f'{origin.name}: a place is one column with axis = "latitude" and one with axis = "longitude". '
+            f"Correct {SETTINGS_FILE}."
+        )
 
 
 def _typed(table: RawTable, ids: pl.Series, specs: Sequence[ColumnSpec]) -> Entities:
@@ -83,7 +105,7 @@ def _check_described(
 
 
 def _one_row_each(table: RawTable, source: str) -> RawTable:
-    """Of rows with one id the last wins, as a later write does. It takes the place of the first."""
+    """Of rows with one id the last wins, but its blanks erase nothing. It takes the place of the first."""
     ids = table.columns[source]
     if ids.n_unique() == len(ids):
         return table
@@ -94,7 +116,9 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
         is_same &= cells.eq_missing(cells.gather(winners))
     table.set_aside(Finding("duplicate", "the same as a later one"), is_earlier & is_same, ids)
     table.set_aside(
-        Finding("conflicting_duplicate", "overruled by a later row with the same id"), ~is_same, ids
+        Finding("conflicting_duplicate", "overruled by a later row with the same id, where that is filled"),
+        ~is_same,
+        ids,
     )
     if (~is_same).sum() > len(table) / 10:
         message = (
@@ -102,4 +126,9 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
             f"name the file under [{table.origin.section}.lists.NAME] in {SETTINGS_FILE}."
         )
         table.origin.warn("many_conflicts", message)
-    return table.gather(winners.filter(ids.is_first_distinct()))
+    firsts, columns = ids.is_first_distinct(), {}
+    for name, cells in table.columns.items():
+        filled = rows.with_columns(row=masked(rows["row"], is_blank(cells)))
+        lasts = filled.select(pl.col("row").max().over("id")).to_series().fill_null(winners)
+        columns[name] = cells.gather(lasts.filter(firsts))
+    return RawTable(table.origin, columns, table.lines.gather(winners.filter(firsts)))

@@ -13,7 +13,7 @@ from causpref_training.tables.report import Report, TableReport
 from causpref_training.tables.settings import KINDS, SETTINGS_FILE, settings_text
 from causpref_training.tables.writing import output_file, write_table
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2  # 1, which is still read, had no weights, baskets, context, text, vectors or axes
 
 
 def write_settings(report: Report, folder: Path) -> Path:
@@ -34,7 +34,9 @@ def write_dataset(dataset: Dataset, folder: Path, format: str = "csv") -> None:
     """Write the three tables and their settings. Reading the folder gives the same dataset."""
     for kind, frame in zip(KINDS, (dataset.users, dataset.items, dataset.events), strict=True):
         write_table([frame], folder / f"{kind}.{format}")
-    describe_export(folder, dataset.user_columns, dataset.item_columns, dataset.rule, format)
+    describe_export(
+        folder, dataset.user_columns, dataset.item_columns, dataset.rule, format, dataset.context_columns
+    )
 
 
 def describe_export(
@@ -43,10 +45,15 @@ def describe_export(
     item_columns: Sequence[Column],
     rule: PositiveRule,
     format: str = "csv",
+    context_columns: Sequence[Column] = (),
 ) -> None:
     """The settings for `users`, `items` and `interactions` files that `write_table` put in `folder`."""
-    document: dict[str, Any] = rule.model_dump(mode="json", exclude_none=True)
-    for kind, columns in zip(KINDS, (user_columns, item_columns, ()), strict=True):
+    document: dict[str, Any] = rule.model_dump(
+        mode="json", exclude_none=True, include={"min_rating", "positive_events"}
+    )
+    if rule.event_weights:
+        document["events"] = rule.event_weights
+    for kind, columns in zip(KINDS, (user_columns, item_columns, context_columns), strict=True):
         document[kind] = {"file": f"{kind}.{format}", "exported": EXPORT_VERSION}
         if columns:
             document[kind]["columns"] = {column.name: _described(column) for column in columns}
@@ -60,14 +67,15 @@ def _section(table: TableReport, folder: Path, present: Mapping[str, Any]) -> di
     section: dict[str, Any] = {
         "file": (file.relative_to(folder.absolute()) if is_inside else file).as_posix()
     }
-    if table.table == "interactions":
-        return section | table.fields
+    fields = dict(table.fields)
+    if table.table != "interactions":
+        section["id"] = fields.pop(next(iter(fields)))
     described = present.get("columns", {})
     columns = {
         next(iter(matching(entry.column.name, described)), entry.column.name): _described(entry.column)
         for entry in table.columns
     }
-    return section | {"id": next(iter(table.fields.values()))} | ({"columns": columns} if columns else {})
+    return section | fields | ({"columns": columns} if columns else {})
 
 
 def _described(column: Column) -> dict[str, Any]:

@@ -5,20 +5,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
-from causpref.data.columns import TASTE, Column, ColumnType, Role
+from causpref.data.cleaning import category_key
+from causpref.data.columns import TASTE, Column, ColumnType, Role, named_axis
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.categories import categories, labels, lists
-from causpref_training.tables.cells import masked, without_markers
+from causpref_training.tables.cells import as_text, masked, without_markers
 from causpref_training.tables.column_warnings import describe, warn_about
 from causpref_training.tables.names import matching
+from causpref_training.tables.numbers import without_missing
 from causpref_training.tables.quantities import accepted, is_quantities
 from causpref_training.tables.raw import RawTable
-from causpref_training.tables.report import ColumnReport, quoted
+from causpref_training.tables.report import ColumnReport, Finding, quoted
 from causpref_training.tables.settings import SETTINGS_FILE, ColumnSettings
 from causpref_training.tables.type_inference import ColumnData, infer_role, infer_type, is_label
+from causpref_training.tables.vectors import usual_length, vectors
+
+_OPPOSITES = {"1": "0", "yes": "no", "y": "n", "x": "no"}
+_ENOUGH_FOR_A_FLAG = 20  # rows
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,11 @@ class ColumnSpec:
         if self.is_environment:
             return "category"
         return self.settings.type or (
-            "number" if self.settings.has_range else "list" if self.settings.separator else None
+            "number"
+            if self.settings.has_range or self.settings.axis
+            else "list"
+            if self.settings.separator
+            else None
         )
 
     @property
@@ -86,10 +97,14 @@ def read_column(table: RawTable, spec: ColumnSpec, *, of_items: bool) -> tuple[C
     remembered = _still_remembered(spec)
     data = column_data(table, spec, spec.declared_type or (remembered.type if remembered else None))
     role = spec.declared_role or (remembered.role if remembered else None)
-    if role is None and spec.declared_type in (None, "category") and is_label(data, of_items=of_items):
+    if (
+        role is None
+        and spec.declared_type in (None, "category", "text")
+        and is_label(data, of_items=of_items)
+    ):
         role = "label"
     kind, reason = _type(data, spec, remembered, role)
-    column = Column(name=spec.name, type=kind, role=role or "feature", **_range(spec, kind))
+    column = Column(name=spec.name, type=kind, role=role or "feature", **_particulars(spec, kind))
     if role is None:
         role, why = infer_role(data, kind, _draft(data, spec, column))
         column, reason = column.model_copy(update={"role": role}), why or reason
@@ -100,6 +115,8 @@ def read_column(table: RawTable, spec: ColumnSpec, *, of_items: bool) -> tuple[C
             f"To rename the column, {remedy}."
         )
     values = values_of(data, spec, column)
+    if kind == "vector" and column.length is None:
+        column = column.model_copy(update={"length": usual_length(values)})
     if not spec.is_declared and role != "label":
         warn_about(data, column, values, is_inferred=not remembered)
     entry = ColumnReport(column, spec.source, reason, values.null_count(), describe(values))
@@ -110,16 +127,49 @@ def read_column(table: RawTable, spec: ColumnSpec, *, of_items: bool) -> tuple[C
 def column_data(table: RawTable, spec: ColumnSpec, kind: ColumnType | None) -> ColumnData:
     """The cells of a column that is to be of `kind`, if that is known."""
     cells = table.columns[spec.source]
-    if kind not in (None, "list"):
+    if kind not in (None, "list", "vector"):
         remedy = table.origin.setting('type = "list"', spec.name)
         cells = table.single(cells, f"This is a {kind} column: give single values, or {remedy}.")
-    return ColumnData(table, without_markers(cells, spec.settings.missing), spec.name)
+    if kind in (None, "number", "category") and not (
+        table.origin.settings.exported or cells.dtype.is_nested()
+    ):
+        cells = _with_blanks_as_no(table, cells)
+    cells = without_markers(cells, spec.settings.missing)
+    is_coordinate = spec.settings.axis or named_axis(spec.name) or (spec.remembered and spec.remembered.axis)
+    return ColumnData(
+        table, _as_degrees(cells) if is_coordinate and kind in (None, "number") else cells, spec.name
+    )
+
+
+def _with_blanks_as_no(table: RawTable, cells: pl.Series) -> pl.Series:
+    """A flag is often written as 1 or nothing."""
+    if len(cells) < _ENOUGH_FOR_A_FLAG or cells.head(1000).n_unique() > 3:
+        return cells
+    text = as_text(cells).str.strip_chars().fill_null("")
+    keys = {category_key(value) for value in text.unique().head(4)}
+    if len(keys) != 2 or "" not in keys or (no := _OPPOSITES.get(max(keys))) is None:
+        return cells
+    table.note(Finding("blank_flag", f"left blank in a flag, read as {no}", column=cells.name), text == "")
+    return text.replace("", no)
+
+
+def _as_degrees(cells: pl.Series) -> pl.Series:
+    """A coordinate has no thousands, so `52,370` and `52.370` are both a little over 52."""
+    if cells.dtype != pl.String:
+        return cells
+    text = without_missing(cells.str.strip_chars())
+    degrees = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return degrees if degrees.count() == text.count() else cells
 
 
 def values_of(data: ColumnData, spec: ColumnSpec, column: Column) -> pl.Series:
     _check_fit(data, column)
     if column.type == "number":
         return accepted(data.table, data.quantities, column).alias(column.name)
+    if column.type == "vector":
+        return vectors(data.table, data.cells, column.length).alias(column.name)
+    if column.type == "text":
+        return categories(data.text, one_spelling=False).alias(column.name)
     if column.type == "category" and column.role == "label":
         return labels(data.text).alias(column.name)
     return _categories(data, spec, column).alias(column.name)
@@ -141,6 +191,8 @@ def _draft(data: ColumnData, spec: ColumnSpec, column: Column) -> pl.Series:
         return masked(values, ~values.is_finite())
     if column.type == "list":
         return _categories(data, spec, column)
+    if column.type == "vector":
+        return values_of(data, spec, column)
     filled = data.filled
     if filled.head(1000).n_unique() <= 20:  # few enough to be spellings of one value
         filled = categories(filled, one_spelling=True)
@@ -173,10 +225,15 @@ def _type(
     return kind, SETTINGS_FILE if spec.is_declared else reason
 
 
-def _range(spec: ColumnSpec, kind: ColumnType) -> dict[str, float | None]:
-    is_restated = spec.settings.has_range or spec.settings.type is not None
-    source = spec.settings if is_restated or spec.remembered is None else spec.remembered
-    return {"minimum": source.minimum, "maximum": source.maximum} if kind == "number" else {}
+def _particulars(spec: ColumnSpec, kind: ColumnType) -> dict[str, Any]:
+    """A number's range and axis, or a vector's length."""
+    settings, remembered = spec.settings, spec.remembered or spec.settings
+    if kind == "vector":
+        return {"length": remembered.length or settings.length}
+    if kind != "number":
+        return {}
+    source = settings if settings.has_range or settings.type is not None else remembered
+    return {"minimum": source.minimum, "maximum": source.maximum, "axis": settings.axis or remembered.axis}
 
 
 def _check_fit(data: ColumnData, column: Column) -> None:

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 import polars as pl
 
 from causpref.data.cleaning import written_number
+from causpref.data.columns import name_words
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.cells import as_text
 from causpref_training.tables.formats import is_blank
 from causpref_training.tables.limits import MAX_ID
-from causpref_training.tables.names import aliased, matching
+from causpref_training.tables.names import aliased, matching, other_ids
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import Finding, quoted
 
 _FOOTER = r"(?i)^\s*((grand )?totals?:?|\(\d+ rows?( affected)?\)|```)\s*$"
+_PLACEHOLDERS = [f"({word})" for word in ("not set", "none", "null", "blank", "empty", "unknown")]
+_LARGE_SHARE = 0.1
 _EXACT_FLOATS = 2**53
 
 
@@ -43,6 +46,14 @@ def find_id(table: RawTable, field: str) -> str:
     if (found := find_column(origin, header, field, *origin.id_names[field])) is not None:
         origin.report.fields[field] = found
         return found
+    others = [name for name in other_ids(header) if name not in origin.report.fields.values()]
+    if (origin.section, field) == ("interactions", "item_id") and len(others) == 1:
+        remedy = origin.setting('item_id = "NAME"')
+        origin.note(
+            "guessed_id", f"It is the item, being the only other id. If it is not, {remedy}.", others[0]
+        )
+        origin.report.fields[field] = others[0]
+        return others[0]
     if not header and not len(table):
         raise DataError(f"{origin.name} is empty. It needs a {field} column.")
     columns = ", ".join(map(quoted, header[:12])) + (", …" if len(header) > 12 else "")
@@ -63,9 +74,28 @@ def with_ids(table: RawTable, sources: Sequence[str]) -> RawTable:
         table = table.set_aside(Finding("repeated_header", "that repeat the header"), is_header)
     for name in sources:
         ids = table.columns[name]
-        lacks_one = (ids == "").fill_null(True) if is_exact else is_blank(ids)
+        lacks_one = (ids == "").fill_null(True) if is_exact else is_blank(ids) | ids.is_in(_PLACEHOLDERS)
+        if lacks_one.sum() > _LARGE_SHARE * len(table):
+            _warn_of_loss(table, name, lacks_one)
         table = table.set_aside(Finding("no_id", "without an id", column=name), lacks_one)
     return table
+
+
+def _warn_of_loss(table: RawTable, source: str, lost: pl.Series) -> None:
+    """With any other id that those rows do have, as visitors who have not signed in do."""
+    origin = table.origin
+    message = "A large share of the rows has no id here, and teaches nothing."
+    stand_ins = [
+        name
+        for name, cells in table.columns.items()
+        if name_words(name)[-1:] == ["id"]
+        and name_words(name)[0] in ("user", "anonymous", "visitor", "client", "device", "session")
+        and not is_blank(cells.filter(lost)).any()
+    ]
+    if stand_ins and origin.section == "interactions" and origin.report.fields["user_id"] == source:
+        remedy = origin.setting(f'user_id = "{stand_ins[0]}"')
+        message += f" They all have a {quoted(stand_ins[0])}; to use that instead, {remedy}."
+    origin.warn("many_without_id", message, source)
 
 
 def without_footer(table: RawTable, source: str) -> RawTable:

@@ -13,7 +13,7 @@ from causpref_training.tables.limits import MAX_WHOLE, check_density, check_size
 from causpref_training.tables.raw import Origin, RawTable, numbered
 from causpref_training.tables.text import BLOCK, count_blank_line, next_lines, open_text
 
-_DECODER = json.JSONDecoder(
+DECODER = json.JSONDecoder(
     parse_int=str, parse_float=lambda text: text.removesuffix(".0"), parse_constant=lambda _: None
 )
 
@@ -62,7 +62,7 @@ def _lines(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
 
 def _decoded(origin: Origin, text: str, line: int) -> Any:
     try:
-        return _DECODER.decode(text)
+        return DECODER.decode(text)
     except json.JSONDecodeError as error:
         line, problem = line + error.lineno - 1, f"{error.msg.removesuffix(' at')} at character {error.colno}"
     except RecursionError:
@@ -81,7 +81,9 @@ def _table(origin: Origin, records: Sequence[Any], lines: pl.Series) -> RawTable
         keys |= record
     check_density(origin.name, len(records), len(keys), sum(map(len, records)))
     try:
-        cells = [pl.Series([_text(record.get(key)) for record in records], dtype=pl.String) for key in keys]
+        cells = [
+            pl.Series([cell_text(record.get(key)) for record in records], dtype=pl.String) for key in keys
+        ]
         return RawTable(origin, named_columns(origin, list(keys), cells), lines)
     except (UnicodeError, TypeError):
         raise DataError(
@@ -90,5 +92,5 @@ def _table(origin: Origin, records: Sequence[Any], lines: pl.Series) -> RawTable
         ) from None
 
 
-def _text(value: object) -> str | None:
+def cell_text(value: object) -> str | None:
     return value if value is None or isinstance(value, str) else orjson.dumps(value).decode()

@@ -1,10 +1,14 @@
-"""Two layouts that research data comes in: MovieLens' headerless files and RecBole's atomic files."""
+"""Layouts other than the plain table: MovieLens' and RecBole's files, and a row for each property."""
 
 import re
+from collections.abc import Collection
 
 import polars as pl
 
+from causpref.errors import DataError
+from causpref_training.tables.names import matching, name_key
 from causpref_training.tables.raw import RawTable
+from causpref_training.tables.report import quoted
 
 _EVENTS = ("user_id", "item_id", "rating", "timestamp")
 _GENRES = (
@@ -20,6 +24,8 @@ _HEADERLESS = {  # file name: separator and columns
     r"users\.dat": ("::", ("user_id", "gender", "age", "occupation", "zip_code")),
     r"movies\.dat": ("::", ("item_id", "title", "genres")),
 }
+_PROPERTY = re.compile(r"(property|attribute|feature|field|variable)(name|key)?|name|key")
+_VALUE = re.compile(r"(property|attribute|feature|field)?value")
 _ATOMIC = re.compile(r"(.+):(token|token_seq|float|float_seq)", re.IGNORECASE)
 
 
@@ -51,3 +57,20 @@ def without_atomic_types(table: RawTable) -> RawTable:
         return table
     table.origin.declared = {field[1]: field[2].lower() for field in fields.values()}
     return table.with_columns({new: table.columns[old] for old, new in names.items()})
+
+
+def check_wide(table: RawTable, source: str, in_use: Collection[str]) -> None:
+    """Refuse a table with a row for each id and property, of which only the last would be left."""
+    names = [name for name in table.columns if not matching(name, in_use)]
+    named, value = (
+        next((name for name in names if pattern.fullmatch(name_key(name))), None)
+        for pattern in (_PROPERTY, _VALUE)
+    )
+    if named is None or value is None:
+        return
+    pairs = pl.DataFrame({"id": table.columns[source], "name": table.columns[named]})
+    if pairs.n_unique() > 1.5 * pairs["id"].n_unique():
+        raise DataError(
+            f"{table.origin.name} is in long layout: each row holds one {quoted(named)} and its value. "
+            f"Pivot it to one row for each {quoted(source)} and one column for each {quoted(named)}."
+        )

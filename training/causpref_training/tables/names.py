@@ -39,10 +39,21 @@ ALIASES: dict[str, frozenset[str]] = {
             "unixtime",
         ]
     ),
-    "position": frozenset(),
     "rating": frozenset({"stars", "bookrating", "userrating", "starrating"}),
     "event": frozenset({"eventtype", "eventname", "action", "interaction", "interactiontype"}),
-    "event_id": frozenset(),
+}
+# Likeliest first. Unlike an alias, such a column is used only if it can be read as the field.
+GUESSES: dict[str, tuple[str, ...]] = {
+    "rating": ("overall", "overallrating", "reviewrating", "reviewscore", "ratingvalue"),
+    "event": ("feedbacktype", "actiontype", "activitytype", "behaviortype", "behaviourtype", "eventaction"),
+    "weight": ("weight", "quantity", "qty", "playcount", "plays", "count"),
+    "basket_id": tuple(
+        noun + suffix
+        for suffix in ("id", "no", "number", "")
+        for noun in ("basket", "order", "invoice", "receipt", "cart", "transaction")
+        if suffix or noun in ("basket", "invoice")
+    ),
+    "label": ("label", "clicked", "click", "isclick"),
 }
 
 
@@ -53,6 +64,22 @@ def matching(name: str, header: Collection[str]) -> list[str]:
 
 
 def aliased(field: str, header: Iterable[str]) -> list[str]:
-    """The columns whose names usually mean `field`; `product_id` outranks `product`."""
-    found = [column for column in header if name_key(column) in ALIASES[field]]
-    return [column for column in found if name_key(column).endswith("id")] or found
+    """The columns whose names usually mean `field`.
+
+    `product_id` outranks `product`, and `event_timestamp` outranks `event_date`.
+    """
+    found = {column: name_key(column) for column in header if name_key(column) in ALIASES.get(field, ())}
+    days = {key.removesuffix("stamp").removesuffix("time") + "date" for key in found.values()}
+    finest = [column for column, key in found.items() if key not in days]
+    return [column for column in finest if found[column].endswith("id")] or finest
+
+
+def other_ids(header: Iterable[str]) -> list[str]:
+    """The columns named as ids of something other than a user, a basket or the event itself."""
+    known = ALIASES["user_id"].union(GUESSES["basket_id"], {"eventid", "sessionid", "visitid", "requestid"})
+    named = {column: name_words(column) for column in header if name_key(column) not in known}
+    return [
+        column
+        for column, words in named.items()
+        if len(words) > 1 and words[-1] == "id" and words[0] != "user"
+    ]

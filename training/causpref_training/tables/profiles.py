@@ -12,6 +12,7 @@ from causpref_training.tables.discovery import Sources, locate
 from causpref_training.tables.features import ColumnSpec, column_data, column_specs, values_of
 from causpref_training.tables.formats import is_padding, read_chunks
 from causpref_training.tables.ids import find_id, with_ids
+from causpref_training.tables.objects import with_objects_spread
 from causpref_training.tables.raw import Origin, RawTable
 
 _MAX_ROWS = 20_000
@@ -30,7 +31,7 @@ def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFram
     origin = Origin(source, settings, "users", {"user_id": [settings.id, "id"]})
     for chunk in read_chunks(origin):
         key = find_id(chunk, "user_id")
-        table = with_ids(chunk, [key])
+        table = with_objects_spread(with_ids(chunk, [key]), [key, *(column.name for column in columns)])
         sources = [name for name, cells in table.columns.items() if name != key and not is_padding(cells)]
         specs = column_specs(table, sources, settings.columns, columns)
         values = [typed for spec in specs if (typed := _values(table, spec, columns)) is not None]

@@ -1,7 +1,7 @@
 """Read users, items and interactions into one `Dataset`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
@@ -10,14 +10,16 @@ from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
 from causpref_training.tables.consistency import add_totals, unknown_ids
+from causpref_training.tables.context import check_context
 from causpref_training.tables.discovery import Located, Sources, locate, table_files
 from causpref_training.tables.entities import Entities, read_entities
 from causpref_training.tables.events import in_time_order, read_events
 from causpref_training.tables.features import ColumnSpec
 from causpref_training.tables.raw import Origin, RawTable, numbered
-from causpref_training.tables.report import Finding, Report, quoted
+from causpref_training.tables.report import Report, quoted
 from causpref_training.tables.settings import ColumnSettings, EntitySettings, Kind
 from causpref_training.tables.side_tables import with_list
+from causpref_training.tables.unread import unread_files
 
 _ID_FIELDS: dict[Kind, str] = {"users": "user_id", "items": "item_id"}
 
@@ -30,6 +32,14 @@ class Reading:
     listed_items: pl.Series
     declared_users: frozenset[str] = frozenset()  # the columns whose type or role the user set
     declared_items: frozenset[str] = frozenset()
+    hidden: dict[str, bool] = field(default_factory=dict)  # the items that the file hides, or shows
+
+    def without_hidden(self) -> Dataset:
+        """For a model without a database, which has no other way to hide an item."""
+        if not (hidden := [item_id for item_id, is_hidden in self.hidden.items() if is_hidden]):
+            return self.dataset
+        is_shown, dataset = ~pl.col("item_id").is_in(hidden), self.dataset
+        return replace(dataset, items=dataset.items.filter(is_shown), events=dataset.events.filter(is_shown))
 
 
 def read_dataset(
@@ -37,30 +47,42 @@ def read_dataset(
     *,
     user_columns: Sequence[Column] = (),
     item_columns: Sequence[Column] = (),
+    context_columns: Sequence[Column] = (),
     environment: str | None = None,
     partial: bool = False,
 ) -> Reading:
     """Read and check the tables. Raises DataError, naming the file, line, column and remedy.
 
-    `user_columns` and `item_columns` are remembered from earlier imports, and hold unless `causpref.toml`
+    The three lists of columns are remembered from earlier imports, and hold unless `causpref.toml`
     overrides them. `environment` is a user column to read as a category. With `partial`, the tables add to
     earlier ones, so any of them may be absent.
     """
     located = locate(sources)
     _check_present(sources, located, partial=partial)
     reader = _Reader(located, Report(str(located.settings_path) if located.settings_path else None), partial)
-    events = reader.events()
+    events, context = reader.events(context_columns)
     users, listed_users = reader.entities("users", events, user_columns, environment)
     items, listed_items = reader.entities("items", events, item_columns, None)
     rule = PositiveRule(
-        min_rating=located.settings.min_rating, positive_events=located.settings.positive_events
+        min_rating=located.settings.min_rating,
+        positive_events=located.settings.positive_events,
+        event_weights=located.settings.events or None,
     )
-    dataset = Dataset(users.frame, items.frame, in_time_order(events), users.columns, items.columns, rule)
+    dataset = Dataset(
+        users.frame, items.frame, in_time_order(events), users.columns, items.columns, rule, context
+    )
+    check_context(dataset, user_columns)
     report = reader.report
     report.tables.sort(key=lambda table: table.table == "interactions")
-    report.warnings += _unread_files(sources, located, report)
+    if sources.folder is not None and Path(sources.folder).is_dir():
+        absent: dict[str, str] = {
+            kind: name for kind, name in _ID_FIELDS.items() if kind not in located.tables
+        }
+        report.warnings += unread_files(Path(sources.folder), absent, report)
     add_totals(report, dataset, partial=partial)
-    return Reading(dataset, report, listed_users, listed_items, users.declared, items.declared)
+    flags = zip(items.ids, () if items.hidden is None else items.hidden, strict=False)
+    hidden = {item_id: flag for item_id, flag in flags if flag is not None}
+    return Reading(dataset, report, listed_users, listed_items, users.declared, items.declared, hidden)
 
 
 @dataclass(frozen=True)
@@ -69,23 +91,24 @@ class _Reader:
     report: Report
     partial: bool
 
-    def events(self) -> RawTable | None:
+    def events(self, remembered: Sequence[Column]) -> tuple[RawTable | None, tuple[Column, ...]]:
         if (source := self.located.tables.get("interactions")) is None:
-            return None
+            return None, ()
         everything = self.located.settings
         settings = self.located.fitting(everything.interactions, source)
         id_names = {
             "user_id": [settings.user_id, everything.users.id],
             "item_id": [settings.item_id, everything.items.id],
         }
-        events = read_events(self._reported(Origin(source, settings, "interactions", id_names)), settings)
+        origin = self._reported(Origin(source, settings, "interactions", id_names))
+        events, context = read_events(origin, settings, remembered, partial=self.partial)
         if not len(events) and not self.partial and not settings.exported:
             report = events.origin.report
             reasons = "".join(f" Set aside: {finding}" for finding in report.set_aside)
             raise DataError(
                 f"{report.source} has no events. Each needs a row with a user_id and an item_id.{reasons}"
             )
-        return events
+        return events, context
 
     def entities(
         self, kind: Kind, events: RawTable | None, remembered: Sequence[Column], environment: str | None
@@ -134,16 +157,3 @@ def _check_present(sources: Sources, located: Located, *, partial: bool) -> None
         f"{folder} has no interactions file, such as interactions.csv with the columns user_id and item_id; "
         f"{found}. Name yours with --interactions, and the others with --users and --items."
     )
-
-
-def _unread_files(sources: Sources, located: Located, report: Report) -> list[Finding]:
-    """A table may be missing only because its file has an unexpected name."""
-    absent = [kind for kind in _ID_FIELDS if kind not in located.tables]
-    if not absent or sources.folder is None or not Path(sources.folder).is_dir():
-        return []
-    read = {Path(table.source).name for table in report.tables}
-    if not (unread := [name for name in table_files(Path(sources.folder)) if name not in read]):
-        return []
-    flags = " or ".join(f"--{kind}" for kind in absent)
-    message = f"Some files are not read. To read one, name it with {flags}."
-    return [Finding("unread_files", message, examples=unread[:5])]

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from causpref.data.columns import Column
+from causpref.errors import printable
 
 EXAMPLES = 3
 
@@ -29,7 +30,7 @@ class Finding:
         count = "" if self.count is None else f"{counted(self.count, 'row')} "
         examples = f" ({'; '.join(self.examples)})" if self.examples else ""
         fact, _, remedy = self.message.partition(". ")
-        return f"{subject}{count}{fact.removesuffix('.')}{examples}. {remedy}".rstrip()
+        return printable(f"{subject}{count}{fact.removesuffix('.')}{examples}. {remedy}".rstrip())
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,13 @@ class TableReport:
         return f"{read} read, {self.rows_kept:,} kept, {self.rows_set_aside:,} set aside"
 
 
+@dataclass(frozen=True)
+class EventName:
+    name: str
+    count: int
+    weight: float
+
+
 @dataclass
 class Report:
     """Print it with Rich for everything, or print `summary()`."""
@@ -80,6 +88,8 @@ class Report:
     settings: str | None = None  # the causpref.toml that was followed
     tables: list[TableReport] = field(default_factory=list)
     rule: str = ""
+    events: list[EventName] = field(default_factory=list)  # the commonest
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of the rating and the weight
     totals: dict[str, int] = field(default_factory=dict)
     warnings: list[Finding] = field(default_factory=list)
 
@@ -91,19 +101,26 @@ class Report:
         lines = [_line(f"Following {self.settings}")] if self.settings else []
         for table in self.tables:
             lines.append(_line(f"{table.table}: {table.source}: {table.tally}"))
-            lines += [_line(text, indent=2) for text in _roles(table.columns)]
+            lines += [_line(text, indent=2) for text in (_fields(table), *_roles(table.columns))]
             lines += _attention(table)
-        return Group(*lines, *_warnings(self.warnings, indent=0))
+        return Group(*lines, *self._events(), *_warnings(self.warnings, indent=0))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         if self.settings:
             yield from (_line(f"Following {self.settings}"), "")
         for table in self.tables:
             yield from (*_details(table), "")
-        nouns = (name.replace("_", " ").removesuffix("s") for name in self.totals)
-        yield _line(", ".join(map(counted, self.totals.values(), nouns)))
+        yield from self._events()
         yield _line(f"Rule: {self.rule}.")
         yield from _warnings(self.warnings, indent=0)
+
+    def _events(self) -> Iterator[RenderableType]:
+        nouns = (name.replace("_", " ").removesuffix("s") for name in self.totals)
+        yield _line(", ".join(map(counted, self.totals.values(), nouns)))
+        for event in self.events:
+            yield _line(f"{event.name}: {counted(event.count, 'event')}, weight {event.weight:g}", indent=2)
+        for name, (lowest, highest) in self.ranges.items():
+            yield _line(f"{name.capitalize()}s run from {lowest:g} to {highest:g}", indent=2)
 
 
 def counted(count: int, noun: str) -> str:
@@ -119,14 +136,15 @@ def quoted(value: object) -> str:
 def _details(table: TableReport) -> Iterator[RenderableType]:
     yield _line(f"{table.table}: {table.source}", style="bold")
     yield _line(f"{table.form}: {table.tally}", indent=2)
-    named = (
-        name if name == source else f"{name} from {quoted(source)}" for name, source in table.fields.items()
-    )
-    yield _line(", ".join(named), indent=2)
+    yield _line(_fields(table), indent=2)
     if table.columns:
         yield Padding.indent(_grid(table.columns), 2)
-    yield from (_line(f"Note: {note}", indent=2) for note in table.notes)
     yield from _attention(table)
+
+
+def _fields(table: TableReport) -> str:
+    pairs = table.fields.items()
+    return ", ".join(name if name == source else f"{name} from {quoted(source)}" for name, source in pairs)
 
 
 def _grid(columns: Sequence[ColumnReport]) -> Table:
@@ -152,8 +170,9 @@ def _roles(columns: Sequence[ColumnReport]) -> Iterator[str]:
 
 
 def _attention(table: TableReport) -> list[RenderableType]:
+    notes = [_line(f"Note: {note}", indent=2) for note in table.notes]
     set_aside = [_line(f"Set aside: {finding}", indent=2) for finding in table.set_aside]
-    return [*set_aside, *_warnings(table.warnings, indent=2)]
+    return [*notes, *set_aside, *_warnings(table.warnings, indent=2)]
 
 
 def _warnings(warnings: Sequence[Finding], indent: int) -> list[RenderableType]:
@@ -162,5 +181,4 @@ def _warnings(warnings: Sequence[Finding], indent: int) -> list[RenderableType]:
 
 def _line(text: str, indent: int = 0, style: str = "") -> RenderableType:
     """Text that neither Rich nor the terminal will interpret."""
-    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-    return Text(" " * indent + shown, style=style)
+    return Text(" " * indent + printable(text), style=style)

@@ -4,13 +4,13 @@ import codecs
 import math
 import tomllib
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from charset_normalizer import from_path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from causpref.data.columns import ColumnType, Role
+from causpref.data.columns import MAX_VECTOR_LENGTH, Axis, ColumnType, Role
 from causpref.errors import DataError, suggestion
 
 SETTINGS_FILE = "causpref.toml"
@@ -34,7 +34,7 @@ class FileSettings(_Section):
     header: tuple[str, ...] | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day-first", "month-first"] | None = None
-    exported: Literal[1] | None = None  # the version of the export format that wrote the file
+    exported: Literal[1, 2] | None = None  # the version of the export format that wrote the file
 
     @field_validator("encoding")
     @classmethod
@@ -56,6 +56,8 @@ class ColumnSettings(_Section):
     role: Role | None = None
     minimum: float | None = None
     maximum: float | None = None
+    length: int | None = Field(None, ge=1, le=MAX_VECTOR_LENGTH)
+    axis: Axis | None = None
     missing: tuple[str, ...] = ()
     separator: str | None = Field(None, min_length=1)
 
@@ -67,6 +69,10 @@ class ColumnSettings(_Section):
     def _consistent(self) -> Self:
         if self.has_range and (self.type not in (None, "number") or self.separator):
             raise ValueError("only a number has a minimum or a maximum")
+        if self.axis and (self.type not in (None, "number") or self.separator):
+            raise ValueError("only a number has an axis")
+        if self.length and self.type != "vector":
+            raise ValueError('only a column with type = "vector" has a length')
         if self.separator and self.type not in (None, "list"):
             raise ValueError("only a list has a separator")
         if self.minimum is not None and self.maximum is not None and self.minimum > self.maximum:
@@ -88,6 +94,10 @@ class EntitySettings(FileSettings):
     lists: dict[str, ListSettings] = {}
 
 
+class ItemSettings(EntitySettings):
+    hidden: Mapped = None
+
+
 class EventSettings(FileSettings):
     user_id: str | None = None
     item_id: str | None = None
@@ -96,6 +106,11 @@ class EventSettings(FileSettings):
     rating: Mapped = None
     event: Mapped = None
     event_id: Mapped = None
+    weight: Mapped = None
+    basket_id: Mapped = None
+    label: Mapped = None
+    context: tuple[str, ...] = ()
+    columns: dict[str, ColumnSettings] = {}  # of the context
     missing: tuple[str, ...] = ()
 
 
@@ -104,8 +119,9 @@ class DataSettings(_Section):
 
     min_rating: float | None = None
     positive_events: tuple[str, ...] | None = Field(None, min_length=1)
+    events: dict[str, Annotated[float, Field(ge=-100, le=100)]] = {}  # weights by name
     users: EntitySettings = EntitySettings()
-    items: EntitySettings = EntitySettings()
+    items: ItemSettings = ItemSettings()
     interactions: EventSettings = EventSettings()
 
 
@@ -131,17 +147,23 @@ def settings_text(path: Path) -> str:
 def _complaint(error: ErrorDetails) -> str:
     where = [str(part) for part in error["loc"]]
     if error["type"] == "extra_forbidden":
-        section: type[_Section] = EventSettings if where[0] == "interactions" else EntitySettings
+        sections: dict[str, type[_Section]] = {
+            "users": EntitySettings,
+            "items": ItemSettings,
+            "interactions": EventSettings,
+        }
+        section = sections[where[0]]
         if len(where) > 2:
             section = ColumnSettings if where[1] == "columns" else ListSettings
         known = [field.alias or name for name, field in section.model_fields.items()]
         remedy = suggestion(where[-1], known)
-        if isinstance(error["input"], dict) and section is EntitySettings:
+        if isinstance(error["input"], dict) and len(where) == 2:
             remedy = f"A column is described under [{where[0]}.columns.NAME]."
         return f"{'.'.join(where)} is not a setting. {remedy}"
     remedies = {
         "tuple_type": 'write a list, such as ["a", "b"]',
         "model_type": f"write a section, such as [{'.'.join(where)}], with its settings below",
+        "dict_type": f"write a section, such as [{'.'.join(where)}], with its settings below",
         "string_pattern_mismatch": 'use one character, such as ";" or "\\t", or "::"',
         "missing": "this is required",
     }

@@ -33,7 +33,12 @@ def with_list(entities: Entities, origin: Origin, file: ListSettings, spec: Colu
     joined = entities.ids.to_frame("id").join(grouped, on="id", how="left", maintain_order="left")
     aligned = RawTable(origin, {name: joined["value"].alias(name)}, joined["line"])
     column, values = read_column(aligned, spec, of_items=field == "item_id")
-    return Entities(entities.frame.hstack([values]), (*entities.columns, column), entities.declared | {name})
+    return Entities(
+        entities.frame.hstack([values]),
+        (*entities.columns, column),
+        entities.declared | {name},
+        entities.hidden,
+    )
 
 
 def _value_column(table: RawTable, key: str, mapped: str | None, name: str) -> str:

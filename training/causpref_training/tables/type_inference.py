@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from causpref.data.cleaning import MISSING_CATEGORIES
+from causpref.data.cleaning import MISSING_CATEGORIES, is_prose
 from causpref.data.columns import LABEL_NAMES, ColumnType, Role, name_words, names_a_code
 from causpref_training.tables.categories import NESTED, holds_lists
 from causpref_training.tables.cells import as_text, masked
@@ -16,6 +16,7 @@ from causpref_training.tables.names import ALIASES, name_key
 from causpref_training.tables.numbers import Parsed
 from causpref_training.tables.quantities import is_quantities, parse_quantities
 from causpref_training.tables.raw import RawTable
+from causpref_training.tables.vectors import holds_vectors
 
 _ENOUGH_ROWS = 20  # with fewer, all values being different says nothing
 _NEARLY_ALL = 0.9
@@ -88,6 +89,10 @@ _MEASURES = frozenset(
         "distance",
     ]
 )
+_TEXT_NAMES = frozenset(
+    {"description", "desc", "text", "summary", "overview", "synopsis", "plot", "abstract", "body", "bio"}
+)
+_ADDRESS = r"(?i)^((https?|ftp|s3|gs)://|www\.|data:\w+/)\S+$|^\S+\.(jpe?g|png|gif|webp|avif|svg|pdf|mp[34])$"
 _ROW_NUMBERS = frozenset({"index", "idx", "row", "rownumber", "rownum", "indexlevel0", "#", "no", "nr"})
 
 
@@ -150,20 +155,43 @@ def _label_rank(name: str) -> int | None:
 
 def infer_type(data: ColumnData) -> tuple[ColumnType, str]:
     kind = data.cells.dtype
+    if not data.is_nested and data.recbole_type != "token_seq" and holds_vectors(data.cells):
+        return "vector", "lists of numbers, of one length"
     if kind.is_nested() or data.recbole_type == "token_seq":
         return "list", "lists"
     if data.recbole_type == "float":
         return "number", "declared in the header"
     if kind == pl.String and not data.is_nested and holds_lists(data.text):
-        return "list", "lists"
+        return ("text", "free text") if is_text(data) else ("list", "lists")
     if names_a_code(data.name):
         return "category", "named like a code" if data.filled.str.contains(r"\d").any() else "text"
     quantities = data.quantities
     if not quantities.values.count() or not is_quantities(quantities):
-        return "category", "text"
+        return ("text", "free text") if is_text(data) else ("category", "text")
     if reason := _why_codes(data):
         return "category", reason
     return "number", quantities.form
+
+
+def is_text(data: ColumnData) -> bool:
+    """Whether the cells are free text, in which a `|` is punctuation. A few set phrases are categories."""
+    if data.cells.dtype != pl.String or data.is_nested or data.recbole_type == "float_seq":
+        return False
+    if {"address", "street"}.intersection(name_words(data.name)):
+        return False
+    sample = data.filled.gather_every(len(data.filled) // 1000 + 1)
+    if sample.is_empty() or _share(sample.str.contains(r"^[\[{].*[\]}]$")) > 0.5:
+        return False
+    parts = sample.str.split("|").explode()
+    is_varied = data.distinct_share > 0.5
+    if is_prose(parts.to_list()):
+        return is_varied or _mean_length(parts) > _FREE_TEXT
+    if _share(sample.str.contains("|", literal=True)) > 0.05:
+        return False
+    if _TEXT_NAMES.intersection(name_words(data.name)[-1:]):
+        return is_varied
+    is_phrases = _share(sample.str.count_matches(r"\p{L}{2,}(\s|$)") >= 3) > 0.5
+    return is_phrases and len(sample) >= _ENOUGH_ROWS and data.distinct_share > _NEARLY_ALL
 
 
 def infer_role(data: ColumnData, kind: ColumnType, values: pl.Series) -> tuple[Role, str | None]:
@@ -173,14 +201,21 @@ def infer_role(data: ColumnData, kind: ColumnType, values: pl.Series) -> tuple[R
         return "ignore", "empty"
     if len(values) > 1 and (known.head(1000).n_unique() == 1 == known.n_unique()):
         return "ignore", "constant" if len(known) == len(values) else "constant where it is filled"
+    if kind in ("text", "vector"):
+        return "feature", None
     if data.is_nested or data.recbole_type == "float_seq":
         return "ignore", "nested values"
+    if (
+        kind != "number"
+        and _share((known.explode() if kind == "list" else known).head(1000).str.contains(_ADDRESS)) > 0.5
+    ):
+        return "ignore", "addresses of pages or files"
     if name_key(data.name) in ("userid", "itemid") or (kind == "number" and _is_numbering(data, known)):
         return "ignore", "id-like"
     if kind == "category" and len(values) >= _ENOUGH_ROWS and known.n_unique() > _NEARLY_ALL * len(known):
         return "ignore", "id-like: nearly every value differs"
     if kind != "number" and _mean_length(known.explode() if kind == "list" else known) > _FREE_TEXT:
-        return "ignore", "free text"
+        return "ignore", "long values"
     return "feature", None
 
 
@@ -197,6 +232,11 @@ def _why_codes(data: ColumnData) -> str | None:
         and not {"per", "in", "n", "num"} & set(words)
     ):
         return "whole numbers under a name for kinds"
+    is_numbered = words[-1] in ("no", "nr") or (
+        words[-1] in ("number", "num") and _KINDS.intersection(words[-2:])
+    )
+    if len(words) > 1 and is_numbered and numbers.n_unique() < len(numbers):
+        return "named like a code"
     if data.recbole_type == "token" and not _MEASURES.intersection(words):
         return "declared in the header"
     return None
@@ -221,3 +261,7 @@ def _is_numbering(data: ColumnData, known: pl.Series) -> bool:
 def _mean_length(text: pl.Series) -> float:
     mean: Any = text.str.len_chars().mean()
     return float(mean or 0)
+
+
+def _share(flags: pl.Series) -> float:
+    return int(flags.sum()) / max(len(flags), 1)
