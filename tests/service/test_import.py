@@ -206,3 +206,19 @@ def test_imports_at_the_same_time_store_each_event_once(home, market):
     with ThreadPoolExecutor(2) as pool:
         added = list(pool.map(lambda _: store(home, market).events_added, range(2)))
     assert sorted(added) == [0, market.events.height]
+
+
+def test_the_items_file_hides_an_item_and_shows_it_again(first, load, home):
+    load(items="item_id,is_hidden\na,true\nb,true\n")
+    load(items="item_id,is_hidden\na,false\nb,\n")
+    assert [item(home, item_id)["hidden"] for item_id in "abc"] == [False, True, False]
+
+
+def test_a_description_once_set_aside_can_become_text(load, home):
+    table, section = (
+        "item_id,about\na,A mug that keeps tea warm for hours\nb,A jug\n",
+        "[items.columns.about]\n",
+    )
+    load(items=table, interactions=EVENTS, toml=section + 'type = "category"\nrole = "ignore"')
+    load(items=table, toml=section + 'type = "text"\nrole = "feature"')
+    assert stored(home).item_columns == (Column(name="about", type="text"),)
