@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.fault_drill import faults
 from benchmarks.fault_drill.stack import open_stack
+from benchmarks.fault_drill.trend import trend_agreement
 
 
 def main() -> None:
@@ -27,6 +28,7 @@ def main() -> None:
             "model swaps": lambda: faults.model_swaps(stack, args.swaps),
             "Redis faults": lambda: faults.redis_faults(stack),
             "database restart": lambda: faults.database_restart(stack),
+            "trend": lambda: trend_agreement(stack, args.kills // 5),
             "killed job": lambda: faults.killed_job(stack),
         }
         for name, drill in drills.items():

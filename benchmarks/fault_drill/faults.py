@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from benchmarks.fault_drill.load import audit, same_answer, under_load
+from benchmarks.fault_drill.load import NOW, audit, same_answer, under_load
 from benchmarks.fault_drill.servers import Server, wait_for
 from benchmarks.fault_drill.stack import VERSIONS, Stack
 
@@ -133,21 +133,25 @@ def killed_job(stack: Stack) -> Figures:
 
 
 class Regular:
-    """A stored user who always takes the first recommendation."""
+    """A stored user who always takes the first recommendation. Their events are too old to move the trend."""
 
     def __init__(self, stack: Stack, name: str) -> None:
         self._stack, self._name = stack, name
-        self._history: list[str] = []
+        self._history: list[dict[str, Any]] = []
 
     def is_answered_rightly(self) -> bool:
         stack = self._stack
         replies = [
-            replica.http.post("/recommend", json={"user_id": self._name}).raise_for_status().json()
+            replica.http.post("/recommend", json={"user_id": self._name, "timestamp": NOW})
+            .raise_for_status()
+            .json()
             for replica in stack.replicas
         ]
-        expected = stack.references[replies[0]["model_version"]].recommend(history=self._history)
-        self._history.append(expected["items"][0]["item_id"])
-        event = {"user_id": self._name, "item_id": self._history[-1]}
+        expected = stack.references[replies[0]["model_version"]].recommend(
+            history=self._history, timestamp=NOW
+        )
+        self._history.append({"item_id": expected["items"][0]["item_id"], "timestamp": len(self._history)})
+        event = {"user_id": self._name, **self._history[-1]}
         stack.replicas[len(self._history) % 2].http.post(
             "/feedback", json={"events": [event]}
         ).raise_for_status()

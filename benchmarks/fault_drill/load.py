@@ -13,6 +13,7 @@ import httpx
 
 from benchmarks.fault_drill.stack import Stack
 
+NOW = time.time()  # the time of every question, so that its answer stays the same
 PAUSE_SECONDS = 0.005  # leaves the servers some of the machine
 
 
@@ -81,14 +82,14 @@ def audit(stack: Stack, ledger: Ledger) -> dict[str, int]:
 
 def _ask(stack: Stack, client: httpx.Client, ledger: Ledger, stop: threading.Event) -> None:
     expected = {
-        version: [reference.recommend(profile) for profile in stack.profiles]
+        version: [reference.recommend(profile, timestamp=NOW) for profile in stack.profiles]
         for version, reference in stack.references.items()
     }
     for index in itertools.cycle(range(len(stack.profiles))):
         if stop.wait(PAUSE_SECONDS):
             return
         try:
-            reply = client.post("/recommend", json={"features": stack.profiles[index]})
+            reply = client.post("/recommend", json={"features": stack.profiles[index], "timestamp": NOW})
         except httpx.TransportError:
             ledger.note("unreachable")
             stop.wait(0.05)

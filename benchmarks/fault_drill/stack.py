@@ -4,9 +4,11 @@ import secrets
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks.fault_drill.servers import (
     CAUSPREF,
@@ -18,6 +20,7 @@ from benchmarks.fault_drill.servers import (
     postgresql_programs,
 )
 from causpref import Recommender
+from causpref.data.dataset import Dataset
 from causpref_training.data.simulation import dining_market
 from causpref_training.tables import write_dataset
 
@@ -58,7 +61,7 @@ def open_stack(folder: Path, users: int, items: int) -> Iterator[Stack]:
             "CAUSPREF_ADMIN_KEY": secrets.token_hex(16),
             "CAUSPREF_JOB_LEASE_SECONDS": "5",
         }
-        market = dining_market(users, items)
+        market = _with_fashions(dining_market(users, items))
         write_dataset(market, folder / "data", "parquet")
         references = {version: _train(folder, variables, version) for version in VERSIONS}
         replicas = (Server(folder, variables), Server(folder, variables))
@@ -67,6 +70,14 @@ def open_stack(folder: Path, users: int, items: int) -> Iterator[Stack]:
             replica.start()
         profiles = market.users.drop("user_id").head(20).to_dicts()
         yield Stack(folder, variables, postgresql, redis, replicas, references, profiles)
+
+
+def _with_fashions(market: Dataset) -> Dataset:
+    """Each item is chosen within a few days of its own, so that the models learn a trend."""
+    rng, ids = np.random.default_rng(0), market.items["item_id"]
+    peaks = market.events["item_id"].replace_strict(ids, rng.uniform(0, 100, len(ids))).to_numpy()
+    times = 1.7e9 + 86_400 * (peaks + rng.exponential(1, len(peaks)))
+    return replace(market, events=market.events.with_columns(timestamp=times).sort("timestamp"))
 
 
 def _train(folder: Path, variables: dict[str, str], version: str) -> Recommender:

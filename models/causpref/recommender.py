@@ -154,6 +154,11 @@ class Recommender:
         """The time after which events count toward the trend; None if the model has no trend."""
         return next((term.since for term in self.pipeline.terms if isinstance(term, TrendTerm)), None)
 
+    @property
+    def trend_is_full(self) -> bool:
+        """Whether the trend holds all the events that it can, so that older ones would change nothing."""
+        return all(term.is_full for term in self.pipeline.terms if isinstance(term, TrendTerm))
+
     def without_events(self) -> "Recommender":
         return self._using(self.pipeline.with_terms([term.without_events() for term in self.pipeline.terms]))
 

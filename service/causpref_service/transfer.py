@@ -14,9 +14,9 @@ from causpref_service.home import Home
 from causpref_service.storage import versions
 from causpref_service.storage.bulk import write_frame
 from causpref_service.storage.catalogue_sync import reconcile
-from causpref_service.storage.snapshot import last_event_id
 from causpref_service.storage.tables import differences
 from causpref_service.storage.versions import Version
+from causpref_service.storage.watermark import last_event_id
 
 
 @dataclass(frozen=True)

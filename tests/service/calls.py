@@ -29,6 +29,10 @@ def top(client, **query):
     return [item["item_id"] for item in post(client, "/recommend", **query)["items"]]
 
 
+def scores(reply):
+    return {item["item_id"]: item["score"] for item in reply["items"]}
+
+
 def everything(client, **query):
     return top(client, k=1000, **query)
 

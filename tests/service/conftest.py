@@ -146,6 +146,14 @@ def causpref(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture
+def at_home(causpref, settings, database_url, monkeypatch):
+    """The command line, in the test's home."""
+    monkeypatch.setenv("CAUSPREF_HOME", str(settings.home))
+    monkeypatch.setenv("CAUSPREF_DATABASE_URL", database_url or "")
+    return causpref
+
+
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """So few users that none is held out, and training is one short fit."""

@@ -99,7 +99,13 @@ def test_feedback_changes_the_next_recommendation_and_a_repeat_counts_once(clien
     first = top(client, user_id="new")[0]
     event = {"user_id": "new", "item_id": first, "event_id": 1}
     receipt = post(client, "/feedback", events=[event, event, {"user_id": "other", "item_id": "unheard-of"}])
-    assert receipt == {"accepted": 2, "duplicates": 1, "erased": 0, "unknown_items": 1}
+    assert receipt == {
+        "accepted": 2,
+        "duplicates": 1,
+        "erased": 0,
+        "unknown_items": 1,
+        "future_timestamps": 0,
+    }
     assert post(client, "/feedback", events=[event])["accepted"] == 0
     assert (
         post(client, "/recommend", user_id="new")["items"]

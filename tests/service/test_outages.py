@@ -54,6 +54,19 @@ def test_every_key_expires_and_an_erased_user_leaves_none(stocked, replica, redi
     assert server.keys("*user*") == []
 
 
+def test_a_request_that_races_an_erasure_leaves_nothing_in_redis(stocked, replica, redis, monkeypatch):
+    asker, eraser, put = replica(redis_url=redis.url), replica(redis_url=redis.url), RedisClient.put
+
+    def put_after_an_erasure(*arguments):
+        assert eraser.delete("/users/u1").status_code == 204
+        put(*arguments)
+
+    monkeypatch.setattr(RedisClient, "put", put_after_an_erasure)
+    top(asker, user_id="u1")
+    problem(eraser.get("/users/u1"), 404)
+    assert redis.client().keys("*user*") == []
+
+
 def test_redis_brings_a_change_sooner_than_the_next_poll(stocked, replica, redis, monkeypatch):
     monkeypatch.setattr(background, "POLL_SECONDS", 3600)
     writer, reader = replica(redis_url=redis.url), replica(redis_url=redis.url)

@@ -116,3 +116,39 @@ def test_one_checkpoint_is_served_read_only_with_no_database(replica, checkpoint
     assert post(client, "/recommend", features=DINER) == recommender.recommend(DINER)
     assert "--model" in problem(client.post("/items", json={"items": []}), 409)["detail"]
     assert not settings.home.exists()
+
+
+def test_a_history_of_events_a_basket_and_only_seen_answer_as_in_python(client, recommender):
+    history = ["r1", 7, {"item_id": "r2", "timestamp": "2025-01-31T18:30:00Z", "event": "view", "weight": 2}]
+    for fields in ({}, {"basket": ["r3"]}, {"only_seen": True}):
+        query = {"features": DINER, "history": history, "timestamp": 1_750_000_000_000, "k": 1000} | fields
+        served = post(client, "/recommend", **query)["items"]
+        assert served == recommender.recommend(**query)["items"]
+        del query["k"]
+        explained = post(client, "/explain", item_id=served[0]["item_id"], **query)
+        assert (explained["rank"], explained["score"]) == (1, pytest.approx(served[0]["score"]))
+    assert {item["item_id"] for item in served} == {"r1", "r2"}
+
+
+@pytest.mark.parametrize(
+    ("body", "field", "hint"),
+    [
+        ({"timestamp": "yesterday"}, "timestamp", "2025-01-31"),
+        ({"history": ["r1", 1.5]}, "history.1", "text or an integer"),
+        ({"history": [{"item": "r1"}]}, "history.0.item", "'item_id'"),
+        ({"history": [{"item_id": "r1", "timestamp": True}]}, "history.0.timestamp", "seconds"),
+        ({"history": [{"item_id": "r1", "weight": 1e300}]}, "history.0.weight", "less than"),
+        ({"basket": "r1"}, "basket", "valid"),
+        ({"basket": ["r1"] * 501}, "basket", "500"),
+        ({"only_seen": "yes"}, "only_seen", "boolean"),
+        ({"near": {"kms": 5}}, "near.kms", "'km'"),
+        ({"near": {"km": -1}}, "near.km", "from 0"),
+        ({"near": {"km": 5, "latitude": 1}}, "near", "both"),
+    ],
+)
+@pytest.mark.parametrize("database_url", [None])
+def test_a_wrong_time_history_basket_or_place_is_refused_by_its_field(replica, checkpoint, body, field, hint):
+    client = replica(model=checkpoint)
+    for path, more in (("/recommend", {}), ("/explain", {"item_id": "r1"})):
+        refusal = problem(client.post(path, json=body | more), 422)
+        assert refusal["field"] == field and hint in refusal["detail"]

@@ -15,11 +15,12 @@ from causpref_service.home import open_home
 from causpref_service.storage import feedback, items, users
 from causpref_service.storage.database import Database
 from causpref_service.storage.migrate import HEAD, migrate
-from causpref_service.storage.ordering import in_order, order_of
+from causpref_service.storage.ordering import in_order, sort_keys
 from causpref_service.storage.profiles import load_profiles
 from causpref_service.storage.snapshot import take_snapshot
 from causpref_service.storage.state import read_counters
 from causpref_service.storage.tables import metadata
+from causpref_service.storage.watermark import last_event_id, watermark_after
 from tests.service.calls import stored
 
 MOMENT = st.none() | st.integers(0, 4).map(float)
@@ -83,7 +84,8 @@ def test_a_history_is_in_the_order_it_happened_not_the_order_it_came(home):
     with home.database.writing() as connection:
         feedback.record(connection, batch)
     dataset = stored(home)
-    assert load_profiles(home.database, ["u"])["u"].history(dataset.rule) == ["first", "later", "now"]
+    history = load_profiles(home.database, ["u"])["u"].history
+    assert [event.item_id for event in history] == ["first", "later", "now"]
     assert dataset.events["item_id"].to_list() == ["first", "later", "now"]
 
 
@@ -103,5 +105,19 @@ def test_serving_and_training_order_events_alike(rows):
     schema = {"user_id": pl.String, "timestamp": pl.Float64, "position": pl.Float64}
     events = pl.DataFrame(rows, schema=schema, orient="row").with_row_index()
     theirs = events.filter(user_id="u")
-    order = order_of(theirs.select("timestamp", "position").rows())
+    keys, _ = sort_keys(theirs.select("timestamp", "position").rows())
+    order = sorted(range(len(keys)), key=keys.__getitem__)
     assert in_order(events).filter(user_id="u")["index"].to_list() == [theirs["index"][n] for n in order]
+
+
+def test_the_watermark_waits_for_an_event_that_commits_after_a_later_one(postgresql_url):
+    database = Database(postgresql_url)
+    migrate(database)
+    with database.writing() as slow:
+        feedback.record(slow, [feedback.Event("slow", "a")])
+        with database.writing() as quick:
+            feedback.record(quick, [feedback.Event("quick", "a")])
+            assert last_event_id(quick) == 2
+        assert watermark_after(database, 0) == 0
+    assert (watermark_after(database, 0), watermark_after(database, 2)) == (2, None)
+    database.close()

@@ -10,7 +10,7 @@ from causpref.data.cleaning import readable_features
 from causpref.query import Query
 from causpref.responses import Explanation, Notice, Recommendations, SimilarItems
 from causpref_service.api.bodies import ExplainQuery, QueryBody, RecommendQuery, SimilarQuery
-from causpref_service.api.limits import check_k
+from causpref_service.api.limits import check_features, check_k
 from causpref_service.api.problems import invalid
 from causpref_service.api.service import Service
 from causpref_service.serving.loading import with_changes
@@ -30,7 +30,7 @@ async def recommend_json(service: Service, body: bytes, trial: bool = False) -> 
     try:
         query = RecommendQuery.model_validate_json(body or b"{}")
     except ValidationError as error:
-        raise invalid(error.errors(include_input=False), RecommendQuery.model_fields) from None
+        raise invalid(error.errors(include_input=False), RecommendQuery) from None
     return orjson.dumps(await recommend(service, query, trial), option=orjson.OPT_SERIALIZE_NUMPY)
 
 
@@ -60,6 +60,7 @@ async def explain(service: Service, body: ExplainQuery) -> Explanation:
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
     recommender, hidden = await _knowing(service, body.item_id)
     query = _query(service, recommender, body, profile)
+    check_features(body.what_if or {}, recommender.user_columns, ("what_if",), service.settings)
     query.exhaustive = True  # a rank takes every item's score
     if hidden:
         query.exclude = [*query.exclude, body.item_id]
@@ -108,6 +109,7 @@ async def _stored_user(service: Service, user_id: str) -> StoredProfile | None:
 def _query(
     service: Service, recommender: Recommender, body: QueryBody, profile: StoredProfile | None
 ) -> Query:
+    check_features(body.features or {}, recommender.user_columns, ("features",), service.settings)
     query = Query(
         features=body.features or {},
         history=body.history or (),
@@ -117,10 +119,12 @@ def _query(
         exclude_seen=service.settings.exclude_seen if body.exclude_seen is None else body.exclude_seen,
         popularity=body.popularity,
         exhaustive=body.exhaustive,
+        timestamp=body.timestamp,
+        basket=body.basket or (),
+        only_seen=body.only_seen,
+        near=None if body.near is None else body.near.model_dump(exclude_none=True),
     )
     if profile is not None:
         query.features = {**readable_features(recommender.user_columns, profile.features), **query.features}
-        query.history = [*profile.history(recommender.rule), *query.history]
-        if query.exclude_seen:
-            query.exclude = [*query.exclude, *profile.others(recommender.rule)]
+        query.history = [*profile.history, *query.history]
     return query

@@ -21,11 +21,6 @@ from causpref_service.api.service import Service
 from causpref_service.jobs.request import JobRequest
 
 ROUTERS = tuple(each.routes for each in (recommendations, data, jobs, models, graphs, drift, probes))
-ROW_SHAPES: dict[str, type[BaseModel]] = {
-    "items": bodies.PostedItem,
-    "users": bodies.PostedUser,
-    "events": bodies.PostedEvent,
-}
 BODY_SHAPES: dict[str, type[BaseModel]] = {
     "/explain": bodies.ExplainQuery,
     "/similar": bodies.SimilarQuery,
@@ -94,6 +89,4 @@ async def _restate_validation(request: Request, error: RequestValidationError) -
     errors = [
         {**each, "loc": each["loc"][1:]} for each in error.errors()
     ]  # the first step is "body" or "query"
-    unknown: list[str] = next((each["loc"] for each in errors if each["type"] == "extra_forbidden"), [])
-    shape = ROW_SHAPES.get(unknown[0]) if len(unknown) > 1 else BODY_SHAPES.get(request.scope["path"])
-    raise invalid(errors, shape.model_fields if shape else ())
+    raise invalid(errors, BODY_SHAPES.get(request.scope["path"]))

@@ -1,12 +1,12 @@
 """The shapes of requests. The limits on their sizes are settings, and live in `limits`."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
 
-MILLISECONDS_FROM = 1e11  # as seconds this is the year 5138
-TIME_REMEDY = "Send seconds since 1970 as a number, or a time such as 2025-01-31T18:30:00Z."
+from causpref.query import MOST_BASKET, Event, seconds
+
+MOST_WEIGHT = 1e15
 SCALAR = [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]
 SCALARS = {"type": "array", "items": {"anyOf": SCALAR}}
 BOUND = {"anyOf": SCALAR[:2]}
@@ -32,21 +32,8 @@ def as_id(raw: object) -> str:
     return raw
 
 
-def as_seconds(raw: object) -> object:
-    if isinstance(raw, str):
-        try:
-            moment = datetime.fromisoformat(raw)
-        except ValueError:
-            raise ValueError(TIME_REMEDY) from None
-        if raw.isdigit() and len(raw) > len("20250131"):  # "1701011200000" would pass for 12 January 1701
-            raise ValueError(TIME_REMEDY)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    if type(raw) is int or type(raw) is float:
-        for unit in (1, 1e3, 1e6, 1e9):
-            if abs(raw) < MILLISECONDS_FROM * unit:
-                return raw / unit
-        raise ValueError("This time is too far away; send seconds since 1970.")
-    return raw
+def as_seconds(raw: object) -> float | None:
+    return None if raw is None else seconds(raw)
 
 
 def as_name(raw: object) -> object:
@@ -84,12 +71,41 @@ def examples(*bodies: dict[str, Any]) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": list(bodies)})
 
 
+class PastEvent(Body):
+    item_id: Id
+    timestamp: Time = Field(None, description="Seconds or milliseconds since 1970, or ISO 8601.")
+    event: Annotated[str | None, BeforeValidator(as_name)] = None
+    rating: float | None = None
+    weight: float | None = Field(None, ge=-MOST_WEIGHT, le=MOST_WEIGHT, description="Such as a quantity.")
+
+
+def as_entry(raw: object) -> str | Event:
+    return Event(**PastEvent.model_validate(raw).__dict__) if isinstance(raw, dict) else as_id(raw)
+
+
+Entry = Annotated[str | Event, PlainValidator(as_entry, json_schema_input_type=Id | PastEvent)]
+
+
+class Near(Body):
+    km: float
+    latitude: float | None = Field(None, description="With `longitude`. Default: the user's own place.")
+    longitude: float | None = None
+
+
 class QueryBody(Body):
     features: Features | None = Field(None, description="Any subset. A missing one has its average effect.")
     user_id: Id | None = Field(
         None, description="A stored user's features and history; `features` overrides."
     )
-    history: Ids | None = Field(None, description="Item ids, oldest first, after any stored history.")
+    history: Annotated[list[Entry], Field(fail_fast=True)] | None = Field(
+        None, description="Item ids or events, oldest first, after any stored history."
+    )
+    timestamp: Time = Field(None, description="When the user is asking, as in feedback. Default: now.")
+    basket: Ids | None = Field(
+        None, description=f"Up to {MOST_BASKET} ids. What is chosen with them rises, and they are left out."
+    )
+    only_seen: bool = Field(False, description="Rank only what this user has chosen before.")
+    near: Near | None = Field(None, description="Only items within this distance.")
     filter: Filter = None
     candidates: Ids | None = Field(None, description="Rank only these items.")
     exclude: Ids | None = Field(None, description="Never these items.")
@@ -148,14 +164,12 @@ class PostedUsers(Body):
     users: Annotated[list[PostedUser], Field(fail_fast=True)]
 
 
-class PostedEvent(Body):
+class PostedEvent(PastEvent):
     user_id: Id
-    item_id: Id
-    timestamp: Time = Field(
-        None, description="Seconds or milliseconds since 1970, or ISO 8601. Default: now."
+    basket_id: Id | None = Field(
+        None, description="The same for events that belong together, as in an order."
     )
-    event: Annotated[str | None, BeforeValidator(as_name)] = None
-    rating: float | None = None
+    context: Features | None = Field(None, description="What describes the moment, such as the device.")
     event_id: Id | None = Field(None, description="A repeat counts once, which makes a retry safe.")
 
 
@@ -163,3 +177,12 @@ class Feedback(Body):
     model_config = examples({"events": [{"user_id": "u42", "item_id": "r17", "event_id": "order-1001"}]})
 
     events: Annotated[list[PostedEvent], Field(fail_fast=True)]
+
+
+NESTED_SHAPES: dict[str, type[Body]] = {
+    "items": PostedItem,
+    "users": PostedUser,
+    "events": PostedEvent,
+    "history": PastEvent,
+    "near": Near,
+}

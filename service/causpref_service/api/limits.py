@@ -1,11 +1,16 @@
 """The limits on a request. Each refusal names the setting that raises it."""
 
+from collections.abc import Sequence
+
 from pydantic_core import from_json
 
+from causpref.data.columns import MAX_TEXT_LENGTH, Column
+from causpref.query import Features
 from causpref_service.api.problems import Problem, not_json
 from causpref_service.settings import Settings
 
 ROWS = ("items", "users", "events")
+VALUES = ("features", "what_if", "context")  # they may hold text, which only their columns' types can tell
 Place = tuple[object, ...]
 
 
@@ -53,11 +58,32 @@ def check_value(value: object, place: Place, settings: Settings) -> None:
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             if type(key) is str and len(key) > short:
                 check_value(key, place, settings)
-            if type(member) is not str or len(member) > short:
+            if type(member) is str and type(key) is str and place[-1] in VALUES:
+                _check_text(member, (*place, key))
+            elif type(member) is not str or len(member) > short:
                 check_value(member, (*place, key), settings)
     elif type(value) in (str, int) and len(str(value).encode()) > settings.max_value_bytes:
         limit = f"This is longer than the limit of {settings.max_value_bytes:,} bytes. Shorten it"
         raise _exceeded(place, limit, "max_value_bytes")
+
+
+def check_features(values: Features, columns: Sequence[Column], place: Place, settings: Settings) -> None:
+    """What `check_sizes` left open: only a column of the type text takes a long value."""
+    short = settings.max_value_bytes // 4
+    for name, value in values.items():
+        if (
+            type(value) is str
+            and len(value) > short
+            and any(c.name == name and c.type != "text" for c in columns)
+        ):
+            check_value(value, (*place, name), settings)
+
+
+def _check_text(text: str, place: Place) -> None:
+    if len(text) > MAX_TEXT_LENGTH:
+        field = ".".join(map(str, place))
+        detail = f"{field}: This is longer than any value may be, {MAX_TEXT_LENGTH:,} characters. Shorten it."
+        raise Problem(422, "limit_exceeded", detail, field)
 
 
 def _count(entries: int, place: Place, settings: Settings) -> None:

@@ -1,14 +1,16 @@
 """The one shape of an error: an RFC 9457 problem document."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, NotRequired
 
 import orjson
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 from causpref.errors import CausPrefError, CursorError, QueryError, UnknownItemError, suggestion
+from causpref_service.api.bodies import NESTED_SHAPES
 from causpref_service.errors import ConflictError, NotFoundError, UnavailableError
 
 MEDIA_TYPE = "application/problem+json"
@@ -74,14 +76,16 @@ def problem_for(error: Exception) -> Problem | None:
     return None
 
 
-def invalid(errors: Sequence[Mapping[str, Any]], known_fields: Iterable[str]) -> Problem:
+def invalid(errors: Sequence[Mapping[str, Any]], shape: type[BaseModel] | None) -> Problem:
     """From pydantic's complaints. An unknown field comes first: it is often a misspelt required one."""
     first = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
     place = [str(step) for step in first["loc"]]
     if first["type"] == "json_invalid":
         return not_json(first["ctx"]["error"])
     if first["type"] == "extra_forbidden":
-        message = f"This is not a field here. {suggestion(place[-1], set(known_fields) - {place[-1]})}"
+        shape = NESTED_SHAPES.get(place[0]) if len(place) > 1 else shape
+        known = set(shape.model_fields if shape else ()) - {place[-1]}
+        message = f"This is not a field here. {suggestion(place[-1], known)}"
     elif first["type"] == "missing":
         message = "This is required; add it. /docs has an example."
     elif first["type"] == "value_error":

@@ -47,7 +47,7 @@ class Store:
                 result = change(connection)
             if served:
                 self.home.redis.announce_change()
-                self.replica.follow_catalogue()
+                self.replica.follow_data()
             return result
 
         return await self.writes.run(work)

@@ -1,6 +1,6 @@
 """Streaming a file of users through a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,8 @@ _ROWS_AT_ONCE = 200_000  # of output
 
 
 def recommend_to_file(
-    users: Path, output: Path, k: int, popularity: float, model: Path | None, home_folder: Path | None
+    users: Path, output: Path, query: Query, model: Path | None, home_folder: Path | None
 ) -> dict[str, Any]:
-    query = Query(k=k, popularity=popularity)
     with ExitStack() as stack:
         home = None if model else stack.enter_context(open_home(home_folder, create=False))
         recommender = load_live(home).recommender if home else Recommender.load(str(model))
@@ -39,7 +38,7 @@ def recommend_to_file(
         def answers() -> Iterator[pl.DataFrame]:
             yield batch.recommend(pl.DataFrame(schema={"user_id": pl.String}))  # the header, come what may
             for chunk in read_profiles(users, recommender.user_columns):
-                for part in chunk.iter_slices(_ROWS_AT_ONCE // k + 1):
+                for part in chunk.iter_slices(_ROWS_AT_ONCE // query.k + 1):
                     table = (
                         batch.recommend(*_with_stored(part, home, recommender))
                         if home
@@ -55,7 +54,7 @@ def recommend_to_file(
 
 def _with_stored(
     users: pl.DataFrame, home: Home, recommender: Recommender
-) -> tuple[pl.DataFrame, dict[str, list[Event]]]:
+) -> tuple[pl.DataFrame, dict[str, Sequence[Event]]]:
     """As `/recommend` takes a `user_id`: stored features fill the file's empty cells, and events count."""
     stored = load_profiles(home.database, users["user_id"].unique().to_list())
     if not stored:
@@ -70,7 +69,4 @@ def _with_stored(
             given = users.get_column(column.name)
             values = given.zip_with(given.is_not_null(), values)
         users = users.with_columns(values)
-    return users, {
-        user: [Event(item, event=name, rating=rating) for item, rating, name in profile.past]
-        for user, profile in stored.items()
-    }
+    return users, {user: profile.history for user, profile in stored.items()}

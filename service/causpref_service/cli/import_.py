@@ -42,6 +42,7 @@ def import_(
 def import_files(
     home: "OpenHome", tables: "Sources", *, replace_items: bool = False, environment: str | None = None
 ) -> tuple["Reading", "Imported"]:
+    from causpref_service.storage.histories import summarise_long_histories
     from causpref_service.storage.importing import import_data
     from causpref_service.storage.incoming import Incoming, check_ids
     from causpref_service.storage.state import read_columns, read_counters
@@ -50,11 +51,17 @@ def import_files(
 
     with home.database.reading() as connection:
         user_columns, item_columns = read_columns(connection, "user"), read_columns(connection, "item")
+        context_columns = read_columns(connection, "context")
         used = read_counters(connection)["data"] > 0
     if any(column.name == environment for column in user_columns):
         environment = None  # it keeps its stored type; training reads it as a category
     reading = read_dataset(
-        tables, user_columns=user_columns, item_columns=item_columns, environment=environment, partial=used
+        tables,
+        user_columns=user_columns,
+        item_columns=item_columns,
+        context_columns=context_columns,
+        environment=environment,
+        partial=used,
     )
     messages().print(reading.report.summary())
     check_ids(reading.dataset, home.settings.max_value_bytes)
@@ -67,6 +74,7 @@ def import_files(
     home.redis.announce_change()
     if incoming.tombstones.erasures:
         home.database.scrub()
+    summarise_long_histories(home.database, reading.dataset.events["user_id"].unique().to_list())
     return reading, imported
 
 
@@ -77,6 +85,11 @@ def describe(imported: "Imported") -> str:
         f"{imported.items_hidden:,} hidden.",
         f"Events: {imported.events_added:,} added, {imported.events_known:,} stored already.",
     ]
+    if imported.future_timestamps:
+        lines.append(
+            f"Events dated in the future, which now bear the time of this import: "
+            f"{imported.future_timestamps:,}. Check the file's time zone and dates."
+        )
     if imported.users_erased:
         lines.append(
             f"Left out {imported.users_erased:,} erased users and their events. POST /users brings one back."

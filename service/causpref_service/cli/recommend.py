@@ -1,5 +1,6 @@
 """`causpref recommend`"""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,16 @@ def recommend(
     ],
     k: Annotated[int, typer.Option("--k", "-k", min=1, help="Items for each user.")] = 10,
     popularity: Annotated[float, typer.Option(help="The weight of items' general appeal.")] = 1.0,
+    timestamp: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="When the lists are for, in ISO 8601 or seconds. Default: now."),
+    ] = None,
+    only_seen: Annotated[
+        bool, typer.Option("--only-seen", help="Rank only what each stored user has chosen before.")
+    ] = False,
+    near: Annotated[
+        float | None, typer.Option(metavar="KM", help="Only items within this distance of each user.")
+    ] = None,
     model: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use this checkpoint, and touch no database.")
     ] = None,
@@ -24,12 +35,23 @@ def recommend(
 ) -> None:
     """Recommend for every user of a file, with parents. Stored users bring their features and history."""
     from causpref.errors import DataError
+    from causpref.query import Query, checked_time
     from causpref_service.cli.batch import recommend_to_file
     from causpref_training.tables.report import counted
 
     if output.resolve() == users.resolve():
         raise DataError(f"The output would replace {users}. Name another file with -o.")
-    written = recommend_to_file(users, output, k, popularity, model, home)
+    if only_seen and model is not None:
+        raise DataError("--only-seen needs the stored histories, which --model does not read. Leave one out.")
+    moment = float(timestamp) if timestamp and re.fullmatch(r"\d{9,}(\.\d*)?", timestamp) else timestamp
+    query = Query(
+        k=k,
+        popularity=popularity,
+        timestamp=checked_time("--timestamp", moment),
+        only_seen=only_seen,
+        near=None if near is None else {"km": near},
+    )
+    written = recommend_to_file(users, output, query, model, home)
     if as_json:
         print_json(written)
     else:

@@ -32,7 +32,7 @@ def running(tasks: Sequence[Task]) -> Iterator[None]:
 
 
 def following(replica: Replica, home: Home) -> list[Task]:
-    """One thread for the catalogue, one for the registry, and one that hears Redis."""
+    """One thread for the catalogue and new events, one for slow loading, and one that hears Redis."""
     catalogue, models = threading.Event(), threading.Event()
 
     def wake() -> None:
@@ -45,12 +45,16 @@ def following(replica: Replica, home: Home) -> list[Task]:
         wake()
 
     def follow_data() -> None:
-        replica.follow_catalogue()
+        replica.follow_data()
         home.database.finish_scrub()
+
+    def follow_models() -> None:
+        replica.follow_registry()
+        replica.recount_trend()
 
     return [
         lambda stop: _poll(replica, follow_data, catalogue, stop),
-        lambda stop: _poll(replica, replica.follow_registry, models, stop),
+        lambda stop: _poll(replica, follow_models, models, stop),
         listen,
     ]
 

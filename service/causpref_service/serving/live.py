@@ -12,7 +12,15 @@ from causpref import Recommender
 from causpref.errors import CausPrefError, CheckpointError
 from causpref_service.errors import UnavailableError
 from causpref_service.home import Home
-from causpref_service.serving.loading import NO_MODEL, Served, caught_up, load_version
+from causpref_service.serving.loading import (
+    NO_MODEL,
+    Served,
+    caught_up,
+    load_version,
+    with_new_events,
+    with_trend,
+)
+from causpref_service.serving.trend import needs_recount
 from causpref_service.storage import versions
 from causpref_service.storage.versions import Version
 
@@ -35,7 +43,7 @@ class LiveModel:
 
 
 class Replica(LiveModel):
-    """Follows the registry and the catalogue. Catalogue changes never wait for a model to load."""
+    """Follows the registry, the catalogue and the events. The last two never wait for a model to load."""
 
     def __init__(self, home: Home) -> None:
         super().__init__()
@@ -46,9 +54,23 @@ class Replica(LiveModel):
         self._updating = threading.Lock()
         self._loading = threading.Lock()
 
-    def follow_catalogue(self) -> None:
+    def follow_data(self) -> None:
         with self._updating:
             self._publish(self._served)
+
+    def follow_events(self) -> None:
+        with self._updating:
+            if self._served is not None:
+                self._serve(with_new_events(self._home, self._served))
+
+    def recount_trend(self) -> None:
+        """Count the trend afresh if that is due. Like a swap, it holds up nothing else."""
+        with self._loading:
+            served = self._served
+            if served is not None and needs_recount(self._home.database, served.recommender, served.trend):
+                served = with_trend(self._home, served)
+                with self._updating:
+                    self._publish(served)
 
     def follow_registry(self, *, insist: bool = False) -> None:
         """Load the live version. If that fails keep what is served, or else fall back to an earlier one."""
@@ -71,7 +93,7 @@ class Replica(LiveModel):
 
     def _swap_to(self, version: Version) -> bool:
         try:
-            served = load_version(self._home, version)
+            served = with_trend(self._home, load_version(self._home, version))
         except UnavailableError:
             raise
         except Exception as error:  # whatever is wrong with the new model, the old one keeps answering
@@ -91,6 +113,10 @@ class Replica(LiveModel):
 
     def _publish(self, served: Served | None) -> None:
         with self._home.database.reading() as connection:
-            if served is not None:
-                self._served = caught_up(connection, served)
-                self.recommender = self._served.recommender
+            if served is None:
+                return
+            served = caught_up(connection, served)
+        self._serve(with_new_events(self._home, served))
+
+    def _serve(self, served: Served) -> None:
+        self._served, self.recommender = served, served.recommender

@@ -1,6 +1,6 @@
-"""A version's checkpoint, with the database's catalogue laid over it."""
+"""A version's checkpoint, with the database's catalogue and latest events laid over it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
@@ -9,7 +9,9 @@ from causpref.data.columns import Column
 from causpref.errors import DataError
 from causpref.retrieval.catalogue import ItemChange
 from causpref_service.home import Home
+from causpref_service.serving.trend import TrendMark, continued, recounted
 from causpref_service.storage import items, versions
+from causpref_service.storage.features import stored_alike
 from causpref_service.storage.state import Counter, read_columns, read_counters
 from causpref_service.storage.versions import Version
 
@@ -22,6 +24,7 @@ class Served:
     version: Version
     counters: dict[Counter, int] = field(default_factory=dict)  # the state of the database that it reflects
     item_columns: tuple[Column, ...] = ()
+    trend: TrendMark = field(default_factory=TrendMark)
 
 
 def load_live(home: Home) -> Served:
@@ -29,7 +32,7 @@ def load_live(home: Home) -> Served:
         version = versions.live_version(connection)
     if version is None:
         raise DataError(NO_MODEL)
-    return load_version(home, version)
+    return with_trend(home, load_version(home, version))
 
 
 def load_version(home: Home, version: Version) -> Served:
@@ -38,6 +41,17 @@ def load_version(home: Home, version: Version) -> Served:
     with home.database.reading() as connection:
         changes = items.corrections(connection, version.id, version.revision)
         return _applied(connection, Served(recommender, version), changes)
+
+
+def with_trend(home: Home, served: Served) -> Served:
+    """With the trend counted afresh from the database."""
+    recommender, mark = recounted(home.database, served.recommender)
+    return replace(served, recommender=recommender, trend=mark)
+
+
+def with_new_events(home: Home, served: Served) -> Served:
+    recommender, mark = continued(home.database, served.recommender, served.trend)
+    return replace(served, recommender=recommender, trend=mark)
 
 
 def caught_up(connection: Connection, served: Served) -> Served:
@@ -50,18 +64,17 @@ def _applied(connection: Connection, served: Served, changes: items.Changes) -> 
     recommender, columns = served.recommender, read_columns(connection, "item")
     if changes or columns != served.item_columns:
         recommender = with_changes(recommender, changes, columns)
-    names = {column.name for column in read_columns(connection, "user")} | versions.known_user_features(
-        connection
-    )
-    return Served(recommender.accepting(names), served.version, read_counters(connection), columns)
+    stored = (*read_columns(connection, "user"), *read_columns(connection, "context"))
+    recommender = recommender.accepting({c.name for c in stored} | versions.known_user_features(connection))
+    return replace(served, recommender=recommender, counters=read_counters(connection), item_columns=columns)
 
 
 def with_changes(
     recommender: Recommender, changes: items.Changes, columns: tuple[Column, ...]
 ) -> Recommender:
     """A column that the database holds as another type than this version's is missing to this version."""
-    types = {column.name: column.type for column in recommender.item_columns if column.role != "ignore"}
-    unfit = {column.name for column in columns if types.get(column.name, column.type) != column.type}
+    own = {column.name: column for column in recommender.item_columns if column.role != "ignore"}
+    unfit = {column.name for column in columns if not stored_alike(own.get(column.name, column), column)}
     if unfit:
         changes = {
             item_id: values and {name: value for name, value in values.items() if name not in unfit}

@@ -1,7 +1,7 @@
 """Whole frames into and out of the database, with no statement or object for each row."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import polars as pl
@@ -17,7 +17,12 @@ LOOKUP_LIMIT = 50_000  # for more keys than this, the whole table is read
 
 def read_frame(connection: Connection, query: Select[Any]) -> pl.DataFrame:
     """Every row of a query, in the query's order."""
-    schema = {column.name: _dtype(column.type) for column in query.selected_columns}
+    return pl.concat([pl.DataFrame(schema=_schema(query)), *read_chunks(connection, query)], rechunk=True)
+
+
+def read_chunks(
+    connection: Connection, query: Select[Any], size: int = CHUNK_ROWS
+) -> Generator[pl.DataFrame, None, None]:
     compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
     values = compiled.params
     driver: Any = connection.connection.driver_connection
@@ -26,13 +31,11 @@ def read_frame(connection: Connection, query: Select[Any]) -> pl.DataFrame:
         cursor.execute(str(compiled), values)
     else:
         cursor = driver.execute(str(compiled), [values[name] for name in compiled.positiontup or ()])
-    chunks = [pl.DataFrame(schema=schema)]
     try:
-        while rows := cursor.fetchmany(CHUNK_ROWS):
-            chunks.append(pl.DataFrame(rows, schema=schema, orient="row"))
+        while rows := cursor.fetchmany(size):
+            yield pl.DataFrame(rows, schema=_schema(query), orient="row")
     finally:
         cursor.close()
-    return pl.concat(chunks, rechunk=True)
 
 
 def read_matching(connection: Connection, query: Select[Any], key: Any, ids: pl.Series) -> pl.DataFrame:
@@ -111,6 +114,10 @@ def _copy(cursor: Any, target: str, frame: pl.DataFrame) -> None:
             buffer = io.BytesIO()
             chunk.write_csv(buffer, include_header=False, quote_style="necessary")
             copy.write(buffer.getvalue())
+
+
+def _schema(query: Select[Any]) -> dict[str, pl.DataType]:
+    return {column.name: _dtype(column.type) for column in query.selected_columns}
 
 
 def _dtype(kind: object) -> pl.DataType:

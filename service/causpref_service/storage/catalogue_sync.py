@@ -47,7 +47,7 @@ def _check_types(connection: Connection, side: Side, columns: Sequence[Column]) 
     for column in columns:
         old = stored.get(column.name, column)
         numbered_environment = (side, old.type, column.type) == ("user", "number", "category")
-        if DTYPES[old.type] != DTYPES[column.type] and not numbered_environment:
+        if not features.stored_alike(old, column) and not numbered_environment:
             raise type_changed(side, old, column)
 
 

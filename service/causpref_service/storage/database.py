@@ -54,6 +54,7 @@ class Lock(IntEnum):
 
     MIGRATION = 0x63_70_00_01
     ERASURE = 0x63_70_00_02
+    IMPORT = 0x63_70_00_03
     DRIFT = 0x63_70_00_10
 
 
@@ -260,6 +261,12 @@ def take_lock(connection: Connection, lock: Lock, *, shared: bool = False) -> No
     if is_postgresql(connection):
         take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
         connection.execute(select(take(int(lock))))
+
+
+def try_sharing(connection: Connection, lock: Lock) -> bool:
+    """As a shared `take_lock`, but False at once if another transaction has the lock to itself."""
+    attempt = select(func.pg_try_advisory_xact_lock_shared(int(lock)))
+    return not is_postgresql(connection) or bool(connection.scalar(attempt))
 
 
 def now(connection: Connection) -> float:

@@ -1,35 +1,61 @@
 """An import's events: which of them are new, and writing those."""
 
+import time
+from itertools import combinations
+from typing import NamedTuple
+
 import polars as pl
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, delete, select
 
-from causpref.data.dataset import EVENT_DTYPES
+from causpref.data.dataset import EVENT_DTYPES, Dataset
+from causpref_service.storage import features
 from causpref_service.storage.bulk import append_frame, read_matching, write_frame
-from causpref_service.storage.database import is_postgresql
-from causpref_service.storage.snapshot import last_event_id
-from causpref_service.storage.tables import events
+from causpref_service.storage.database import in_batches, is_postgresql
+from causpref_service.storage.state import advance
+from causpref_service.storage.tables import events, history_summaries
+from causpref_service.storage.watermark import announce_events, last_event_id
 
-CONTENT = [name for name in EVENT_DTYPES if name != "event_id" and name in events.c]
+CONTENT = ["user_id", "item_id", "timestamp", "position", "rating", "event"]
+DETAILS = ["basket_id", "weight", "context"]  # an event may have been stored without them
 REINDEX_FROM = 50_000  # rows
 
 
-def new_events(connection: Connection, incoming: pl.DataFrame, known_users: pl.Series) -> pl.DataFrame:
-    """Without those stored already: by `event_id`, or else by content and occurrence number."""
+class Compared(NamedTuple):
+    fresh: pl.DataFrame
+    completed: pl.DataFrame  # stored events, by `id`, with details that they lacked
+
+
+def compare_events(connection: Connection, dataset: Dataset, known_users: pl.Series) -> Compared:
+    """An event is stored already if its `event_id` is, or else by its content and occurrence number."""
+    incoming = _as_stored(dataset)
     if incoming.is_empty() or known_users.is_empty():
-        return incoming
-    content = [name for name in CONTENT if name in incoming.columns]
-    query = select(*events.c[*content, "event_id"])
+        return Compared(incoming, pl.DataFrame())
+    content, details = ([name for name in names if name in incoming.columns] for names in (CONTENT, DETAILS))
+    query = select(*events.c["id", *content, *details, "event_id", "future_timestamp"])
     query = query.where(*(events.c[name].is_(None) for name in CONTENT if name not in content))
     stored = read_matching(connection, query, events.c.user_id, known_users)
     rows = incoming.with_row_index("row")
-    if "event_id" not in rows.columns:
-        rows = rows.with_columns(event_id=pl.lit(None, pl.String))
-    nameless = pl.col("event_id").is_null()
-    named = rows.filter(~nameless).join(stored.select("event_id"), on="event_id", how="anti")
-    later = _numbered(rows.filter(nameless), content).join(
-        _numbered(stored.filter(nameless), content), on=[*content, "occurrence"], how="anti", nulls_equal=True
+    pairs = _pairs(rows, stored, content, [name for name in details if name != "context"])
+    fresh = incoming.filter(~rows["row"].is_in(pairs["row"].implode()))
+    if not details:
+        return Compared(fresh, pl.DataFrame())
+    both = pairs.unique("id").join(stored, on="id").join(rows.select("row", *details), on="row")
+    both = both.filter(
+        pl.any_horizontal(pl.col(n).is_null() & pl.col(f"{n}_right").is_not_null() for n in details)
     )
-    return incoming[pl.concat([named["row"], later["row"]]).sort()]
+    completed = both.select("id", "user_id", "item_id", *(pl.coalesce(n, f"{n}_right") for n in details))
+    return Compared(fresh, completed)
+
+
+def redated(fresh: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """With the present time for those dated in the future, and how many those are."""
+    now, given = time.time(), pl.col("timestamp")
+    count = int((fresh["timestamp"] > now).sum()) if "timestamp" in fresh.columns else 0
+    if count:
+        fresh = fresh.with_columns(
+            given.clip(upper_bound=now), future_timestamp=pl.when(given > now).then(given)
+        )
+    return fresh, count
 
 
 def write_events(connection: Connection, fresh: pl.DataFrame) -> int:
@@ -39,13 +65,53 @@ def write_events(connection: Connection, fresh: pl.DataFrame) -> int:
     """
     stored = last_event_id(connection)
     reindex = fresh.height > max(REINDEX_FROM, stored) and not (stored and is_postgresql(connection))
-    (by_user,) = (index for index in events.indexes if not index.unique)
-    if reindex:
-        by_user.drop(connection)
+    rebuilt = [index for index in events.indexes if reindex and not index.unique]
+    announce_events(connection)
+    for index in rebuilt:
+        index.drop(connection)
     written = (write_frame if "event_id" in fresh.columns else append_frame)(connection, events, fresh)
-    if reindex:
-        by_user.create(connection)
+    for index in rebuilt:
+        index.create(connection)
     return written
+
+
+def complete_events(connection: Connection, completed: pl.DataFrame) -> None:
+    if write_frame(connection, events, completed, replace=[n for n in DETAILS if n in completed.columns]):
+        advance(connection, "rewrites")
+        for some in in_batches(completed["user_id"].unique().to_list()):
+            connection.execute(delete(history_summaries).where(history_summaries.c.user_id.in_(some)))
+
+
+def _as_stored(dataset: Dataset) -> pl.DataFrame:
+    rows = dataset.events.select(name for name in EVENT_DTYPES if name in dataset.events.columns)
+    if not dataset.context_columns or rows.is_empty():
+        return rows
+    values = [dataset.events.get_column(column.name) for column in dataset.context_columns]
+    has_any = pl.any_horizontal(pl.lit(series.is_not_null()) for series in values)
+    return rows.with_columns(context=pl.when(has_any).then(features.encode_all(values, rows.height)))
+
+
+def _pairs(rows: pl.DataFrame, stored: pl.DataFrame, content: list[str], details: list[str]) -> pl.DataFrame:
+    """The `row` and the `id` of each event that both have. Details count where the stored event has them."""
+    if "event_id" not in rows.columns:
+        rows = rows.with_columns(event_id=pl.lit(None, pl.String))
+    pairs = [
+        rows.select("row", "event_id").join(stored.select("id", "event_id"), on="event_id").drop("event_id")
+    ]
+    rows, stored = rows.filter(pl.col("event_id").is_null()), stored.filter(pl.col("event_id").is_null())
+    if "timestamp" in content:  # a file has the time as given, and an export the time as stored
+        as_given = stored.drop_nulls("future_timestamp").with_columns(timestamp="future_timestamp")
+        stored = pl.concat([stored, as_given])
+    for given in (names for size in range(len(details), -1, -1) for names in combinations(details, size)):
+        alike = stored.filter(True, *(pl.col(name).is_not_null() == (name in given) for name in details))
+        if alike.height:
+            key = [*content, *given]
+            left = rows.filter(~pl.col("row").is_in(pl.concat(pairs)["row"].implode()))
+            found = _numbered(left, key).join(
+                _numbered(alike, key), on=[*key, "occurrence"], nulls_equal=True
+            )
+            pairs.append(found.select("row", "id"))
+    return pl.concat(pairs)
 
 
 def _numbered(rows: pl.DataFrame, content: list[str]) -> pl.DataFrame:

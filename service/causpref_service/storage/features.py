@@ -22,6 +22,11 @@ def decode(stored: str) -> dict[str, Value]:
     return {name: value for name, value in orjson.loads(stored).items() if value is not None}
 
 
+def stored_alike(one: Column, other: Column) -> bool:
+    """Whether either can read the other's values, as a category and a text can."""
+    return DTYPES[one.type] == DTYPES[other.type] and one.length == other.length
+
+
 def encode_all(values: Sequence[pl.Series], height: int) -> pl.Series:
     if not values:
         return pl.repeat(EMPTY, height, eager=True).alias("features")

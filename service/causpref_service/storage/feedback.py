@@ -1,16 +1,19 @@
 """Events that arrive one request at a time."""
 
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from causpref_service.storage.database import Lock, take_lock, upsert
+from causpref_service.storage.histories import summarise_overdue
 from causpref_service.storage.items import known_items
 from causpref_service.storage.tables import events
 from causpref_service.storage.users import erased_among, touch_users
+from causpref_service.storage.watermark import announce_events
+from causpref_service.storage.writes import clean_rows, encode_row, merge
 
 
 class Event(NamedTuple):
@@ -20,35 +23,55 @@ class Event(NamedTuple):
     rating: float | None = None
     event: str | None = None
     event_id: str | None = None
+    weight: float | None = None
+    basket_id: str | None = None
+    context: Mapping[str, object] | None = None
 
 
 class FeedbackReceipt(TypedDict):
-    """Each event is `accepted`, one of the `duplicates`, or dropped because its user was `erased`."""
+    """Each event is `accepted`, one of the `duplicates`, or dropped because its user was `erased`.
+
+    `future_timestamps` counts the accepted events that were dated after their arrival, and now bear its time.
+    """
 
     accepted: int
     duplicates: int
     erased: int
     unknown_items: int
+    future_timestamps: int
 
 
 def record(connection: Connection, batch: Sequence[Event]) -> FeedbackReceipt:
+    rows = _rows(connection, batch)  # first: a new column takes a lock that an erasure takes before its own
     take_lock(connection, Lock.ERASURE, shared=True)
     erased = erased_among(connection, {event.user_id for event in batch})
-    kept = [event for event in batch if event.user_id not in erased]
-    touch_users(connection, {event.user_id for event in kept})
-    accepted = _insert(connection, kept) if kept else 0
-    item_ids = sorted({event.item_id for event in kept})
-    unknown = len(item_ids) - len(known_items(connection, item_ids))
+    kept = [row for row in rows if row["user_id"] not in erased]
+    user_ids, item_ids = (sorted({row[key] for row in kept}) for key in ("user_id", "item_id"))
+    touch_users(connection, user_ids)
+    announce_events(connection)
+    statement = upsert(connection, events).on_conflict_do_nothing().returning(events.c.future_timestamp)
+    accepted = connection.scalars(statement, kept).all() if kept else []
+    summarise_overdue(connection, user_ids)
     return FeedbackReceipt(
-        accepted=accepted,
-        duplicates=len(kept) - accepted,
+        accepted=len(accepted),
+        duplicates=len(kept) - len(accepted),
         erased=len(batch) - len(kept),
-        unknown_items=unknown,
+        unknown_items=len(item_ids) - len(known_items(connection, item_ids)),
+        future_timestamps=sum(given is not None for given in accepted),
     )
 
 
-def _insert(connection: Connection, batch: Sequence[Event]) -> int:
-    arrival = {"timestamp": time.time()}
-    rows = [event._asdict() | (arrival if event.timestamp is None else {}) for event in batch]
-    statement = upsert(connection, events).on_conflict_do_nothing().returning(events.c.id)
-    return len(connection.execute(statement, rows).all())
+def _rows(connection: Connection, batch: Sequence[Event]) -> list[dict[str, Any]]:
+    arrival = time.time()
+    rows: list[dict[str, Any]] = [
+        event._asdict() | {"context": None, "future_timestamp": None} for event in batch
+    ]
+    for row in rows:
+        if row["timestamp"] is None or row["timestamp"] > arrival:
+            row["timestamp"], row["future_timestamp"] = arrival, row["timestamp"]
+    if any(event.context for event in batch):
+        cleaned = clean_rows(connection, "context", [event.context or {} for event in batch])
+        for row, context in zip(rows, cleaned.rows, strict=True):
+            if values := merge({}, context):
+                row["context"] = encode_row("context", row["item_id"], values)
+    return rows

@@ -12,7 +12,7 @@ from causpref.errors import DataError
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame, read_matching, write_frame
 from causpref_service.storage.database import Lock, in_batches, take_lock
-from causpref_service.storage.event_log import new_events, write_events
+from causpref_service.storage.event_log import compare_events, complete_events, redated, write_events
 from causpref_service.storage.incoming import Incoming, check_related, merge_columns, strangers
 from causpref_service.storage.items import ABSENT, DELETED, HIDDEN
 from causpref_service.storage.state import advance, amend_rule, read_columns
@@ -31,26 +31,39 @@ class Imported:
     items_deleted: int  # in the files, but deleted before, and so left out
     events_added: int
     events_known: int
+    future_timestamps: int  # among the events added; they now bear the time of the import
 
 
 def import_data(connection: Connection, incoming: Incoming, *, replace_items: bool = False) -> Imported:
     revision = advance(connection, "data")
     advance(connection, "imports")
+    take_lock(connection, Lock.IMPORT)
     _adopt_erasures(connection, incoming.tombstones.erasures)
     erased = erased_among(connection, incoming.dataset.users["user_id"])
     dataset = _naming(_without(incoming.dataset, erased), list(incoming.tombstones.items))
     known_users = read_matching(connection, select(*users.c[:2]), users.c.user_id, dataset.users["user_id"])
     known_items = read_matching(connection, select(*items.c[:3]), items.c.item_id, dataset.items["item_id"])
-    fresh = new_events(connection, dataset.events, known_users["user_id"])
+    fresh, completed = compare_events(connection, dataset, known_users["user_id"])
     if fresh.height >= dataset.events.height / 2:  # files that mostly repeat stored events are ours
         _check_belongs(connection, dataset, known_users, known_items, replace_items)
     people = _import_users(connection, dataset, known_users, incoming.listed_users)
     added, changed, deleted = _import_items(connection, incoming, dataset, known_items, revision)
     hidden = _hide_absent(connection, incoming.listed_items, revision) if replace_items else 0
+    merge_columns(connection, "context", dataset.context_columns)
+    fresh, future = redated(fresh)
     written = write_events(connection, fresh)
+    complete_events(connection, completed)
     amend_rule(connection, dataset.rule)
     return Imported(
-        *people, len(erased), added, changed, hidden, deleted, written, dataset.events.height - written
+        *people,
+        len(erased),
+        added,
+        changed,
+        hidden,
+        deleted,
+        written,
+        dataset.events.height - written,
+        future,
     )
 
 

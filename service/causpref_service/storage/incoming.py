@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import polars as pl
 from sqlalchemy import Connection, select
 
-from causpref.data.columns import DTYPES, Column
+from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame
-from causpref_service.storage.state import Side, read_columns, write_columns
-from causpref_service.storage.tables import items, users
+from causpref_service.storage.state import Side, read_columns, rival_names, write_columns
+from causpref_service.storage.tables import events, items, users
 from causpref_service.storage.tombstones import Tombstones
 
 ENOUGH_LABELS = 20  # fewer shared ids than this say nothing about being another catalogue
@@ -32,7 +32,9 @@ class Incoming:
 def check_ids(dataset: Dataset, max_bytes: int) -> None:
     """An id that no request could name, or that PostgreSQL could not store, is refused."""
     ids = [dataset.users["user_id"], dataset.items["item_id"]]
-    ids += [dataset.events[name] for name in ("event_id", "event") if name in dataset.events.columns]
+    ids += [
+        dataset.events[name] for name in ("event_id", "event", "basket_id") if name in dataset.events.columns
+    ]
     for series in ids:
         for bad in series.filter(series.str.contains("\0", literal=True)).head(1):
             raise DataError(f"The {series.name} {bad[:60]!r} holds a NUL character. Remove it from the file.")
@@ -46,9 +48,11 @@ def check_ids(dataset: Dataset, max_bytes: int) -> None:
 def merge_columns(connection: Connection, side: Side, incoming: Sequence[Column]) -> tuple[Column, ...]:
     """Remember new columns and roles. A column that holds values keeps its type."""
     columns = {column.name: column for column in read_columns(connection, side)}
+    for name in sorted(rival_names(connection, side) & {column.name for column in incoming}):
+        raise DataError(f"{name!r} cannot be both a user's feature and an event's context. Rename one.")
     for column in incoming:
         old = columns.get(column.name, column)
-        if DTYPES[old.type] != DTYPES[column.type] and _holds_values(connection, side, old):
+        if not features.stored_alike(old, column) and _holds_values(connection, side, old):
             raise type_changed(side, old, column)
         columns[column.name] = column
     write_columns(connection, side, list(columns.values()))
@@ -57,7 +61,7 @@ def merge_columns(connection: Connection, side: Side, incoming: Sequence[Column]
 
 def type_changed(side: Side, old: Column, new: Column) -> DataError:
     return DataError(
-        f"The {side} column {old.name!r} is stored as a {old.type}, and comes now as a {new.type}. "
+        f"The {side} column {old.name!r} is stored as a {_kind(old)}, and comes now as a {_kind(new)}. "
         "Clients and earlier models rely on its type: give the column a new name, or use another --home."
     )
 
@@ -111,10 +115,15 @@ def _described_by(columns: Sequence[Column]) -> set[str]:
     return {column.name for column in columns if column.role in ("feature", "filter")}
 
 
+def _kind(column: Column) -> str:
+    return f"vector of {column.length:,} numbers" if column.length else column.type
+
+
 def _some(names: set[str]) -> str:
     return ", ".join(sorted(names)[:5])
 
 
 def _holds_values(connection: Connection, side: Side, column: Column) -> bool:
-    stored = read_frame(connection, select((users if side == "user" else items).c.features))
-    return features.decode_all(stored["features"], [column])[0].count() > 0
+    values = {"user": users.c.features, "item": items.c.features, "context": events.c.context}[side]
+    stored = read_frame(connection, select(values).where(values.is_not(None)))
+    return features.decode_all(stored.to_series(), [column])[0].count() > 0

@@ -16,7 +16,7 @@ from causpref_service.storage import features
 from causpref_service.storage.database import put_rows, rows_among
 from causpref_service.storage.state import advance
 from causpref_service.storage.tables import differences, items
-from causpref_service.storage.writes import clean_rows, merge
+from causpref_service.storage.writes import clean_rows, encode_row, merge
 
 HIDDEN = "hidden"  # by a request; only a request shows it again
 ABSENT = "absent"  # from the last file imported with --replace; a file that lists it shows it again
@@ -52,7 +52,12 @@ def write_items(connection: Connection, writes: Sequence[ItemWrite]) -> list[str
             withdrawn = HIDDEN if write.hidden else None
         after[write.item_id] = (merge(values, changes), withdrawn)
     rows = [
-        {"item_id": name, "features": features.encode(now[0]), "withdrawn": now[1], "revision": revision}
+        {
+            "item_id": name,
+            "features": encode_row("item", name, now[0]),
+            "withdrawn": now[1],
+            "revision": revision,
+        }
         for name, now in after.items()
         if now != before.get(name)
     ]

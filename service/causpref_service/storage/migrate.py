@@ -6,9 +6,10 @@ from sqlalchemy import Connection, inspect, text
 
 from causpref.errors import DataError
 from causpref_service.storage.database import Database, Lock, take_lock
+from causpref_service.storage.histories import summarise_long_histories
 from causpref_service.storage.tables import metadata
 
-HEAD = "0002"  # known here so that an ordinary start need not import Alembic
+HEAD = "0003"  # known here so that an ordinary start need not import Alembic
 
 
 def migrate(database: Database) -> None:
@@ -18,6 +19,7 @@ def migrate(database: Database) -> None:
     with database.writing(patient=True) as connection:
         take_lock(connection, Lock.MIGRATION)
         _upgrade(connection)
+    summarise_long_histories(database)
 
 
 def _revision(connection: Connection) -> str | None:

@@ -6,21 +6,24 @@ user's rows and training a whole frame; a test holds the two to each other.
 """
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable
 
 import polars as pl
 
 Moment = tuple[float | None, float | None]  # timestamp, position
+Key = tuple[float, float]
+EARLIEST: Key = (-sys.float_info.max, -sys.float_info.max)  # finite, so that JSON can hold it
 
 
-def order_of(moments: Sequence[Moment]) -> list[int]:
-    """Indices into one user's events, which are given in order of arrival."""
-    keys, latest, furthest = [], -math.inf, -math.inf
+def sort_keys(moments: Iterable[Moment], highest: Key = EARLIEST) -> tuple[list[Key], Key]:
+    """For a stable sort of one user's events, given in order of arrival; and `highest` for the next."""
+    keys, (latest, furthest) = [], highest
     for timestamp, position in moments:
         key = (latest if timestamp is None else timestamp, furthest if position is None else position)
         latest, furthest = max(latest, key[0]), max(furthest, key[1])
         keys.append(key)
-    return sorted(range(len(keys)), key=keys.__getitem__)
+    return keys, (latest, furthest)
 
 
 def in_order(events: pl.DataFrame) -> pl.DataFrame:

@@ -14,6 +14,7 @@ from causpref_service.storage.items import DELETED
 from causpref_service.storage.ordering import in_order
 from causpref_service.storage.state import advance, read_columns, read_counters, read_rule
 from causpref_service.storage.tables import events, items, users
+from causpref_service.storage.watermark import last_event_id
 
 
 @dataclass(frozen=True)
@@ -48,20 +49,19 @@ def take_snapshot(
     else:
         things = things.filter(pl.col("withdrawn").ne_missing(DELETED))
     user_columns, item_columns = read_columns(connection, "user"), read_columns(connection, "item")
+    context_columns = read_columns(connection, "context")
+    context = happened.get_column("context", default=pl.Series(dtype=pl.String).clear(happened.height))
     dataset = Dataset(
         _typed(people, "user_id", user_columns),
         _typed(things, "item_id", item_columns),
-        happened.drop("id"),
+        happened.drop("id", "context", strict=False).hstack(features.decode_all(context, context_columns)),
         user_columns,
         item_columns,
         read_rule(connection),
+        context_columns,
     )
     revision = read_counters(connection)["data"]
     return DataSnapshot(dataset, happened["id"], revision, last_event, withdrawn, unlisted["item_id"])
-
-
-def last_event_id(connection: Connection) -> int:
-    return connection.scalar(select(func.max(events.c.id))) or 0
 
 
 def list_items(connection: Connection, ids: pl.Series) -> None:
@@ -74,7 +74,7 @@ def list_items(connection: Connection, ids: pl.Series) -> None:
 
 def _read_events(connection: Connection, last_event: int) -> pl.DataFrame:
     """Only the optional columns that hold anything: each costs as much to fetch as a full one."""
-    optional = [name for name in EVENT_DTYPES if name not in ("user_id", "item_id") and name in events.c]
+    optional = [name for name in (*EVENT_DTYPES, "context") if name not in ("user_id", "item_id")]
     seen = events.c.id <= last_event
     counts = connection.execute(select(*(func.count(events.c[name]) for name in optional)).where(seen)).one()
     present = [name for name, count in zip(optional, counts, strict=True) if count]

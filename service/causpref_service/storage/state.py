@@ -10,8 +10,8 @@ from causpref.data.dataset import PositiveRule
 from causpref_service.storage.database import put_rows
 from causpref_service.storage.tables import counters, facts
 
-Counter = Literal["data", "imports", "registry"]
-Side = Literal["user", "item"]
+Counter = Literal["data", "imports", "registry", "rewrites"]  # the last: stored events were erased or changed
+Side = Literal["user", "item", "context"]
 
 
 def advance(connection: Connection, name: Counter) -> int:
@@ -38,6 +38,13 @@ def remember(connection: Connection, name: str, value: object) -> None:
 
 def read_columns(connection: Connection, side: Side) -> tuple[Column, ...]:
     return tuple(map(Column.model_validate, recall(connection, f"{side}_columns") or ()))
+
+
+def rival_names(connection: Connection, side: Side) -> set[str]:
+    """Requests send user features and context side by side, so a name belongs to one of the two."""
+    if side == "item":
+        return set()
+    return {column.name for column in read_columns(connection, "context" if side == "user" else "user")}
 
 
 def write_columns(connection: Connection, side: Side, columns: Sequence[Column]) -> None:

@@ -24,8 +24,8 @@ counters = Table(
     Column("value", BigInteger, nullable=False),
 )
 
-# Small JSON documents: each side's columns, the rule for positive events, the hold on promotion,
-# and a mark for each erased user who has returned.
+# Small JSON documents: the columns of users, items and context, the rule for positive events,
+# the hold on promotion, and a mark for each erased user who has returned.
 facts = Table(
     "facts",
     metadata,
@@ -71,7 +71,12 @@ events = Table(
     Column("rating", Double),
     Column("event", Text),
     Column("event_id", Text),
-    Index("events_by_user", "user_id"),
+    Column("weight", Double),
+    Column("basket_id", Text),
+    Column("context", Text),  # JSON, as `features` is
+    Column("future_timestamp", Double),  # as given, if that was yet to come; `timestamp` is then its arrival
+    Index("events_by_user", "user_id", "id"),
+    Index("events_by_time", "timestamp"),
     Index(
         "events_once",
         "event_id",
@@ -80,6 +85,15 @@ events = Table(
         postgresql_where=text("event_id IS NOT NULL"),
     ),
     sqlite_autoincrement=True,
+)
+
+# For a user with many events, what requests read in place of those up to `last_event`. It can be made again.
+history_summaries = Table(
+    "history_summaries",
+    metadata,
+    Column("user_id", Text, primary_key=True),
+    Column("last_event", BigInteger, nullable=False),
+    Column("summary", Text, nullable=False),
 )
 
 versions = Table(

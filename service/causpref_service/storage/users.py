@@ -13,8 +13,8 @@ from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
 from causpref_service.storage.database import Lock, in_batches, put_rows, rows_among, take_lock, upsert
 from causpref_service.storage.state import advance, remember
-from causpref_service.storage.tables import erasures, events, facts, users
-from causpref_service.storage.writes import clean_rows, merge
+from causpref_service.storage.tables import erasures, events, facts, history_summaries, users
+from causpref_service.storage.writes import clean_rows, encode_row, merge
 
 RETURNED = "returned:"  # with a digest, names the fact that this user's erasure was ended here
 
@@ -49,7 +49,8 @@ def write_users(connection: Connection, writes: Sequence[UserWrite]) -> list[str
     values = read_features(connection, ids)
     for write, changes in zip(writes, cleaned.rows, strict=True):
         values[write.user_id] = merge(values.get(write.user_id, {}), changes)
-    _upsert(connection, {user_id: features.encode(values[user_id]) for user_id in ids}, "features", "stamp")
+    encoded = {user_id: encode_row("user", user_id, values[user_id]) for user_id in ids}
+    _upsert(connection, encoded, "features", "stamp")
     for some in in_batches([digest(user_id) for user_id in ids]):
         ended = delete(erasures).where(erasures.c.digest.in_(some)).returning(erasures.c.digest)
         for returned in connection.scalars(ended).all():
@@ -88,7 +89,9 @@ def erase_user(connection: Connection, user_id: str) -> bool:
 
 
 def purge(connection: Connection, ids: Sequence[str]) -> int:
-    connection.execute(delete(events).where(events.c.user_id.in_(ids)))
+    if connection.execute(delete(events).where(events.c.user_id.in_(ids))).rowcount:
+        advance(connection, "rewrites")
+    connection.execute(delete(history_summaries).where(history_summaries.c.user_id.in_(ids)))
     return connection.execute(delete(users).where(users.c.user_id.in_(ids))).rowcount
 
 

@@ -1,4 +1,4 @@
-"""What posting items and posting users have in common: cleaning, new columns and merging."""
+"""What posting items, users and context have in common: cleaning, new columns and merging."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,10 +7,23 @@ from sqlalchemy import Connection
 
 from causpref.data.cleaning import clean, infer_column
 from causpref.data.columns import TASTE, Column, Value, is_pattern
+from causpref.data.dataset import EVENT_DTYPES
 from causpref.errors import QueryError
-from causpref_service.storage.state import Side, read_columns, write_columns
+from causpref_service.storage import features
+from causpref_service.storage.state import Side, advance, read_columns, rival_names, write_columns
 
-MAX_COLUMNS = 1_000
+MAX_COLUMNS: dict[Side, int] = {"user": 1_000, "item": 1_000, "context": 100}
+MAX_ROW_LENGTH = 1_000_000  # characters of JSON; a row within it fits a line of any export
+RESERVED: dict[Side, set[str]] = {
+    "user": {"user_id"},
+    "item": {"item_id", TASTE},
+    "context": set(EVENT_DTYPES),
+}
+PLACES: dict[Side, tuple[str, str]] = {  # in a request: the list of rows, and each row's values
+    "user": ("users", "features"),
+    "item": ("items", "features"),
+    "context": ("events", "context"),
+}
 
 
 class Cleaned(NamedTuple):
@@ -20,24 +33,39 @@ class Cleaned(NamedTuple):
 
 def clean_rows(connection: Connection, side: Side, rows: Sequence[Mapping[str, object]]) -> Cleaned:
     """Clean every value by its column's type, and remember the columns that are new."""
-    columns = {column.name: column for column in read_columns(connection, side)}
-    new = _new_columns(side, rows, columns)
+    columns, new = _columns(connection, side, rows)
     if new:
-        columns |= new
+        advance(connection, "data")  # writers of columns take turns, and another may have gone first
+        columns, new = _columns(connection, side, rows)
         write_columns(connection, side, list(columns.values()))
     cleaned = [
         {
-            name: _clean(columns[name], raw, f"{side}s.{index}.features.{name}", is_new=name in new)
+            name: _clean(columns[name], raw, _field(side, index, name), is_new=name in new)
             for name, raw in row.items()
             if name in columns
         }
         for index, row in enumerate(rows)
     ]
-    return Cleaned(cleaned, list(new))
+    return Cleaned(cleaned, new)
 
 
 def merge(stored: Mapping[str, Value], changes: Mapping[str, Value]) -> dict[str, Value]:
     return {name: value for name, value in {**stored, **changes}.items() if value is not None}
+
+
+def encode_row(side: Side, row_id: str, values: dict[str, Value]) -> str:
+    encoded = features.encode(values)
+    if len(encoded) > MAX_ROW_LENGTH:
+        raise QueryError(
+            PLACES[side][0],
+            f"The values for {row_id!r} would take {len(encoded):,} characters as JSON; the limit is "
+            f"{MAX_ROW_LENGTH:,}. Shorten or clear some.",
+        )
+    return encoded
+
+
+def _field(side: Side, index: int, name: str) -> str:
+    return f"{PLACES[side][0]}.{index}.{PLACES[side][1]}.{name}"
 
 
 def _clean(column: Column, raw: object, field: str, *, is_new: bool) -> Value:
@@ -49,26 +77,35 @@ def _clean(column: Column, raw: object, field: str, *, is_new: bool) -> Value:
         raise QueryError(field, f"{error}{'' if no_type_is_to_blame else remedy}") from None
 
 
-def _new_columns(
-    side: Side, rows: Sequence[Mapping[str, object]], known: Mapping[str, Column]
-) -> dict[str, Column]:
+def _columns(
+    connection: Connection, side: Side, rows: Sequence[Mapping[str, object]]
+) -> tuple[dict[str, Column], list[str]]:
+    """The stored columns and those that these rows bring, and the names of the latter."""
+    known = {column.name: column for column in read_columns(connection, side)}
     samples: dict[str, list[object]] = {}
     for index, row in enumerate(rows):
         for name, raw in row.items():
             if name in known or raw in (None, "", []):
                 continue
             if name not in samples:
-                _check_name(side, name, f"{side}s.{index}.features.{name}", len(known) + len(samples))
+                _check_name(connection, side, name, _field(side, index, name), len(known) + len(samples))
             samples.setdefault(name, []).append(raw)
-    return {name: infer_column(name, values) for name, values in samples.items()}
+    new = {name: infer_column(name, values) for name, values in samples.items()}
+    if side == "context":  # it has no labels
+        new = {name: column.model_copy(update={"role": "feature"}) for name, column in new.items()}
+    return known | new, list(new)
 
 
-def _check_name(side: Side, name: str, field: str, count: int) -> None:
+def _check_name(connection: Connection, side: Side, name: str, field: str, count: int) -> None:
     if not name.strip() or "\0" in name:
         raise QueryError(field, "A column needs a name that is not blank and has no NUL; rename it.")
     if is_pattern(name):
         raise QueryError(field, "A column's name cannot both start with ^ and end with $; rename it.")
-    if name == f"{side}_id" or (side, name) == ("item", TASTE):
+    if name in RESERVED[side]:
         raise QueryError(field, f"{name!r} is a reserved name; rename the column.")
-    if count >= MAX_COLUMNS:
-        raise QueryError(field, f"There are {MAX_COLUMNS:,} columns already; put tags in one list column.")
+    if name in rival_names(connection, side):
+        raise QueryError(
+            field, f"{name!r} cannot be both a user's feature and an event's context; rename it."
+        )
+    if count >= MAX_COLUMNS[side]:
+        raise QueryError(field, f"There are {count:,} columns already; put tags in one list column.")

@@ -18,6 +18,7 @@ from causpref_training.tables.text import BLOCK, count_blank_line, next_line, ne
 
 
 def read_delimited(origin: Origin) -> Iterator[RawTable]:
+    csv.field_size_limit(MAX_LINE if origin.settings.exported else MAX_CELL)
     with open_text(origin) as stream:
         dialect = sniff(origin, _head(origin, stream))
         check_columns(origin.name, len(dialect.header))

@@ -33,7 +33,8 @@ def read_chunks(origin: Origin) -> Iterator[RawTable]:
     try:
         for chunk in _reader(origin)(origin):
             origin.report.rows_read += len(chunk)
-            _check_cells(chunk)
+            if not origin.settings.exported:  # whatever was stored comes back
+                _check_cells(chunk)
             if origin.settings.exported and origin.separator:
                 chunk = _without_apostrophes(chunk)
             yield with_genres_as_list(_without_empty_rows(without_atomic_types(chunk)))

@@ -112,7 +112,7 @@ def id_text(table: RawTable, source: str) -> pl.Series:
     if cells.dtype.is_float() and (rounded := cells.abs() >= _EXACT_FLOATS).any():
         raise table.error(rounded, cells, "is a float too large to be an exact id. Load the ids as text.")
     ids = as_text(cells)
-    if (too_long := ids.str.len_bytes() > MAX_ID).any():
+    if not table.origin.settings.exported and (too_long := ids.str.len_bytes() > MAX_ID).any():
         raise table.error(too_long, ids, f"has more than {MAX_ID:,} bytes, the limit for an id. Shorten it.")
     if (has_nul := ids.str.contains("\0", literal=True)).any():
         raise table.error(has_nul, ids, "holds a NUL character, which an id cannot. Remove it.")

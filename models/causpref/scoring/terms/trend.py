@@ -78,6 +78,10 @@ class TrendTerm(CurveTerm):
         )
         return changed
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._events.times) >= MOST_EVENTS
+
     def without_events(self) -> Self:
         changed = copy.copy(self)
         changed._count(self._events.at(slice(0, 0)))

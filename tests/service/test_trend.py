@@ -1,0 +1,139 @@
+"""Every process has the trend that the library gives for the stored events."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.fault_drill.servers import wait_for
+from causpref import Recommender
+from causpref.checkpoint import Checkpoint
+from causpref.data.schema import Schema, TermSpec
+from causpref.scoring.terms import trend as trend_term
+from causpref_service.serving import background, trend
+from causpref_service.storage import feedback
+from causpref_service.transfer import add_checkpoint
+from tests.service.calls import post, scores, stored
+
+SINCE = 1_600_000_000.0
+QUERY = {"k": 1000, "timestamp": SINCE}
+
+
+@pytest.fixture(scope="module")
+def checkpoint(checkpoint, tmp_path_factory):
+    """With a trend and no other term, whatever training made of the market."""
+    model, path = Checkpoint.load(checkpoint), tmp_path_factory.mktemp("trend") / "model"
+    settings = {
+        "since": SINCE,
+        "half_lives": [10, 40, 160, 640],
+        "most_a_day": 20,
+        "most_weight": 1,
+        "oldest": 1e4,
+    }
+    schema = Schema(**dict(model.schema) | {"terms": (TermSpec(kind="trend", settings=settings),)})
+    weights = {name: array for name, array in model.weights.items() if not name.startswith("terms.")}
+    weights["terms.trend.counts"] = np.ones((5, model.items.height))
+    weights["terms.trend.ages"] = np.zeros(model.items.height)
+    replace(model, schema=schema, weights=weights).save(path)
+    return path
+
+
+@pytest.fixture
+def expected(checkpoint, stocked):
+    model = Recommender.load(checkpoint)
+
+    def now(**query):
+        events = stored(stocked).events
+        timed = events.drop_nulls("timestamp") if "timestamp" in events.columns else []
+        return pytest.approx(scores(model.with_events(timed).recommend(**QUERY | query)), abs=1e-5)
+
+    return now
+
+
+def served(client):
+    return scores(post(client, "/recommend", **QUERY))
+
+
+def rush(item_id, count=30, **fields):
+    return [{"user_id": f"fan{n}", "item_id": item_id, **fields} for n in range(count)]
+
+
+def test_feedback_moves_everyones_next_request_with_no_poll(stocked, replica, expected, monkeypatch):
+    monkeypatch.setattr(background, "POLL_SECONDS", 3600)
+    client = replica()
+    before = served(client)
+    post(client, "/feedback", events=rush("r7"))
+    assert served(client) == expected() and served(client)["r7"] > before["r7"] + 1
+    client.delete("/users/fan0")
+    assert served(client) == expected()
+
+
+def test_replicas_agree_through_a_restart_a_swap_a_rollback_an_import_and_an_erasure(
+    stocked, replica, checkpoint, expected, at_home
+):
+    near, far = replica(), replica()
+    add_checkpoint(stocked, checkpoint)
+    pl.DataFrame(rush("r3", timestamp=SINCE + 5)).write_csv("log.csv")
+    for number, step in enumerate(
+        [
+            lambda: post(near, "/feedback", events=rush("r7", timestamp=4_070_908_800)),
+            lambda: post(far, "/models/2/promote"),
+            lambda: post(near, "/models/rollback"),
+            lambda: at_home("import", "--interactions", "log.csv", "--json").json(),
+            lambda: far.delete("/users/fan1").raise_for_status(),
+        ]
+    ):
+        post(far, "/feedback", events=rush(f"r{10 + number}"))
+        step()
+        right = expected()
+        wait_for(lambda right=right: served(near) == right and served(far) == right, "both replicas", 10)
+    assert served(replica()) == right
+
+
+def test_an_item_posted_after_its_events_trends_as_it_would_after_a_restart(client, replica):
+    post(client, "/feedback", events=rush("late"))
+    post(client, "/items", items=[{"item_id": "late"}, {"item_id": "unwanted"}])
+    assert served(client)["late"] > served(client)["unwanted"] + 1
+    assert served(replica()) == pytest.approx(served(client), abs=1e-5)
+
+
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_an_event_that_commits_after_a_later_one_is_counted(stocked, client, expected):
+    with stocked.database.writing() as connection:
+        feedback.record(connection, [feedback.Event(f"slow{n}", "r3") for n in range(30)])
+        post(client, "/feedback", events=rush("r7"))
+    post(client, "/feedback", events=rush("r8"))
+    assert served(client) == expected()
+
+
+def test_a_start_reads_only_what_the_trend_can_hold_however_much_counts_for_nothing(
+    stocked, replica, expected, monkeypatch
+):
+    monkeypatch.setattr(trend_term, "MOST_EVENTS", 50)
+    monkeypatch.setattr(trend, "ROWS_AT_ONCE", 40)
+    client, read, with_events = replica(), [], Recommender.with_events
+    post(client, "/feedback", events=rush("r1", 500, timestamp=SINCE - 1))
+    post(
+        client, "/feedback", events=[e | {"timestamp": SINCE + 1 + n} for n, e in enumerate(rush("r2", 500))]
+    )
+    post(client, "/feedback", events=rush("r3") + rush("r4", 100, weight=0))
+    right = expected()
+    wait_for(lambda: served(client) == right, "the recount of a large batch", 10)
+    monkeypatch.setattr(
+        Recommender, "with_events", lambda self, rows: read.append(len(rows)) or with_events(self, rows)
+    )
+    assert served(replica()) == right and sum(read) == 160
+
+
+def test_a_batch_has_the_trend_and_the_stored_events_that_a_request_has(client, at_home, tmp_path):
+    post(client, "/feedback", events=[*rush("r7"), {"user_id": "fan0", "item_id": "r9", "weight": -1}])
+    (tmp_path / "some.csv").write_text("user_id\nfan0\nstranger\n")
+    for options, fields in (([], {}), (["--only-seen"], {"only_seen": True})):
+        done = at_home("recommend", "some.csv", "-o", "lists.csv", "-k", 1000, "--timestamp", SINCE, *options)
+        assert done.code == 0, done.err
+        for user in ("fan0", "stranger"):
+            lines = pl.read_csv("lists.csv").filter(user_id=user).select("item_id", "score")
+            reply = post(client, "/recommend", user_id=user, **QUERY, **fields)
+            assert dict(lines.rows()) == pytest.approx(scores(reply), abs=1e-5)
+    assert pl.read_csv("lists.csv")["item_id"].to_list() == ["r7"]
