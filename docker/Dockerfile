@@ -22,6 +22,8 @@ RUN useradd --uid 10001 --user-group --create-home causpref \
 COPY --from=build /opt/causpref /opt/causpref
 COPY docker/make-secrets.sh /opt/causpref/
 
+# On CUDA torch would compile some kernels with Triton, which needs a C compiler that this image lacks.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 ENV PATH=/opt/causpref/bin:$PATH CAUSPREF_HOME=/var/lib/causpref PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /var/lib/causpref

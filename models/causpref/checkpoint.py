@@ -2,11 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
 import orjson
 import polars as pl
@@ -58,7 +57,14 @@ class Checkpoint:
     weights: Weights
     items: pl.DataFrame  # in the order of their ids
     item_arrays: Weights  # features, vectors and evidence: a row for each item
-    indexes: Mapping[str, Any] = field(default_factory=dict)  # flat ones are not stored
+    indexes: Mapping[str, bytes | Path] = field(default_factory=dict)  # as FAISS writes them; no flat ones
+
+    def with_index(self, plan: IndexPlan, indexes: Mapping[str, bytes]) -> "Checkpoint":
+        return replace(self, manifest=self.manifest.model_copy(update={"index": plan}), indexes=indexes)
+
+    def without_index(self) -> "Checkpoint":
+        """It scores every item for every list, and so never loads FAISS."""
+        return self.with_index(IndexPlan(), {})
 
     def save(self, path: Path) -> None:
         """Write the folder whole or not at all. Only an empty folder or a checkpoint is replaced."""
@@ -81,7 +87,7 @@ class Checkpoint:
             save_file(plain, folder / f"{name}.safetensors")
         self.items.write_parquet(folder / "items.parquet")
         for name, index in self.indexes.items():
-            faiss.write_index(index, str(folder / f"{name}.faiss"))
+            (folder / f"{name}.faiss").write_bytes(index if isinstance(index, bytes) else index.read_bytes())
         document = self.manifest.model_dump(mode="json", exclude={"checksums"})
         checksums = {file.name: _sha256(file) for file in sorted(folder.iterdir())}
         document["checksums"] = checksums | {MANIFEST: _own_checksum(document)}
@@ -96,7 +102,6 @@ class Checkpoint:
             schema = Schema.model_validate_json((path / "schema.json").read_bytes())
             if schema.cleaning_version > CLEANING_VERSION:
                 raise CheckpointError(f"{path} was written by a newer CausPref. Upgrade this one to load it.")
-            flags = faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY
             stored = _INDEXES if manifest.index.type == "ivf" else ()
             return cls(
                 manifest,
@@ -105,7 +110,7 @@ class Checkpoint:
                 load_file(path / "weights.safetensors"),
                 pl.read_parquet(path / "items.parquet", glob=False),
                 _map_arrays(path / "items.safetensors"),
-                {name: faiss.read_index(str(path / f"{name}.faiss"), flags) for name in stored},
+                {name: path / f"{name}.faiss" for name in stored},
             )
         except (OSError, ValueError, RuntimeError, SafetensorError, pl.exceptions.PolarsError) as error:
             raise CheckpointError(f"The checkpoint {path} cannot be read: {error}. {_REMEDY}") from None

@@ -16,7 +16,7 @@ from causpref.query import Event, Query
 from causpref.responses import Notice
 from causpref.retrieval.catalogue import Catalogue, Segment
 from causpref.retrieval.eligibility import Eligibility
-from causpref.retrieval.index import Index, Tuning, flat_index
+from causpref.retrieval.index import Index, Tuning, flat_index, stored_index
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
@@ -44,7 +44,7 @@ class Pipeline:
         self.catalogue = Catalogue(self.schema.item_columns, items, items.emptied(), None)
         self.ranker, network = Ranker(self.catalogue), NeuMFReader(section(weights, "neumf"))
         self.item_tower = ItemTower(self.schema, network.item_tower, section(weights, "new_items"))
-        indexes = {name: Index(index) for name, index in checkpoint.indexes.items()}
+        indexes = {name: Index(stored_index(source)) for name, source in checkpoint.indexes.items()}
         user_tower = UserTower(self.schema, self.graph.stability, weights, network)
         self.neumf = NeuMFTerm(user_tower, network, self.catalogue, self.plan, indexes)
         if self.plan.type == "flat" and self.plan.tuning:

@@ -14,7 +14,7 @@ from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
 from causpref_training.engine.run import Run
-from causpref_training.indexing import MOST_FLAT, with_index
+from causpref_training.indexing.plan import MOST_FLAT, with_index
 from tests.fixtures import trained
 
 pytestmark = pytest.mark.xdist_group("retrieval")

@@ -13,13 +13,15 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.fault_drill.servers import free_port
 from causpref import Recommender
+from causpref.errors import TrainingError
+from causpref.retrieval import index
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
 from causpref_training.default import cold, extras, history_fit
 from causpref_training.default.history import HistoryLoss, HistoryModel
 from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine.resume import TrainState
-from causpref_training.engine.run import Run
+from causpref_training.engine.run import Run, choose_device
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import JointLoss, PaperSettings, PaperTrainer
@@ -36,6 +38,8 @@ class OneDevice(TorchDispatchMode):
             leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor) and leaf.dim()
         ]
         assert len({tensor.device for tensor in tensors}) <= 1, function
+        if function is torch.ops.aten.bmm.default:  # on CUDA an outer product needs Triton and a C compiler
+            assert args[0].shape[2] > 1
         return function(*args, **kwargs or {})
 
 
@@ -106,11 +110,35 @@ def test_two_processes_under_torchrun_train_to_the_same_quality(market_folder, r
     assert ours != theirs  # each process drew its own share of every batch
 
 
+def test_a_card_that_cannot_run_a_kernel_is_passed_over_unless_it_was_asked_for(monkeypatch, caplog):
+    def unsupported(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nand advice on debugging")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr(torch, "ones", unsupported)
+    assert choose_device("auto").type == "cpu"
+    assert "no kernel image is available). Training on the CPU" in caplog.text
+    with pytest.raises(TrainingError, match=r"no kernel image.*--device cpu"):
+        choose_device("cuda")
+
+
+def test_indexes_on_a_gpu_share_one_set_of_resources(monkeypatch):
+    given = []
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
+    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
+    monkeypatch.setattr(
+        faiss, "index_cpu_to_gpu", lambda resources, *_: given.append(resources), raising=False
+    )
+    for _ in range(2):
+        index.Index(faiss.IndexFlatIP(2))
+    index._gpu_resources.cache_clear()
+    assert given[0] is given[1]
+
+
 def require_gpu(present, what):
     if not present:
-        (pytest.fail if os.environ.get("CAUSPREF_TEST_GPU") == "1" and what == "CUDA" else pytest.skip)(
-            f"no {what}"
-        )
+        (pytest.fail if os.environ.get("CAUSPREF_TEST_GPU") == "1" else pytest.skip)(f"no {what}")
 
 
 @pytest.mark.gpu

@@ -22,7 +22,7 @@ from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine import distributed
 from causpref_training.engine.run import Progress, Run, choose_device, process_group
 from causpref_training.fitted import Fitted, Trainer, item_confidence
-from causpref_training.indexing import with_index
+from causpref_training.indexing.plan import with_index
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import PaperSettings, PaperTrainer
 from causpref_training.sequences.blending import SequenceTrainer

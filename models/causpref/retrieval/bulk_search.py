@@ -44,7 +44,7 @@ def bulk_search(queries: Floats, vectors: Floats, depth: int, otherwise: Search)
         elif len(items) > _MOST_CONTENDERS:
             scores[members], rows[members] = otherwise(queries[members])
         else:
-            scores[members], best = _top(own @ columns, depth)
+            scores[members], best = top_scores(own @ columns, depth)
             rows[members] = items[best]
     return scores, rows
 
@@ -65,7 +65,8 @@ def _contenders(columns: Floats, middle: Floats, reach: Floats, depth: int) -> R
     return np.flatnonzero(central + doubt >= floor - 1e-4 * max(1, abs(floor)))
 
 
-def _top(scores: Floats, depth: int) -> tuple[Floats, Rows]:
+def top_scores(scores: Floats, depth: int) -> tuple[Floats, Rows]:
+    """Each row's `depth` largest and their columns, best first."""
     best = np.argpartition(scores, -depth, axis=1)[:, -depth:]
     best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1), 1)
     return np.take_along_axis(scores, best, 1), best

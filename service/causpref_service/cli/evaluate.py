@@ -24,7 +24,13 @@ _SHIFT_HELP = (
     "Test users are new, unless a name is followed by a colon and transductive, mixed or all-new. "
     "Or time-gap alone, for sequence models. Default: user-feature, or without user features, item-degree."
 )
-_MODELS_HELP = "With commas between, or all. Default: default,causpref-linear,neumf-linear,ridge,popularity."
+_MODELS_HELP = (
+    "With commas between, or all: default, default-no-graph, popularity, ridge, lightfm, ips, cause, dice, "
+    "lightgcn, causpref, causpref-minus, causpref-minus-minus, causpref-linear, causpref-linear-minus, "
+    "causpref-linear-minus-minus, causpref-linear-inner, causpref-linear-uniform, neumf, neumf-l1, neumf-l2, "
+    "neumf-dropout, neumf-linear, neumf-linear-l1, neumf-linear-l2, neumf-linear-dropout. "
+    "Default: default,causpref-linear,neumf-linear,ridge,popularity."
+)
 _MOST_SEEDS = 100
 
 

@@ -25,7 +25,9 @@ def train(
     promote: Annotated[bool, typer.Option(help="Make the new version live if the gate passes it.")] = True,
     queue: Annotated[bool, typer.Option("--queue", help="Leave the training to a worker, as a job.")] = False,
     device: Annotated[Literal["auto", "cpu", "cuda"] | None, typer.Option(help="Default: auto.")] = None,
-    seed: Annotated[int | None, typer.Option(help="The same seed gives the same model. Default: 0.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="On a CPU, the same seed gives the same model. Default: 0.")
+    ] = None,
     preset: Annotated[
         Literal["default", "paper", "paper-linear"] | None, typer.Option(help="Which model to train.")
     ] = None,

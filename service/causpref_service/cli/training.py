@@ -101,6 +101,7 @@ def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any]
     if command.as_json:
         print_json(result | {"notes": model.notes, "metrics": model.metrics, "graph": model.graph["edges"]})
         return
+    say(f"Trained on the device {model.checkpoint.manifest.settings['device']}.")
     for note in model.notes:
         say(note)
     if edges := model.graph["edges"]:

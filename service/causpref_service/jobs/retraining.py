@@ -161,7 +161,8 @@ def _obstacle(connection: Connection, trained: Trained) -> str | None:
 
 def _incumbent(home: Home, rival: Version, snapshot: DataSnapshot) -> gate.Incumbent | None:
     try:
-        return gate.Incumbent(load_version(home, rival).recommender, snapshot.arrivals > rival.last_event)
+        served = load_version(home, rival, indexed=False)  # FAISS stays out of a process that holds torch
+        return gate.Incumbent(served.recommender, snapshot.arrivals > rival.last_event)
     except CheckpointError:
         return None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import Connection
 
 from causpref import Recommender
+from causpref.checkpoint import Checkpoint
 from causpref.data.columns import Column
 from causpref.errors import DataError
 from causpref.retrieval.catalogue import ItemChange
@@ -35,9 +36,10 @@ def load_live(home: Home) -> Served:
     return with_trend(home, load_version(home, version))
 
 
-def load_version(home: Home, version: Version) -> Served:
+def load_version(home: Home, version: Version, *, indexed: bool = True) -> Served:
     """Reads only the items that have changed since the version was made, never the whole catalogue."""
-    recommender = Recommender.load(home.models / version.folder, version=version.name)
+    checkpoint = Checkpoint.load(home.models / version.folder)
+    recommender = Recommender(checkpoint if indexed else checkpoint.without_index(), version.name)
     with home.database.reading() as connection:
         changes = items.corrections(connection, version.id, version.revision)
         return _applied(connection, Served(recommender, version), changes)

@@ -143,7 +143,8 @@ class HistoryLoss(nn.Module):
     def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
         assert self.sampler is not None
         model, (drawn, log_expected) = self.model, self.sampler.draw()
-        liked = (wanted[:, None, :] @ model.vectors(later))[:, 0]
+        # Not a bmm: its gradient is an outer product, which on CUDA goes to Triton and needs a C compiler.
+        liked = (wanted[:, :, None] * model.vectors(later)).sum(1)
         positive = (queries * liked).sum(1) + (model.item_bias[later] * wanted).sum(1)
         scores = queries @ model.vectors(drawn).T
         return losses.sampled_listwise(positive, scores, log_expected - model.item_bias[drawn])

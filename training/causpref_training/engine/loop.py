@@ -90,7 +90,11 @@ def _train_epoch(
     """The summed loss, still on the device: the loop never waits for it within an epoch."""
     epoch, rng = state.epochs_done, run.rng(state.epochs_done)
     pool = examples(rng) if callable(examples) else np.arange(examples)
-    mixed = schedule.mixed and run.device.type == "cuda" and torch.cuda.is_bf16_supported()
+    mixed = (
+        schedule.mixed
+        and run.device.type == "cuda"
+        and torch.cuda.is_bf16_supported(including_emulation=False)
+    )
     spread = isinstance(model, DistributedDataParallel)
     rank, world = (distributed.rank(), distributed.world_size()) if spread else (0, 1)
     batch = max(min(schedule.batch * (4 if mixed else 1), len(pool)), world)

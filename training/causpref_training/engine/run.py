@@ -1,5 +1,6 @@
 """One training run's surroundings: its device, seed, progress report and resume folder."""
 
+import logging
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,8 +86,19 @@ def choose_device(choice: Device) -> torch.device:
         )
     if choice == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
-    torch.cuda.set_device(distributed.local_rank())
-    return torch.device("cuda", distributed.local_rank())
+    device = torch.device("cuda", distributed.local_rank())
+    try:  # a card that this build has no kernels for counts as available too
+        torch.cuda.set_device(device)
+        torch.ones(1, device=device).sum().item()
+    except RuntimeError as error:
+        fault = f"PyTorch cannot compute on {device} ({str(error).splitlines()[0]})."
+        if choice == "cuda" or distributed.world_size() > 1:  # all processes must use one kind of device
+            raise TrainingError(
+                f"{fault} Use --device cpu, or install a build of torch that supports the card."
+            ) from None
+        logging.getLogger(__name__).warning(f"{fault} Training on the CPU instead.")
+        return torch.device("cpu")
+    return device
 
 
 @contextmanager

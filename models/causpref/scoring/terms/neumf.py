@@ -15,7 +15,7 @@ from causpref.data.columns import TASTE
 from causpref.responses import ParentKind
 from causpref.retrieval.bulk_search import bulk_search
 from causpref.retrieval.catalogue import Catalogue, Segment
-from causpref.retrieval.index import KINDS, Index, IndexPlan, QueryKind, Tuning
+from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Searcher, Tuning
 from causpref.retrieval.ranker import Candidates
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.terms.base import Attribution, CausalPath, Term, TermScores, Users
@@ -28,7 +28,7 @@ class NeuMFTerm(Term):
     network: NeuMFReader
     catalogue: Catalogue
     plan: IndexPlan
-    indexes: Mapping[str, Index]
+    indexes: Mapping[str, Searcher]
 
     def over(self, catalogue: Catalogue) -> "NeuMFTerm":
         return replace(self, catalogue=catalogue)

@@ -1,0 +1,1 @@
+"""Building the FAISS indexes, and tuning them against the real scorer."""
