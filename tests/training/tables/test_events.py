@@ -79,6 +79,7 @@ def test_an_order_s_number_is_the_basket(read, header, rows, baskets):
         ("unixReviewTime,reviewTime", '1711965600,"04 1, 2024"'),
         ("event_date,event_timestamp", "20240401,1711965600000000"),
         ("bought", "2024-04-01T10:00:00Z"),
+        ("paid_at", "45383.4166667"),
         ("timestamp", "2024-04-01 10:00:00 +0000 UTC"),
         ("timestamp", "2024-04-01 12:00:00 +0200 CEST m=+0.51"),
     ],

@@ -87,11 +87,7 @@ def _time_columns(table: RawTable) -> list[str]:
         if not (_TIME_WORDS.intersection(words) or as_text(cells).str.contains(r"^\d{4}-\d\d-\d\d").any()):
             continue
         parsed = parse_timestamps(table, cells)
-        if (
-            parsed.values.count() > parsed.unread.count()
-            and not _are_durations(parsed)
-            and "spreadsheet" not in parsed.form
-        ):
+        if parsed.values.count() > parsed.unread.count() and not _are_durations(parsed):
             found.append(name)
     return found
 
