@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Rows
+from causpref.data.blanks import with_blanks
 from causpref.data.columns import place_columns
 from causpref.data.history import History
 from causpref.data.places import points_of
@@ -46,6 +47,7 @@ class Batch:
     ) -> pl.DataFrame:
         """k rows for each user, in their order. `users` has `user_id` and cleaned features."""
         pipeline, parts = self._pipeline, [_LINES.to_frame()]
+        users = with_blanks(pipeline.schema.blanks, users)
         histories, groups = [pipeline.history(())] * users.height, np.zeros(users.height, np.int64)
         if events:
             histories = [pipeline.history(events.get(user, ())) for user in users["user_id"]]

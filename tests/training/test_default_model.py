@@ -10,6 +10,9 @@ from scipy.special import softmax
 from benchmarks import markets
 from benchmarks.graph_recovery import discovered, edges_of, f1
 from causpref import Recommender
+from causpref.batch import Batch
+from causpref.errors import QueryError
+from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES, dining_market
@@ -271,3 +274,35 @@ def test_the_sign_flip_test_keeps_its_level_when_a_third_of_the_samples_freedom_
     draws = (np.split(rng.normal(size=(60, 26)), [20, 22], axis=1) for _ in range(1000))
     p_values = [Conditioned(fixed, y, [slice(None)]).test(x)[0].p_value for fixed, y, x in draws]
     assert 0.002 < np.mean(np.array(p_values) < 0.01) < 0.02
+
+
+def test_a_common_set_of_blanks_is_a_cause_and_any_other_has_the_average_effect():
+    rng = np.random.default_rng(0)
+    (age, salary), price, skips = rng.normal(size=(2, 1500)), rng.normal(size=100), rng.random(1500) < 0.3
+    users = pl.DataFrame({"age": age, "salary": np.where(skips, np.nan, salary)}, nan_to_null=True)
+    market = markets.choose(users, pl.DataFrame({"price": price}), -np.outer(skips, price), 4, 0)
+    recommender = served(trained(market))
+    assert set(user_edges(recommender.graph())) == {("left_blank", "price")}
+    cheapest = f"i{price.argmin()}"
+    explanation = recommender.explain(cheapest, {"age": 0.0})
+    (parent,) = explanation["parents"]
+    assert (parent["feature"], parent["value"], explanation["unused"]) == ("left_blank", "salary", ["age"])
+    assert (
+        1 < parent["contribution"] == pytest.approx(explanation["score"] - explanation["baseline"], abs=1e-5)
+    )
+    assert recommender.explain(cheapest, {"salary": 0.0})["parents"] == []
+    assert recommender.explain(cheapest)["parents"] == []
+    assert [encoding.name for encoding in recommender.user_encodings()] == ["age", "salary"]
+    with pytest.raises(QueryError, match="no user feature 'left_blank'"):
+        recommender.recommend({"left_blank": "salary"})
+
+    table = pl.DataFrame(
+        {"user_id": list("abcd"), "age": [0.0, 0, None, None], "salary": [0.0, None, 0, None]}
+    )
+    for users in (table, table.drop("salary")):
+        singly = [
+            recommender.recommend(row, k=1)["items"][0]["score"] for row in users.drop("user_id").to_dicts()
+        ]
+        assert Batch(recommender, Query(k=1)).recommend(users)["score"].to_list() == pytest.approx(
+            singly, abs=1e-5
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from causpref.data.blanks import LEFT_BLANK, blanks_of_one
 from causpref.data.cleaning import clean
 from causpref.data.columns import Column, Value
 from causpref.data.encoding import CategoryEncoding
@@ -30,7 +31,7 @@ class ProfileReader:
             for encoding in (*schema.users, schema.environment)
             if isinstance(encoding, CategoryEncoding)
         }
-        self._environment = schema.environment
+        self._environment, self._blanks = schema.environment, schema.blanks
         self.accepted = frozenset((*self._columns, *also))
 
     def read(self, features: Mapping[str, object], field: str = "features") -> Profile:
@@ -56,6 +57,10 @@ class ProfileReader:
             values[name] = value
             if name in self._categories:
                 self._warn_of_unseen(self._categories[name], value, field, warnings)
+        if self._blanks:
+            blanks = blanks_of_one(self._blanks, values)
+            if self._categories[LEFT_BLANK].code(blanks) is not None:
+                values[LEFT_BLANK] = blanks
         return Profile(values, self._take_environment(values), warnings)
 
     def _take_environment(self, values: dict[str, Value]) -> int | None:

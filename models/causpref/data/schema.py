@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from causpref.data.blanks import LEFT_BLANK
 from causpref.data.cleaning import CLEANING_VERSION
 from causpref.data.columns import LOCATION, TASTE, Column, Value
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
@@ -59,6 +60,7 @@ class Schema(BaseModel):
     items: tuple[Encoding, ...]
     named_widths: tuple[int, ...]  # how many leading columns of each item encoding are in V
     taste_width: int = 0
+    blanks: tuple[str, ...] = ()  # the features whose blanks make up `left_blank`, if that is among `users`
     environment: CategoryEncoding | None = None
     sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before its bias
     terms: tuple[TermSpec, ...] = ()
@@ -66,7 +68,12 @@ class Schema(BaseModel):
 
     @property
     def user_encodings(self) -> tuple[Encoding, ...]:
-        return (*self.users, *self.coordinates, *filter(None, [self.environment]))
+        return (*self.given_users, *self.coordinates, *filter(None, [self.environment]))
+
+    @cached_property
+    def given_users(self) -> tuple[Encoding, ...]:
+        """The user features that a request can give."""
+        return tuple(e for e in self.users if not (self.blanks and e.name == LEFT_BLANK))
 
     @cached_property
     def user_widths(self) -> list[int]:

@@ -5,6 +5,7 @@ from typing import cast
 import numpy as np
 
 from causpref.arrays import DECIMALS
+from causpref.data.blanks import LEFT_BLANK
 from causpref.data.profile import Profile
 from causpref.data.schema import Schema
 from causpref.explain.attribution import Parents
@@ -35,6 +36,7 @@ def explain_score(
     by_terms = {name for term in schema.terms for name in term.user_columns}
     parents = [parent for parent in parents if parent["contribution"] or active.get(parent["feature"], True)]
     named = zip(schema.items, schema.item_spans, strict=False)  # `taste` has no units to show it in
+    derived = [LEFT_BLANK] if schema.blanks else []
     explanation = Explanation(
         model_version=version,
         item_id=item_id,
@@ -47,7 +49,7 @@ def explain_score(
         ),
         parents=parents,
         preference={encoding.name: encoding.describe(state.preference[0, span]) for encoding, span in named},
-        unused=[name for name in profile.values if name not in {*active, *by_terms}],
+        unused=[name for name in profile.values if name not in {*active, *by_terms, *derived}],
         what_if=None,
         summary=summarise(label or item_id, value, baseline, parents),
         warnings=profile.warnings,

@@ -6,12 +6,14 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats
+from causpref.data.blanks import LEFT_BLANK, with_blanks
 from causpref.data.cleaning import category_key
 from causpref.data.columns import Column
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding
 
 _KNOT_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _LEAST_ROWS = 3  # a category held by fewer rows is rare, and counts as missing
+_LEAST_BLANKS, _LEAST_BLANKS_SHARE = 30, 0.001  # of the users, for a set of blanks to be learned from
 _LARGEST = 1e100  # squares of numbers stay finite
 
 
@@ -53,6 +55,14 @@ def fit_categories(
         missing=1 - present / len(values),
         rare=(present - holders) / len(values),
     )
+
+
+def fit_blanks(users: pl.DataFrame, names: Sequence[str], most_values: int) -> CategoryEncoding | None:
+    """The common sets of features that users leave blank, unless there is only one."""
+    if not names or LEFT_BLANK in users.columns:
+        return None
+    least = max(_LEAST_BLANKS, int(_LEAST_BLANKS_SHARE * users.height))
+    return fit_categories(with_blanks(names, users).get_column(LEFT_BLANK), most_values, least)
 
 
 def _fit_number(values: pl.Series, curves: bool) -> NumberEncoding | None:

@@ -9,12 +9,13 @@ import polars as pl
 from scipy import sparse
 
 from causpref.arrays import Floats, Mask, Rows
+from causpref.data.blanks import with_blanks
 from causpref.data.columns import TASTE
 from causpref.data.dataset import EVENT_DTYPES, Dataset
 from causpref.data.encoding import CategoryEncoding, encode
 from causpref.data.schema import Schema
 from causpref.errors import DataError, suggestion
-from causpref_training.data.features import fit_categories, fit_encodings
+from causpref_training.data.features import fit_blanks, fit_categories, fit_encodings
 
 MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
 MOST_ITEM_VALUES = 1000
@@ -163,10 +164,14 @@ def _fit_schema(dataset: Dataset, users: pl.DataFrame, environment: str | None, 
     items = fit_encodings(
         dataset.items, dataset.item_columns, MOST_ITEM_VALUES if curves else MOST_NAMED_VALUES, curves
     )
+    given = fit_encodings(users, learned, MOST_USER_VALUES, curves)
+    names = tuple(encoding.name for encoding in given)
+    blanks = fit_blanks(users, names, MOST_USER_VALUES) if curves else None
     return Schema(
         user_columns=dataset.user_columns,
         item_columns=dataset.item_columns,
-        users=tuple(fit_encodings(users, learned, MOST_USER_VALUES, curves)),
+        users=(*given, *filter(None, [blanks])),
+        blanks=names if blanks else (),
         items=tuple(items),
         named_widths=tuple(min(encoding.width, MOST_NAMED_VALUES) for encoding in items),
         environment=None if environment is None else _fit_environment(dataset, users, environment),
@@ -193,13 +198,13 @@ def _fit_environment(dataset: Dataset, users: pl.DataFrame, name: str) -> Catego
 
 
 def _profiles(schema: Schema, users: pl.DataFrame) -> tuple[Floats, Rows, Rows]:
-    names = [encoding.name for encoding in (*schema.users, schema.environment) if encoding is not None]
+    names = [encoding.name for encoding in (*schema.given_users, schema.environment) if encoding is not None]
     keys = pl.DataFrame(
         {"": np.zeros(users.height)} | {str(n): users.get_column(name) for n, name in enumerate(names)}
     )
     first = keys.with_row_index().select(pl.col("index").min().over(keys.columns)).to_series().to_numpy()
     examples, profile_of_user = np.unique(first, return_inverse=True)
-    table = users[examples]
+    table = with_blanks(schema.blanks, users[examples])
     environments = np.full(len(examples), -1)
     if schema.environment is not None:
         environments = schema.environment.code_all(table.get_column(schema.environment.name))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Rows
+from causpref.data.blanks import with_blanks
 from causpref.data.encoding import encode
 from causpref.data.schema import Schema
 from causpref.responses import GraphReply
@@ -50,7 +51,7 @@ Encoder = Callable[[Schema, pl.DataFrame], Floats]
 
 
 def encode_users(schema: Schema, users: pl.DataFrame) -> Floats:
-    return encode(schema.users, users)
+    return encode(schema.users, with_blanks(schema.blanks, users))
 
 
 def encode_items(schema: Schema, items: pl.DataFrame) -> Floats:

@@ -66,7 +66,7 @@ def fit_lightfm(training: TrainSet, setting: Hyperparameters, run: Run) -> Matri
 
     data, _ = training.data(curves=True)
     own_users = data.user_count if training.has_returning_users else 0
-    known_users = Encoded(_slots(data.schema.users, data.users), np.arange(data.user_count))
+    known_users = Encoded(_slots(data.schema.given_users, data.users), np.arange(data.user_count))
     known_items = Encoded(_slots(data.schema.items, data.items), np.arange(data.item_count))
     seed = int(run.rng().integers(2**31))
     model = LightFM(
@@ -86,7 +86,7 @@ def fit_lightfm(training: TrainSet, setting: Hyperparameters, run: Run) -> Matri
         )
 
     return MatrixRanker(
-        data, scorer, (lambda s, users: _slots(s.users, users), lambda s, items: _slots(s.items, items))
+        data, scorer, (lambda s, users: _slots(s.given_users, users), lambda s, items: _slots(s.items, items))
     )
 
 
