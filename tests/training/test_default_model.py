@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 import torch
 from scipy import sparse
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from benchmarks import markets
 from benchmarks.graph_recovery import discovered, edges_of, f1
@@ -306,3 +306,18 @@ def test_a_common_set_of_blanks_is_a_cause_and_any_other_has_the_average_effect(
         assert Batch(recommender, Query(k=1)).recommend(users)["score"].to_list() == pytest.approx(
             singly, abs=1e-5
         )
+
+
+def test_where_most_users_choose_the_same_items_scores_are_near_log_odds():
+    rng = np.random.default_rng(0)
+    wish, size, odds = rng.normal(size=3000), rng.normal(size=40), np.linspace(-3, 3, 40)
+    who, what = np.nonzero(rng.random((3000, 40)) < expit(odds + 0.8 * np.outer(wish, size)))
+    market = markets.choose(
+        pl.DataFrame({"wish": wish}), pl.DataFrame({"size": size}), np.zeros((3000, 40)), 1, 0
+    )
+    events = pl.DataFrame([market.users["user_id"].gather(who), market.items["item_id"].gather(what)])
+    recommender = served(trained(replace(market, events=events)))
+    in_order_of_ids = market.items["item_id"].arg_sort().to_numpy()
+    for value in (-1, 0, 1):
+        miss = scores(recommender, {"wish": value}) - (odds + 0.8 * value * size)[in_order_of_ids]
+        assert miss.std() < 0.5  # exact log-probabilities would miss by about 1

@@ -10,15 +10,16 @@ from torch.nn.utils import parametrize
 from causpref.arrays import Floats
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
+from causpref_training.default.link import logistic_loss
 from causpref_training.default.prior import Regression
 from causpref_training.default.space import ItemFeatureSpace
-from causpref_training.default.weighting import WeightedInteractions
+from causpref_training.default.weighting import MOST_UNSAMPLED, WeightedInteractions
 from causpref_training.engine import losses
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import NegativeSampler, anti_preference_sample, draw_between
 
-NEGATIVES = 1024  # a catalogue over twice this size is sampled
+NEGATIVES = MOST_UNSAMPLED // 2
 _ZETA = 0.1  # reconstruction against ranking, as in equation 10
 _BATCH = 1024
 
@@ -68,11 +69,16 @@ class ColdLoss(nn.Module):
         self.mean_item, self.mean_bias = run.tensor(shares @ space.features), run.tensor(shares @ item_bias)
         self.starts, self.item_indices = run.tensor(shares.indptr), run.tensor(shares.indices)
         self.sampler = negative_sampler(weighted, run)
+        self.counts = run.tensor(weighted.profile_counts) if weighted.saturated else None
 
     def forward(self, rows: Tensor) -> Tensor:
         preferences, liked = self.learner.expected_preference(self.users[rows]), self.mean_item[rows]
         positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_bias[rows]
-        if self.sampler is None:
+        if self.counts is not None:
+            loss = logistic_loss(
+                positive, self.neumf(preferences, self.items) + self.item_bias, self.counts[rows]
+            )
+        elif self.sampler is None:
             loss = losses.listwise(positive, self.neumf(preferences, self.items) + self.item_bias)
         else:
             drawn, log_expected = self.sampler.draw()

@@ -105,6 +105,8 @@ def helps(
     candidate: ColdModel, current: ColdModel, item_bias: Floats, held_out: WeightedInteractions, run: Run
 ) -> bool:
     """Whether held-out users' events are clearly likelier under `candidate`."""
+    if current.regression.space.weighted.saturated:  # a softmax's likelihood would reward undoing the link
+        return ranks_better(candidate, current, item_bias, HeldOut(held_out.data), run)
     users = torch.arange(min(held_out.data.user_count, 1500), device=run.device)
 
     def likelihoods(model: ColdModel) -> Floats:

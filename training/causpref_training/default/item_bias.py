@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from scipy.special import gammaln, softmax
+import torch
+from scipy.special import gammaln
 
 from causpref.arrays import Floats, Rows
 from causpref.data.encoding import NumberEncoding, encode, spans
 from causpref.scoring.item_tower import kernel_features
+from causpref_training.default.link import logistic_shares
 from causpref_training.default.weighting import WeightedInteractions, gram
 
 _LANDMARKS = 256
@@ -36,17 +38,19 @@ def exposure(
 ) -> Floats:
     """[items]: the share of choices that each would get from these profiles' queries, had it offset 0."""
     weights, most = weighted.profile_weights, int(np.clip(3e8 / len(factors), 300, 4000))
+    counts = weighted.profile_counts
     if len(queries) > most:  # an even draw along the main direction of the queries
         order = np.argsort(queries @ np.linalg.eigh(gram(queries, weights))[1][:, -1:].sum(1), kind="stable")
         points = (np.arange(most) + rng.random(most)) / most * weights.sum()
-        queries = queries[order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(order) - 1)]]
-        weights = np.ones(most)
+        drawn = order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(order) - 1)]
+        queries, counts, weights = queries[drawn], counts[drawn], np.ones(most)
     total, step = np.zeros(len(factors)), int(8e6 / len(factors)) + 1
     for start in range(0, len(queries), step):
-        probabilities = softmax(
-            queries[start : start + step] @ factors.T + item_bias.astype(np.float32), axis=1
-        )
-        total += weights[start : start + step].astype(np.float32) @ probabilities
+        part = slice(start, start + step)
+        scores = torch.from_numpy(queries[part] @ factors.T + item_bias.astype(np.float32))
+        own_counts = torch.from_numpy(counts[part].astype(np.float32))
+        probabilities = logistic_shares(scores, own_counts) if weighted.saturated else scores.softmax(1)
+        total += weights[part].astype(np.float32) @ probabilities.numpy()
     shares: Floats = (total / weights.sum()).clip(1e-30) * np.exp(-item_bias)
     return shares
 

@@ -20,6 +20,7 @@ SHARED_RANK = 24
 AUDIENCE_RANK = 24
 AUDIENCE_PENALTY = 4.0  # times that of the shared factors: single items' audiences are mostly noise
 PENALTY = 2.75  # times what the first-order problem suggests, which overshoots once exponentiated
+LOGISTIC_PENALTY = 0.6  # in its place: log-odds must move further than logarithms for the same effect
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Structure:
 
     def penalties(self, known: bool, multiplier: float, audience_multiplier: float) -> Floats:
         """[columns, factors]"""
-        by_node = self.base_penalties[known] * multiplier * PENALTY
+        for_link = LOGISTIC_PENALTY if self.space.weighted.saturated else PENALTY
+        by_node = self.base_penalties[known] * multiplier * for_link
         by_node[:, len(self.item_edges.strength) + 1 :] *= audience_multiplier * AUDIENCE_PENALTY
         return by_node[:, self.space.node_of_factor]
 

@@ -96,7 +96,7 @@ class DefaultTrainer:
             )
 
         stable, share = start(False), extras.ANTI_SHARE if choices.anti_preference else 0.0
-        item_bias = np.log(weighted.smoothed_popularity)
+        item_bias = weighted.first_item_bias
         if weighted.data.item_user_counts.mean() < _SPARSE:
             item_bias = self._prior.item_bias(weighted, np.full(len(item_bias), 1 / len(item_bias)))
         stable.fit(item_bias, run.stage("ranking", 0.1, 0.6), share)

@@ -11,7 +11,10 @@ from causpref_training.data.interactions import Interactions
 from causpref_training.evaluation.metrics import ideal_gain
 from causpref_training.validation import K
 
+MOST_UNSAMPLED = 2048  # items
 _ACTIVITY_POWER = 0.8  # how a user's weight grows with their items, once those would fill a list
+_COMMON = 1 / 3  # of the users, who choose a common item
+_SATURATED = 0.15  # of all choices: where more go to common items, a softmax fits badly
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,34 @@ class WeightedInteractions:
     @cached_property
     def profile_weights(self) -> Floats:
         return np.bincount(self.data.profile_of_user, self.weights).astype(np.float64)
+
+    @cached_property
+    def profile_counts(self) -> Floats:
+        """[profiles]: how many items a user of each chose, as a weighted harmonic mean."""
+        a_choice = self.weights / np.diff(self.shares.indptr)
+        counts: Floats = self.profile_weights / np.bincount(self.data.profile_of_user, a_choice)
+        return counts
+
+    @cached_property
+    def _reach(self) -> Floats:
+        """[items]: the weighted share of users who chose each."""
+        reach: Floats = (
+            self.popularity * self.weights.sum() / (self.profile_weights / self.profile_counts).sum()
+        )
+        return reach
+
+    @cached_property
+    def saturated(self) -> bool:
+        """Whether to fit by the logistic link, which needs the whole catalogue scored at every step."""
+        to_common = self.popularity @ (self._reach > _COMMON)
+        return bool(to_common > _SATURATED and self.data.item_count <= MOST_UNSAMPLED)
+
+    @property
+    def first_item_bias(self) -> Floats:
+        """[items]: from popularity alone, on the scale of the link."""
+        others = 1 - self._reach.clip(max=0.99) if self.saturated else 1
+        bias: Floats = np.log(self.smoothed_popularity / others)
+        return bias
 
     @cached_property
     def profile_shares(self) -> sparse.csr_array:
