@@ -4,8 +4,13 @@ import sys
 import polars as pl
 import pytest
 
+from causpref.data.columns import Column
+from causpref.data.dataset import Dataset
 from causpref_service.home import open_home
 from causpref_service.serving.loading import load_live
+from causpref_training.data.simulation import dining_market
+from tests.fixtures import trained
+from tests.service.calls import problem, top
 
 
 def causpref(*arguments):
@@ -54,3 +59,26 @@ def test_the_users_file_is_never_overwritten(checkpoint, tmp_path):
     done = causpref("recommend", users, "-o", users, "--model", checkpoint)
     assert (done.returncode, users.read_text()) == (2, "user_id\na\n")
     assert "another file" in done.stderr
+
+
+@pytest.mark.parametrize("database_url", [None])
+def test_near_keeps_the_same_items_in_a_batch_and_over_http(replica, tmp_path):
+    market, place = dining_market(users=40, items=30), [Column(name=n, type="number") for n in ("lat", "lon")]
+    along_the_equator = {"lat": 0.0, "lon": pl.int_range(pl.len()) / 100}  # 1.1 km apart
+    placed = Dataset(
+        market.users.select("user_id", **along_the_equator),
+        market.items.select("item_id", **along_the_equator),
+        market.events,
+        tuple(place),
+        tuple(place),
+    )
+    trained(placed).save(tmp_path / "model")
+    (tmp_path / "new.csv").write_text("user_id,lat,lon\nhere,0,0\nnowhere,,\n")
+    done = causpref("recommend", "new.csv", "-o", "out.csv", "--near", 3, "--model", "model")
+    assert done.returncode == 0, done.stderr
+    client = replica(model=tmp_path / "model")
+    served = top(client, features={"lat": 0, "lon": 0}, near={"km": 3})
+    assert pl.read_csv("out.csv")["item_id"].to_list() == served
+    assert sorted(served) == sorted(top(client, near={"km": 3, "latitude": 0, "longitude": 0}))
+    assert sorted(served) == sorted(market.items["item_id"][:3])
+    assert problem(client.post("/recommend", json={"near": {"km": 3}}), 422)["field"] == "near"
