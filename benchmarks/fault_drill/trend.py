@@ -3,8 +3,8 @@
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from benchmarks.fault_drill.faults import Figures
 from benchmarks.fault_drill.load import NOW, PAUSE_SECONDS
 from benchmarks.fault_drill.servers import wait_for
 from benchmarks.fault_drill.stack import VERSIONS, Stack
+from causpref_service.serving.background import running
 
 WRITERS, SHOPPERS, ITEMS = 4, 2_000, 200
 PROMISED_SECONDS = 2
@@ -68,12 +69,10 @@ def trend_agreement(stack: Stack, kills: int) -> Figures:
     }
 
 
-@contextmanager
-def _shopping(stack: Stack, items: list[str], seed: int) -> Iterator[None]:
+def _shopping(stack: Stack, items: list[str], seed: int) -> AbstractContextManager[None]:
     """Writers on both replicas at once, so that events commit out of the order of their ids."""
-    stop = threading.Event()
 
-    def shop(writer: int) -> None:
+    def shop(writer: int, stop: threading.Event) -> None:
         draw, client = random.Random(seed * WRITERS + writer), stack.replicas[writer % 2].client()
         while not stop.wait(PAUSE_SECONDS):
             events = [
@@ -83,15 +82,7 @@ def _shopping(stack: Stack, items: list[str], seed: int) -> Iterator[None]:
             with suppress(httpx.TransportError):
                 client.post("/feedback", json={"events": events})
 
-    threads = [threading.Thread(target=shop, args=(writer,)) for writer in range(WRITERS)]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
+    return running([partial(shop, writer) for writer in range(WRITERS)])
 
 
 def _stored(stack: Stack) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from causpref.data.blanks import LEFT_BLANK, blanks_of_one
 from causpref.data.cleaning import clean
-from causpref.data.columns import Column, Value
+from causpref.data.columns import Column, Value, place_columns
 from causpref.data.encoding import CategoryEncoding
 from causpref.data.schema import Schema
 from causpref.errors import QueryError, suggestion
@@ -26,6 +26,7 @@ class ProfileReader:
         self._columns = {column.name: column for column in schema.user_columns}
         self._by_terms = {name for term in schema.terms for name in term.user_columns}
         self._learned = {encoding.name for encoding in schema.user_encodings} | self._by_terms
+        self._learned.update(place_columns(schema.user_columns) or ())  # `near` reads them in any model
         self._categories = {
             encoding.name: encoding
             for encoding in (*schema.users, schema.environment)
