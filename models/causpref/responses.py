@@ -4,7 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from causpref.data.columns import ColumnType, Role, Value
+from causpref.data.columns import Axis, ColumnType, Role, Value
 
 ParentKind = Literal["feature", "history", "basket"]
 Relation = Literal["effect", "distance", "match"]
@@ -124,6 +124,7 @@ class FeatureInfo(TypedDict):
     minimum: NotRequired[float]  # numbers: as seen in training
     maximum: NotRequired[float]
     median: NotRequired[float]
+    axis: NotRequired[Axis]  # the two numbers that make the node `user.location`
 
 
 class SchemaReply(TypedDict):

@@ -38,6 +38,7 @@ class VersionInfo(TypedDict):
 
 class Listing(TypedDict):
     live: str | None
+    previous: str | None  # what a rollback returns to
     promotion_held: bool
     models: list[VersionInfo]
 
@@ -48,9 +49,10 @@ def iso_time(seconds: float) -> str:
 
 def list_versions(home: Home) -> Listing:
     with home.database.reading() as connection:
-        live = next(iter(versions.lineage(connection)), None)
+        live, previous, *_ = [*versions.lineage(connection), None, None]
         return {
             "live": None if live is None else str(live),
+            "previous": None if previous is None else str(previous),
             "promotion_held": versions.promotion_held(connection),
             "models": [_describe(version, live) for version in versions.all_versions(connection)],
         }
@@ -115,11 +117,16 @@ def promote(home: Home, name: str) -> Version:
     return version
 
 
-def rollback(home: Home) -> Version:
-    """Return to the previously live version, and hold automatic promotion."""
+def rollback(home: Home, leaving: str | None = None) -> Version:
+    """Return to the previously live version, and hold automatic promotion. `leaving` must still be live."""
     with home.database.writing() as connection:
         advance(connection, "registry")
         lineage = versions.lineage(connection)
+        if lineage and leaving not in (None, str(lineage[0])):
+            raise ConflictError(
+                f"Version {leaving} is not live, so nothing has changed. Version {lineage[0]} is: "
+                "check whether it needs rolling back too."
+            )
         if len(lineage) < 2:
             raise ConflictError(
                 "No earlier version was live, so there is none to return to. Promote one by name."
@@ -130,6 +137,13 @@ def rollback(home: Home) -> Version:
         versions.hold_promotion(connection, True)
     home.redis.announce_change()
     return previous
+
+
+def lift_hold(home: Home) -> None:
+    """Let jobs promote their models again. The live version stays."""
+    with home.database.writing() as connection:
+        advance(connection, "registry")
+        versions.hold_promotion(connection, False)
 
 
 def prune(home: Home) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from causpref.data.blanks import LEFT_BLANK
 from causpref.data.cleaning import CLEANING_VERSION
-from causpref.data.columns import LOCATION, TASTE, Column, Value
+from causpref.data.columns import LOCATION, TASTE, Axis, Column, Value
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
 from causpref.responses import FeatureInfo
 
@@ -113,7 +113,10 @@ class Schema(BaseModel):
         return {LOCATION: place, **values}
 
     def describe_users(self) -> list[FeatureInfo]:
-        return _describe(self.user_columns, self.user_encodings)
+        described = {info["name"]: info for info in _describe(self.user_columns, self.user_encodings)}
+        for encoding, axis in zip(self.coordinates or (), get_args(Axis), strict=False):
+            described[encoding.name]["axis"] = axis
+        return list(described.values())
 
     def describe_items(self, columns: tuple[Column, ...]) -> list[FeatureInfo]:
         return _describe(columns, self.items)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from causpref_service import registry
@@ -18,16 +19,50 @@ class Swapped(TypedDict):
     promotion_held: bool
 
 
+class Hold(TypedDict):
+    promotion_held: bool
+
+
+class ServedListing(registry.Listing):
+    """`serving` is what this process answers with, and `failing` the versions that would not load in it."""
+
+    serving: str | None
+    failing: list[str]
+    home: str
+
+
+class Rollback(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [{}]})
+
+    leaving: str | None = Field(
+        None, alias="from", max_length=20, description="Only if this version is live."
+    )
+
+
 @routes.get("/models")
-async def list_models(store: TheStore) -> registry.Listing:
+async def list_models(store: TheStore) -> ServedListing:
     """Newest first."""
-    return await store.reads.run(lambda: registry.list_versions(store.home))
+    listing = await store.reads.run(lambda: registry.list_versions(store.home))
+    recommender = store.replica.recommender
+    return {
+        **listing,
+        "serving": None if recommender is None else recommender.version,
+        "failing": [str(number) for number in store.replica.broken],
+        "home": str(store.home.settings.home),
+    }
+
+
+@routes.post("/models/lift-hold")
+async def lift_hold(store: TheStore) -> Hold:
+    """End the hold on automatic promotion, and leave the live version as it is."""
+    await store.swaps.run(lambda: registry.lift_hold(store.home))
+    return Hold(promotion_held=False)
 
 
 @routes.post("/models/rollback")
-async def rollback(store: TheStore) -> Swapped:
-    """Return to the previously live version, and hold automatic promotion until the next promote."""
-    version = await _swap(store, lambda: registry.rollback(store.home))
+async def rollback(store: TheStore, body: Rollback | None = None) -> Swapped:
+    """Return to the previously live version, and hold automatic promotion."""
+    version = await _swap(store, lambda: registry.rollback(store.home, body.leaving if body else None))
     return Swapped(model_version=version.name, promotion_held=True)
 
 

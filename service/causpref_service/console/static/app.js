@@ -1,6 +1,7 @@
 // The frame around the views, and what they share: the live model and the user being tried.
 import { get, hasKey, setKey } from "./api.js";
-import { Guarded, KeyContext, Loaded } from "./parts/states.js";
+import { keepFocus } from "./focus.js";
+import { Guarded, KeyContext, Loaded, Overdue } from "./parts/states.js";
 import { useResource } from "./resource.js";
 import { useTrial } from "./trial.js";
 import { html, render, useEffect, useRef, useState } from "./ui.js";
@@ -25,12 +26,13 @@ function Console() {
   }
   const name = useViewName();
   const { View, needsModel } = VIEWS.get(name);
-  const model = useLiveModel(keysGiven);
+  const model = useLiveModel();
   const trial = useTrial(model.data, needsModel);
   const view = () => html`<${View} model=${model} trial=${trial} />`;
   return html`<${KeyContext.Provider} value=${changeKey}>
     <${Header} current=${name} version=${model.data?.graph.model_version} forget=${() => changeKey("")} />
     <main>
+      <${Overdue} />
       <${Guarded} key=${`${name} ${keysGiven}`}>
         ${needsModel ? html`<${Loaded} resource=${model} what="the model">${view}<//>` : view()}
       <//>
@@ -48,7 +50,7 @@ function Header({ current, version, forget }) {
       )}
     </nav>
     <div class="aside">
-      ${version && html`<span class="tag good">Version ${version} live</span>`}
+      ${version && html`<span class="tag good">Serving version ${version}</span>`}
       ${hasKey() && html`<button class="quiet" onClick=${forget}>Forget key</button>`}
       <a href="docs">API</a>
     </div>
@@ -59,7 +61,7 @@ function useViewName() {
   const read = () => (VIEWS.has(location.hash.slice(1)) ? location.hash.slice(1) : "try");
   const [name, setName] = useState(read);
   useEffect(() => {
-    const follow = () => setName(read());
+    const follow = () => (setName(read()), scrollTo(0, 0));
     addEventListener("hashchange", follow);
     return () => removeEventListener("hashchange", follow);
   }, []);
@@ -68,7 +70,7 @@ function useViewName() {
 }
 
 /** The graph is polled, since it is small; the schema is fetched only when the version changes. */
-function useLiveModel(keysGiven) {
+function useLiveModel() {
   const known = useRef(null);
   async function load(signal) {
     const graph = await get("graph", signal);
@@ -77,9 +79,10 @@ function useLiveModel(keysGiven) {
       known.current = { graph, schema: await get("schema", signal) };
     return known.current;
   }
-  return useResource(load, [keysGiven], { every: FOLLOW_MS });
+  return useResource(load, [], { every: FOLLOW_MS });
 }
 
 const root = document.getElementById("console");
 root.replaceChildren();
+keepFocus(root);
 render(html`<${Console} />`, root);

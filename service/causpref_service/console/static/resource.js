@@ -1,14 +1,17 @@
-import { useEffect, useState } from "./ui.js";
+import { keyTurn } from "./api.js";
+import { useEffect, useRef, useState } from "./ui.js";
+
+const RETRY_MS = 5000;
 
 /**
  * What `load(signal)` gives, asked for again whenever `inputs` change and `every` so many milliseconds
  * (a number, or a function of the data). The last data stays while the next loads, and a late answer to
- * an earlier question is dropped.
+ * an earlier question is dropped. A failure that may pass is tried again.
  */
 export function useResource(load, inputs, { every, delay = 0 } = {}) {
   const [turn, setTurn] = useState(0);
   const [state, setState] = useState({});
-  const question = JSON.stringify([inputs, turn]);
+  const question = JSON.stringify([inputs, turn, keyTurn()]);
 
   useEffect(() => {
     const abandon = new AbortController();
@@ -22,6 +25,7 @@ export function useResource(load, inputs, { every, delay = 0 } = {}) {
       if (abandon.signal.aborted) return;
       setState((before) => ({ ...before, ...answer, question }));
       if (every && !answer.error?.wantsKey) repeat(typeof every === "function" ? every(answer.data) : every);
+      else if (answer.error?.passing) repeat(RETRY_MS);
     }
 
     function repeat(wait) {
@@ -38,18 +42,32 @@ export function useResource(load, inputs, { every, delay = 0 } = {}) {
   return { data: state.data, error: state.error, busy: state.question !== question, reload };
 }
 
-/** `act(change)` runs a change to the server, one at a time, and keeps its failure to show. */
-export function useAction(after) {
+/**
+ * `act(change)` runs a change to the server, one at a time, and then reloads `resource`. A failure is kept to
+ * show until it is dismissed, or until `situation`, in which it happened, is over.
+ */
+export function useAction(resource, situation) {
   const [state, setState] = useState({ busy: false, error: null });
+  const [running, failedIn] = [useRef(false), useRef(null)];
+  const dismiss = () => setState((before) => ({ ...before, error: null }));
+  const now = JSON.stringify([situation, Boolean(resource.error)]);
+  useEffect(() => {
+    if (!state.error || resource.busy) return;
+    failedIn.current ??= now;
+    if (failedIn.current !== now) dismiss();
+  }, [now, resource.busy, state.error]);
+
   async function act(change) {
-    if (state.busy) return;
+    if (running.current) return;
+    running.current = true;
     setState({ busy: true, error: null });
     const error = await change().then(
       () => null,
       (failure) => failure,
     );
+    [running.current, failedIn.current] = [false, null];
     setState({ busy: false, error });
-    after();
+    resource.reload();
   }
-  return { ...state, act };
+  return { ...state, act, dismiss };
 }

@@ -1,5 +1,6 @@
 // Numbers, values and times as people read them.
 
+const LONGEST_VALUE = 80; // characters: free text would fill the page
 const upToSixDigits = d3.format(",.6~r");
 const shortTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
@@ -20,15 +21,41 @@ export function percent(share) {
 
 export function shown(value) {
   if (value === null || value === undefined) return "not known";
-  if (Array.isArray(value)) return value.join(", ");
+  if (Array.isArray(value)) return value.map(shown).join(", ");
   if (typeof value !== "number") return value;
   return Math.abs(value) < 1e4 || Math.abs(value) >= 1e15
     ? String(+value.toPrecision(6))
     : upToSixDigits(value);
 }
 
-export const valueOf = (parent) =>
-  parent.kind === "history" ? plural(parent.value, "item") : shown(parent.value);
+export function valueOf({ kind, feature, value }) {
+  if (kind === "history" || kind === "basket") return plural(value, "item");
+  const isVector = Array.isArray(value) && typeof value[0] === "number" && feature !== "location";
+  const text = isVector ? plural(value.length, "number") : shown(value);
+  return text.length > LONGEST_VALUE ? `${text.slice(0, LONGEST_VALUE)}…` : text;
+}
+
+export const kilometres = (km) => `${d3.format(",.2~r")(km)} km`;
+
+/** What a parent acts through, for one item. */
+export function through({ feature, value }) {
+  if (value === null) return feature;
+  if (feature === "distance_km") return `${kilometres(value)} away`;
+  if (feature === "km_from_chosen") return `${kilometres(value)} from a place chosen before`;
+  if (feature === "times_chosen") return `chosen ${plural(value, "time")} before`;
+  return `${feature} ${shown(value)}`;
+}
+
+/** Of a version, or of a job, whose request may leave options to the live version. */
+export const trainingOptions = ({ preset, seed, environment, sequences }) =>
+  [
+    preset ? `${preset} preset` : "preset as before",
+    `seed ${seed ?? "as before"}`,
+    environment && `by ${environment}`,
+    sequences && "sequences",
+  ]
+    .filter(Boolean)
+    .join(" · ");
 
 export function duration(seconds) {
   const [size, unit] =

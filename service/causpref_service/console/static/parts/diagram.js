@@ -1,10 +1,11 @@
 // A graph, drawn: buttons for the nodes over an SVG of the edges. Pointing at a node picks out its edges.
 import { classes, html, useLayoutEffect, useMemo, useRef, useState } from "../ui.js";
 import { featureOf, percent, strength } from "../words.js";
-import { columnsOf, place } from "./layout.js";
-import { edgeId } from "./paths.js";
+import { columnsOf, NARROW, place } from "./layout.js";
+import { edgeId, isEffect } from "./paths.js";
 
 const NONE = new Map();
+const SIGNS = { distance: "km", match: "=" };
 
 /** `tones` colours some edges and fades the rest; `notes` adds a value to some nodes. */
 export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pinned, onPin }) {
@@ -12,7 +13,8 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
   const [pointed, point] = useState(null);
   const columns = useMemo(() => columnsOf(graph), [JSON.stringify(graph.edges.map(edgeId))]);
   const rows = d3.max(columns, (column) => column.length);
-  const row = compact ? 36 : Math.max(32, Math.min(104, 440 / rows));
+  const lines = (width < NARROW ? 2 : 1) + (notes.size > 0); // that a node's name and value may take
+  const row = Math.max(15 * lines + 17, compact ? 36 : Math.min(104, 440 / rows));
   const { height, bow, boxWidth, boxes, link } = place(columns, graph.edges, width, row);
 
   const focus = [pointed, pinned].find((id) => boxes.some((box) => box.node.id === id));
@@ -22,9 +24,9 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
   const ends = new Set(lit.flatMap((edge) => [edge.source, edge.target]));
   const thickness = d3.scaleLinear(
     [0, d3.max(graph.edges, (edge) => edge.strength) || 1],
-    [1, compact || rows > 12 || width < 520 ? 4 : 7],
+    [1, compact || rows > 12 || width < NARROW ? 4 : 7],
   );
-  const labelled = !compact && width > 520 && (focus || rows <= 12) ? lit : [];
+  const labelled = !compact && width > NARROW && (focus || rows <= 12) ? lit : [];
 
   const drawEdge = (edge) =>
     html`<${Edge} key=${edgeId(edge)} ...${{ edge, link: link(edge), tone: tones.get(edgeId(edge)) }}
@@ -36,13 +38,13 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
       title=${`${node.feature} ${notes.get(node.id) ?? ""}`.trim()} aria-pressed=${onPin && pinned === node.id}
       tabindex=${onPin ? 0 : -1} onClick=${() => onPin?.(pinned === node.id ? null : node.id)}
       onMouseEnter=${() => point(node.id)} onMouseLeave=${() => point(null)}
-    >${node.feature} <span class="faint">${notes.get(node.id)}</span></button>`;
+    ><span class="words">${node.feature} <span class="faint">${notes.get(node.id)}</span></span></button>`;
 
   return html`<div ref=${frame} class=${classes("diagram", compact && "compact")}>
     <div class="sides" style=${{ paddingRight: `${bow}px` }}>
       <span>User</span><span style=${{ width: `${boxWidth}px` }}>Item</span>
     </div>
-    <div class="canvas" style=${{ height: `${height}px` }}>
+    <div class="canvas" style=${{ height: `${height}px`, "--lines": String(lines) }}>
       ${
         width > 0 &&
         html`<svg width=${width} height=${height} aria-hidden="true">
@@ -57,12 +59,13 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
 
 const Edge = ({ edge, link, tone, thickness, faded }) =>
   html`<g
-    class=${classes("edge", tone, !edge.stable && "unstable", faded && "faded")}
+    class=${classes("edge", edge.relation, tone, !edge.stable && "unstable", faded && "faded")}
     style=${{ "--depth": faded ? 0.2 : 0.25 + 0.65 * (edge.support ?? 1) }}
   >
-    <title>${featureOf(edge.source)} → ${featureOf(edge.target)}: ${figures(edge)}</title>
+    <title>${featureOf(edge.source)} → ${featureOf(edge.target)}${isEffect(edge) ? "" : ` (${edge.relation})`}: ${figures(edge)}</title>
     <path class="line" d=${link.line} stroke-width=${thickness} />
     <path class="head" d=${link.head(3 + thickness / 2)} />
+    ${!isEffect(edge) && html`<text class="sign" x=${link.middle[0]} y=${link.middle[1] + 4}>${SIGNS[edge.relation]}</text>`}
   </g>`;
 
 /** At an end that none of the others shares. Anywhere else it could be taken for another's. */
@@ -93,11 +96,11 @@ function useWidth() {
 /** `entries` are pairs of a line's classes and its meaning. */
 export const Legend = ({ entries }) =>
   html`<ul class="legend">
-    ${entries.map(([kind, meaning]) => html`<li><i class=${classes("swatch", kind)} />${meaning}</li>`)}
+    ${entries.map(([kind, meaning]) => html`<li>${kind in SIGNS ? html`<b class="sign">${SIGNS[kind]}</b>` : html`<i class=${classes("swatch", kind)} />`}${meaning}</li>`)}
   </ul>`;
 
 export function EdgeName({ edge }) {
   const end = (id) =>
     html`<span class=${id.startsWith("user.") ? "of-user" : "of-item"}>${featureOf(id)}</span>`;
-  return html`${end(edge.source)} → ${end(edge.target)}`;
+  return html`${end(edge.source)} → ${end(edge.target)}${!isEffect(edge) && html` <span class="tag">${edge.relation}</span>`}`;
 }

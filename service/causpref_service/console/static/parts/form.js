@@ -3,7 +3,17 @@ import { rounded } from "../trial.js";
 import { classes, html, useId, useState } from "../ui.js";
 import { nameOf } from "../words.js";
 
-const CONTROLS = { number: NumberControl, category: CategoryControl, list: ListControl };
+const CONTROLS = {
+  number: NumberControl,
+  category: CategoryControl,
+  list: ListControl,
+  text: TextControl,
+  vector: VectorControl,
+};
+const MOST_OPTIONS = 60;
+
+/** Too many values for a menu, or a match edge, which holds for any value. */
+const isTyped = (field) => field.matched || field.values.length > MOST_OPTIONS;
 
 export function UserForm({ trial }) {
   const [used, unused] = [true, false].map((wanted) => trial.fields.filter((field) => field.used === wanted));
@@ -16,6 +26,7 @@ export function UserForm({ trial }) {
       ${unused.length > 0 && html`<p class="divider">Not in the graph: these change nothing</p>`} ${fields(unused)}
     </div>
     <${History} items=${trial.history} onChange=${trial.setHistory} />
+    <${Basket} items=${trial.basket} onChange=${trial.setBasket} />
     <${Popularity} value=${trial.popularity} onChange=${trial.setPopularity} />
   </form>`;
 }
@@ -50,7 +61,43 @@ function NumberControl({ id, field, value, onChange }) {
     />`;
 }
 
+/** A box that suggests the commonest of the values that hold what has been typed. */
+function Suggesting({ id, values, text, ...events }) {
+  const wanted = text.trim().toLowerCase();
+  const found = values.filter((each) => each.toLowerCase().includes(wanted)).slice(0, MOST_OPTIONS);
+  return html`<input id=${id} list=${`${id}-values`} autocomplete="off" value=${text} ...${events} />
+    <datalist id=${`${id}-values`}>${found.map((each) => html`<option key=${each} value=${each} />`)}</datalist>`;
+}
+
+function TextControl({ id, value, onChange }) {
+  return html`<textarea
+    id=${id} rows="2" placeholder="not known" value=${value ?? ""} onInput=${({ target }) => onChange(target.value || null)}
+  />`;
+}
+
+function VectorControl({ id, value, onChange }) {
+  const [typed, setTyped] = useState(null);
+  const numbersIn = (text) => (text.match(/[^\s,;[\]]+/g) ?? []).map(Number);
+  const unread = typed !== null && !numbersIn(typed).every(Number.isFinite);
+  function type({ target }) {
+    const numbers = numbersIn(target.value);
+    setTyped(target.value);
+    onChange(numbers.every(Number.isFinite) ? numbers : null);
+  }
+  return html`<textarea
+      id=${id} rows="2" placeholder="not known, or numbers: 0.1, 0.4, …" aria-invalid=${unread}
+      value=${typed ?? value?.join(", ") ?? ""} onInput=${type} onBlur=${() => setTyped(null)}
+    />
+    ${unread && html`<small>Only numbers, with commas between. Until then it is not known.</small>`}`;
+}
+
 function CategoryControl({ id, field, value, onChange }) {
+  if (isTyped(field)) {
+    return html`<${Suggesting}
+      id=${id} values=${field.values} text=${value ?? ""} placeholder="not known"
+      onInput=${({ target }) => onChange(target.value || null)}
+    />`;
+  }
   const values = d3.sort(d3.union(field.values, value === null ? [] : [value]), byName);
   return html`<select id=${id} value=${value ?? ""} onChange=${({ target }) => onChange(target.value || null)}>
     <option value="">not known</option>
@@ -59,18 +106,31 @@ function CategoryControl({ id, field, value, onChange }) {
 }
 
 function ListControl({ id, field, value, onChange }) {
-  const held = value ?? [];
-  const others = field.values.filter((each) => !held.includes(each)).sort(byName);
+  const [held, [text, setText]] = [value ?? [], useState("")];
+  const others = field.values.filter((each) => !held.includes(each));
   function add({ target }) {
-    if (target.value) onChange([...held, target.value]);
+    if (target.value.trim() && !held.includes(target.value)) onChange([...held, target.value]);
     target.value = "";
+    setText("");
   }
-  return html`<select id=${id} value="" onChange=${add}>
-      <option value="">add…</option>
-      ${others.map((each) => html`<option key=${each} value=${each}>${each}</option>`)}
-    </select>
-    <${Removable} things=${held} name=${String} onChange=${onChange} />`;
+  const adder = isTyped(field)
+    ? html`<${Suggesting}
+        id=${id} values=${others} text=${text} placeholder="add…" onChange=${add}
+        onInput=${({ target }) => setText(target.value)}
+      />`
+    : html`<select id=${id} value="" onChange=${add}>
+        <option value="">add…</option>
+        ${others.sort(byName).map((each) => html`<option key=${each} value=${each}>${each}</option>`)}
+      </select>`;
+  return html`${adder}<${Removable} things=${held} name=${String} onChange=${onChange} />`;
 }
+
+const Basket = ({ items, onChange }) =>
+  items.length > 0 &&
+  html`<div class="field">
+    <span class="name">Basket</span>
+    <${Removable} things=${items} name=${nameOf} onChange=${onChange} />
+  </div>`;
 
 const History = ({ items, onChange }) =>
   html`<div class="field apart">

@@ -2,7 +2,8 @@
 import { post } from "../api.js";
 import { useAction } from "../resource.js";
 import { html } from "../ui.js";
-import { percent, time } from "../words.js";
+import { percent, time, trainingOptions } from "../words.js";
+import { Message } from "./commands.js";
 import { Empty, Failure } from "./states.js";
 
 const TAGS = { succeeded: "tag good", failed: "tag bad", running: "tag active" };
@@ -10,8 +11,12 @@ const PRESETS = ["default", "paper", "paper-linear"];
 
 export const isUnfinished = (job) => job.status === "queued" || job.status === "running";
 
-export function Jobs({ jobs, reload }) {
-  const { act, busy, error } = useAction(reload);
+export function Jobs({ registry }) {
+  const { jobs } = registry.data;
+  const { act, busy, error, dismiss } = useAction(
+    registry,
+    jobs.map((job) => job.status),
+  );
   function start(event) {
     event.preventDefault();
     const { preset, seed, promote } = event.target.elements;
@@ -35,26 +40,31 @@ export function Jobs({ jobs, reload }) {
       </label>
       <label>Seed <input name="seed" type="number" min="0" step="1" placeholder="as before" /></label>
       <label class="check"><input name="promote" type="checkbox" defaultChecked />Promote if it passes</label>
-      <button class="primary" aria-disabled=${busy}>Start a job</button>
+      <button class="primary" aria-disabled=${busy} onClick=${firstClickOnly}>Start a job</button>
     </form>
-    ${error && html`<${Failure} title="That did not work" error=${error} />`}
+    ${error && html`<${Failure} title="That did not work" error=${error} dismiss=${dismiss} />`}
     ${
       jobs.length === 0
         ? html`<${Empty} title="No jobs yet">A job trains on everything imported and all feedback so far.<//>`
         : html`<ul class="jobs">
-          ${jobs.map((job) => html`<${Job} key=${job.id} job=${job} cancel=${() => cancel(job)} />`)}
+          ${jobs.map((job) => html`<${Job} key=${job.id} job=${job} listing=${registry.data} cancel=${() => cancel(job)} />`)}
         </ul>`
     }
   </section>`;
 }
 
-function Job({ job, cancel }) {
+/** The first request can be over before the second click of a double click. */
+const firstClickOnly = (event) => void (event.detail > 1 && event.preventDefault());
+
+function Job({ job, listing, cancel }) {
+  const version = listing.models.find((each) => each.version === job.model_version);
+  const refused = job.gate?.passed === false;
   const doing =
     job.status === "queued" ? "Waiting for a worker" : `${job.stage ?? "starting"}, ${percent(job.progress)}`;
   return html`<li>
     <div class="row">
       <strong>Job ${job.id}</strong>
-      <span class=${TAGS[job.status] ?? "tag"}>${job.status}</span>
+      <span class=${refused ? "tag bad" : (TAGS[job.status] ?? "tag")}>${refused ? "refused" : job.status}</span>
       <span class="faint grow">${time(job.created_at)}${job.scheduled && " · scheduled"}</span>
       ${
         isUnfinished(job) &&
@@ -62,6 +72,17 @@ function Job({ job, cancel }) {
       }
     </div>
     ${isUnfinished(job) && html`<progress aria-label=${`Job ${job.id}`} value=${job.progress} />`}
-    <small>${isUnfinished(job) ? doing : (job.error ?? job.message)}</small>
+    <small>${trainingOptions(version?.settings ?? job.request)}</small>
+    <small><${Message} text=${isUnfinished(job) ? doing : (job.error ?? outcome(job, version, listing))} /></small>
   </li>`;
+}
+
+/** What became of the job's version by now. Its `message` says only how things stood when it ended. */
+function outcome({ model_version: name, gate, promoted }, version, { serving, failing }) {
+  if (name === null) return "";
+  let now = promoted ? "went live then and is not live now" : "is not live";
+  if (!version) now = "has since been pruned";
+  else if (name === serving) now = "is live";
+  else if (failing.includes(name)) now = "will not load";
+  return `Made version ${name}, which ${now}.${gate.passed ? "" : ` The gate refused it. ${gate.reason}`}`;
 }

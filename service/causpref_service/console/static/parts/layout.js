@@ -1,7 +1,10 @@
 // Where a graph's nodes and edges go: dagre orders the two columns, and d3 shapes the curves.
 import { Graph, layout } from "../vendor/dagre.js";
+import { isEffect } from "./paths.js";
 
+export const NARROW = 520;
 const ARROW = 7;
+const APART = 7; // each of two edges between the same nodes lies this far from their middle
 const curve = d3.line().curve(d3.curveBumpX);
 
 /** Each side's joined nodes, top to bottom, in an order with few crossings. */
@@ -24,7 +27,7 @@ export function columnsOf({ nodes, edges }) {
 /** Boxes for the nodes and curves for the edges, at this width and with rows this far apart. */
 export function place(columns, edges, width, row) {
   const bow = edges.some((edge) => edge.source.startsWith("item.")) ? Math.min(64, width * 0.1) : 0;
-  const boxWidth = Math.min(200, (width - bow) * 0.37);
+  const boxWidth = Math.min(200, (width - bow) * (width < NARROW ? 0.4 : 0.37));
   const height = row * d3.max(columns, (column) => column.length);
   const boxes = new Map();
   columns.forEach((column, side) => {
@@ -32,7 +35,17 @@ export function place(columns, edges, width, row) {
     const left = side === 0 ? 0 : width - bow - boxWidth;
     column.forEach((node, at) => boxes.set(node.id, { node, left, right: left + boxWidth, y: y(at) }));
   });
-  const link = (edge) => linkBetween(boxes.get(edge.source), boxes.get(edge.target), bow, height);
+  function link(edge) {
+    const paired = edges.some(
+      (other) => other !== edge && other.source === edge.source && other.target === edge.target,
+    );
+    const shift = paired ? (isEffect(edge) ? -APART : APART) : 0;
+    const [source, target] = [edge.source, edge.target].map((id) => ({
+      ...boxes.get(id),
+      y: boxes.get(id).y + shift,
+    }));
+    return linkBetween(source, target, bow, height);
+  }
   return { height, bow, boxWidth, boxes: [...boxes.values()], link };
 }
 
@@ -50,6 +63,7 @@ function linkBetween(source, target, bow, height) {
       ]),
       head: head(target.left, x1),
       labelAt,
+      middle: [(x0 + x1) / 2, (source.y + target.y) / 2],
     };
   }
   const [side, path] = [source.right, d3.path()];

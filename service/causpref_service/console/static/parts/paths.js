@@ -1,9 +1,10 @@
 // The part of the graph that an explanation went through.
-import { shown, valueOf } from "../words.js";
+import { kilometres, shown, valueOf } from "../words.js";
 
 const MOST_PARENTS = 5; // with every parent lit, nothing would stand out
 
-export const edgeId = (edge) => JSON.stringify([edge.source, edge.target]);
+export const edgeId = (edge) => JSON.stringify([edge.source, edge.target, edge.relation]);
+export const isEffect = (edge) => edge.relation === "effect";
 
 /** `tones` says of each edge on a path whether its parent raises or lowers; `notes` holds the nodes' values. */
 export function litPaths({ graph, schema }, { parents, query }) {
@@ -14,21 +15,27 @@ export function litPaths({ graph, schema }, { parents, query }) {
   const causes = parents.filter((parent) => parent.kind === "feature" && parent.contribution !== 0);
   for (const parent of d3.sort(causes, (cause) => Math.abs(cause.contribution)).slice(-MOST_PARENTS)) {
     const source = `user.${parent.feature}`;
-    const after = reached(edges, [source], "source", "target");
-    const before = reached(
-      edges,
-      parent.via.map((via) => `item.${via.feature}`),
-      "target",
-      "source",
-    );
-    for (const edge of edges.filter((edge) => after.has(edge.source) && before.has(edge.target))) {
+    const vias = parent.via.map(atNode);
+    const ends = vias.map(({ id }) => id);
+    const after = reached(edges.filter(isEffect), [source], "source", "target");
+    const before = reached(edges.filter(isEffect), ends, "target", "source");
+    const onPath = (edge) =>
+      isEffect(edge)
+        ? after.has(edge.source) && before.has(edge.target)
+        : edge.source === source && ends.includes(edge.target); // a distance or a match goes no further
+    for (const edge of edges.filter(onPath)) {
       tones.set(edgeId(edge), parent.contribution > 0 ? "raises" : "lowers"); // the largest parent's stays
     }
     notes.set(source, valueOf(parent));
-    for (const via of parent.via)
-      notes.set(`item.${via.feature}`, via.value === null ? "" : shown(via.value));
+    for (const { id, note } of vias) notes.set(id, note);
   }
   return { tones, notes, title: causes.length > MOST_PARENTS ? "largest paths" : "paths" };
+}
+
+function atNode({ feature, value }) {
+  const distant = feature === "distance_km";
+  const note = value === null ? "" : distant ? kilometres(value) : shown(value);
+  return { id: `item.${distant ? "location" : feature}`, note };
 }
 
 /** The graph cut down to the edges that `keep` passes, and their ends. */

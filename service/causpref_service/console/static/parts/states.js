@@ -1,6 +1,17 @@
 // What stands in for content that is loading, absent, locked or broken.
-import { hasKey } from "../api.js";
-import { createContext, html, useContext, useErrorBoundary, useId, useLayoutEffect, useRef } from "../ui.js";
+import { hasKey, overdue } from "../api.js";
+import {
+  createContext,
+  html,
+  useContext,
+  useEffect,
+  useErrorBoundary,
+  useId,
+  useLayoutEffect,
+  useRef,
+  useState,
+} from "../ui.js";
+import { Command, Message } from "./commands.js";
 
 export const KeyContext = createContext(null);
 
@@ -9,10 +20,11 @@ export function Loaded({ resource, what, children }) {
   const { data, error, busy, reload } = resource;
   if (error?.wantsKey && !busy) return html`<${KeyForm} error=${error} />`;
   if (error?.code === "read_only")
-    return html`<${Empty} title="This server has no registry">${error.message}<//>`;
+    return html`<${Empty} title="This server has no registry"><${Message} text=${error.message} /><//>`;
+  if (error?.noModel && data === undefined) return html`<${NoModel} />`;
   if (data === undefined && (!error || busy)) return html`<${Loading} what=${what} />`;
   const title = data === undefined ? `Cannot show ${what}` : "What is shown may be out of date";
-  return html`${error && !error.wantsKey && html`<${Failure} title=${title} error=${error} retry=${reload} />`}
+  return html`${error && !busy && html`<${Failure} title=${title} error=${error} retry=${reload} />`}
   ${data !== undefined && children(data)}`;
 }
 
@@ -27,10 +39,30 @@ export const Loading = ({ what }) => html`<p class="state loading" role="status"
 export const Empty = ({ title, children }) =>
   html`<div class="state"><h3>${title}</h3><p>${children}</p></div>`;
 
-export const Failure = ({ title, error, retry }) =>
+const NoModel = () =>
+  html`<section class="card">
+    <${Empty} title="No model is live yet">
+      Train one on your tables with <${Command}>causpref train DATA<//>, or start a job or promote a version${" "}
+      under <a href="#models">Models</a>. This page follows by itself.
+    <//>
+  </section>`;
+
+export function Overdue() {
+  const [waiting, setWaiting] = useState(false);
+  useEffect(() => {
+    const follow = () => setWaiting(overdue.calls.size > 0);
+    overdue.addEventListener("change", follow);
+    return () => overdue.removeEventListener("change", follow);
+  }, []);
+  const text = "The server is slow to answer: it may be busy or stuck. Still waiting.";
+  return html`<div class="overdue" role="status">${waiting && html`<p class="notice warn">${text}</p>`}</div>`;
+}
+
+export const Failure = ({ title, error, retry, dismiss }) =>
   html`<div class="notice bad" role="alert">
-    <p><strong>${title}.</strong> ${error.message}</p>
+    <p><strong>${title}.</strong> <${Message} text=${error.message} /></p>
     ${retry && html`<button onClick=${retry}>Try again</button>`}
+    ${dismiss && html`<button class="quiet" onClick=${dismiss}>Dismiss</button>`}
   </div>`;
 
 export const Heading = ({ title, children }) =>

@@ -4,46 +4,61 @@ import { fixed, plural, signed, valueOf } from "../words.js";
 
 const MOST_STEPS = 8;
 
-export function Waterfall({ explanation: { baseline, score, parents } }) {
-  let level = baseline;
-  const steps = summarised(parents).map((step) => ({
-    ...step,
-    from: level,
-    to: (level += step.contribution),
-  }));
-  const [low, high] = d3.extent([baseline, score, ...steps.map((step) => step.to)]);
+export function Waterfall({ explanation: { baseline, baseline_parts, score, parents } }) {
+  const { item, ...others } = baseline_parts;
+  const general = Object.entries(others)
+    .filter(([, contribution]) => contribution !== 0)
+    .map(([name, contribution]) => ({ name, value: "", contribution }));
+  const [shared, own] = [
+    stepsBetween(item, baseline, general),
+    stepsBetween(baseline, score, summarised(parents)),
+  ];
+  const [low, high] = d3.extent([item, baseline, score, ...[...shared, ...own].map((step) => step.to)]);
   const margin = (high - low || 1) * 0.04;
   const x = d3.scaleLinear([low - margin, high + margin], [0, 100]);
   const at = (value) => ({ left: `${x(value)}%` });
-  const mark = (value) => html`<i class="mark" style=${at(value)} />`;
-  const bar = ({ from, to }) =>
-    html`<i class="link" style=${at(from)} />
-      <i
-        class=${classes("bar", to >= from ? "raises" : "lowers")}
-        style=${{ ...at(Math.min(from, to)), width: `${Math.abs(x(to) - x(from))}%` }}
-      />`;
+  const link = (value) => html`<i class="link" style=${at(value)} />`;
+  const level = (name, whose, value, linked) =>
+    html`<tr class=${classes(name === "Score" && "total")}>
+      <th scope="row">${name} <span class="faint">${whose}</span></th>
+      <td class="track">${linked && link(value)}<i class="mark" style=${at(value)} /></td>
+      <td class="figure">${fixed(value)}</td>
+    </tr>`;
+  function step({ name, value, from, to, printed }) {
+    const tone = to >= from ? "raises" : "lowers";
+    const span = { ...at(Math.min(from, to)), width: `${Math.abs(x(to) - x(from))}%` };
+    return html`<tr>
+      <th scope="row" title=${`${name} ${value}`}>${name} <span class="faint">${value}</span></th>
+      <td class="track">${link(from)}<i class=${classes("bar", tone)} style=${span} /></td>
+      <td class=${classes("figure", tone)}>${signed(printed)}</td>
+    </tr>`;
+  }
   return html`<table class="chart waterfall" aria-label="From baseline to score">
     <tbody>
-      <tr>
-        <th scope="row">Baseline <span class="faint">anyone</span></th>
-        <td class="track">${mark(baseline)}</td>
-        <td class="figure">${fixed(baseline)}</td>
-      </tr>
-      ${steps.map(
-        (step) =>
-          html`<tr>
-            <th scope="row" title=${`${step.name} ${step.value}`}>${step.name} <span class="faint">${step.value}</span></th>
-            <td class="track">${bar(step)}</td>
-            <td class=${classes("figure", step.contribution >= 0 ? "raises" : "lowers")}>${signed(step.contribution)}</td>
-          </tr>`,
-      )}
-      <tr class="total">
-        <th scope="row">Score <span class="faint">this user</span></th>
-        <td class="track"><i class="link" style=${at(score)} />${mark(score)}</td>
-        <td class="figure">${fixed(score)}</td>
-      </tr>
+      ${shared.length > 0 && level("Item", "in training", item, false)} ${shared.map(step)}
+      ${level("Baseline", "anyone", baseline, shared.length > 0)} ${own.map(step)}
+      ${level("Score", "this user", score, true)}
     </tbody>
   </table>`;
+}
+
+/** Each step's two ends, and the figure to print: rounded by largest remainder, so that the column adds up. */
+function stepsBetween(start, end, steps) {
+  const hundredths = (value) => Math.round(100 * value.toFixed(2));
+  const whole = steps.map((step) => hundredths(step.contribution));
+  const short = hundredths(end) - hundredths(start) - d3.sum(whole);
+  const byRemainder = d3.sort(
+    d3.range(steps.length),
+    (n) => short * (whole[n] - 100 * steps[n].contribution),
+  );
+  for (const n of byRemainder.slice(0, Math.abs(short))) whole[n] += Math.sign(short);
+  let level = start;
+  return steps.map((step, n) => ({
+    ...step,
+    from: level,
+    to: (level += step.contribution),
+    printed: whole[n] / 100,
+  }));
 }
 
 /** The smallest parents share one step, so that the steps still add up. */

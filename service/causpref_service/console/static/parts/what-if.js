@@ -1,7 +1,7 @@
 // The chosen item's score and rank under other values of one feature.
 import { post } from "../api.js";
 import { useResource } from "../resource.js";
-import { rounded } from "../trial.js";
+import { isFreeForm, rounded } from "../trial.js";
 import { classes, html, useId, useState } from "../ui.js";
 import { count, shown, signed } from "../words.js";
 import { Loaded } from "./states.js";
@@ -33,24 +33,20 @@ export function WhatIf({ explanation, trial }) {
 
 function Outcomes({ rows }) {
   return html`<table class="outcomes" aria-label="Rank and score under other values">
+    <thead>
+      <tr><th scope="col">Value</th><th scope="col" class="figure">Rank</th><th scope="col" class="figure">Change in score</th></tr>
+    </thead>
     <tbody>
-      <tr>
-        <th scope="row">Value</th>
-        ${rows.map(({ value }) => html`<th scope="col" title=${shown(value)}>${shown(value)}</th>`)}
-      </tr>
-      <tr>
-        <th scope="row">Rank</th>
-        ${rows.map(({ rank }) => html`<td class="rank-then">${rank === null ? "–" : count(rank)}</td>`)}
-      </tr>
-      <tr>
-        <th scope="row">Score</th>
-        ${rows.map(
-          ({ change }) =>
-            html`<td class=${classes(change > 0 && "raises", change < 0 && "lowers")}>
+      ${rows.map(
+        ({ value, rank, change }) =>
+          html`<tr>
+            <th scope="row">${shown(value)}</th>
+            <td class="figure rank-then">${rank === null ? "–" : count(rank)}</td>
+            <td class=${classes("figure", change > 0 && "raises", change < 0 && "lowers")}>
               ${change === 0 ? "same" : signed(change)}
-            </td>`,
-        )}
-      </tr>
+            </td>
+          </tr>`,
+      )}
     </tbody>
   </table>`;
 }
@@ -61,6 +57,7 @@ async function outcome({ query, item_id }, field, value, signal) {
 }
 
 function otherValues(field) {
+  if (isFreeForm(field)) return [null];
   if (field.type === "number") {
     const along = d3.scaleLinear(
       [0, (MOST_VALUES - 1) / 2, MOST_VALUES - 1],

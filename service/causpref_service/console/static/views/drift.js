@@ -8,6 +8,9 @@ import { count, duration, fixed, percent, plural } from "../words.js";
 
 const REFRESH_MS = 3000;
 const matters = (feature) => feature.parent || feature.environment;
+const FEWEST_REQUESTS = 30; // among so many, a share seldom rises by a quarter by chance
+const goneMissing = ({ missing }, requests) =>
+  requests >= FEWEST_REQUESTS && missing.recent - missing.training >= 0.25;
 const names = (features) => new Intl.ListFormat("en").format(features.map(({ feature }) => feature));
 
 export function DriftView() {
@@ -33,7 +36,7 @@ function Report({ report }) {
       ["training", "training users"],
       ["recent", "recent requests"],
     ]} />
-    <div class="features">${features.map((each) => html`<${Feature} key=${each.feature} ...${each} />`)}</div>`;
+    <div class="features">${features.map((each) => html`<${Feature} key=${each.feature} ...${each} gone=${goneMissing(each, report.requests)} />`)}</div>`;
 }
 
 function Verdict({ report }) {
@@ -62,6 +65,22 @@ function verdictOn({ requests, features }) {
       "Answers depend on this, and recent users differ from those in training. Import them and retrain.",
     ];
   }
+  const gone = features.filter((feature) => matters(feature) && goneMissing(feature, requests));
+  if (gone.length) {
+    return [
+      "bad",
+      `Requests leave out ${names(gone)}`,
+      "Answers depend on this, and far more of the training users had it. Check that callers send it.",
+    ];
+  }
+  const unjudged = features.filter((feature) => matters(feature) && feature.limit === null);
+  if (unjudged.length && features.some((feature) => feature.limit !== null)) {
+    return [
+      null,
+      `Too few values of ${names(unjudged)} to judge`,
+      "No other feature that answers depend on has drifted.",
+    ];
+  }
   if (drifted.length) {
     return [
       "warn",
@@ -82,19 +101,32 @@ function verdictOn({ requests, features }) {
   return ["good", "No drift", "Recent requests look like the training users."];
 }
 
-function Feature({ feature, parent, environment, drifted, distance, limit, given, missing, unseen, bins }) {
+function Feature({
+  feature,
+  parent,
+  environment,
+  drifted,
+  distance,
+  limit,
+  given,
+  missing,
+  unseen,
+  bins,
+  gone,
+}) {
   const alarm = parent || environment ? "bad" : "warn";
   const fact = (name, shares) =>
     html`<div>
       <dt>${name}</dt>
       <dd>${percent(shares.recent)} <span class="faint">was ${percent(shares.training)}</span></dd>
     </div>`;
-  return html`<section class=${classes("card", "feature", drifted && alarm)} aria-label=${feature}>
+  return html`<section class=${classes("card", "feature", (drifted || gone) && alarm)} aria-label=${feature}>
     <header>
       <h2>${feature}</h2>
       <span class=${classes("tag", (parent || environment) && "active")}>
         ${environment ? "environment" : parent ? "parent" : "unused"}
       </span>
+      ${gone && html`<span class=${classes("tag", alarm)}>missing</span>`}
       ${
         limit !== null &&
         html`<span class=${classes("tag", drifted ? alarm : "good")}>${drifted ? "drifted" : "steady"}</span>`

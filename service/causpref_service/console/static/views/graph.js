@@ -55,6 +55,9 @@ function legendOf(graph, lit) {
   if (graph.edges.some((edge) => edge.support !== null)) entries.push(["pale", "paler: less support"]);
   if (graph.edges.some((edge) => !edge.stable))
     entries.push([lit ? "dashed" : "unstable", "dashed: unstable"]);
+  const has = (relation) => graph.edges.some((edge) => edge.relation === relation);
+  if (has("distance")) entries.push(["distance", "distance: how near the item is"]);
+  if (has("match")) entries.push(["match", "match: the same value on both sides"]);
   return lit
     ? [...entries, ["raises", "from a parent that raises this item"], ["lowers", "that lowers it"]]
     : entries;

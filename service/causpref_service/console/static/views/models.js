@@ -1,26 +1,27 @@
 // The registry and its jobs.
 import { get, post } from "../api.js";
+import { Command } from "../parts/commands.js";
 import { Comparison } from "../parts/comparison.js";
 import { isUnfinished, Jobs } from "../parts/jobs.js";
 import { Confirm, Empty, Failure, Heading, Loaded } from "../parts/states.js";
 import { useAction, useResource } from "../resource.js";
 import { html, useEffect, useState } from "../ui.js";
-import { count, precise, time } from "../words.js";
+import { count, precise, time, trainingOptions } from "../words.js";
 
 const JOBS_SHOWN = 20;
 
 export function ModelsView({ model }) {
   const registry = useResource(load, [], { every: (data) => (data?.jobs.some(isUnfinished) ? 1000 : 5000) });
-  useEffect(() => void (registry.data && model.reload()), [registry.data?.live]);
+  useEffect(() => void (registry.data && model.reload()), [registry.data?.serving]);
   return html`<${Heading} title="Models and jobs">
       Each training makes a version. The gate judges it on users that it did not train on, before it may go live.
     <//>
     <${Loaded} resource=${registry} what="the models">
       ${(data) =>
-        html`<${Versions} listing=${data} reload=${registry.reload} />
+        html`<${Versions} registry=${registry} />
           <div class="split even">
             <${Comparison} versions=${data.models.map((each) => each.version)} />
-            <${Jobs} jobs=${data.jobs} reload=${registry.reload} />
+            <${Jobs} registry=${registry} />
           </div>`}
     <//>`;
 }
@@ -31,37 +32,47 @@ async function load(signal) {
   return { ...(await get("models", signal)), jobs };
 }
 
-function Versions({ listing, reload }) {
-  const [question, ask] = useState(null);
-  const { act, busy, error } = useAction(reload);
+function Versions({ registry }) {
+  const [listing, [question, ask]] = [registry.data, useState(null)];
+  const { live, serving, failing, previous, promotion_held } = listing;
+  const { act, busy, error, dismiss } = useAction(registry, [live, serving, promotion_held]);
   function answer(yes) {
-    if (yes) act(() => post(question.path));
+    if (yes) act(() => post(question.path, question.body));
     ask(null);
   }
+  // Not `disabled`, which would drop the focus.
+  const asking = (about) => ({ "aria-disabled": busy, onClick: () => busy || ask(about) });
   const promote = (version) =>
-    html`<button
-      disabled=${busy} aria-label=${`Promote version ${version.version}`}
-      onClick=${() => ask(promotion(version))}
-    >Promote</button>`;
+    html`<button aria-label=${`Promote version ${version.version}`} ...${asking(promotion(version))}>Promote</button>`;
   return html`<section class="card" aria-labelledby="versions-title" aria-busy=${busy}>
     <header>
       <h2 id="versions-title">Versions</h2>
-      ${listing.models.length > 1 && html`<button disabled=${busy} onClick=${() => ask(ROLLBACK)}>Roll back</button>`}
+      ${previous !== null && html`<button ...${asking(rollback(listing))}>Roll back to version ${previous}</button>`}
     </header>
-    ${error && html`<${Failure} title="That did not work" error=${error} />`}
+    ${error && html`<${Failure} title="That did not work" error=${error} dismiss=${dismiss} />`}
     ${
-      listing.promotion_held &&
-      html`<p class="notice warn">Automatic promotion is held since a rollback, until you next promote a version.</p>`
+      failing.includes(live) &&
+      html`<p class="notice bad">
+        Version ${live} was promoted but will not load, so ${serving ? `version ${serving}` : "no model"} answers.
+        ${" "}The server's log says why.
+      </p>`
+    }
+    ${
+      promotion_held &&
+      html`<div class="notice warn">
+        <p>Automatic promotion is held since a rollback, until you lift the hold or promote a version.</p>
+        <button ...${asking(LIFT_HOLD)}>Lift the hold</button>
+      </div>`
     }
     ${
       listing.models.length === 0
-        ? html`<${Empty} title="No versions yet">Run <code>causpref train DATA</code>, or import data and start a job.<//>`
+        ? html`<${Empty} title="No versions yet">Run <${Command}>causpref train DATA<//>, or import data and start a job.<//>`
         : html`<table class="list versions">
           <thead>
             <tr><th>Version</th><th>Trained on</th><th>Held-out users</th><th>Gate</th><td /></tr>
           </thead>
           <tbody>
-            ${listing.models.map((each) => html`<${Version} key=${each.version} ...${each} action=${promote(each)} />`)}
+            ${listing.models.map((each) => html`<${Version} key=${each.version} ...${each} listing=${listing} action=${promote(each)} />`)}
           </tbody>
         </table>`
     }
@@ -77,16 +88,17 @@ function Version({
   settings,
   metrics: { data, validation },
   gate,
+  listing,
   action,
 }) {
   return html`<tr>
     <th scope="row">
-      Version ${version} ${live && html`<span class="tag good">live</span>`}
+      Version ${version} <${Standing} version=${version} listing=${listing} />
       <small>${time(created_at)} · ${source}</small>
     </th>
     <td>
       ${count(data.users)} users, ${count(data.events)} events
-      <small>${optionsOf(settings)}</small>
+      <small>${trainingOptions(settings)}</small>
     </td>
     <td>
       ${
@@ -108,10 +120,13 @@ function Version({
   </tr>`;
 }
 
-const optionsOf = ({ preset, seed, environment, sequences }) =>
-  [`${preset} preset`, `seed ${seed}`, environment && `by ${environment}`, sequences && "sequences"]
-    .filter(Boolean)
-    .join(" · ");
+/** The registry says which version should answer, and the server which one does. */
+function Standing({ version, listing: { live, serving, failing } }) {
+  const tag = (tone, text) => html`<span class=${`tag ${tone}`}>${text}</span>`;
+  if (version === serving) return version === live ? tag("good", "live") : tag("warn", "still answering");
+  if (failing.includes(version)) return tag("bad", "will not load");
+  return version === live && tag("active", "loading");
+}
 
 const promotion = ({ version, gate }) => ({
   title: `Promote version ${version}?`,
@@ -120,9 +135,17 @@ const promotion = ({ version, gate }) => ({
   text: `${gate?.passed === false ? "The gate refused this version. " : ""}Every replica will answer with it.`,
 });
 
-const ROLLBACK = {
-  title: "Roll back?",
+const rollback = ({ live, previous }) => ({
+  title: `Roll back from version ${live} to version ${previous}?`,
   verb: "Roll back",
   path: "models/rollback",
-  text: "Every replica returns to the version that was live before. No job promotes its model until you next promote one.",
+  body: { from: live },
+  text: `Every replica returns to version ${previous}. No job promotes its model until you lift the hold or promote one.`,
+});
+
+const LIFT_HOLD = {
+  title: "Lift the hold?",
+  verb: "Lift",
+  path: "models/lift-hold",
+  text: "The live version stays. The next job whose model passes the gate will promote it.",
 };

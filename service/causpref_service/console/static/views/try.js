@@ -7,7 +7,7 @@ import { Empty, Heading, Loaded } from "../parts/states.js";
 import { Waterfall } from "../parts/waterfall.js";
 import { WhatIf } from "../parts/what-if.js";
 import { html, useRef, useState } from "../ui.js";
-import { count, fixed, nameOf, shown, signed, valueOf } from "../words.js";
+import { count, fixed, nameOf, signed, through, valueOf } from "../words.js";
 
 export function TryView({ model, trial }) {
   const reasons = useRef(null);
@@ -72,7 +72,7 @@ function ListHeader({ query }) {
 
 function Ranking({ list, chosen, choose }) {
   if (list.items.length === 0) {
-    return html`<${Empty} title="No item is eligible">Every item is hidden, or in this user's history.<//>`;
+    return html`<${Empty} title="No item is eligible">Every item is hidden, or in this user's history or basket.<//>`;
   }
   return html`${list.warnings.map((warning) => html`<p class="notice warn">${warning.field}: ${warning.message}</p>`)}
     <ol class="ranking">
@@ -94,38 +94,40 @@ function Ranking({ list, chosen, choose }) {
 }
 
 function Parent({ parent }) {
-  const through = parent.via.map((via) =>
-    via.value === null ? via.feature : `${via.feature} ${shown(via.value)}`,
-  );
-  return html`<span class="chip" title=${[`${parent.feature} ${valueOf(parent)}`, ...through.slice(0, 1)].join(" → ")}>
+  const path = [`${parent.feature} ${valueOf(parent)}`, ...parent.via.slice(0, 1).map(through)].join(" → ");
+  return html`<span class="chip" title=${[path, ...(parent.events ?? []).map(nameOf)].join("\n")}>
     ${parent.feature} <span class="raises">${signed(parent.contribution)}</span>
   </span>`;
 }
 
 function Why({ model, trial, explanation }) {
   const { item_id, label, rank, summary, unused, parents } = explanation;
-  const seen = trial.history.some((item) => item.item_id === item_id);
-  function remember() {
-    trial.setHistory([...trial.history, { item_id, label }]);
-    trial.pick(null);
+  function adding(name, items, setItems) {
+    const add = () => (setItems([...items, { item_id, label }]), trial.pick(null));
+    const held = items.some((item) => item.item_id === item_id);
+    return !held && html`<button class="quiet" onClick=${add}>Add to ${name}</button>`;
   }
-  const events = parents.find((parent) => parent.kind === "history")?.events ?? [];
   return html`<header>
       <h2><b>3</b>Why ${nameOf(explanation)}</h2>
       <span class="tag">${rank === null ? "Not eligible" : `Rank ${count(rank)}`}</span>
-      ${!seen && html`<button class="quiet" onClick=${remember}>Add to history</button>`}
+      ${adding("history", trial.history, trial.setHistory)} ${adding("basket", trial.basket, trial.setBasket)}
     </header>
     <p class="summary">${summary}</p>
     <${Waterfall} explanation=${explanation} />
-    ${
-      events.length > 0 &&
-      html`<p class="footnote">
-      From the history: ${events.map((event) => `${nameOf(event)} ${signed(event.contribution)}`).join("; ")}.
-    </p>`
-    }
+    ${parents.map((parent) => html`<${Events} ...${parent} />`)}
     ${unused.length > 0 && html`<p class="footnote">No effect at all: ${unused.join(", ")}.</p>`}
     <${Paths} model=${model} explanation=${explanation} />
     ${trial.fields.length > 0 && html`<${WhatIf} explanation=${explanation} trial=${trial} />`}`;
+}
+
+/** A history or a basket has no node in the graph, so what it acted through is put in words. */
+function Events({ kind, via, events = [] }) {
+  if (kind !== "history" && kind !== "basket") return null;
+  const facts = via
+    .filter(({ feature }) => ["times_chosen", "km_from_chosen"].includes(feature))
+    .map(through);
+  const said = [...facts, ...events.map((event) => `${nameOf(event)} ${signed(event.contribution)}`)];
+  return said.length > 0 && html`<p class="footnote">From the ${kind}: ${said.join("; ")}.</p>`;
 }
 
 function Paths({ model, explanation }) {
