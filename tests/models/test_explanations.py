@@ -16,7 +16,7 @@ from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES
 from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine.run import Run
-from causpref_training.fitting import assemble
+from causpref_training.fitted import assemble
 from causpref_training.paper import PaperSettings, PaperTrainer
 from tests.fixtures import served, trained
 

@@ -1,15 +1,20 @@
-"""What a recipe hands back: a model's arrays, before it has an index or metrics."""
+"""What a trainer hands back: a model's arrays, before it has an index or metrics."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from datetime import UTC, datetime
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
 
 from causpref.arrays import Floats
+from causpref.checkpoint import Checkpoint, Manifest
+from causpref.data.dataset import Dataset
 from causpref.data.schema import Schema
+from causpref.errors import TrainingError
 from causpref.explain.graph import Graph
+from causpref.retrieval.index import IndexPlan
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.validation import HeldOut
@@ -40,6 +45,32 @@ def item_confidence(data: Interactions) -> tuple[Floats, float]:
     """How far each item's lift is trusted when popularity is 0, and that of an item nobody has chosen."""
     half = np.clip(data.item_user_counts.mean(), 1, _HALF_CONFIDENCE)
     return 1 / (1 + (half / (data.item_user_counts + 1)) ** 2), float(1 / (1 + half**2))
+
+
+def assemble(
+    fitted: Fitted, data: Interactions, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
+) -> Checkpoint:
+    """A checkpoint without an index, in the precision that it will be stored in."""
+    confidence, when_new = item_confidence(data)
+    weights = fitted.weights | {"new_items.evidence": np.array([when_new])}
+    item_arrays = {"features": fitted.features, "vectors": fitted.vectors, "evidence": confidence}
+    weights, item_arrays = (
+        {k: np.asarray(v, np.float32) for k, v in part.items()} for part in (weights, item_arrays)
+    )
+    if broken := [name for name, array in (weights | item_arrays).items() if not np.isfinite(array).all()]:
+        raise TrainingError(
+            f"Training diverged: {broken[0]} is not finite, so no model was written. Try another --seed."
+        )
+    manifest = Manifest(
+        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        user_columns=dataset.user_columns,
+        item_columns=dataset.item_columns,
+        rule=dataset.rule,
+        settings=settings,
+        metrics=metrics,
+        index=IndexPlan(),
+    )
+    return Checkpoint(manifest, fitted.schema, fitted.graph, weights, data.items, item_arrays)
 
 
 def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Floats]:

@@ -4,28 +4,30 @@ import hashlib
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from causpref.checkpoint import Checkpoint, Manifest
+from causpref.arrays import Mask
+from causpref.checkpoint import Checkpoint
 from causpref.data.dataset import Dataset
-from causpref.errors import DataError, TrainingError
+from causpref.data.schema import Schema
+from causpref.errors import DataError
 from causpref.recommender import Recommender
 from causpref.responses import GraphReply
-from causpref.retrieval.index import IndexPlan
 from causpref_training.data.interactions import Interactions
 from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine import distributed
 from causpref_training.engine.run import Progress, Run, choose_device, process_group
-from causpref_training.fitted import Fitted, Trainer, item_confidence
+from causpref_training.fitted import Fitted, Trainer, assemble
 from causpref_training.indexing.plan import with_index
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import PaperSettings, PaperTrainer
 from causpref_training.sequences.blending import SequenceTrainer
+from causpref_training.terms.examples import K
+from causpref_training.terms.stage import FittedTerms, TermStage
 from causpref_training.validation import HeldOut, choose_held_out
 
 
@@ -76,11 +78,22 @@ def fit(
         )
     run = Run(choose_device(options.device), options.seed, progress)
     run.stage("encoding features")
+    dataset = replace(dataset, rule=dataset.rule.resolved(dataset.events))
     data = Interactions.of(dataset, options.environment, curves=options.preset == "default")
     run = replace(run, resume=_resume_folder(resume, data, options))
+    stage = (
+        TermStage(data, dataset, run.stage("proposing terms", 0.01, 0.02))
+        if options.preset == "default"
+        else None
+    )
+    stage = stage if stage and stage.trainers else None
+    data = stage.data if stage else data
+
+    def new_trainer() -> Trainer:
+        return trainer(data, run) if trainer else _trainer(data, options, run, alone=stage is None)
+
     with process_group(run.device):
-        chosen = trainer(data, run) if trainer else _trainer(data, options, run)
-        fitted, trial, validation = _validate_and_refit(chosen, data, dataset, run)
+        fitted, trial, validation = _validate_and_refit(new_trainer, stage, data, dataset, run)
     counts = {"users": data.user_count, "items": data.item_count, "events": len(data.item_indices)}
     metrics = {"validation": validation, "data": counts, "choices": fitted.choices}
     settings = options.model_dump() | {"device": run.device.type}
@@ -90,57 +103,72 @@ def fit(
     if run.resume is not None and distributed.is_leader():
         shutil.rmtree(run.resume, ignore_errors=True)
     run.stage("done", 1, 1)
-    return TrainedModel(checkpoint, _notes(dataset, data) + fitted.notes, trial)
+    return TrainedModel(checkpoint, _notes(dataset, data, fitted.schema) + fitted.notes, trial)
 
 
-def _trainer(data: Interactions, options: TrainingOptions, run: Run) -> Trainer:
+def _trainer(data: Interactions, options: TrainingOptions, run: Run, alone: bool) -> Trainer:
+    """Beside other terms NeuMF's parts are weighed one by one, which an MLP branch would not allow."""
     if options.preset == "default":
-        return SequenceTrainer(DefaultTrainer()) if options.sequences else DefaultTrainer()
+        return SequenceTrainer(DefaultTrainer(mlp=alone)) if options.sequences else DefaultTrainer(mlp=alone)
     return PaperTrainer(data, PaperSettings() if options.preset == "paper" else PaperSettings(mlp=()), run)
 
 
-def _validate_and_refit(
-    trainer: Trainer, data: Interactions, dataset: Dataset, run: Run
-) -> tuple[Fitted, Trial | None, dict[str, Any] | None]:
-    held = choose_held_out(data, run.rng())
+def _select(trainer: Trainer, data: Interactions, held: Mask | None, run: Run) -> Fitted:
     if held is None:
-        return trainer.select(data, None, run.stage("fitting", 0.02, 0.9)), None, None
-    rest, held_out = data.among(~held), HeldOut(data.among(held))
-    selected = trainer.select(rest, held_out, run.stage("choosing", 0.02, 0.62))
+        return trainer.select(data, None, run)
+    return trainer.select(data.among(~held), HeldOut(data.among(held)), run)
+
+
+def _validate_and_refit(
+    new_trainer: Callable[[], Trainer],
+    stage: TermStage | None,
+    data: Interactions,
+    dataset: Dataset,
+    run: Run,
+) -> tuple[Fitted, Trial | None, dict[str, Any] | None]:
+    trainer, held = new_trainer(), choose_held_out(data, run.rng())
+    rest, share = data if held is None else data.among(~held), 0.3 if stage else 0.62
+    selected = _select(trainer, data, held, run.stage("fitting" if held is None else "choosing", 0.02, share))
+
+    def earlier_model(early: Interactions) -> Fitted:
+        return _select(
+            new_trainer(), early, choose_held_out(early, run.rng()), run.stage("earlier events", share, 0.45)
+        )
+
+    terms = None
+    if stage and data.is_timed:
+        terms = stage.by_time(earlier_model, replace(run, name="terms").within(0.45, 0.62))
+    elif stage:
+        asked = np.arange(data.user_count) if held is None else np.flatnonzero(held)
+        terms = stage.by_users(selected, rest, asked, run.stage("terms", share, 0.62))
+    selected = terms.join(selected, rest) if terms else selected
+    if held is None:
+        return selected, None, _by_time(terms)
     run.stage("validating", 0.62, 0.65)
     popular = (
         data.items["item_id"].gather(np.argsort(-rest.item_user_counts, kind="stable")[:10_000]).to_list()
     )
-    recommender = Recommender(assemble(selected, rest, dataset, {}, {}), "trial")
+    recommender, held_out = (
+        Recommender(assemble(selected, rest, dataset, {}, {}), "trial"),
+        HeldOut(data.among(held)),
+    )
     trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular)
-    validation = held_out.report(recommender, popular)
-    return trainer.refit(data, run.stage("refitting", 0.65, 0.9)), trial, validation
+    validation = _by_time(terms) or held_out.report(recommender, popular)
+    refitted = trainer.refit(data, run.stage("refitting", 0.65, 0.9))
+    return terms.join(refitted, data) if terms else refitted, trial, validation
 
 
-def assemble(
-    fitted: Fitted, data: Interactions, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
-) -> Checkpoint:
-    """A checkpoint without an index, in the precision that it will be stored in."""
-    confidence, when_new = item_confidence(data)
-    weights = fitted.weights | {"new_items.evidence": np.array([when_new])}
-    item_arrays = {"features": fitted.features, "vectors": fitted.vectors, "evidence": confidence}
-    weights, item_arrays = (
-        {k: np.asarray(v, np.float32) for k, v in part.items()} for part in (weights, item_arrays)
-    )
-    if broken := [name for name, array in (weights | item_arrays).items() if not np.isfinite(array).all()]:
-        raise TrainingError(
-            f"Training diverged: {broken[0]} is not finite, so no model was written. Try another --seed."
-        )
-    manifest = Manifest(
-        created_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        user_columns=dataset.user_columns,
-        item_columns=dataset.item_columns,
-        rule=dataset.rule,
-        settings=settings,
-        metrics=metrics,
-        index=IndexPlan(),
-    )
-    return Checkpoint(manifest, fitted.schema, fitted.graph, weights, data.items, item_arrays)
+def _by_time(terms: FittedTerms | None) -> dict[str, Any] | None:
+    """The headline figures are the newcomers', where there were any."""
+    if terms is None or not terms.validation:
+        return None
+    first = next(iter(terms.validation.values()))
+    headline = {
+        "ndcg": first["ndcg"],
+        "popularity_ndcg": first["recent_popularity_ndcg"],
+        "margin": first["margin"],
+    }
+    return {"k": K, "users": first["visits"], **headline, "by_time": terms.validation}
 
 
 def _resume_folder(parent: Path | None, data: Interactions, options: TrainingOptions) -> Path | None:
@@ -153,27 +181,27 @@ def _resume_folder(parent: Path | None, data: Interactions, options: TrainingOpt
     return folder
 
 
-def _notes(dataset: Dataset, data: Interactions) -> list[str]:
+def _notes(dataset: Dataset, data: Interactions, schema: Schema) -> list[str]:
     notes = []
     if any(name in dataset.events.columns and dataset.events[name].count() for name in ("rating", "event")):
         notes.append(f"Rule: {dataset.rule} ({len(data.item_indices):,} of {dataset.events.height:,}).")
-    schema = data.schema
+    by_terms = {name for term in schema.terms for name in (*term.user_columns, *term.item_columns)}
     for side, columns, encodings in (
-        ("user", dataset.user_columns, (*schema.users, *filter(None, [schema.environment]))),
+        ("user", dataset.user_columns, schema.user_encodings),
         ("item", dataset.item_columns, schema.items),
     ):
-        learned = {encoding.name for encoding in encodings}
+        learned = {encoding.name for encoding in encodings} | by_terms
         if flat := [
             column.name for column in columns if column.role == "feature" and column.name not in learned
         ]:
             notes.append(
                 f"These {side} features are too uniform or too rare to learn from: {', '.join(flat)}."
             )
-    if not schema.users:
+    if not schema.users and not by_terms:
         notes.append(
             "There are no user features, so users differ by history alone. A users table would add some."
         )
-    if not schema.items:
+    if not schema.items and not by_terms:
         notes.append(
             "There are no item features, so all new items score alike. An items table would add some."
         )

@@ -110,7 +110,21 @@ def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any]
         results().print(table(("Edge", "Strength", "Support", "Stable"), rows))
     else:
         say("\nThe graph has no edges: no user feature was found to change what people choose.")
-    if validation := model.metrics["validation"]:
+    validation = model.metrics["validation"]
+    if validation and "by_time" in validation:
+        say(f"\nValidation by time, NDCG@{validation['k']} on the latest visits:")
+        heads = ("Users", "Visits", "This model", "Recent popularity", "Most rebought", "±")
+        figures = ("ndcg", "recent_popularity_ndcg", "most_rebought_ndcg", "margin")
+        lines = [
+            (
+                name,
+                f"{group['visits']:,}",
+                *("" if group[key] is None else f"{group[key]:.4f}" for key in figures),
+            )
+            for name, group in validation["by_time"].items()
+        ]
+        results().print(table(heads, lines))
+    elif validation:
         say(
             f"\nValidation, NDCG@{validation['k']} on {validation['users']:,} held-out users: "
             f"{validation['ndcg']:.4f}, against {validation['popularity_ndcg']:.4f} for a popularity list "

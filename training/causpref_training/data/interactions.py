@@ -1,6 +1,7 @@
 """A data set as arrays: who the users are, what the items are, and who chose what."""
 
 import hashlib
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +21,7 @@ from causpref_training.data.features import fit_blanks, fit_categories, fit_enco
 MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
 MOST_ITEM_VALUES = 1000
 MOST_NAMED_VALUES = 32  # of those, how many are columns of V
+_BASKET_SECONDS = 1800
 _LEAST_IN_ENVIRONMENT = 10  # users
 
 
@@ -38,6 +40,7 @@ class Interactions:
     item_indices: Rows  # [events]
     timestamps: Floats  # [events]: seconds since 1970; NaN where there is none
     weights: Floats  # [events]
+    baskets: Rows  # [events]: a number for each basket; -1 where that is not known
     context: pl.DataFrame  # [events]: the columns that describe the moment
     # [users, items], rows summing to 1: the choices expected from distance, shared values and popularity.
     exposure: sparse.csr_array | None = None
@@ -45,7 +48,8 @@ class Interactions:
 
     @classmethod
     def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Interactions":
-        events = dataset.events.filter(dataset.rule.mask(dataset.events))
+        weights = dataset.rule.weights(dataset.events)
+        events = dataset.events.filter(weights > 0)
         if events.is_empty():
             cause = f"none of its {dataset.events.height} events is positive: {dataset.rule}"
             remedy = "Lower min_rating or widen positive_events." if dataset.events.height else "Import some."
@@ -63,6 +67,7 @@ class Interactions:
         starts = np.r_[0, np.bincount(user_rows, minlength=users.height).cumsum()]
         order = np.argsort(user_rows, kind="stable")
         times = events.get_column("timestamp", default=pl.repeat(None, events.height, eager=True))
+        timestamps = times.cast(pl.Float64).to_numpy()[order].clip(max=time.time())
         return cls(
             schema=schema,
             users=users,
@@ -73,8 +78,9 @@ class Interactions:
             named=encode(schema.items, items, schema.named_widths),
             starts=starts,
             item_indices=item_rows[order],
-            timestamps=times.cast(pl.Float64).to_numpy()[order],
-            weights=np.ones(events.height, np.float32),
+            timestamps=timestamps,
+            weights=weights.filter(weights > 0).to_numpy().astype(np.float32)[order],
+            baskets=_baskets(events, order, user_rows[order], timestamps),
             context=events.select(pl.exclude(EVENT_DTYPES).gather(order)),
         )
 
@@ -110,6 +116,20 @@ class Interactions:
         """[items]: how many users chose each."""
         return np.bincount(self.choices.indices, minlength=self.item_count)
 
+    @cached_property
+    def repeat_share(self) -> float:
+        """Of the events, those on an item that the user had chosen before."""
+        return 1 - self.choices.nnz / len(self.item_indices)
+
+    @cached_property
+    def is_timed(self) -> bool:
+        """Whether most events have a time, and the times tell enough of them apart to validate by."""
+        times = self.timestamps[np.isfinite(self.timestamps)]
+        return (
+            2 * len(times) > len(self.timestamps)
+            and len(np.unique(np.quantile(times, [0.1, 0.4, 0.7, 0.9], method="lower"))) > 2
+        )
+
     def events_of(self, user: int) -> Rows:
         return self.item_indices[self.starts[user] : self.starts[user + 1]]
 
@@ -136,8 +156,50 @@ class Interactions:
             item_indices=self.item_indices[events],
             timestamps=self.timestamps[events],
             weights=self.weights[events],
+            baskets=self.baskets[events],
             context=self.context.filter(events) if self.context.width else self.context,
             exposure=None if self.exposure is None else self.exposure[np.flatnonzero(users)],
+        )
+
+    def of_items(self, items: Mask) -> "Interactions":
+        """With only these items in the catalogue. They include all that were chosen."""
+        exposure = self.exposure
+        if exposure is not None:
+            exposure = exposure[:, np.flatnonzero(items)]
+            exposure = sparse.csr_array(exposure / exposure.sum(1).clip(1e-12)[:, None])
+        indices = (items.cumsum() - 1)[self.item_indices]
+        return replace(
+            self,
+            items=self.items.filter(items),
+            named=self.named[items],
+            item_indices=indices,
+            exposure=exposure,
+        )
+
+    def without_coordinates(self, theirs: tuple[str, ...], its: tuple[str, ...]) -> "Interactions":
+        """With these user and item columns left to the distance term."""
+        old = self.schema
+        kept = [n for n, encoding in enumerate(old.items) if encoding.name not in its]
+        schema = Schema(
+            **dict(old)
+            | {
+                "users": [encoding for encoding in old.users if encoding.name not in theirs],
+                "coordinates": [
+                    encoding for name in theirs for encoding in old.users if encoding.name == name
+                ],
+                "items": [old.items[n] for n in kept],
+                "named_widths": [old.named_widths[n] for n in kept],
+            }
+        )
+        profiles, environments, profile_of_user = _profiles(schema, self.users)
+        named = encode(schema.items, self.items, schema.named_widths)
+        return replace(
+            self,
+            schema=schema,
+            profiles=profiles,
+            environments=environments,
+            profile_of_user=profile_of_user,
+            named=named,
         )
 
     def fingerprint(self) -> str:
@@ -153,6 +215,17 @@ def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
     numbered = among.to_frame("id").with_row_index()
     found = ids.to_frame("id").join(numbered, on="id", how="left", maintain_order="left")
     return found["index"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
+
+
+def _baskets(events: pl.DataFrame, order: Rows, users: Rows, timestamps: Floats) -> Rows:
+    """By `basket_id`, and otherwise a user's events that lie within half an hour of each other."""
+    opens = np.r_[True, (users[1:] != users[:-1]) | ~(np.abs(np.diff(timestamps)) <= _BASKET_SECONDS)]
+    baskets = np.where(np.isnan(timestamps), -1, opens.cumsum() - 1)
+    if "basket_id" not in events.columns or not events["basket_id"].count():
+        return baskets
+    ids = pl.DataFrame({"user": users, "id": events["basket_id"].gather(order)})
+    named = ids.select(pl.struct("user", "id").rank("dense")).to_series().to_numpy()
+    return np.where(ids["id"].is_null().to_numpy(), baskets, named + baskets.max())
 
 
 def _fit_schema(dataset: Dataset, users: pl.DataFrame, environment: str | None, curves: bool) -> Schema:

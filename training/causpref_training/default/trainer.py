@@ -36,7 +36,8 @@ class Selection:
 class DefaultTrainer:
     """Without `prune`, the same model with every edge kept: the measure of what the graph contributes."""
 
-    def __init__(self, prune: bool = True) -> None:
+    def __init__(self, prune: bool = True, mlp: bool = True) -> None:
+        self._may_have_mlp = mlp
         self._prune, self._choices = prune, Selection()
 
     def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
@@ -115,6 +116,8 @@ class DefaultTrainer:
         )
         choices.anti_preference = run.from_leader(extras.helps(candidate, model, item_bias, unseen, run))
         model = candidate if choices.anti_preference else model
+        if not self._may_have_mlp:
+            return replace(parts, stable=model)
         candidate = extras.with_mlp(model, item_bias, run.stage("MLP branch", 0.4, 1))
         choices.mlp = run.from_leader(extras.helps(candidate, model, item_bias, unseen, run))
         return replace(parts, stable=candidate if choices.mlp else model)

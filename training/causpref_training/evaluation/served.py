@@ -9,7 +9,7 @@ from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine.run import Run
 from causpref_training.evaluation.rankers import Hyperparameters
 from causpref_training.evaluation.task import EvalQueries, TrainSet
-from causpref_training.fitting import assemble
+from causpref_training.fitted import assemble
 from causpref_training.paper import PaperSettings, PaperTrainer
 
 

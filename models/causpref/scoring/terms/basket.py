@@ -16,7 +16,7 @@ _PATH = CausalPath("basket", "basket", None)
 class BasketTerm(CurveTerm):
     """Each trained item has a short list of neighbours, and a basket's lists add up."""
 
-    SLOPES: ClassVar = {"cosine": 1.0, "lift": 0.0, "ease": 0.0, "mean": 0.0}
+    SLOPES: ClassVar = {"cosine": 1.0, "lift": 0.0}
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self._starts = np.r_[0, arrays["counts"].astype(np.int64).cumsum(), 0]
@@ -38,15 +38,8 @@ class BasketTerm(CurveTerm):
             return None
         basket, entries = basket[self.catalogue.trained_rows(basket) >= 0], np.concatenate(lists)
         rows, item = np.unique(self.catalogue.current_rows(self._neighbours[entries]), return_inverse=True)
-        cosine, lift, ease = (np.bincount(item, weights) for weights in self._weights[entries].T)
-        signals = np.array(
-            [
-                np.log(cosine + 1e-3),
-                lift / len(basket) ** 0.5,
-                np.arcsinh(ease * 100),
-                np.log(cosine / len(basket) + 1e-3),
-            ]
-        )
+        cosine, lift = (np.bincount(item, weights) for weights in self._weights[entries].T)
+        signals = np.array([np.log(cosine + 1e-3), lift / len(basket) ** 0.5])
         own = {}
         for user, history in enumerate(users.histories):
             values = self.curves(signals, history.length)

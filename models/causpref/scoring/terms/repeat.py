@@ -15,21 +15,21 @@ from causpref.scoring.terms.curves import CurveTerm, OwnItems, SparseScores
 
 DAY = 86_400
 _PATH = CausalPath("history", "history", "times_chosen")
-_FADING = 0.5 ** (np.arange(RECENT_EVENTS)[::-1] / np.c_[[8.0, 64.0]])  # half-lives in the user's own events
+_FADING = 0.5 ** (np.arange(RECENT_EVENTS)[::-1] / 64)  # a half-life in the user's own events
+_MONTH = 30  # days: the other half-life
 
 
 class RepeatTerm(CurveTerm):
     SLOPES: ClassVar = {
         "count": 1.0,
-        "days": -0.3,
-        "few": 0.0,
-        "many": 0.0,
-        "length": 0.0,
-        "loyalty": 0.0,
-        "users": 0.0,
-        "idle": 0.0,
-        "month": 0.0,
-        "weight": 0.0,
+        "days": -0.3,  # since the user last chose it
+        "recent_by_events": 0.0,
+        "recent_by_days": 0.0,
+        "weight": 0.0,  # of its events, on average
+        "length": 0.0,  # of the history
+        "idle": 0.0,  # days since the user chose anything
+        "return_rate": 0.0,  # the share of its users who came back for it
+        "reach": 0.0,  # the share of all users who chose it
     }
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
@@ -38,44 +38,30 @@ class RepeatTerm(CurveTerm):
 
     def scores(self, users: Users) -> "RepeatScores | None":
         now = time.time() if users.query.timestamp is None else users.query.timestamp
-        own = {user: self._own(history, now) for user, history in enumerate(users.histories) if history}
-        own = {user: items for user, items in own.items() if items is not None}
-        return RepeatScores(own, len(users)) if own else None  # type: ignore[arg-type]
+        histories = enumerate(users.histories)
+        own = {
+            user: self._own(history, now)
+            for user, history in histories
+            if history and max(history.weights) > 0
+        }
+        return RepeatScores(own, len(users)) if own else None
 
-    def _own(self, history: History, now: float) -> OwnItems | None:
-        weights, times = np.array(history.weights), np.array(history.timestamps)
-        rows, item = np.unique(history.rows, return_inverse=True)
-        counts = np.bincount(item, (weights > 0) * history.repeats)
-        latest = np.full(len(rows), np.nan)
-        np.fmax.at(latest, item, np.where(weights > 0, times, np.nan))
-        newest = np.fmax.reduce(latest)
-        now = np.fmax(now, newest)  # an earlier time rewinds nothing
-        days = np.nan_to_num((now - latest) / DAY, nan=self._usual_days)
-        recent, liked = item[-RECENT_EVENTS:], weights[-RECENT_EVENTS:] > 0
-        faded = [np.bincount(recent, fading[-len(recent) :] * liked, len(rows)) for fading in _FADING]
-        month = np.bincount(
-            recent, np.nan_to_num(0.5 ** ((now - times[-RECENT_EVENTS:]) / DAY / 30)) * liked, len(rows)
-        )
-        total = np.bincount(item, weights.clip(0) * history.repeats)
-        known = self._items[self.catalogue.trained_rows(rows)].T
-        ones = np.ones(len(rows))
-        signals = np.log(
-            [
-                counts + 1e-9,
-                days + 0.02,
-                faded[0] + 0.01,
-                faded[1] + 0.01,
-                ones * history.length,
-                *known,
-                ones * (days.min() + 0.02),
-                month + 0.01,
-                (total + 1e-9) / (counts + 1e-9),
-            ]
-        )
-        rows, signals = rows[counts > 0], signals[:, counts > 0]
-        if not len(rows):
-            return None
-        values = self.curves(signals, history.length)
+    def _own(self, history: History, now: float) -> OwnItems:
+        weights = np.array(history.weights)
+        liked, fading = np.flatnonzero(weights > 0), _FADING[-len(weights) :][weights[-RECENT_EVENTS:] > 0]
+        times, repeats = np.array(history.timestamps)[liked], np.array(history.repeats)[liked]
+        rows, item = np.unique(np.array(history.rows)[liked], return_inverse=True)
+        days = (np.fmax(now, np.fmax.reduce(times)) - times) / DAY  # an earlier `now` rewinds nothing
+        days[np.isnan(days)] = self._usual_days
+        recent, signals = slice(len(item) - len(fading), None), np.empty((len(self.SLOPES), len(rows)))
+        signals[0], signals[1] = np.bincount(item, repeats), np.inf
+        np.minimum.at(signals[1], item, days + 0.02)
+        signals[2] = np.bincount(item[recent], fading, len(rows)) + 0.01
+        signals[3] = np.bincount(item[recent], np.exp2(days[recent] / -_MONTH), len(rows)) + 0.01
+        signals[4] = np.bincount(item, weights[liked] * repeats) / signals[0]
+        signals[5], signals[6] = history.length, signals[1].min()
+        signals[7:] = self._items[self.catalogue.trained_rows(rows)].T
+        values = self.curves(np.log(signals, out=signals), history.length)
         return OwnItems(rows, signals, values, values.max())
 
 

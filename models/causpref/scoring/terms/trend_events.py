@@ -29,7 +29,8 @@ class TrendEvents(NamedTuple):
     counted: Mask
 
     def at(self, places: Rows | Mask | slice) -> "TrendEvents":
-        return self._make(column[places] for column in self)
+        columns: list[Any] = [column[places] for column in self]
+        return TrendEvents(*columns)
 
     def joined(self, other: "TrendEvents") -> "TrendEvents":
         return TrendEvents(*map(np.concatenate, zip(self, other, strict=True)))

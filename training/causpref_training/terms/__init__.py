@@ -1,0 +1,1 @@
+"""Fitting the terms that stand beside NeuMF's: trend, distance, matches, repeats and baskets."""

@@ -1,0 +1,59 @@
+"""Each item's neighbours: the items that share baskets with it."""
+
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from causpref.data.schema import TermSpec
+from causpref_training.data.interactions import Interactions
+from causpref_training.terms.base import Draft, TermTrainer
+
+_LEAST_BASKETS = 100  # of two items or more
+_NEIGHBOURS = 100
+_MOST_ITEMS = 50_000  # that have neighbours: those in the most baskets
+_LARGEST = 500  # items; a larger basket is a stock order or a crawl
+_SHRINKAGE, _PRIOR = 3.0, 0.5  # baskets, against pairs that met once or twice
+_ITEMS_AT_ONCE = 500
+
+
+class BasketTrainer(TermTrainer):
+    spec = TermSpec(kind="basket")
+
+    @classmethod
+    def propose(cls, data: Interactions, rng: np.random.Generator) -> list[Self]:
+        return [cls()] if _baskets(data).shape[0] >= _LEAST_BASKETS else []
+
+    def draft(self, data: Interactions) -> Draft:
+        """A neighbour has a cosine, and the logarithm of its lift, which is negative for a substitute."""
+        members = _baskets(data)
+        worth = (np.diff(members.indptr) - 1.0) ** -0.5  # a pair says less in a large basket
+        by_item = sparse.csr_array(members.T.multiply(worth))
+        own, met = by_item.sum(1), by_item @ (np.diff(members.indptr) - 1.0)
+        met_in_all = met.sum()
+        head = np.sort(np.argsort(-own, kind="stable")[:_MOST_ITEMS])
+        counts, neighbours, weights = np.zeros(data.item_count), [], []
+        for items in np.array_split(head, len(head) // _ITEMS_AT_ONCE + 1):
+            together = by_item[items] @ members
+            for item, start, stop in zip(items, together.indptr, together.indptr[1:], strict=False):
+                others, both = together.indices[start:stop], together.data[start:stop]
+                others, both = others[others != item], both[others != item]
+                cosines = both / (np.sqrt(own[item] * own[others]) + _SHRINKAGE)
+                best = np.argsort(-cosines, kind="stable")[:_NEIGHBOURS]
+                lifts = (both[best] + _PRIOR) / (met[item] * met[others[best]] / max(met_in_all, 1) + _PRIOR)
+                counts[item] = len(best)
+                neighbours.append(others[best])
+                weights.append(np.column_stack([cosines[best], np.log(lifts)]))
+        return Draft(
+            self.spec,
+            {"counts": counts, "neighbours": np.concatenate(neighbours), "weights": np.vstack(weights)},
+        )
+
+
+def _baskets(data: Interactions) -> sparse.csr_array:
+    """[baskets of two items or more, items]"""
+    known = data.baskets >= 0
+    cells = (np.ones(known.sum(), np.float32), (data.baskets[known], data.item_indices[known]))
+    baskets = sparse.csr_array(cells, (data.baskets.max() + 1, data.item_count)).sign()
+    sizes = np.diff(baskets.indptr)
+    return baskets[(sizes > 1) & (sizes <= _LARGEST)]

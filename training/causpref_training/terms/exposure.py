@@ -1,0 +1,57 @@
+"""What each user would choose from distance, shared values and popularity alone.
+
+Edges are tested against this. Otherwise the graph would explain distance by whatever differs between
+neighbourhoods. It is an importance sample, raked until it has the chosen items' distances and matches.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from causpref.arrays import Floats, Rows
+from causpref_training.data.interactions import Interactions
+from causpref_training.terms.pairs import PairTrainer
+
+_MOST_PAIRS = 6e6
+_BANDS = np.r_[0.02, np.arange(0.1, 1, 0.1), 0.97, 0.995]  # quantiles of the chosen items' remoteness
+_ROUNDS = 10
+
+
+def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Generator) -> sparse.csr_array:
+    """[users, items], each row summing to 1."""
+    count = int(np.clip(_MOST_PAIRS / data.user_count / (2 * len(pairs) + 1), 4, 48))
+    popularity = (data.item_user_counts + 0.3) / (data.item_user_counts + 0.3).sum()
+    proposals = [pair.draw(count, rng) for pair in pairs]
+    items = np.hstack(
+        [
+            rng.choice(data.item_count, (data.user_count, count), p=popularity),
+            *(drawn for drawn, _ in proposals),
+        ]
+    )
+    users, items = np.nonzero(items >= 0)[0], items[items >= 0]
+    weights = popularity[items] / (
+        count * popularity[items] + sum(expected(users, items) for _, expected in proposals)
+    )
+
+    some = rng.integers(data.user_count, size=200_000)
+    chosen = data.item_indices[data.starts[some] + rng.integers(data.lengths[some])]
+    margins = []
+    for pair in pairs:
+        theirs = np.nan_to_num(-pair.closeness(some, chosen), nan=np.inf)
+        edges = np.unique(np.quantile(theirs, _BANDS, method="lower"))
+        observed = np.bincount(edges.searchsorted(theirs), minlength=len(edges) + 1) / len(theirs)
+        margins.append(
+            (edges.searchsorted(np.nan_to_num(-pair.closeness(users, items), nan=np.inf)), observed)
+        )
+    for band, observed in margins * _ROUNDS:
+        weights = _by_user(weights, users)
+        drawn = np.bincount(band, weights, len(observed)) / data.user_count
+        weights *= ((observed + 1e-7) / (drawn + 1e-7))[band]
+    shape = (data.user_count, data.item_count)
+    return sparse.csr_array((_by_user(weights, users).astype(np.float32), (users, items)), shape)
+
+
+def _by_user(weights: Floats, users: Rows) -> Floats:
+    shares: Floats = weights / np.bincount(users, weights)[users]
+    return shares

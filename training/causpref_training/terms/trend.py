@@ -1,0 +1,89 @@
+"""A trend's time scales and counts, and moving them through a log."""
+
+from typing import Self
+
+import numpy as np
+
+from causpref.arrays import Rows
+from causpref.data.schema import TermSpec
+from causpref.scoring.terms.trend import MOST_EVENTS, Counts, TrendTerm
+from causpref.scoring.terms.trend_events import DAY, TrendEvents, checksums
+from causpref_training.data.interactions import Interactions
+from causpref_training.terms.base import Draft, TermTrainer
+
+_SCALES = 4
+_SHORTEST = 30  # events; a half-life under this would follow single users
+_LEAST_A_DAY = 10  # items of one user's day that count
+_LATEST = 2 * MOST_EVENTS  # events read; older ones have decayed to nothing
+
+
+class TrendTrainer(TermTrainer):
+    """Half-lives run from a quarter of a usual day's events to a quarter of the log's."""
+
+    def __init__(self, data: Interactions) -> None:
+        events = _latest(data)
+        _, visit_sizes = np.unique(events.users * 2**20 + events.times // DAY % 2**20, return_counts=True)
+        most_a_day = max(int(np.quantile(visit_sizes, 0.95)), _LEAST_A_DAY)
+        counted = events.judged(most_a_day)
+        _, by_day = np.unique(counted.times[counted.counted] // DAY, return_counts=True)
+        longest = float(np.clip(by_day.sum() / 4, 8 * _SHORTEST, MOST_EVENTS / 4))
+        shortest = np.clip(np.median(by_day[-60:]) / 4, _SHORTEST, longest / 8)
+        settings = {
+            "half_lives": np.geomspace(shortest, longest, _SCALES).round().tolist(),
+            "most_a_day": most_a_day,
+            "most_weight": float(np.quantile(data.weights, 0.95)),
+            "oldest": 2 * longest,
+        }
+        self.spec = TermSpec(kind="trend", settings=settings)
+
+    @classmethod
+    def propose(cls, data: Interactions, rng: np.random.Generator) -> list[Self]:
+        return [cls(data)] if data.is_timed else []
+
+    def draft(self, data: Interactions) -> Draft:
+        events, size = self.counted(data), data.item_count
+        older = np.bincount(data.item_indices[~(data.timestamps >= events.times[0])], minlength=size) > 0
+        start = Counts(np.zeros((_SCALES + 1, size)), np.where(older, float(MOST_EVENTS), np.nan))
+        counts = start.after(events.times, events.rows, events.weights, self.spec.settings["half_lives"])
+        settings = self.spec.settings | {"since": float(np.nanmax(data.timestamps))}
+        arrays = {"counts": counts.decayed, "ages": np.nan_to_num(counts.ages, nan=-1)}
+        return Draft(self.spec.model_copy(update={"settings": settings}), arrays)
+
+    def counted(self, data: Interactions) -> TrendEvents:
+        events, most = (
+            _latest(data).judged(self.spec.settings["most_a_day"]),
+            self.spec.settings["most_weight"],
+        )
+        return events._replace(weights=events.weights.clip(max=most) / most).at(events.counted)
+
+
+class TrendClock:
+    """Gives a term the counts that it would have had at each later moment of a log."""
+
+    def __init__(self, term: TrendTerm, events: TrendEvents, row_of_item: Rows) -> None:
+        self._term, self._events, self._done = term, events.at(events.times > term.since), 0
+        self._rows = row_of_item[self._events.rows]
+
+    def advance(self, moment: float) -> None:
+        events, term = self._events, self._term
+        if (stop := int(events.times.searchsorted(moment))) > self._done:
+            part, self._done = slice(self._done, stop), stop
+            term.use(
+                term.counts.after(events.times[part], self._rows[part], events.weights[part], term.half_lives)
+            )
+
+
+def _latest(data: Interactions) -> TrendEvents:
+    timed = np.flatnonzero(np.isfinite(data.timestamps))
+    timed = timed[np.argsort(data.timestamps[timed], kind="stable")][-_LATEST:]
+    users, user_of_event = np.unique(data.user_of_event[timed], return_inverse=True)
+    rows = data.item_indices[timed]
+    return TrendEvents(
+        times=data.timestamps[timed],
+        users=checksums(data.users["user_id"].gather(users))[user_of_event],
+        items=checksums(data.items["item_id"])[rows],
+        weights=data.weights[timed].astype(np.float64),
+        ids=rows,
+        rows=rows,
+        counted=np.zeros(len(rows), bool),
+    )

@@ -1,0 +1,59 @@
+"""Validation by time: the whole served score on later visits, beside what could have been served instead."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from causpref.arrays import Floats, Mask, Rows
+from causpref.pipeline import Pipeline
+from causpref.scoring.terms.trend import TrendTerm
+from causpref_training.evaluation.intervals import margin
+from causpref_training.evaluation.metrics import ndcg
+from causpref_training.terms.examples import K
+from causpref_training.terms.rehearsal import Question
+
+_TOLERANCE = 0.02  # a loss under this share is not clear, however many visits show it
+
+
+def validate(
+    pipeline: Pipeline, trend: TrendTerm, questions: Iterable[Question]
+) -> dict[str, dict[str, Any]]:
+    """NDCG for `newcomers` and `returning` users. Recent popularity takes whichever time scale does best."""
+    catalogue, found = pipeline.catalogue, dict[str, list[list[float]]]()
+    segments = [slice(0, catalogue.split), slice(catalogue.split, catalogue.size)]
+    for visit, users, eligible, wanted in questions:
+        score, counts = pipeline.score(users), trend.counts.decayed
+        served = np.concatenate([score.values(rows)[0] for rows in segments if rows.stop > rows.start])
+        own = np.bincount(np.array(users.histories[0].rows, np.int64), minlength=catalogue.size)
+        views = [served, own + counts[-2] / (counts[-2].max() + 1), *counts]
+        figures = [ndcg(_top(view, eligible).tolist(), set(wanted.tolist()), K) for view in views]
+        found.setdefault("newcomers" if visit.is_new else "returning", []).append(figures)
+    return {
+        group: _summary(np.array(figures).T, group == "returning") for group, figures in sorted(found.items())
+    }
+
+
+def loses(group: dict[str, Any]) -> bool:
+    best: float = max(group["recent_popularity_ndcg"], group["most_rebought_ndcg"] or 0)
+    return bool(group["visits"] >= 30 and best - group["ndcg"] > max(group["margin"], _TOLERANCE * best))
+
+
+def _summary(figures: Floats, returning: bool) -> dict[str, Any]:
+    served, rebought, scale = figures[0], figures[1], int(figures[2:].mean(1).argmax())
+    recent = figures[2 + scale]
+    best = rebought if returning and rebought.mean() > recent.mean() else recent
+    return {
+        "visits": len(served),
+        "ndcg": float(served.mean()),
+        "recent_popularity_ndcg": float(recent.mean()),
+        "most_rebought_ndcg": float(rebought.mean()) if returning else None,
+        "margin": margin(served - best),  # of the difference from the better baseline
+        "time_scale": scale,
+    }
+
+
+def _top(scores: Floats, eligible: Mask) -> Rows:
+    rows = np.flatnonzero(eligible)
+    best = rows[np.argpartition(-scores[rows], min(K, len(rows)) - 1)[:K]]
+    return best[np.argsort(-scores[best], kind="stable")]
