@@ -25,6 +25,7 @@ _PARENT = {"parent": pl.String, "via": pl.String, "contribution": pl.Float64}
 _LINES = pl.Schema(
     {"user": pl.Int64, "rank": pl.Int64, "row": pl.Int64, "score": pl.Float64}
     | {f"{name}_{n + 1}": dtype for n in range(SHOWN) for name, dtype in _PARENT.items()}
+    | {"explored": pl.Boolean}
 )
 
 
@@ -33,20 +34,25 @@ class Batch:
 
     def __init__(self, recommender: Recommender, query: Query) -> None:
         self._pipeline = recommender.pipeline
-        self._query = replace(query, timestamp=time.time()) if query.timestamp is None else query
+        # One moment serves for all, unless they explore: users with one list would then draw alike.
+        timed = query.timestamp is not None or query.explore
+        self._query = query if timed else replace(query, timestamp=time.time())
         catalogue = self._pipeline.catalogue
-        label = pl.col(catalogue.label) if catalogue.label else pl.lit(None)
+        catalogue.fields(query.fields or (), np.zeros(0, np.int64))  # refuses an unknown column
         items = pl.concat([catalogue.trained.table, catalogue.posted.table], how="diagonal_relaxed")
-        items = items.select("item_id", label=label).rechunk()
-        if isinstance(items.schema["label"], pl.List):
-            items = items.with_columns(pl.col("label").list.join("|"))
-        self._items = items.cast({"label": pl.String})
+        self._items = items.select("item_id", label=_flat(items, catalogue.label).cast(pl.String)).rechunk()
+        self._fields = items.select(**{f"fields.{name}": _flat(items, name) for name in query.fields or ()})
 
     def recommend(
         self, users: pl.DataFrame, events: Mapping[str, Sequence[str | Event]] | None = None
     ) -> pl.DataFrame:
         """k rows for each user, in their order. `users` has `user_id` and cleaned features."""
-        pipeline, parts = self._pipeline, [_LINES.to_frame()]
+        pipeline, query, parts = self._pipeline, self._query, [_LINES.to_frame()]
+        # These options make each user's eligible items their own.
+        singly = (
+            query.only_seen or query.max_per or query.explore or (query.near and "latitude" not in query.near)
+        )
+        answer = self._answer_singly if singly else self._answer
         users = with_blanks(pipeline.schema.blanks, users)
         histories, groups = [pipeline.history(())] * users.height, np.zeros(users.height, np.int64)
         if events:
@@ -58,19 +64,34 @@ class Batch:
         groups += 8 * encoding.code_all(users.get_column(encoding.name)) if encoding and known else -8
         for group in np.unique(groups).tolist():
             members, environment = np.flatnonzero(groups == group), None if group < 0 else group // 8
-            for some in self._sharing_conditions(users, members):
-                parts += self._answer(users, histories, some, environment)
+            parts += answer(users, histories, members, environment)
         lines = pl.concat(parts).sort("user", maintain_order=True)
-        return pl.DataFrame([users["user_id"].gather(lines["user"]), lines["rank"]]).hstack(
-            [*self._items[lines["row"]], *lines.drop("user", "rank", "row")]
+        own = lines.drop("user", "rank", "row", *([] if query.explore else ["explored"]))
+        fields = self._fields[lines["row"]] if query.fields else ()
+        return pl.DataFrame(
+            [users["user_id"].gather(lines["user"]), lines["rank"], *self._items[lines["row"]], *own, *fields]
         )
 
-    def _sharing_conditions(self, users: pl.DataFrame, members: Rows) -> Sequence[Rows]:
-        """`only_seen` and `near` can make each user's eligible items their own. `near` needs a place."""
-        near, columns = self._query.near, place_columns(self._pipeline.schema.user_columns)
-        if near and "latitude" not in near and columns:
-            return list(members[~np.isnan(points_of(users[members], columns)[:, 0]), None])
-        return list(members[:, None]) if self._query.only_seen else [members]
+    def _answer_singly(
+        self, users: pl.DataFrame, histories: Sequence[History], members: Rows, environment: int | None
+    ) -> Iterator[pl.DataFrame]:
+        """Each page is made as a request's is, and the parents are then found for many at once."""
+        pipeline, query = self._pipeline, self._query
+        columns = place_columns(pipeline.schema.user_columns)
+        if query.near and "latitude" not in query.near and columns:  # nothing is near a user without a place
+            members = members[~np.isnan(points_of(users[members], columns)[:, 0])]
+        step, k = self._users_at_once(0, with_history=True), min(query.k, pipeline.catalogue.size)
+        for part in (members[start : start + step] for start in range(0, len(members), step)):
+            some = Users(query, users[part], environment, [histories[n] for n in part.tolist()])
+            rows, scores = np.zeros((len(part), k), np.int64), np.full((len(part), k), -np.inf)
+            explored = np.zeros(rows.shape, bool)
+            for n, features in enumerate(users[part].iter_rows(named=True)):
+                score = pipeline.score(Users(query, features, environment, [some.histories[n]]))
+                page = pipeline.page(score)
+                rows[n, : len(page.rows)], scores[n, : len(page.rows)] = page.rows, page.scores
+                explored[n, list(page.explored)] = True
+            lines = _lines(part, Ranking(rows, scores, np.ones(len(part), bool)), pipeline.score(some), k)
+            yield lines.with_columns(explored=explored[np.isfinite(scores)])
 
     def _answer(
         self, users: pl.DataFrame, histories: Sequence[History], members: Rows, environment: int | None
@@ -106,14 +127,20 @@ class Batch:
         return min(step, _MOST_HISTORIES) if with_history else step
 
 
+def _flat(items: pl.DataFrame, name: str | None) -> pl.Series:
+    """An item column as any output format can hold it, with a list's values joined by `|`."""
+    column = items.get_column(name or "", default=pl.repeat(None, items.height, dtype=pl.String, eager=True))
+    return column.cast(pl.List(pl.String)).list.join("|") if column.dtype.is_nested() else column
+
+
 def _lines(users: Rows, ranking: Ranking, score: Score, k: int) -> pl.DataFrame:
     """A line for each item of the settled lists, with its largest parents."""
     parents = Parents(score, ranking.rows[:, :k])
     who, places = np.nonzero(np.isfinite(ranking.scores[:, :k]) & ranking.settled[:, None])
     columns = {"user": users[who], "rank": places + 1, "row": ranking.rows[who, places]}
     lines = pl.DataFrame(columns | {"score": ranking.scores[who, places]})
-    features = pl.Series([None, *(path.feature for path in parents.paths)], dtype=pl.String)
-    vias = pl.Series([None, *(path.via for path in parents.paths)], dtype=pl.String)
+    names = [(kind, name) if kind == "boost" else (name, via) for kind, name, via in parents.paths]
+    features, vias = (pl.Series(column, dtype=pl.String) for column in zip((None, None), *names, strict=True))
     strongest = parents.strongest_paths()
     for n, sources in enumerate(parents.order[who, places].T[:SHOWN], 1):
         contributions = parents.contributions[who, places, sources]

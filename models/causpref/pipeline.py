@@ -16,14 +16,18 @@ from causpref.query import Event, Query
 from causpref.responses import Notice
 from causpref.retrieval.catalogue import Catalogue, Segment
 from causpref.retrieval.eligibility import Eligibility
+from causpref.retrieval.exploration import ExplorationPool
 from causpref.retrieval.index import Index, Tuning, flat_index, stored_index
+from causpref.retrieval.page import Page, page_of
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import Term, Users
+from causpref.scoring.terms.boost import BoostScores
 from causpref.scoring.terms.kinds import TERMS
 from causpref.scoring.terms.neumf import NeuMFTerm
+from causpref.scoring.terms.trend import TrendTerm
 from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History()
@@ -57,11 +61,13 @@ class Pipeline:
             for spec in self.schema.terms
         ]
         self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item
+        self._confidence_when_new = float(weights["new_items.evidence"][0])
+        self._pool: ExplorationPool | None = None  # made when first needed
 
     def over(self, catalogue: Catalogue) -> "Pipeline":
         """The same model with another view of its catalogue."""
         changed = copy.copy(self)
-        changed.catalogue, changed.ranker = catalogue, Ranker(catalogue)
+        changed.catalogue, changed.ranker, changed._pool = catalogue, Ranker(catalogue), None
         changed.neumf, changed.terms = (
             self.neumf.over(catalogue),
             [term.over(catalogue) for term in self.terms],
@@ -70,8 +76,12 @@ class Pipeline:
 
     def with_terms(self, terms: list[Term]) -> "Pipeline":
         changed = copy.copy(self)
-        changed.terms = terms
+        changed.terms, changed._pool = terms, None
         return changed
+
+    @property
+    def trend(self) -> TrendTerm | None:
+        return next((term for term in self.terms if isinstance(term, TrendTerm)), None)
 
     def history(self, entries: Sequence[str | Event]) -> History:
         return History.of(entries, self.rule, self.catalogue.remembered) if entries else _NO_HISTORY
@@ -112,7 +122,18 @@ class Pipeline:
 
     def score(self, users: Users) -> Score:
         others = [scores for term in self.terms if (scores := term.scores(users)) is not None]
+        if users.query.boost:
+            others.append(BoostScores(self.catalogue, users))
         return Score(users, self.neumf.scores(users), others)
+
+    def page(self, score: Score, served: Sequence[str] = ()) -> Page:
+        """One user's list, without the ids that earlier pages have `served`."""
+        users, query = score.users, score.users.query
+        if query.explore and self._pool is None:
+            live = None if self.trend is None else self.trend.live_counts()
+            self._pool = ExplorationPool(self.catalogue, self._confidence_when_new, live)
+        tuning, eligible = self.tuning(query, any(users.histories)), self.eligible(users, served)
+        return page_of(self.ranker, score, tuning, eligible, query, self._pool if query.explore else None)
 
     def tuning(self, query: Query, with_history: bool) -> Tuning | None:
         """How to search for this query; None if every item is to be scored."""

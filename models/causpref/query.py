@@ -1,16 +1,24 @@
 """What a caller asks: the one object that HTTP, Python and batches hand to the pipeline."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-from causpref.errors import QueryError, suggestion
+from causpref.errors import QueryError
+from causpref.steering import (
+    Boosts,
+    Filter,
+    check_boosts,
+    check_caps,
+    check_fields,
+    check_keys,
+    check_share,
+    is_number,
+)
 
 Features = Mapping[str, object]
-Filter = Mapping[str, Mapping[str, Any]]
 Ids = Iterable[str | int]
 Past = Iterable[str | int | Mapping[str, Any]]
 Time = float | str | datetime
@@ -51,6 +59,10 @@ class Query:
     basket: Sequence[str] = ()
     only_seen: bool = False
     near: Mapping[str, float] | None = None
+    boost: Boosts | None = None
+    max_per: Mapping[str, int] | None = None
+    explore: float | None = None
+    fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         k, popularity = self.k, self.popularity
@@ -62,6 +74,14 @@ class Query:
             raise QueryError("basket", f"A basket holds at most {MOST_BASKET} items. Send the latest ones.")
         if self.near is not None:
             _check_near(self.near)
+        if self.boost is not None:
+            check_boosts(self.boost)
+        if self.max_per is not None:
+            check_caps(self.max_per)
+        if self.explore is not None:
+            check_share(self.explore)
+        if self.fields is not None:
+            check_fields(self.fields)
 
     @classmethod
     def of(
@@ -128,7 +148,7 @@ def checked_event(field: str, entry: Mapping[str, Any]) -> Event:
     if name is not None and not isinstance(name, str):
         raise QueryError(f"{field}.event", f"{name!r} is not an event's name. Give text, such as 'view'.")
     for key in ("rating", "weight"):
-        if entry.get(key) is not None and not _is_number(entry[key]):
+        if entry.get(key) is not None and not is_number(entry[key]):
             raise QueryError(f"{field}.{key}", f"{entry[key]!r} is not a number. Give one, or leave it out.")
     item, time = item_id(f"{field}.item_id", entry.get("item_id")), entry.get("timestamp")
     return Event(
@@ -141,7 +161,7 @@ def _entry(entry: object) -> str | Event:
         return entry
     if not isinstance(entry, Mapping):
         return item_id("history", entry)
-    _check_keys("history", entry, Event._fields[:-1])
+    check_keys("history", entry, Event._fields[:-1])
     return checked_event("history", entry)
 
 
@@ -155,20 +175,10 @@ def _check_near(near: Mapping[str, float]) -> None:
     if not isinstance(near, Mapping) or "km" not in near:
         raise QueryError("near", 'Give a distance, such as {"km": 5}.')
     ranges = {"km": (0, 20_100), "latitude": (-90, 90), "longitude": (-180, 180)}
-    _check_keys("near", near, ranges)
+    check_keys("near", near, ranges)
     for name, value in near.items():
         low, high = ranges[name]
-        if not (_is_number(value) and low <= value <= high):
+        if not (is_number(value) and low <= value <= high):
             raise QueryError(f"near.{name}", f"Give a number from {low} to {high:,}.")
     if ("latitude" in near) != ("longitude" in near):
         raise QueryError("near", "Give both latitude and longitude, or neither to use the user's own place.")
-
-
-def _check_keys(field: str, given: Mapping[str, Any], known: Iterable[str]) -> None:
-    for name in given:
-        if name not in known:
-            raise QueryError(f"{field}.{name}", f"There is no such field. {suggestion(str(name), known)}")
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | Real) and not isinstance(value, bool) and math.isfinite(value)

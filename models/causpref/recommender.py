@@ -1,7 +1,6 @@
 """The one object that answers HTTP, batches, evaluation and Python callers."""
 
 import copy
-import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from causpref.checkpoint import Checkpoint
@@ -19,15 +19,24 @@ from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
 from causpref.explain.explanation import explain_score
 from causpref.pipeline import Pipeline
-from causpref.query import Features, Filter, Ids, Past, Query, Time, checked_event
+from causpref.query import Features, Ids, Past, Query, Time, checked_event
 from causpref.query import item_id as checked_id
-from causpref.responses import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
+from causpref.responses import (
+    Explanation,
+    GraphReply,
+    Recommendation,
+    Recommendations,
+    SchemaReply,
+    ScoredItem,
+    SimilarItems,
+)
 from causpref.retrieval.catalogue import ItemChange
 from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, write_cursor
 from causpref.retrieval.eligibility import Eligibility
+from causpref.retrieval.filters import comparable_column
 from causpref.retrieval.similarity import most_similar
 from causpref.scoring.terms.base import Feedback
-from causpref.scoring.terms.trend import TrendTerm
+from causpref.steering import Boosts, Filter
 
 _QUICK_WORK = 4_000_000  # multiplications that take about a millisecond
 
@@ -72,6 +81,10 @@ class Recommender:
         basket: Ids = (),
         only_seen: bool = False,
         near: Mapping[str, float] | None = None,
+        boost: Boosts | None = None,
+        max_per: Mapping[str, int] | None = None,
+        explore: float | None = None,
+        fields: Sequence[str] | None = None,
     ) -> Recommendations:
         """The best k eligible items, each with the parents that raised its score most."""
         options: dict[str, Any] = {"filter": filter, "exclude_seen": exclude_seen, "only_seen": only_seen}
@@ -82,6 +95,7 @@ class Recommender:
             "k": k,
             "cursor": cursor,
         }
+        options |= {"boost": boost, "max_per": max_per, "explore": explore, "fields": fields}
         return self.answer(Query.of(features, history, candidates, exclude, basket, timestamp, **options))
 
     def explain(
@@ -101,18 +115,32 @@ class Recommender:
         basket: Ids = (),
         only_seen: bool = False,
         near: Mapping[str, float] | None = None,
+        boost: Boosts | None = None,
+        max_per: Mapping[str, int] | None = None,
+        explore: float | None = None,
+        fields: Sequence[str] | None = None,
     ) -> Explanation:
         """One item's score as a baseline and every parent's contribution. Ranks are always exhaustive."""
-        options = {"filter": filter, "exclude_seen": exclude_seen, "only_seen": only_seen, "near": near}
+        options: dict[str, Any] = {"filter": filter, "exclude_seen": exclude_seen, "only_seen": only_seen}
+        options |= {"near": near, "boost": boost, "max_per": max_per, "explore": explore, "fields": fields}
         query = Query.of(
             features, history, candidates, exclude, basket, timestamp, popularity=popularity, **options
         )
         return self.explanation(item_id, query, what_if)
 
-    def similar(self, item_id: str | int, *, k: int = 10, filter: Filter | None = None) -> SimilarItems:
+    def similar(
+        self,
+        item_id: str | int,
+        *,
+        k: int = 10,
+        filter: Filter | None = None,
+        fields: Sequence[str] | None = None,
+    ) -> SimilarItems:
         """The items most like this one; a score is a cosine."""
-        catalogue, query = self.pipeline.catalogue, Query(k=k, filter=filter)
+        catalogue, query = self.pipeline.catalogue, Query(k=k, filter=filter, fields=fields)
         items = most_similar(catalogue, self._row(item_id), Eligibility.of(catalogue, query), k)
+        if fields:
+            self._add_fields(items, fields)
         return SimilarItems(model_version=self.version, items=items)
 
     def graph(self) -> GraphReply:
@@ -152,7 +180,7 @@ class Recommender:
     @property
     def trend_since(self) -> float | None:
         """The time after which events count toward the trend; None if the model has no trend."""
-        return next((term.since for term in self.pipeline.terms if isinstance(term, TrendTerm)), None)
+        return None if self.pipeline.trend is None else self.pipeline.trend.since
 
     @property
     def trend_is_full(self) -> bool:
@@ -163,7 +191,7 @@ class Recommender:
         return self._using(self.pipeline.with_terms([term.without_events() for term in self.pipeline.terms]))
 
     def answer(self, query: Query) -> Recommendations:
-        pipeline, catalogue, k = self.pipeline, self.pipeline.catalogue, query.k
+        pipeline, catalogue = self.pipeline, self.pipeline.catalogue
         profile = self._profiles.read(query.features)
         fixed: list[object] = [
             profile.values,
@@ -174,28 +202,30 @@ class Recommender:
         ]
         if query.basket or query.only_seen or query.near:
             fixed += [sorted(query.basket), query.only_seen, query.near]
+        if query.boost or query.max_per or query.explore:
+            boosts = [(boost["filter"], float(boost["by"])) for boost in query.boost or ()]
+            fixed += [boosts, query.max_per or {}, float(query.explore or 0)]
         asked = fingerprint(*fixed)
         served = read_cursor(query.cursor, self.version, asked, catalogue) if query.cursor else []
 
-        users = pipeline.user(query, profile)
-        score, eligible = pipeline.score(users), pipeline.eligible(users, served)
-        tuning = pipeline.tuning(query, any(users.histories))
-        ranking = pipeline.ranker.top(score, tuning, eligible, k + 1)
-        scores = [value for value in ranking.scores[0].tolist() if value > -math.inf]
-        rows = ranking.rows[:, : min(k, len(scores))]
-        parents = Parents(score, rows).listed(pipeline.schema.shown(profile.values), catalogue)
+        score = pipeline.score(pipeline.user(query, profile))
+        rows, scores, has_more, explored = pipeline.page(score, served)
+        parents = Parents(score, rows[None]).listed(pipeline.schema.shown(profile.values), catalogue)
 
-        ids, labels = catalogue.ids(rows[0]), catalogue.values(catalogue.label, rows[0])
+        ids, labels = catalogue.ids(rows), catalogue.values(catalogue.label, rows)
+        items: list[Recommendation] = [
+            {"item_id": item, "label": label, "score": value, "parents": its_parents}
+            for item, label, value, its_parents in zip(ids, labels, scores, parents, strict=True)
+        ]
+        for place in explored:
+            items[place]["explored"] = True
+        if query.fields:
+            self._add_fields(items, query.fields)
         return {
             "model_version": self.version,
-            "items": [
-                {"item_id": item, "label": label, "score": value, "parents": its_parents}
-                for item, label, value, its_parents in zip(ids, labels, scores, parents, strict=False)
-            ],
+            "items": items,
             "warnings": profile.warnings,
-            "next_cursor": write_cursor(self.version, asked, served + ids, catalogue)
-            if len(scores) > k
-            else None,
+            "next_cursor": write_cursor(self.version, asked, served + ids, catalogue) if has_more else None,
         }
 
     def explanation(self, item_id: str | int, query: Query, what_if: Features | None = None) -> Explanation:
@@ -212,6 +242,10 @@ class Recommender:
             )
 
         explanation = given(query.features)
+        for name in query.max_per or ():  # it arranges a page, so changes no score or rank
+            comparable_column(pipeline.catalogue.columns, name, f"max_per.{name}")
+        if query.fields:
+            self._add_fields([explanation], query.fields)
         if what_if is not None:
             explanation["warnings"] += self._profiles.read(what_if, "what_if").warnings
             otherwise = given({**query.features, **what_if})
@@ -247,7 +281,8 @@ class Recommender:
             return False
         all_tie = query.popularity == 0 and not (query.features or query.history)
         searched = (
-            not (query.filter or query.near or all_tie)
+            not (query.filter or query.near or all_tie or query.boost or query.max_per or query.explore)
+            and (not query.fields or catalogue.trained.has_read(query.fields))
             and pipeline.tuning(query, bool(query.history)) is not None
         )
         work = (len(catalogue.posted) if searched else catalogue.size) * pipeline.cost
@@ -258,6 +293,12 @@ class Recommender:
         changed = copy.copy(self)
         changed.pipeline = pipeline
         return changed
+
+    def _add_fields(self, items: Sequence[ScoredItem | Explanation], names: Sequence[str]) -> None:
+        catalogue = self.pipeline.catalogue
+        rows = np.array(catalogue.rows(item["item_id"] for item in items), np.int64)
+        for item, values in zip(items, catalogue.fields(names, rows), strict=True):
+            item["fields"] = values
 
     def _row(self, item_id: str | int) -> int:
         row = self.pipeline.catalogue.row(checked_id("item_id", item_id))

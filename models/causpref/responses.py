@@ -6,25 +6,37 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from causpref.data.columns import Axis, ColumnType, Role, Value
 
-ParentKind = Literal["feature", "history", "basket"]
+ParentKind = Literal["feature", "history", "basket", "boost"]
 Relation = Literal["effect", "distance", "match"]
 
 
+class NamedItem(TypedDict):
+    item_id: str
+    label: str | None
+
+
 class Via(TypedDict):
-    """An item feature that a parent acts through, with the item's own value (null for `taste`)."""
+    """An item feature that a parent acts through, with the item's own value (null for `taste`).
+
+    The keys after `missing` come only from `/explain`.
+    """
 
     feature: str
     value: Value
+    missing: NotRequired[bool]  # true if the item has no value for this feature
+    counted: NotRequired[list[str]]  # of a list: the item's values that pulled the parent's way
+    lacking: NotRequired[list[str]]  # of a list: the values whose absence did
+    matched: NotRequired[list[str]]  # of a match edge: the values that the user and the item share
+    examples: NotRequired[list[NamedItem]]  # of `taste`: well-known items that this parent raises most by it
 
 
-class PastEvent(TypedDict):
-    item_id: str
-    label: str | None
+class PastEvent(NamedItem):
     contribution: float
+    negative: NotRequired[bool]  # true if the user's latest event on this item is a negative one
 
 
 class Parent(TypedDict):
-    """A user feature and its value, or the history or the basket (`value` is then its length)."""
+    """A user feature and its value, the history or the basket and its length, or a boost's columns."""
 
     kind: ParentKind
     feature: str
@@ -40,14 +52,14 @@ class Notice(TypedDict):
     message: str
 
 
-class ScoredItem(TypedDict):
-    item_id: str
-    label: str | None
+class ScoredItem(NamedItem):
     score: float
+    fields: NotRequired[dict[str, Value]]
 
 
 class Recommendation(ScoredItem):
     parents: list[Parent]
+    explored: NotRequired[bool]  # true if exploration gave it its place
 
 
 class Recommendations(TypedDict):
@@ -83,6 +95,7 @@ class Explanation(TypedDict):
     unused: list[str]
     what_if: WhatIf | None
     context_path: NotRequired[list[int]]  # sequence models: the likeliest unit of each layer
+    fields: NotRequired[dict[str, Value]]
     summary: str
     warnings: list[Notice]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,18 @@ class _Vias(dict[int, list[list[Via]]]):
 
     def __missing__(self, path: int) -> list[list[Via]]:
         name, measured = self._attribution.paths[path].via, self._attribution.measured
-        if name and name in measured:
-            values = [None if value != value else value for value in measured[name]().tolist()]
+        if name is None:
+            self[path] = [[] for _ in self._rows]
+        elif name in measured:  # NaN for an item that the term does not apply to
+            values = measured[name]().tolist()
+            self[path] = [[{"feature": name, "value": value}] if value == value else [] for value in values]
         else:
             values = self._catalogue.values(None if name == TASTE else name, self._rows)
-        self[path] = [[{"feature": name, "value": value}] if name else [] for value in values]
+            self[path] = [[{"feature": name, "value": value}] for value in values]
+            if name != TASTE and None in values:
+                for (via,) in self[path]:
+                    if via["value"] is None:
+                        via["missing"] = True
         return self[path]
 
 
@@ -58,7 +66,11 @@ class Parents:
         """For one user's items: the few parents that raised each, or `every` one."""
         most, vias = None if every else SHOWN, _Vias(self._attribution, self._rows[0], catalogue)
         users, events = self._score.users, {}
-        lengths = {"history": users.histories[0].length, "basket": len(set(users.query.basket))}
+        lengths = {
+            "history": users.histories[0].length,
+            "basket": len(set(users.query.basket)),
+            "boost": None,
+        }
         values = [lengths[kind] if kind in lengths else features.get(name) for kind, name, _ in self.sources]
         result = []
         orders, contributions = self.order[0, :, :most].tolist(), self.contributions[0].tolist()
@@ -71,10 +83,9 @@ class Parents:
                 if len(through) == 1:
                     via = vias[through[0]][item]
                 else:
-                    via = [
-                        vias[path][item][0]
-                        for path in _strongest(through, self.shares[0, item], total)[:most]
-                    ]
+                    strongest = _strongest(through, self.shares[0, item], total)[:most]
+                    # A match and an effect can act through one feature.
+                    via = [*{one["feature"]: one for path in strongest for one in vias[path][item]}.values()]
                 parents.append(
                     {
                         "kind": kind,
@@ -84,7 +95,7 @@ class Parents:
                         "via": via,
                     }
                 )
-                if kind != "feature":
+                if kind in ("history", "basket"):
                     if kind not in events:
                         events[kind] = past_events(self._score, kind, self._rows, catalogue)
                     parents[-1]["events"] = events[kind][item]
@@ -112,7 +123,7 @@ def past_events(score: Score, kind: ParentKind, items: Rows, catalogue: Catalogu
     top = np.argsort(-np.abs(effects), kind="stable")[:, :SHOWN]
     ids, labels = catalogue.ids(rows[top].ravel()), catalogue.values(catalogue.label, rows[top].ravel())
     names = zip(ids, labels, strict=True)
-    return [
+    events: list[list[PastEvent]] = [
         [
             {"item_id": item_id, "label": label, "contribution": effect}
             for effect, (item_id, label) in zip(own, names, strict=False)
@@ -120,6 +131,11 @@ def past_events(score: Score, kind: ParentKind, items: Rows, catalogue: Catalogu
         ]
         for own in np.take_along_axis(effects, top, 1).tolist()
     ]
+    if kind == "history" and (rejected := set(score.users.histories[0].rejected)):
+        for event in chain.from_iterable(events):
+            if event["item_id"] in rejected:
+                event["negative"] = True
+    return events
 
 
 @lru_cache(1024)

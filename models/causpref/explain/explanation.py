@@ -9,11 +9,15 @@ from causpref.data.blanks import LEFT_BLANK
 from causpref.data.profile import Profile
 from causpref.data.schema import Schema
 from causpref.explain.attribution import Parents
+from causpref.explain.details import add_details
 from causpref.explain.summary import summarise
 from causpref.responses import BaselineParts, Explanation
+from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.score import Score
+
+_SAMPLE = 2000
 
 
 def explain_score(
@@ -34,7 +38,12 @@ def explain_score(
     causes = zip(state.mechanism.causes, state.effects[0], strict=True)
     active = {cause.name: effect.any() for cause, effect in causes}  # false for a missing or unseen value
     by_terms = {name for term in schema.terms for name in term.user_columns}
-    parents = [parent for parent in parents if parent["contribution"] or active.get(parent["feature"], True)]
+    parents = [
+        parent
+        for parent in parents
+        if parent["contribution"] or (parent["kind"] != "boost" and active.get(parent["feature"], True))
+    ]
+    add_details(parents, schema, catalogue, score, row)
     named = zip(schema.items, schema.item_spans, strict=False)  # `taste` has no units to show it in
     derived = [LEFT_BLANK] if schema.blanks else []
     explanation = Explanation(
@@ -51,9 +60,21 @@ def explain_score(
         preference={encoding.name: encoding.describe(state.preference[0, span]) for encoding, span in named},
         unused=[name for name in profile.values if name not in {*active, *by_terms, *derived}],
         what_if=None,
-        summary=summarise(label or item_id, value, baseline, parents),
+        summary="",
         warnings=profile.warnings,
     )
+    environment = None
+    if schema.environment is not None and profile.environment is not None:
+        environment = schema.environment.name, schema.environment.values[profile.environment]
+    above = _trend_above(catalogue, score, parts["trend"]) if parts["trend"] else None
+    explanation["summary"] = summarise(explanation, environment, above)
     if state.histories and (sequence := state.histories[0].sequence) is not None:
         explanation["context_path"] = sequence.context_path()
     return explanation
+
+
+def _trend_above(catalogue: Catalogue, score: Score, trend: float) -> float:
+    """The share of items with a lower trend, ties counting half, from evenly spaced rows."""
+    rows = np.arange(0, catalogue.size, catalogue.size // _SAMPLE + 1)[None]
+    (others,) = (parts["trend"] for term in score.others if "trend" in (parts := term.baseline(rows)))
+    return float(np.sign(trend - others).mean() + 1) / 2

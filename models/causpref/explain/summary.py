@@ -1,38 +1,138 @@
-"""An explanation in one plain sentence."""
+"""An explanation in a few plain sentences: the score, then what moved it, the largest first."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from causpref.data.columns import LOCATION, TASTE, Value
-from causpref.responses import Parent
+from causpref.responses import Explanation, NamedItem, Parent, Via
+
+VISIBLE = 0.005  # less than this would be shown as 0.00
+_MOST_REASONS = 3
+_MINOR = 0.2  # of the largest reason; a smaller one is left out
+_MOST_NAMED = 2  # items in one clause
+_MOST_VALUES = 4  # of a list
 
 
-def summarise(name: str, score: float, baseline: float, parents: list[Parent]) -> str:
-    """`parents` are all of them, largest first."""
-    opening = f"{name} scores {score:.2f}"
-    if not any(parent["contribution"] for parent in parents):
-        return (
-            f"{opening} on its general appeal alone, since nothing known about this user changes its score."
+class Reason(NamedTuple):
+    subject: str
+    amount: float
+    how: str = ""
+
+
+def summarise(why: Explanation, environment: tuple[str, str] | None, trend_above: float | None) -> str:
+    """`environment` is its column and the user's value. The item's trend beats a share of all items'."""
+    parts = why["baseline_parts"]
+    reasons = [_reason(parent, why["item_id"]) for parent in why["parents"]]
+    if environment is not None:
+        reasons.append(Reason("Their {} ({})".format(*environment), parts["environment"]))
+    opening, trend = f"{_name(why)} scores {why['score']:z.2f}", _trend(parts["trend"], trend_above)
+    if not (named := _worth_naming(reasons)):
+        by = " by as much as 0.01" if any(reason.amount for reason in reasons) else ""
+        since = f"since nothing known about this user changes its score{by}"
+        return f"{opening} on its general appeal alone, {since}.{trend}"
+    anyone = why["baseline"] - parts["environment"]
+    sentences = [f"{opening}, against {anyone:z.2f} for a user of whom nothing is known."]
+    for n, (subject, amount, how) in enumerate(named):
+        verb, most = "raises" if amount > 0 else "lowers", "" if n else " most"
+        sentences.append(f"{subject} {verb} it{most} ({amount:+.2f}){how}.")
+    return " ".join(sentences) + trend
+
+
+def _worth_naming(reasons: list[Reason]) -> list[Reason]:
+    """The largest few, among them one that points the way that all do together."""
+    visible = sorted((r for r in reasons if abs(r.amount) > VISIBLE), key=lambda r: -abs(r.amount))
+    named = [r for r in visible[:_MOST_REASONS] if abs(r.amount) >= _MINOR * abs(visible[0].amount)]
+    total = sum(reason.amount for reason in reasons)
+    along = [reason for reason in visible if reason.amount * total > 0]
+    return named + [reason for reason in along[:1] if reason not in named]
+
+
+def _trend(amount: float, above: float | None) -> str:
+    """A trend's zero means nothing, so it is told by its standing among the items."""
+    if above is None or abs(amount) <= VISIBLE:
+        return ""
+    standing = (
+        f"better than {min(above, 0.99):.0%}" if above >= 0.5 else f"worse than {min(1 - above, 0.99):.0%}"
+    )
+    return f" For every user its trend counts {amount:+.2f}, which is {standing} of items."
+
+
+def _reason(parent: Parent, item_id: str) -> Reason:
+    kind, name, amount = parent["kind"], parent["feature"], parent["contribution"]
+    via = next((via for via in parent["via"] if not via.get("missing")), None)
+    if kind == "boost":
+        return Reason(f"The boost on {name}", amount)
+    if kind == "history":
+        return Reason("Their history", amount, _history(parent, via, item_id))
+    if kind == "basket":
+        beside = [event for event in parent.get("events", ()) if event["contribution"] * amount > 0]
+        often = "often" if amount > 0 else "seldom"
+        return Reason(
+            "Their basket", amount, f": it is {often} chosen with {_names(beside)}" if beside else ""
         )
-    opening += f" against {baseline:.2f} for a user of whom nothing is known"
-    if parents[0]["contribution"] <= 0:
-        return f"{opening}; nothing about this user raises it, and {_clause(parents[-1], 'lowers')}."
-    return f"{opening}; {_clause(parents[0], 'raises')}."
-
-
-def _clause(parent: Parent, verb: str) -> str:
-    cause = f"their {parent['feature']}"
-    if parent["kind"] == "feature" and parent["feature"] != LOCATION:
-        cause = f"{parent['feature']} {_shown(parent['value'])}"
-    clause = f"{cause} {verb} it most ({parent['contribution']:+.2f})"
-    if not parent["via"]:
-        return clause
-    via = parent["via"][0]
+    if via is not None and (name, via["feature"]) == (LOCATION, "distance_km"):
+        return Reason("Their location", amount, f": it is {_distance(via['value'])} away")
+    subject = f"Their {name}" if parent["value"] is None else f"Their {name} ({_shown(parent['value'])})"
+    if via is None:
+        lacks = [f", by a guess at its {via['feature']}, which is not known" for via in parent["via"]]
+        return Reason(subject, amount, "".join(lacks[:1]))
+    if "matched" in via:
+        return Reason(subject, amount, f": it matches the item's {via['feature']} ({_shown(via['matched'])})")
     if via["feature"] == TASTE:
-        return f"{clause}, through the taste that its audience shares"
-    return f"{clause}, through its {via['feature']} ({_shown(via['value'])})"
+        instead = "it is of the kind" if amount > 0 else "it is unlike the kind"
+        examples = f", such as {_names(via['examples'])}" if via.get("examples") else ""
+        return Reason(subject, amount, f", through taste: {instead} that such users favour{examples}")
+    return Reason(subject, amount, _through(via))
+
+
+def _history(parent: Parent, via: Via | None, item_id: str) -> str:
+    events = [e for e in parent.get("events", ()) if e["contribution"] * parent["contribution"] > 0]
+    others = [event for event in events if event["item_id"] != item_id]
+    measured = {via["feature"]: via["value"] for via in parent["via"]}
+    through, facts = "", []
+    for event in events:
+        if event["item_id"] == item_id:
+            count = measured.get("times_chosen")
+            times = "" if not count else " once" if count == 1 else f" {_shown(count)} times"
+            chosen = f"have chosen it{times} before"
+            facts.append("turned it down" if event.get("negative") else chosen)
+    for verb, negative in (("chose", False), ("turned down", True)):
+        if some := [e for e in others[:_MOST_NAMED] if e.get("negative", False) == negative]:
+            facts.append(f"{verb} {_names(some)}")
+    if via is not None and via["feature"] == "km_from_chosen":
+        through = f", as it is {_distance(via['value'])} from the nearest place that they chose lately"
+    elif via is not None and via["feature"] == TASTE:
+        through = ", through taste"
+    elif via is not None and via["feature"] != "times_chosen":
+        through = _through(via)
+    return through + (f": they {', and '.join(facts)}" if facts else "")
+
+
+def _through(via: Via) -> str:
+    counted, lacking = via.get("counted", []), via.get("lacking", [])
+    values = [*counted, *(f"not {value}" for value in lacking[: 1 if counted else 2])]
+    return f", through its {via['feature']} ({_shown(values or via['value'])})"
+
+
+def _name(item: NamedItem | Explanation) -> str:
+    return _shown(item["label"]) if item["label"] else f"Item {item['item_id']}"
+
+
+def _names(items: Sequence[NamedItem]) -> str:
+    """Labels are quoted, since they may hold commas and "and" themselves."""
+    return " and ".join(
+        f"“{_name(item)}”" if item["label"] else f"item {item['item_id']}" for item in items[:_MOST_NAMED]
+    )
+
+
+def _distance(km: Value) -> str:
+    assert isinstance(km, float)
+    if km < 0.995:
+        return f"{round(km, 2) * 1000:.0f} m" if km >= 0.01 else "under 10 m"
+    return f"{km:.1f} km" if km < 10 else f"{km:,.0f} km"
 
 
 def _shown(value: Value) -> str:
-    if value is None:
-        return "not known"
     if isinstance(value, list):
-        return ", ".join(map(str, value))
-    return value if isinstance(value, str) else f"{value:.10g}"
+        return ", ".join(map(str, value[:_MOST_VALUES])) + (", …" if len(value) > _MOST_VALUES else "")
+    return f"{value:.10g}" if isinstance(value, int | float) else str(value)

@@ -10,10 +10,11 @@ import polars as pl
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import Column, Value
-from causpref.retrieval.filters import Condition, FilterableTable
+from causpref.retrieval.filters import Alternatives, FilterableTable, item_column
 from causpref.retrieval.places import Places
 
-_FILTERS_REMEMBERED = 16
+_FILTERS_REMEMBERED = 32
+_BEST_KNOWN = 200
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,20 @@ class Segment:
         body = self.vectors[:, :-1]
         lengths: Floats = np.sqrt(np.einsum("ij,ij->i", body, body)).clip(1e-12)
         return lengths
+
+    @cached_property
+    def low_confidence(self) -> float:
+        """The lower quartile."""
+        return float(np.quantile(self.confidence, 0.25, method="lower"))
+
+    @cached_property
+    def best_known(self) -> Rows:
+        """The items that most users chose: a few hundred, and no more than half of all."""
+        return np.argsort(-self.confidence, kind="stable")[: min(_BEST_KNOWN, len(self) // 2 + 1)]
+
+    def has_read(self, names: Iterable[str]) -> bool:
+        """A column's first reading takes a pass over it."""
+        return all(name in self._readers for name in names)
 
     def reader(self, name: str) -> Callable[[Rows], list[Any]]:
         """A quick way to one column's values at some rows."""
@@ -156,6 +171,13 @@ class Catalogue:
         posted = iter(self.posted.reader(name)(rows[~old] - self.split))
         return [next(trained if is_old else posted) for is_old in old.tolist()]
 
+    def fields(self, names: Sequence[str], rows: Rows) -> list[dict[str, Value]]:
+        """Each item's current values of the columns that a query's `fields` names."""
+        for n, name in enumerate(names):
+            item_column(self.columns, name, f"fields.{n}")
+        columns = {name: self.values(name, rows) for name in names}
+        return [{name: values[n] for name, values in columns.items()} for n in range(len(rows))]
+
     def vectors(self, rows: Rows | slice) -> Floats:
         return self._gather(self.trained.vectors, self.posted.vectors, rows)
 
@@ -203,11 +225,13 @@ def _translated(rows: Rows, sources: Rows, targets: Rows, otherwise: Rows) -> Ro
     return np.where(sources[places] == rows, targets[places], otherwise)
 
 
-def _masks(trained: Segment, posted: Segment, listed: Mask | None) -> Callable[[tuple[Condition, ...]], Mask]:
+def _masks(trained: Segment, posted: Segment, listed: Mask | None) -> Callable[[Alternatives], Mask]:
     """Holds no reference to the catalogue, so a replaced one is freed without waiting for the collector."""
 
-    def passing(conditions: tuple[Condition, ...]) -> Mask:
-        mask: Mask = np.r_[trained.filterable.passing(conditions), posted.filterable.passing(conditions)]
+    def passing(alternatives: Alternatives) -> Mask:
+        mask = np.zeros(len(trained) + len(posted), bool)
+        for conditions in alternatives:
+            mask |= np.r_[trained.filterable.passing(conditions), posted.filterable.passing(conditions)]
         return mask if listed is None else mask & listed
 
     return passing

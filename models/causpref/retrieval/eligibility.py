@@ -1,7 +1,7 @@
 """Which items some users may be given."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Eligibility:
     ) -> "Eligibility":
         """`excluded` has each user's own ids. The conditions are everyone's, and `near` needs a `centre`."""
         passing = catalogue.listed
-        if query.filter:
+        if query.filter or query.filter == []:  # an empty list is refused: it could mean all items or none
             passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
         if centre is not None and query.near is not None:
             cosines = np.r_[catalogue.trained.places.points @ centre, catalogue.posted.places.points @ centre]
@@ -38,6 +38,16 @@ class Eligibility:
         only = None if query.candidates is None else catalogue.rows(query.candidates)
         own = {user: set(catalogue.rows(ids)) for user, ids in enumerate(excluded) if ids}
         return cls(catalogue.size, passing, only, own)
+
+    def without(self, rows: Iterable[int]) -> "Eligibility":
+        """For one user."""
+        own = {*self.excluded.get(0, ()), *rows}
+        return replace(self, excluded={0: own} if own else {})
+
+    def passes(self, rows: Rows) -> Mask:
+        """Which of these rows meet the query's conditions."""
+        passes = np.ones(len(rows), bool) if self.passing is None else self.passing[rows]
+        return passes if self.candidates is None else passes & np.isin(rows, self.candidates)
 
     def bars(self, rows: Rows) -> Mask:
         """Which of each user's rows [users, items] are padding, filtered out or excluded."""

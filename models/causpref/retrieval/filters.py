@@ -11,7 +11,7 @@ from causpref.arrays import Mask, Rows
 from causpref.data.cleaning import category_key, clean
 from causpref.data.columns import Column
 from causpref.errors import QueryError, suggestion
-from causpref.query import Filter
+from causpref.steering import MOST_ALTERNATIVES, Filter
 
 _OPERATORS = {
     "number": ("eq", "in", "not_in", "gte", "lte"),
@@ -28,23 +28,45 @@ class Condition:
     operands: tuple[Any, ...]  # numbers, or category keys
 
 
-def parse_filter(filter: Filter, columns: Mapping[str, Column]) -> tuple[Condition, ...]:
+Alternatives = tuple[tuple[Condition, ...], ...]  # an item passes if all the conditions of any one hold
+
+
+def parse_filter(filter: Filter, columns: Mapping[str, Column], field: str = "filter") -> Alternatives:
+    if not isinstance(filter, list | tuple) or not all(isinstance(one, Mapping) for one in filter):
+        return (_all_of(filter, columns, field),)
+    if not 1 <= len(filter) <= MOST_ALTERNATIVES:
+        raise QueryError(field, f"A list holds 1 to {MOST_ALTERNATIVES} filters, of which any must hold.")
+    return tuple(_all_of(one, columns, f"{field}.{n}") for n, one in enumerate(filter))
+
+
+def item_column(columns: Mapping[str, Column], name: str, field: str) -> Column:
+    if name not in columns:
+        raise QueryError(field, f"Items have no column {name!r}. {suggestion(str(name), columns)}")
+    return columns[name]
+
+
+def comparable_column(columns: Mapping[str, Column], name: str, field: str) -> Column:
+    if (column := item_column(columns, name, field)).type == "vector":
+        raise QueryError(field, f"{name!r} is a vector, whose values are not compared; use another column.")
+    return column
+
+
+def _all_of(filter: object, columns: Mapping[str, Column], field: str) -> tuple[Condition, ...]:
     if not isinstance(filter, Mapping):
-        raise QueryError("filter", 'Give columns and conditions, such as {"price": {"lte": 80}}.')
+        raise QueryError(field, 'Give columns and conditions, such as {"price": {"lte": 80}}.')
     conditions = []
     for name, tests in filter.items():
-        if name not in columns:
-            raise QueryError(f"filter.{name}", f"Items have no column {name!r}. {suggestion(name, columns)}")
+        place = f"{field}.{name}"
+        column = comparable_column(columns, name, place)
         if not isinstance(tests, Mapping):
-            raise QueryError(f"filter.{name}", 'Give an operator and its value, such as {"eq": "hotpot"}.')
-        conditions += [_condition(columns[name], operator, operand) for operator, operand in tests.items()]
+            raise QueryError(place, 'Give an operator and its value, such as {"eq": "hotpot"}.')
+        conditions += [
+            _condition(column, test, operand, f"{place}.{test}") for test, operand in tests.items()
+        ]
     return tuple(conditions)
 
 
-def _condition(column: Column, operator: str, operand: object) -> Condition:
-    field = f"filter.{column.name}.{operator}"
-    if column.type == "vector":
-        raise QueryError(field, f"{column.name!r} is a vector, which no filter reads; use another column.")
+def _condition(column: Column, operator: str, operand: object, field: str) -> Condition:
     if operator not in (allowed := _OPERATORS[column.type]):
         raise QueryError(field, f"{column.name!r} is a {column.type}; use one of {', '.join(allowed)}.")
     takes_many = operator in ("in", "not_in", "all")

@@ -130,6 +130,16 @@ class NeuMFScores(TermScores):
                 shares[:, :, tower.nodes.index(TASTE) - len(tower.nodes)] += pull
         return Attribution(paths, shares)
 
+    def by_column(self, path: CausalPath, row: int) -> tuple[Floats, Floats] | None:
+        """For the first user, a path's share of one item's score [V] and its change to the preference [V]."""
+        state, slopes = self.state, self._slopes(np.array([[row]]))[0, 0]
+        if path.kind == "history":
+            return slopes * state.evidence[0], state.evidence[0]
+        if path not in state.mechanism.paths:
+            return None
+        effect = state.mechanism.by_edge(state.effects)[0, state.mechanism.paths.index(path)] * state.keep[0]
+        return slopes @ state.mechanism.propagation.T * effect, effect
+
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
         if kind != "history" or (history := self.state.histories.get(0)) is None:
             return super().events(kind, rows)

@@ -102,6 +102,14 @@ class TrendTerm(CurveTerm):
         self.__dict__.pop("values", None)
         self.__dict__.pop("leaders", None)
 
+    def live_counts(self) -> Floats:
+        """[items]: what the events since training have added to each one's count."""
+        live: Floats = self.counts.decayed[-1].copy()
+        changed, now = self.catalogue.moved
+        live[: self.catalogue.split] -= self._trained.decayed[-1]
+        live[now] = live[changed]
+        return live
+
     @cached_property
     def values(self) -> Floats:
         return self.curves(self.signals)

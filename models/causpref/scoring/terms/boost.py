@@ -1,0 +1,48 @@
+"""Boosts: what the caller adds to the scores of the items that pass a filter. Nothing here is learned."""
+
+import numpy as np
+
+from causpref.arrays import Floats, Rows
+from causpref.errors import QueryError
+from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.filters import parse_filter
+from causpref.retrieval.ranker import Candidates
+from causpref.scoring.terms.base import Attribution, CausalPath, TermScores, Users
+
+_OFFERED = 32  # a boost offers all its items, up to this many times the search's depth
+
+
+class BoostScores(TermScores):
+    def __init__(self, catalogue: Catalogue, users: Users) -> None:
+        self._users, self._masks, names, boosts = len(users), [], [], users.query.boost or ()
+        for n, boost in enumerate(boosts):
+            alternatives = parse_filter(boost["filter"], catalogue.columns, f"boost.{n}.filter")
+            if not all(alternatives):
+                raise QueryError(f"boost.{n}.filter", "This passes every item. Give it a condition.")
+            self._masks.append(catalogue.passing(alternatives))
+            names.append(", ".join(dict.fromkeys(test.column for tests in alternatives for test in tests)))
+        self._amounts = np.array([float(boost["by"]) for boost in boosts])
+        distinct = list(dict.fromkeys(names))  # boosts on the same columns are one parent
+        self._paths = tuple(CausalPath("boost", name, None) for name in distinct)
+        self._by_path = (
+            np.eye(len(distinct))[[distinct.index(name) for name in names]] * self._amounts[:, None]
+        )
+
+    def values(self, rows: Rows | slice) -> Floats:
+        return np.atleast_2d(self._passes(rows) @ self._amounts)
+
+    def candidates(self, depth: int) -> Candidates:
+        offered, ceiling = [np.zeros(0, np.int64)], 0.0
+        for mask, amount in zip(self._masks, self._amounts.tolist(), strict=True):
+            if amount > 0 and np.count_nonzero(mask) <= _OFFERED * depth:
+                offered.append(np.flatnonzero(mask))
+            elif amount > 0:
+                ceiling += amount
+        return Candidates(np.tile(np.concatenate(offered), (self._users, 1)), np.full(self._users, ceiling))
+
+    def attribution(self, rows: Rows) -> Attribution:
+        return Attribution(self._paths, self._passes(rows) @ self._by_path)
+
+    def _passes(self, rows: Rows | slice) -> Floats:
+        """[..., items, boosts]"""
+        return np.stack([mask[rows] for mask in self._masks], -1, dtype=np.float64)
