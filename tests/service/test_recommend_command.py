@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -82,3 +83,22 @@ def test_near_keeps_the_same_items_in_a_batch_and_over_http(replica, tmp_path):
     assert sorted(served) == sorted(top(client, near={"km": 3, "latitude": 0, "longitude": 0}))
     assert sorted(served) == sorted(market.items["item_id"][:3])
     assert problem(client.post("/recommend", json={"near": {"km": 3}}), 422)["field"] == "near"
+
+
+def test_a_campaign_takes_the_options_of_a_request(checkpoint, recommender, tmp_path):
+    (tmp_path / "new.csv").write_text("user_id,age\nfirst,31\n")
+    query = {
+        "filter": [{"price": {"lte": 60}}, {"parking": {"eq": "yes"}}],
+        "boost": [{"filter": {"cuisine": {"eq": "hotpot"}}, "by": 2}],
+        "max_per": {"cuisine": 3},
+        "explore": 0.1,
+        "timestamp": 1_700_000_000,
+    }
+    flags = [f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in query.items()]
+    files = [tmp_path / "new.csv", "-o", tmp_path / "out.csv", "--model", checkpoint]
+    done = causpref("recommend", *files, *flags, "--fields", "price,cuisine")
+    assert done.returncode == 0, done.stderr
+    assert pl.read_csv(tmp_path / "out.csv").select("item_id", "explored", "fields.cuisine").rows() == [
+        (item["item_id"], "explored" in item, item["fields"]["cuisine"])
+        for item in recommender.recommend({"age": 31}, fields=["cuisine"], **query)["items"]
+    ]

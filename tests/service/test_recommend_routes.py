@@ -152,3 +152,25 @@ def test_a_wrong_time_history_basket_or_place_is_refused_by_its_field(replica, c
     for path, more in (("/recommend", {}), ("/explain", {"item_id": "r1"})):
         refusal = problem(client.post(path, json=body | more), 422)
         assert refusal["field"] == field and hint in refusal["detail"]
+
+
+def test_a_steered_list_is_the_librarys(client, recommender):
+    either = [{"price": {"lte": 60}}, {"cuisine": {"eq": "hotpot"}}]
+    query = {"features": DINER, "filter": either, "boost": [{"filter": either[1], "by": 2}], "timestamp": 5}
+    query |= {"max_per": {"cuisine": 3}, "explore": 0.2, "fields": ["price"]}
+    assert post(client, "/recommend", **query)["items"] == recommender.recommend(**query)["items"]
+    assert post(client, "/explain", item_id="r1", **query) == recommender.explain("r1", **query) | {
+        "model_version": "1"
+    }
+    asked = {"item_id": "r1", "filter": either, "fields": ["price"]}
+    assert post(client, "/similar", **asked)["items"] == recommender.similar(**asked)["items"]
+    for field, wrong in {
+        "filter": {"filter": []},
+        "boost.0.bye": {"boost": [{"filter": either, "bye": 1}]},
+        "boost.0.filter.prize": {"boost": [{"filter": {"prize": {"eq": 1}}, "by": 1}]},
+        "max_per.cuisine": {"max_per": {"cuisine": 0}},
+        "explore": {"explore": 2},
+        "fields.0": {"fields": ["prize"]},
+    }.items():
+        refusal = client.post("/recommend", json=wrong)
+        assert (refusal.status_code, refusal.json()["field"]) == (422, field)

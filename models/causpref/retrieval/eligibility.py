@@ -29,7 +29,7 @@ class Eligibility:
     ) -> "Eligibility":
         """`excluded` has each user's own ids. The conditions are everyone's, and `near` needs a `centre`."""
         passing = catalogue.listed
-        if query.filter or query.filter == []:  # an empty list is refused: it could mean all items or none
+        if query.filter is not None and query.filter != {}:
             passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
         if centre is not None and query.near is not None:
             cosines = np.r_[catalogue.trained.places.points @ centre, catalogue.posted.places.points @ centre]

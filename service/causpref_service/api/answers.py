@@ -75,7 +75,7 @@ async def similar(service: Service, query: SimilarQuery) -> SimilarItems:
     check_k(query.k, service.settings)
     recommender, _ = await _knowing(service, query.item_id)
     return await service.scoring.run(
-        partial(recommender.similar, query.item_id, k=query.k, filter=query.filter)
+        partial(recommender.similar, query.item_id, k=query.k, filter=query.filter, fields=query.fields)
     )
 
 
@@ -123,6 +123,10 @@ def _query(
         basket=body.basket or (),
         only_seen=body.only_seen,
         near=None if body.near is None else body.near.model_dump(exclude_none=True),
+        boost=None if body.boost is None else [vars(boost) for boost in body.boost],
+        max_per=body.max_per,
+        explore=body.explore,
+        fields=body.fields,
     )
     if profile is not None:
         query.features = {**readable_features(recommender.user_columns, profile.features), **query.features}

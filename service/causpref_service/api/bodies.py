@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
 
 from causpref.query import MOST_BASKET, Event, seconds
+from causpref.steering import MOST_BOOST, MOST_BOOSTS, MOST_FIELDS
 
 MOST_WEIGHT = 1e15
 SCALAR = [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]
@@ -36,6 +37,13 @@ def as_seconds(raw: object) -> float | None:
     return None if raw is None else seconds(raw)
 
 
+def as_filter(raw: object) -> object:
+    """The catalogue checks the rest, since it knows the columns."""
+    if not (raw is None or isinstance(raw, dict | list)):
+        raise ValueError('Send a JSON object such as {"price": {"lte": 80}}, or a list of them.')
+    return raw
+
+
 def as_name(raw: object) -> object:
     if isinstance(raw, str) and "\0" in raw:
         raise ValueError("This cannot hold a NUL character; remove it.")
@@ -52,7 +60,16 @@ Features = dict[str, Annotated[Any, WithJsonSchema({"anyOf": [*SCALAR, SCALARS, 
 Condition = Annotated[
     Any, WithJsonSchema({"type": "object", "properties": OPERATORS, "additionalProperties": False})
 ]
-Filter = Annotated[dict[str, Condition] | None, Field(description="On items' current values. All must hold.")]
+AllOf = dict[str, Condition]
+Filter = Annotated[
+    Any,
+    PlainValidator(as_filter, json_schema_input_type=AllOf | list[AllOf] | None),
+    Field(description="On items' current values. All conditions must hold; of a list of filters, any."),
+]
+Fields = Annotated[
+    list[str] | None,
+    Field(max_length=MOST_FIELDS, description="Item columns to return, under each item's `fields`."),
+]
 K = Annotated[int, Field(ge=1, description="Exactly this many come back whenever this many are eligible.")]
 Time = Annotated[
     float | None,
@@ -92,6 +109,13 @@ class Near(Body):
     longitude: float | None = None
 
 
+class Boost(Body):
+    filter: Filter
+    by: float = Field(
+        ge=-MOST_BOOST, le=MOST_BOOST, description="Added to the scores of the items that pass."
+    )
+
+
 class QueryBody(Body):
     features: Features | None = Field(None, description="Any subset. A missing one has its average effect.")
     user_id: Id | None = Field(
@@ -107,6 +131,14 @@ class QueryBody(Body):
     only_seen: bool = Field(False, description="Rank only what this user has chosen before.")
     near: Near | None = Field(None, description="Only items within this distance.")
     filter: Filter = None
+    boost: list[Boost] | None = Field(None, max_length=MOST_BOOSTS)
+    max_per: dict[str, int] | None = Field(
+        None, description="By item column, the most of one value on a page, unless it cannot be filled so."
+    )
+    explore: float | None = Field(
+        None, ge=0, le=1, description="The share of places given to promising items with little evidence."
+    )
+    fields: Fields = None
     candidates: Ids | None = Field(None, description="Rank only these items.")
     exclude: Ids | None = Field(None, description="Never these items.")
     exclude_seen: bool | None = Field(None, description="True unless the settings say otherwise.")
@@ -139,6 +171,7 @@ class SimilarQuery(Body):
     item_id: Id
     k: K = 10
     filter: Filter = None
+    fields: Fields = None
 
 
 class PostedItem(Body):
@@ -185,4 +218,5 @@ NESTED_SHAPES: dict[str, type[Body]] = {
     "events": PostedEvent,
     "history": PastEvent,
     "near": Near,
+    "boost": Boost,
 }

@@ -1,8 +1,9 @@
 """`causpref recommend`"""
 
+import json
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -27,6 +28,21 @@ def recommend(
     near: Annotated[
         float | None, typer.Option(metavar="KM", help="Only items within this distance of each user.")
     ] = None,
+    filter: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Only the items that pass, as in the API.")
+    ] = None,
+    boost: Annotated[
+        str | None, typer.Option(metavar="JSON", help="A list of filters and amounts, as in the API.")
+    ] = None,
+    max_per: Annotated[
+        str | None, typer.Option(metavar="JSON", help='The most of one value in a list: {"cuisine": 2}.')
+    ] = None,
+    explore: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of places, given to promising items with little evidence.")
+    ] = 0.0,
+    fields: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="Item columns to add, separated by commas.")
+    ] = None,
     model: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use this checkpoint, and touch no database.")
     ] = None,
@@ -50,6 +66,11 @@ def recommend(
         timestamp=checked_time("--timestamp", moment),
         only_seen=only_seen,
         near=None if near is None else {"km": near},
+        filter=_parsed("--filter", filter, '{"price": {"lte": 80}}'),
+        boost=_parsed("--boost", boost, '[{"filter": {"cuisine": {"eq": "hotpot"}}, "by": 0.5}]'),
+        max_per=_parsed("--max-per", max_per, '{"cuisine": 2}'),
+        explore=explore,
+        fields=[name.strip() for names in fields or () for name in names.split(",")],
     )
     written = recommend_to_file(users, output, query, model, home)
     if as_json:
@@ -57,3 +78,12 @@ def recommend(
     else:
         rows, people = counted(written["rows"], "recommendation"), counted(written["users"], "user")
         say(f"Wrote {rows} for {people} to {output}.")
+
+
+def _parsed(flag: str, text: str | None, example: str) -> Any:
+    from causpref.errors import QueryError
+
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError as error:
+        raise QueryError(flag, f"This is not JSON ({error}). Quote it whole: '{example}'.") from None
