@@ -185,7 +185,7 @@ class Recommender:
     @property
     def trend_is_full(self) -> bool:
         """Whether the trend holds all the events that it can, so that older ones would change nothing."""
-        return all(term.is_full for term in self.pipeline.terms if isinstance(term, TrendTerm))
+        return self.pipeline.trend is None or self.pipeline.trend.is_full
 
     def without_events(self) -> "Recommender":
         return self._using(self.pipeline.with_terms([term.without_events() for term in self.pipeline.terms]))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from causpref.data.blanks import LEFT_BLANK
 from causpref.data.columns import LOCATION, TASTE, Value
 from causpref.responses import Explanation, NamedItem, Parent, Via
 
@@ -73,6 +74,8 @@ def _reason(parent: Parent, item_id: str) -> Reason:
     if via is not None and (name, via["feature"]) == (LOCATION, "distance_km"):
         return Reason("Their location", amount, f": it is {_distance(via['value'])} away")
     subject = f"Their {name}" if parent["value"] is None else f"Their {name} ({_shown(parent['value'])})"
+    if name == LEFT_BLANK:
+        subject = f"What they left blank ({str(parent['value']).strip('()')})"
     if via is None:
         lacks = [f", by a guess at its {via['feature']}, which is not known" for via in parent["via"]]
         return Reason(subject, amount, "".join(lacks[:1]))
