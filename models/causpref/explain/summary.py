@@ -82,9 +82,9 @@ def _reason(parent: Parent, item_id: str) -> Reason:
     if "matched" in via:
         return Reason(subject, amount, f": it matches the item's {via['feature']} ({_shown(via['matched'])})")
     if via["feature"] == TASTE:
-        instead = "it is of the kind" if amount > 0 else "it is unlike the kind"
-        examples = f", such as {_names(via['examples'])}" if via.get("examples") else ""
-        return Reason(subject, amount, f", through taste: {instead} that such users favour{examples}")
+        like = "like" if amount > 0 else "unlike"
+        examples = f", for example {_names(via['examples'])}" if via.get("examples") else ""
+        return Reason(subject, amount, f", through taste: it is {like} what such users favour{examples}")
     return Reason(subject, amount, _through(via))
 
 
@@ -92,23 +92,23 @@ def _history(parent: Parent, via: Via | None, item_id: str) -> str:
     events = [e for e in parent.get("events", ()) if e["contribution"] * parent["contribution"] > 0]
     others = [event for event in events if event["item_id"] != item_id]
     measured = {via["feature"]: via["value"] for via in parent["via"]}
-    through, facts = "", []
-    for event in events:
+    deeds: dict[str, list[str]] = {"chose": [], "turned down": []}
+    for event in [event for event in events if event not in others] + others[:_MOST_NAMED]:
+        verb, what = "turned down" if event.get("negative") else "chose", _names([event])
         if event["item_id"] == item_id:
-            count = measured.get("times_chosen")
-            times = "" if not count else " once" if count == 1 else f" {_shown(count)} times"
-            chosen = f"have chosen it{times} before"
-            facts.append("turned it down" if event.get("negative") else chosen)
-    for verb, negative in (("chose", False), ("turned down", True)):
-        if some := [e for e in others[:_MOST_NAMED] if e.get("negative", False) == negative]:
-            facts.append(f"{verb} {_names(some)}")
+            count = measured.get("times_chosen") if verb == "chose" else None
+            what = "this very item" + (
+                "" if not count else " once" if count == 1 else f" {_shown(count)} times"
+            )
+        deeds[verb].append(what)
+    facts, through = [f"{verb} {_and(items)}" for verb, items in deeds.items() if items], ""
     if via is not None and via["feature"] == "km_from_chosen":
         through = f", as it is {_distance(via['value'])} from the nearest place that they chose lately"
     elif via is not None and via["feature"] == TASTE:
         through = ", through taste"
     elif via is not None and via["feature"] != "times_chosen":
         through = _through(via)
-    return through + (f": they {', and '.join(facts)}" if facts else "")
+    return through + (f"; what counts most is that they {', and '.join(facts)}" if facts else "")
 
 
 def _through(via: Via) -> str:
@@ -123,9 +123,12 @@ def _name(item: NamedItem | Explanation) -> str:
 
 def _names(items: Sequence[NamedItem]) -> str:
     """Labels are quoted, since they may hold commas and "and" themselves."""
-    return " and ".join(
-        f"“{_name(item)}”" if item["label"] else f"item {item['item_id']}" for item in items[:_MOST_NAMED]
-    )
+    names = [f"“{_name(item)}”" if item["label"] else f"item {item['item_id']}" for item in items]
+    return _and(names[:_MOST_NAMED])
+
+
+def _and(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _distance(km: Value) -> str:
