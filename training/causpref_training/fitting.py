@@ -26,8 +26,8 @@ from causpref_training.indexing.plan import with_index
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import PaperSettings, PaperTrainer
 from causpref_training.sequences.blending import SequenceTrainer
-from causpref_training.terms.examples import K
 from causpref_training.terms.stage import FittedTerms, TermStage
+from causpref_training.terms.validation import K
 from causpref_training.validation import HeldOut, choose_held_out
 
 

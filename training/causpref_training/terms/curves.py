@@ -1,6 +1,6 @@
 """Fitting every term's curves, and the weights of NeuMF's parts beside them, by a softmax over each visit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,8 +17,7 @@ KNOTS = 8
 _QUANTILES = (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # of the wanted items' signal: the inner knots
 _STEPS, _BATCH, _RATE = 400, 128, 0.05
 _SMOOTH, _STEADY, _SMALL = 2.0, 2.0, 0.5  # priors on bends, gains and slopes, each in visits' worth
-_PRETENDED = 0.5  # the weight of a returning user asked about as if new
-_MOST_HITS = 30  # a visit's weight stops growing at so many wanted items
+_WITHOUT_BIAS = 0.3  # the share of visits fitted without the item bias, where there is a trend
 
 
 @dataclass(frozen=True)
@@ -94,20 +93,14 @@ class VisitLoss(nn.Module):
         )
         hits = np.exp(examples.log_weights[:, :WANTED])
         self.hits = run.tensor(hits / hits.sum(1, keepdims=True))
-        weights = (examples.worth * hits.sum(1).clip(max=_MOST_HITS)) * np.where(
-            examples.pretended, _PRETENDED, 1
-        )
-        self.weights = run.tensor(weights / weights.mean())
 
     def forward(self, visits: Tensor) -> Tensor:
-        return (self.by_visit(visits) * self.weights[visits]).mean() + self.model.penalty() / len(
-            self.weights
-        )
+        return self.by_visit(visits).mean() + self.model.penalty() / len(self.weights)
 
     @torch.no_grad()
     def losses(self) -> Floats:
-        visits = torch.arange(len(self.weights), device=self.weights.device)
-        return to_numpy(torch.cat([self.by_visit(part) for part in torch.split(visits, 256)]) * self.weights)
+        visits = torch.arange(len(self.hits), device=self.hits.device)
+        return to_numpy(torch.cat([self.by_visit(part) for part in torch.split(visits, 256)]))
 
     def scores(self, visits: Tensor) -> Tensor:
         model, by_length, places = self.model, self.by_length[visits], self.places[visits]
@@ -126,6 +119,10 @@ class VisitLoss(nn.Module):
 
 def fit_curves(model: CurveModel, examples: Examples, run: Run, share: float = 1.0) -> None:
     """Going on from a fitted model takes only a `share` of the steps and the rate."""
+    if model.shared.any():  # live counts must do alone for items that training never saw, as in a new city
+        parts = examples.parts.copy()
+        parts[run.rng().random(len(parts)) < _WITHOUT_BIAS, :, 0] = 0
+        examples = replace(examples, parts=parts)
     schedule = Schedule(1, int(_STEPS * share), _BATCH, _RATE * share, decay=cosine)
     optimise(VisitLoss(model, examples, run), len(examples), schedule, run)
 

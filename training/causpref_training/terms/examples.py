@@ -10,10 +10,8 @@ from causpref.arrays import Floats, Mask, Rows
 from causpref.pipeline import Pipeline
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.neumf import NeuMFScores
-from causpref_training.evaluation.metrics import ideal_gain
 from causpref_training.terms.rehearsal import Question
 
-K = 10
 WANTED, OTHERS = 12, 116  # columns of a list
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")
 _MOST_SCANNED = 10_000  # items; of a larger catalogue, the terms' candidates and a sample
@@ -25,10 +23,7 @@ class Examples:
     parts: Floats  # [visits, items, NEUMF_PARTS]
     signals: Floats  # [visits, items, signals]: the terms' side by side
     log_weights: Floats  # [visits, items]: how many items each stands for; −∞ for padding
-    worth: Floats  # [visits]: of a hit, in NDCG
     lengths: Rows  # [visits]: of the history
-    with_basket: Mask
-    pretended: Mask
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -41,7 +36,7 @@ def collect(pipeline: Pipeline, questions: Iterable[Question], rng: np.random.Ge
     terms = [term for term in pipeline.terms if isinstance(term, CurveTerm)]
     slopes = np.array([slope for term in terms for slope in term.SLOPES.values()], np.float32)
     columns = []
-    for visit, users, eligible, wanted in questions:
+    for _, users, eligible, wanted in questions:
         neumf, scores = pipeline.neumf.scores(users), [term.scores(users) for term in terms]
         pool, counts = _pool(pipeline, scores, eligible, wanted, rng)
         parts = _parts(pipeline, neumf, pool)
@@ -64,14 +59,8 @@ def collect(pipeline: Pipeline, questions: Iterable[Question], rng: np.random.Ge
             misses,
             np.log(weights),
         )
-        facts = (
-            1 / ideal_gain(min(len(wanted), K)),
-            users.histories[0].length,
-            visit.basket is not None,
-            visit.pretended,
-        )
         if len(misses):
-            columns.append((parts[:, places].T, signals[:, places].T, log_weights, *facts))
+            columns.append((parts[:, places].T, signals[:, places].T, log_weights, users.histories[0].length))
     return Examples(*map(np.array, zip(*columns, strict=True))) if columns else None
 
 

@@ -131,7 +131,7 @@ def _export(model: CurveModel, examples: Examples, owners: list[str], signals: S
         values = np.interp(examples.signals[:, :, n], knots[n], heights[n])
         known = ~np.isnan(values)
         if signals.shared[n]:
-            heights[n] -= np.average(values[:, :WANTED], weights=weights[:, :WANTED])
+            heights[n] -= np.average(np.nan_to_num(values[:, :WANTED]), weights=weights[:, :WANTED])
         elif owners[n] in ("distance", "visited") and known.any() and (known.all(1) == known.any(1)).all():
             heights[n] -= np.log(np.average(np.exp(values[known]), weights=weights[known]))
     onward = _BEYOND * (signals.rising & heights.any(1)) / max(signals.rising.sum(), 1)

@@ -10,9 +10,9 @@ from causpref.pipeline import Pipeline
 from causpref.scoring.terms.trend import TrendTerm
 from causpref_training.evaluation.intervals import margin
 from causpref_training.evaluation.metrics import ndcg
-from causpref_training.terms.examples import K
 from causpref_training.terms.rehearsal import Question
 
+K = 10
 _TOLERANCE = 0.02  # a loss under this share is not clear, however many visits show it
 
 

@@ -18,7 +18,6 @@ class Visit:
     time: float  # NaN in a log without timestamps
     wanted: Rows
     basket: Rows | None = None
-    pretended: bool = False  # a returning user, asked about as if new
 
     @property
     def is_new(self) -> bool:
@@ -46,7 +45,7 @@ def visits_after(data: Interactions, moment: float, most: int, rng: np.random.Ge
         ]
 
     visits = some(new, most)
-    visits += [replace(visit, past=slice(0, 0), pretended=True) for visit in some(first, most - len(visits))]
+    visits += [replace(visit, past=slice(0, 0)) for visit in some(first, most - len(visits))]
     visits += some(~new, most) + _with_baskets(data, data.timestamps >= moment, most, rng)
     return sorted(visits, key=lambda visit: visit.time)
 

@@ -93,8 +93,8 @@ class TrendTerm(CurveTerm):
     def use(self, counts: Counts) -> None:
         """Training moves a term of its own through time with this."""
         catalogue, self.counts = self.catalogue, counts
-        # Nobody has chosen it yet: a posted item is brand new, and a trained one has had its chance.
-        unchosen = np.where(np.arange(catalogue.size) < catalogue.split, MOST_EVENTS, 0)
+        # Nobody has chosen it yet: a trained item has had its chance, and a posted one has no age to go by.
+        unchosen = np.where(np.arange(catalogue.size) < catalogue.split, MOST_EVENTS, np.nan)
         ages = np.where(np.isnan(counts.ages), unchosen, counts.ages).clip(max=self.spec.settings["oldest"])
         self.signals = np.log(np.vstack([counts.decayed + _PRIOR, ages + self.half_lives[0] / 4]))
         changed, now = catalogue.moved
