@@ -95,7 +95,7 @@ class VisitLoss(nn.Module):
         self.hits = run.tensor(hits / hits.sum(1, keepdims=True))
 
     def forward(self, visits: Tensor) -> Tensor:
-        return self.by_visit(visits).mean() + self.model.penalty() / len(self.weights)
+        return self.by_visit(visits).mean() + self.model.penalty() / len(self.hits)
 
     @torch.no_grad()
     def losses(self) -> Floats:
