@@ -1,8 +1,13 @@
-"""A simulated dining-out market, like the paper's, for the demo. Its true graph is `TRUE_EDGES`."""
+"""Simulated dining-out markets, like the paper's. Their true graph is `TRUE_EDGES`.
+
+`city_market`, the demo's, is `dining_market` with place and time.
+"""
 
 import numpy as np
 import polars as pl
+from scipy.spatial import KDTree
 
+from causpref.arrays import Floats, Rows
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 
@@ -13,6 +18,7 @@ TRUE_EDGES = {
     ("has_children", "ambience"),
 }
 EXAMPLE_FEATURES: dict[str, object] = {"age": 31, "dining_spend": 260, "has_car": "yes"}
+CITY_FEATURES = EXAMPLE_FEATURES | {"language": "pt", "latitude": 38.73, "longitude": -9.14}
 
 # cuisine: the age that likes it best
 _CUISINES = {"barbecue": 24, "hotpot": 30, "sushi": 37, "noodles": 44, "seafood": 52, "dim sum": 62}
@@ -30,6 +36,11 @@ _PLACES = (
     "Bridge",
 )
 _HOUSES = ("House", "Kitchen", "Table", "Corner", "Room", "Hall", "Yard")
+_LANGUAGES = {"pt": 0.4, "en": 0.3, "es": 0.2, "fr": 0.1}  # each one's share of diners and of menus
+_CENTRE, _KM_A_DEGREE = (38.73, -9.14), (111.2, 86.7)
+_START, _DAYS = 1_735_689_600, 180  # from 1 January 2025
+_CONSIDERED = 100  # a diner's nearest restaurants, and as many from anywhere
+_RETURNS, _GOES_ON = 0.3, 0.3  # the shares of outings to a place that the diner knows, and to a second place
 
 
 def dining_market(users: int = 3000, items: int = 600, seed: int = 0, visits: int = 8) -> Dataset:
@@ -59,6 +70,74 @@ def dining_market(users: int = 3000, items: int = 600, seed: int = 0, visits: in
         "item_id": restaurants["item_id"].gather(np.concatenate(chosen)[order]),
     }
     return Dataset(diners, restaurants, pl.DataFrame(events), _columns(diners), _columns(restaurants))
+
+
+def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: int = 6) -> Dataset:
+    """Diners also choose what is near, in fashion and in their language, over half a year.
+
+    They make `visits` outings on average. Some return to a place that they know, and some go on, within the
+    half hour that makes a basket, to one of the two places next door.
+    """
+    rng = np.random.default_rng(seed)
+    spread = 2.5 * (items / 600) ** 0.25  # km; a larger city is both wider and denser
+    homes, sites = rng.normal(0, spread, (users, 2)), rng.normal(0, spread, (items, 2))
+    diners = _in_city(_diners(users, rng), "language", homes, rng)
+    restaurants = _in_city(_restaurants(items, rng), "menu_language", sites, rng)
+    wants, offers, tree = _wants(diners, rng), _offers(restaurants, rng), KDTree(sites)
+    speaks, reads = (
+        names.replace_strict(list(_LANGUAGES), range(len(_LANGUAGES))).to_numpy()
+        for names in (diners["language"], restaurants["menu_language"])
+    )
+    peaks, heights = rng.uniform(0, _DAYS, items), rng.exponential(1.0, items).clip(max=3)
+    who, days = _outings(users, visits, rng)
+    chosen = np.empty(len(who), np.int64)
+    for start in range(0, users, 1000):
+        some, own = slice(start, start + 1000), slice(*who.searchsorted([start, start + 1000]))
+        nearest = tree.query(homes[some], [*range(1, min(_CONSIDERED, items) + 1)])[1]
+        known = np.hstack([nearest, rng.integers(items, size=np.shape(nearest))])  # [diners, considered]
+        liking = np.einsum("uf,uif->ui", wants[some], offers[known])
+        liking += 1.2 * (speaks[some, None] == reads[known])
+        liking -= 1.2 * np.log(0.3 + np.linalg.norm(homes[some, None] - sites[known], axis=2))
+        known, liking = known[who[own] - start], liking[who[own] - start]  # [outings, considered]
+        fashion = heights[known] * np.exp(-(((days[own, None] - peaks[known]) / 15) ** 2))
+        best = (liking + fashion + rng.gumbel(size=known.shape)).argmax(1)
+        chosen[own] = known[np.arange(len(known)), best]
+    chosen = _with_returns(who, chosen, rng)
+    on = np.flatnonzero(rng.random(len(who)) < _GOES_ON * (items > 2))
+    next_door = np.asarray(tree.query(sites[chosen[on]], [2, 3])[1])
+    events = pl.DataFrame(
+        {
+            "user_id": diners["user_id"].gather(np.r_[who, who[on]]),
+            "item_id": restaurants["item_id"].gather(np.r_[chosen, next_door[np.arange(len(on)), on % 2]]),
+            "timestamp": (_START + 86_400 * np.r_[days, days[on] + 25 / 1440]).round(),
+        }
+    ).sort("timestamp", maintain_order=True)
+    return Dataset(diners, restaurants, events, _columns(diners), _columns(restaurants))
+
+
+def _in_city(table: pl.DataFrame, language: str, km: Floats, rng: np.random.Generator) -> pl.DataFrame:
+    latitude, longitude = (km / _KM_A_DEGREE + _CENTRE).round(5).T
+    spoken = pl.Series(language, rng.choice(list(_LANGUAGES), len(km), p=list(_LANGUAGES.values())))
+    return table.with_columns(spoken, latitude=latitude, longitude=longitude)
+
+
+def _outings(users: int, visits: int, rng: np.random.Generator) -> tuple[Rows, Floats]:
+    """Who goes out, and on which evening; diner by diner, in time order. New diners keep arriving."""
+    who = np.repeat(np.arange(users), 1 + rng.poisson(visits - 1, users))
+    arrivals = rng.uniform(-_DAYS / 2, _DAYS, users).clip(0)[who]
+    days = np.floor(rng.uniform(arrivals, np.minimum(arrivals + _DAYS / 2, _DAYS)))
+    days += rng.uniform(18, 22, len(who)) / 24
+    return who, days[np.lexsort((days, who))]
+
+
+def _with_returns(who: Rows, chosen: Rows, rng: np.random.Generator) -> Rows:
+    """Some outings go where an earlier one of the same diner's went."""
+    outings, firsts = np.arange(len(who)), who.searchsorted(who)
+    earlier = firsts + (rng.random(len(who)) * (outings - firsts)).astype(np.int64)
+    source = np.where(rng.random(len(who)) < _RETURNS, earlier, outings)
+    while (source[source] != source).any():
+        source = source[source]
+    return chosen[source]
 
 
 def _diners(count: int, rng: np.random.Generator) -> pl.DataFrame:
