@@ -77,7 +77,7 @@ def test_every_term_has_its_step_and_its_edge_and_the_printed_steps_add_up(page)
             "Item",
             "trend",
             "Baseline",
-            "location 38.7223, -9.1393",
+            "location 0.4 km away",
             "language pt",
             "history 9 items",
             "basket 1 item",

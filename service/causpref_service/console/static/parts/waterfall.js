@@ -1,6 +1,6 @@
 // From the baseline to the score, one parent at a time.
 import { classes, html } from "../ui.js";
-import { fixed, plural, signed, valueOf } from "../words.js";
+import { fixed, plural, signed, through, valueOf } from "../words.js";
 
 const MOST_STEPS = 8;
 
@@ -61,13 +61,19 @@ function stepsBetween(start, end, steps) {
   }));
 }
 
+/** How far away the item is says more than the user's coordinates. */
+function noteOn(parent) {
+  const distance = parent.via.find((via) => via.feature === "distance_km");
+  return distance ? through(distance) : valueOf(parent);
+}
+
 /** The smallest parents share one step, so that the steps still add up. */
 function summarised(parents) {
   const bySize = d3.sort(parents, (parent) => -Math.abs(parent.contribution));
   const rest = parents.length > MOST_STEPS ? bySize.slice(MOST_STEPS - 1) : [];
   const steps = parents
     .filter((parent) => !rest.includes(parent))
-    .map((parent) => ({ name: parent.feature, value: valueOf(parent), contribution: parent.contribution }));
+    .map((parent) => ({ name: parent.feature, value: noteOn(parent), contribution: parent.contribution }));
   const contribution = d3.sum(rest, (parent) => parent.contribution);
   return rest.length ? [...steps, { name: plural(rest.length, "other"), value: "", contribution }] : steps;
 }

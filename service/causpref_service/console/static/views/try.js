@@ -110,7 +110,9 @@ function Why({ model, trial, explanation }) {
   return html`<header>
       <h2><b>3</b>Why ${nameOf(explanation)}</h2>
       <span class="tag">${rank === null ? "Not eligible" : `Rank ${count(rank)}`}</span>
-      ${adding("history", trial.history, trial.setHistory)} ${adding("basket", trial.basket, trial.setBasket)}
+      <div class="row">
+        ${adding("history", trial.history, trial.setHistory)} ${adding("basket", trial.basket, trial.setBasket)}
+      </div>
     </header>
     <p class="summary">${summary}</p>
     <${Waterfall} explanation=${explanation} />
