@@ -90,7 +90,7 @@ def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: int 
     )
     peaks, heights = rng.uniform(0, _DAYS, items), rng.exponential(1.0, items).clip(max=3)
     who, days = _outings(users, visits, rng)
-    chosen = np.empty(len(who), np.int64)
+    chosen: Rows = np.empty(len(who), np.int64)
     for start in range(0, users, 1000):
         some, own = slice(start, start + 1000), slice(*who.searchsorted([start, start + 1000]))
         nearest = tree.query(homes[some], [*range(1, min(_CONSIDERED, items) + 1)])[1]
