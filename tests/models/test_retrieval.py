@@ -80,6 +80,10 @@ def test_the_type_follows_the_size_and_the_measured_recall_is_recorded(large, re
         {"history": ["r1", "r22", "r333"]},
         {"filter": {"parking": {"eq": "no"}}},
         {"filter": {"cuisine": {"eq": "hotpot"}, "price": {"gte": 30, "lte": 31}}},
+        {"filter": [{"cuisine": {"eq": "hotpot"}}, {"price": {"lte": 20}}]},
+        {"boost": [{"filter": {"price": {"gte": 30, "lte": 30}}, "by": 9}]},
+        {"boost": [{"filter": {"parking": {"eq": "no"}}, "by": 0.5}]},
+        {"max_per": {"cuisine": 2}},
     ],
     ids=str,
 )

@@ -82,7 +82,7 @@ def test_each_kind_of_parent_reads_plainly(cause, ending):
 
 def test_a_trend_is_told_by_its_standing():
     assert summary(trend=-0.5, above=0.9).endswith(
-        "its trend counts -0.50, which is better than 90% of items."
+        "(-0.50 for every user) is stronger than that of 90% of items."
     )
 
 

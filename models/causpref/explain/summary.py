@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from causpref.data.blanks import LEFT_BLANK
 from causpref.data.columns import LOCATION, TASTE, Value
-from causpref.responses import Explanation, NamedItem, Parent, Via
+from causpref.responses import Explanation, NamedItem, Parent, PastEvent, Via
 
 VISIBLE = 0.005  # less than this would be shown as 0.00
 _MOST_REASONS = 3
@@ -52,10 +52,8 @@ def _trend(amount: float, above: float | None) -> str:
     """A trend's zero means nothing, so it is told by its standing among the items."""
     if above is None or abs(amount) <= VISIBLE:
         return ""
-    standing = (
-        f"better than {min(above, 0.99):.0%}" if above >= 0.5 else f"worse than {min(1 - above, 0.99):.0%}"
-    )
-    return f" For every user its trend counts {amount:+.2f}, which is {standing} of items."
+    way, share = "stronger" if above >= 0.5 else "weaker", min(max(above, 1 - above), 0.99)
+    return f" Its trend ({amount:+.2f} for every user) is {way} than that of {share:.0%} of items."
 
 
 def _reason(parent: Parent, item_id: str) -> Reason:
@@ -66,7 +64,7 @@ def _reason(parent: Parent, item_id: str) -> Reason:
     if kind == "history":
         return Reason("Their history", amount, _history(parent, via, item_id))
     if kind == "basket":
-        beside = [event for event in parent.get("events", ()) if event["contribution"] * amount > 0]
+        beside = _main_events(parent)
         often = "often" if amount > 0 else "seldom"
         return Reason(
             "Their basket", amount, f": it is {often} chosen with {_names(beside)}" if beside else ""
@@ -89,26 +87,40 @@ def _reason(parent: Parent, item_id: str) -> Reason:
 
 
 def _history(parent: Parent, via: Via | None, item_id: str) -> str:
-    events = [e for e in parent.get("events", ()) if e["contribution"] * parent["contribution"] > 0]
-    others = [event for event in events if event["item_id"] != item_id]
-    measured = {via["feature"]: via["value"] for via in parent["via"]}
-    deeds: dict[str, list[str]] = {"chose": [], "turned down": []}
-    for event in [event for event in events if event not in others] + others[:_MOST_NAMED]:
-        verb, what = "turned down" if event.get("negative") else "chose", _names([event])
-        if event["item_id"] == item_id:
-            count = measured.get("times_chosen") if verb == "chose" else None
-            what = "this very item" + (
-                "" if not count else " once" if count == 1 else f" {_shown(count)} times"
-            )
-        deeds[verb].append(what)
-    facts, through = [f"{verb} {_and(items)}" for verb, items in deeds.items() if items], ""
+    through = ""
     if via is not None and via["feature"] == "km_from_chosen":
         through = f", as it is {_distance(via['value'])} from the nearest place that they chose lately"
-    elif via is not None and via["feature"] == TASTE:
-        through = ", through taste"
     elif via is not None and via["feature"] != "times_chosen":
-        through = _through(via)
-    return through + (f"; what counts most is that they {', and '.join(facts)}" if facts else "")
+        through = ", through taste" if via["feature"] == TASTE else _through(via)
+    events, deeds = _main_events(parent), []
+    for event in events:
+        if event["item_id"] == item_id:
+            count = next((via["value"] for via in parent["via"] if via["feature"] == "times_chosen"), None)
+            times = (
+                ""
+                if not count
+                else " once"
+                if count == 1
+                else " twice"
+                if count == 2
+                else f" {_shown(count)} times"
+            )
+            deeds.append(
+                "turned this very item down" if event.get("negative") else f"chose this very item{times}"
+            )
+    others = [event for event in events if event["item_id"] != item_id]
+    if chosen := [event for event in others if not event.get("negative")]:
+        elsewhere = ", which points to other items" if parent["contribution"] < 0 else ""
+        deeds.append(f"chose {_names(chosen)}{elsewhere}")
+    if rejected := [event for event in others if event.get("negative")]:
+        deeds.append(f"turned down {_names(rejected)}")
+    return through + (f"; what counts most is that they {', and '.join(deeds)}" if deeds else "")
+
+
+def _main_events(parent: Parent) -> list[PastEvent]:
+    """Those that pull the parent's way, and are not minor beside the strongest."""
+    events = [e for e in parent.get("events", ()) if e["contribution"] * parent["contribution"] > 0]
+    return [event for event in events if event["contribution"] / events[0]["contribution"] >= _MINOR]
 
 
 def _through(via: Via) -> str:
@@ -124,11 +136,7 @@ def _name(item: NamedItem | Explanation) -> str:
 def _names(items: Sequence[NamedItem]) -> str:
     """Labels are quoted, since they may hold commas and "and" themselves."""
     names = [f"“{_name(item)}”" if item["label"] else f"item {item['item_id']}" for item in items]
-    return _and(names[:_MOST_NAMED])
-
-
-def _and(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return " and ".join(names[:_MOST_NAMED])
 
 
 def _distance(km: Value) -> str:
