@@ -53,7 +53,10 @@ class Batch:
             query.only_seen or query.max_per or query.explore or (query.near and "latitude" not in query.near)
         )
         answer = self._answer_singly if singly else self._answer
-        users = with_blanks(pipeline.schema.blanks, users)
+        users = with_blanks(pipeline.schema.blanks, users).with_columns(
+            pl.coalesce(*[name] * (name in users.columns), pl.lit(value)).alias(name)
+            for name, value in pipeline.clock(query).items()
+        )
         histories, groups = [pipeline.history(())] * users.height, np.zeros(users.height, np.int64)
         if events:
             histories = [pipeline.history(events.get(user, ())) for user in users["user_id"]]

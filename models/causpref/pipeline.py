@@ -1,13 +1,15 @@
 """A checkpoint opened for work: its catalogue, and the terms that score it."""
 
 import copy
+import time
 from collections.abc import Sequence
 
 import numpy as np
 
 from causpref.arrays import Floats, section
 from causpref.checkpoint import Checkpoint
-from causpref.data.columns import place_columns
+from causpref.data.clock import clock_at
+from causpref.data.columns import Value, place_columns
 from causpref.data.history import History
 from causpref.data.places import points_of
 from causpref.data.profile import Profile
@@ -55,6 +57,8 @@ class Pipeline:
             indexes |= {
                 name: Index(flat_index(self.neumf.indexed(name, items))) for name in ("main", "niche")
             }
+        sources = {edge.source for edge in self.graph.edges}
+        self._clock = [name for name in self.schema.clock if f"user.{name}" in sources]
         self.rule = checkpoint.manifest.rule
         self.terms: list[Term] = [  # beside NeuMF
             TERMS[spec.kind](spec, section(weights, f"terms.{spec.name}"), self.catalogue)
@@ -86,9 +90,15 @@ class Pipeline:
     def history(self, entries: Sequence[str | Event]) -> History:
         return History.of(entries, self.rule, self.catalogue.remembered) if entries else _NO_HISTORY
 
+    def clock(self, query: Query) -> dict[str, Value]:
+        """The hour and the weekday at which the query is asked, where they have edges."""
+        return clock_at(time.time() if query.timestamp is None else query.timestamp, self._clock)
+
     def user(self, query: Query, profile: Profile) -> Users:
         """The one who asks. What could not be used of the query is added to the profile's warnings."""
         history, warnings = self.history(query.history), profile.warnings
+        if self._clock:
+            profile.values = self.clock(query) | profile.values
         if len(history.rows) < len(history.seen):
             warnings += self._unknown("history", history.seen)
         if history and self.neumf.user_tower.history is None:

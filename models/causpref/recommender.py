@@ -52,6 +52,7 @@ class Recommender:
         self.version = version
         self.rule, self.metrics, self.settings = manifest.rule, manifest.metrics, manifest.settings
         self.user_columns, self.item_columns = manifest.user_columns, manifest.item_columns
+        self.request_columns = checkpoint.schema.request_columns  # the user columns, and the context
         self.pipeline, self._profiles = Pipeline(checkpoint), ProfileReader(checkpoint.schema)
         catalogue = self.pipeline.catalogue
         shown = {catalogue.label, *(edge.target.removeprefix("item.") for edge in checkpoint.graph.edges)}
@@ -257,7 +258,7 @@ class Recommender:
         return self.pipeline.catalogue.trained.table
 
     def user_encodings(self) -> tuple[Encoding, ...]:
-        """Each user feature that the model reads, the environment too, with its training shares."""
+        """Each user feature that the model reads, environment and context too, with its training shares."""
         return self.pipeline.schema.user_encodings
 
     def with_items(self, changes: Sequence[ItemChange], *, columns: Sequence[Column] = ()) -> "Recommender":

@@ -138,6 +138,7 @@ class FeatureInfo(TypedDict):
     maximum: NotRequired[float]
     median: NotRequired[float]
     axis: NotRequired[Axis]  # the two numbers that make the node `user.location`
+    context: NotRequired[Literal["request", "timestamp"]]  # of the moment, and what gives its value
 
 
 class SchemaReply(TypedDict):

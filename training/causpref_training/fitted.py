@@ -1,7 +1,7 @@
 """What a trainer hands back: a model's arrays, before it has an index or metrics."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ from causpref_training.engine.run import Run, to_numpy
 from causpref_training.validation import HeldOut
 
 _HALF_CONFIDENCE = 10  # at popularity 0 an item with this many users counts half; if sparse, the mean one
+_LEAST_BIAS_GAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Fitted:
     vectors: Floats  # [items, vector]
     notes: list[str] = field(default_factory=list)
     choices: dict[str, object] = field(default_factory=dict)  # what validation settled
+    rejection_penalty: Floats | None = None  # [items]: yet to be added to the item bias
 
 
 class Trainer(Protocol):
@@ -47,11 +49,22 @@ def item_confidence(data: Interactions) -> tuple[Floats, float]:
     return 1 / (1 + (half / (data.item_user_counts + 1)) ** 2), float(1 / (1 + half**2))
 
 
+def _with_rejections(fitted: Fitted) -> Fitted:
+    """Beside a trend the item bias is turned down, and the penalty in it is made up for that."""
+    if fitted.rejection_penalty is None:
+        return fitted
+    weights, vectors, gain = dict(fitted.weights), fitted.vectors.copy(), np.ones(1)
+    if "neumf.bias_gain" in weights:
+        gain = weights["neumf.bias_gain"] = weights["neumf.bias_gain"].clip(_LEAST_BIAS_GAIN)
+    vectors[:, -1] += fitted.rejection_penalty / gain
+    return replace(fitted, weights=weights, vectors=vectors, rejection_penalty=None)
+
+
 def assemble(
     fitted: Fitted, data: Interactions, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
 ) -> Checkpoint:
     """A checkpoint without an index, in the precision that it will be stored in."""
-    confidence, when_new = item_confidence(data)
+    fitted, (confidence, when_new) = _with_rejections(fitted), item_confidence(data)
     weights = fitted.weights | {"new_items.evidence": np.array([when_new])}
     item_arrays = {"features": fitted.features, "vectors": fitted.vectors, "evidence": confidence}
     weights, item_arrays = (

@@ -18,6 +18,7 @@ from causpref.errors import DataError
 from causpref.recommender import Recommender
 from causpref.responses import GraphReply
 from causpref_training.data.interactions import Interactions
+from causpref_training.default.context import with_context
 from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine import distributed
 from causpref_training.engine.run import Progress, Run, choose_device, process_group
@@ -88,6 +89,10 @@ def fit(
     )
     stage = stage if stage and stage.trainers else None
     data = stage.data if stage else data
+    if options.preset == "default":
+        data = with_context(data, dataset.context_columns, replace(run, name="context").rng())
+    if stage:
+        stage.data = data
 
     def new_trainer() -> Trainer:
         return trainer(data, run) if trainer else _trainer(data, options, run, alone=stage is None)
@@ -187,7 +192,7 @@ def _notes(dataset: Dataset, data: Interactions, schema: Schema) -> list[str]:
         notes.append(f"Rule: {dataset.rule} ({len(data.item_indices):,} of {dataset.events.height:,}).")
     by_terms = {name for term in schema.terms for name in (*term.user_columns, *term.item_columns)}
     for side, columns, encodings in (
-        ("user", dataset.user_columns, schema.user_encodings),
+        ("user", schema.request_columns, (*schema.user_encodings, *schema.users)),
         ("item", dataset.item_columns, schema.items),
     ):
         learned = {encoding.name for encoding in encodings} | by_terms

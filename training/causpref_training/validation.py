@@ -48,7 +48,7 @@ class HeldOut:
         parts = torch.split(encoded, 2**17 // len(items) + 1)
         tops = torch.cat([score(part, rows).topk(min(K, len(items))).indices for part in parts])
         rankings = zip(users.tolist(), items[to_numpy(tops)].tolist(), strict=True)
-        return np.array([ndcg(top, set(data.events_of(user).tolist()), K) for user, top in rankings])
+        return np.array([ndcg(top, set(data.in_first_context(user).tolist()), K) for user, top in rankings])
 
     def report(self, recommender: Recommender, popular: list[str]) -> dict[str, Any]:
         """NDCG against the whole catalogue, as served, beside that of the popularity list."""
@@ -60,7 +60,7 @@ class HeldOut:
             ranking = [
                 item["item_id"] for item in recommender.recommend(features, k=K, exhaustive=True)["items"]
             ]
-            relevant = set(ids.gather(data.events_of(user)))
+            relevant = set(ids.gather(data.in_first_context(user)))
             ours.append(ndcg(ranking, relevant, K))
             theirs.append(ndcg(popular, relevant, K))
         return {

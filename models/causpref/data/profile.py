@@ -23,9 +23,10 @@ class ProfileReader:
     """Reads features by a model's schema. `also` are names that are accepted and then left unused."""
 
     def __init__(self, schema: Schema, also: Iterable[str] = ()) -> None:
-        self._columns = {column.name: column for column in schema.user_columns}
+        self._columns = {column.name: column for column in schema.request_columns}
         self._by_terms = {name for term in schema.terms for name in term.user_columns}
-        self._learned = {encoding.name for encoding in schema.user_encodings} | self._by_terms
+        self._learned = {encoding.name for encoding in (*schema.given_users, *schema.user_encodings)}
+        self._learned |= self._by_terms
         self._learned.update(place_columns(schema.user_columns) or ())  # `near` reads them in any model
         self._categories = {
             encoding.name: encoding
@@ -33,7 +34,7 @@ class ProfileReader:
             if isinstance(encoding, CategoryEncoding)
         }
         self._environment, self._blanks = schema.environment, schema.blanks
-        self.accepted = frozenset((*self._columns, *also))
+        self.accepted = frozenset((*self._columns, *schema.clock, *also))
 
     def read(self, features: Mapping[str, object], field: str = "features") -> Profile:
         if not hasattr(features, "items"):

@@ -65,10 +65,19 @@ class Schema(BaseModel):
     sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before its bias
     terms: tuple[TermSpec, ...] = ()
     coordinates: tuple[Encoding, ...] = ()  # of a user's place: described and watched for drift, and not in U
+    context_columns: tuple[Column, ...] = ()  # their encodings are the last of `users`
+    clock: tuple[str, ...] = ()  # the context that a request's timestamp gives, whether a node or not
+
+    @property
+    def request_columns(self) -> tuple[Column, ...]:
+        """What a request sends among `features`."""
+        return (*self.user_columns, *self.context_columns)
 
     @property
     def user_encodings(self) -> tuple[Encoding, ...]:
-        return (*self.given_users, *self.coordinates, *filter(None, [self.environment]))
+        """Those that drift watches. The clock's are left out: the latest requests are never of all hours."""
+        sent = (encoding for encoding in self.given_users if encoding.name not in self.clock)
+        return (*sent, *self.coordinates, *filter(None, [self.environment]))
 
     @cached_property
     def given_users(self) -> tuple[Encoding, ...]:
@@ -113,7 +122,10 @@ class Schema(BaseModel):
         return {LOCATION: place, **values}
 
     def describe_users(self) -> list[FeatureInfo]:
-        described = {info["name"]: info for info in _describe(self.user_columns, self.user_encodings)}
+        encodings = (*self.given_users, *self.user_encodings)
+        described = {info["name"]: info for info in _describe(self.request_columns, encodings)}
+        for column in self.context_columns:
+            described[column.name]["context"] = "timestamp" if column.name in self.clock else "request"
         for encoding, axis in zip(self.coordinates or (), get_args(Axis), strict=False):
             described[encoding.name]["axis"] = axis
         return list(described.values())

@@ -45,7 +45,8 @@ def explain_score(
     ]
     add_details(parents, schema, catalogue, score, row)
     named = zip(schema.items, schema.item_spans, strict=False)  # `taste` has no units to show it in
-    derived = [LEFT_BLANK] if schema.blanks else []
+    derived = [name for name in schema.clock if score.users.query.features.get(name) is None]
+    derived += [LEFT_BLANK] if schema.blanks else []
     explanation = Explanation(
         model_version=version,
         item_id=item_id,

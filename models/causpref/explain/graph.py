@@ -45,7 +45,7 @@ class Graph(BaseModel):
     def describe(self, schema: Schema, version: str) -> GraphReply:
         joined = {end for edge in self.edges for end in (edge.source, edge.target)}
         kinds: dict[str, Any] = {f"{side}.{LOCATION}": "place" for side in ("user", "item")}
-        kinds |= {f"user.{column.name}": column.type for column in schema.user_columns}
+        kinds |= {f"user.{column.name}": column.type for column in schema.request_columns}
         kinds |= {
             f"item.{column.name}": column.type for column in schema.item_columns if column.name != TASTE
         }

@@ -60,7 +60,7 @@ async def explain(service: Service, body: ExplainQuery) -> Explanation:
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
     recommender, hidden = await _knowing(service, body.item_id)
     query = _query(service, recommender, body, profile)
-    check_features(body.what_if or {}, recommender.user_columns, ("what_if",), service.settings)
+    check_features(body.what_if or {}, recommender.request_columns, ("what_if",), service.settings)
     query.exhaustive = True  # a rank takes every item's score
     if hidden:
         query.exclude = [*query.exclude, body.item_id]
@@ -109,7 +109,7 @@ async def _stored_user(service: Service, user_id: str) -> StoredProfile | None:
 def _query(
     service: Service, recommender: Recommender, body: QueryBody, profile: StoredProfile | None
 ) -> Query:
-    check_features(body.features or {}, recommender.user_columns, ("features",), service.settings)
+    check_features(body.features or {}, recommender.request_columns, ("features",), service.settings)
     query = Query(
         features=body.features or {},
         history=body.history or (),

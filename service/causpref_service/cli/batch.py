@@ -37,7 +37,7 @@ def recommend_to_file(
 
         def answers() -> Iterator[pl.DataFrame]:
             yield batch.recommend(pl.DataFrame(schema={"user_id": pl.String}))  # the header, come what may
-            for chunk in read_profiles(users, recommender.user_columns):
+            for chunk in read_profiles(users, recommender.request_columns):
                 for part in chunk.iter_slices(_ROWS_AT_ONCE // query.k + 1):
                     table = (
                         batch.recommend(*_with_stored(part, home, recommender))

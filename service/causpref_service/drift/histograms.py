@@ -26,7 +26,7 @@ class HistogramLayout:
         widths = [1 + len(e.shares) + (not isinstance(e, NumberEncoding)) for e in self.encodings]
         self.blocks = spans([1, *widths])[1:]
         self.size = 1 + sum(widths)
-        columns = {column.name: column for column in recommender.user_columns}
+        columns = {column.name: column for column in recommender.request_columns}
         self._places = {
             encoding.name: (columns[encoding.name], encoding, block.start)
             for encoding, block in zip(self.encodings, self.blocks, strict=True)

@@ -17,6 +17,7 @@ from causpref.data.encoding import CategoryEncoding, encode
 from causpref.data.schema import Schema
 from causpref.errors import DataError, suggestion
 from causpref_training.data.features import fit_blanks, fit_categories, fit_encodings
+from causpref_training.data.rejections import Rejections, likings_and_rejections
 
 MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
 MOST_ITEM_VALUES = 1000
@@ -27,14 +28,14 @@ _LEAST_IN_ENVIRONMENT = 10  # users
 
 @dataclass(frozen=True)
 class Interactions:
-    """Only positive events, and only the users who have any."""
+    """The positive events and the users who have any, with the negative events set apart."""
 
     schema: Schema
     users: pl.DataFrame
     items: pl.DataFrame  # in the order of their ids
-    profiles: Floats  # [profiles, U]: users with the same features and environment share a row
+    profiles: Floats  # [profiles, U]: users with the same features, context and environment share a row
     environments: Rows  # [profiles]; -1 where missing or rare
-    profile_of_user: Rows
+    profile_of_user: Rows  # in the context of their first event
     named: Floats  # [items, V without taste]
     starts: Rows  # [users + 1]: user u has the events starts[u]:starts[u + 1], oldest first
     item_indices: Rows  # [events]
@@ -42,14 +43,17 @@ class Interactions:
     weights: Floats  # [events]
     baskets: Rows  # [events]: a number for each basket; -1 where that is not known
     context: pl.DataFrame  # [events]: the columns that describe the moment
+    rejections: Rejections
     # [users, items], rows summing to 1: the choices expected from distance, shared values and popularity.
     exposure: sparse.csr_array | None = None
     barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item feature): a match has them
+    profile_in_context: Rows | None = None  # [events], once the schema has context
 
     @classmethod
     def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Interactions":
         weights = dataset.rule.weights(dataset.events)
-        events = dataset.events.filter(weights > 0)
+        liked, rejected = likings_and_rejections(dataset.events, weights)
+        events, negatives = dataset.events.filter(liked), dataset.events.filter(rejected)
         if events.is_empty():
             cause = f"none of its {dataset.events.height} events is positive: {dataset.rule}"
             remedy = "Lower min_rating or widen positive_events." if dataset.events.height else "Import some."
@@ -66,8 +70,7 @@ class Interactions:
         profiles, environments, profile_of_user = _profiles(schema, users)
         starts = np.r_[0, np.bincount(user_rows, minlength=users.height).cumsum()]
         order = np.argsort(user_rows, kind="stable")
-        times = events.get_column("timestamp", default=pl.repeat(None, events.height, eager=True))
-        timestamps = times.cast(pl.Float64).to_numpy()[order].clip(max=time.time())
+        timestamps = _timestamps(events)[order]
         return cls(
             schema=schema,
             users=users,
@@ -79,9 +82,15 @@ class Interactions:
             starts=starts,
             item_indices=item_rows[order],
             timestamps=timestamps,
-            weights=weights.filter(weights > 0).to_numpy().astype(np.float32)[order],
+            weights=weights.filter(liked).to_numpy().astype(np.float32)[order],
             baskets=_baskets(events, order, user_rows[order], timestamps),
             context=events.select(pl.exclude(EVENT_DTYPES).gather(order)),
+            rejections=Rejections(
+                rows_of(negatives["user_id"], users["user_id"]),
+                rows_of(negatives["item_id"], items["item_id"]),
+                -weights.filter(rejected).to_numpy(),
+                _timestamps(negatives),
+            ),
         )
 
     @property
@@ -99,6 +108,15 @@ class Interactions:
     @cached_property
     def user_of_event(self) -> Rows:
         return np.repeat(np.arange(self.user_count), self.lengths)
+
+    @cached_property
+    def profile_of_event(self) -> Rows:
+        in_context = self.profile_in_context
+        return np.repeat(self.profile_of_user, self.lengths) if in_context is None else in_context
+
+    @cached_property
+    def usual_weight(self) -> float:
+        return float(self.weights.mean(dtype=np.float64))
 
     @cached_property
     def choices(self) -> sparse.csr_array:
@@ -133,26 +151,41 @@ class Interactions:
     def events_of(self, user: int) -> Rows:
         return self.item_indices[self.starts[user] : self.starts[user + 1]]
 
-    def features_of(self, user: int) -> dict[str, object]:
-        """As a request would send them."""
-        return {name: value for name, value in self.users.row(user, named=True).items() if name != "user_id"}
+    def in_first_context(self, user: int) -> Rows:
+        """The items that the user chose in the context of their first event."""
+        profiles = self.profile_of_event[self.starts[user] : self.starts[user + 1]]
+        items: Rows = self.events_of(user)[profiles == profiles[0]]
+        return items
+
+    def features_of(self, user: int, event: int | None = None) -> dict[str, object]:
+        """As a request would send them, with the context of this event or else of the user's first."""
+        features = {
+            name: value for name, value in self.users.row(user, named=True).items() if name != "user_id"
+        }
+        if self.schema.context_columns:
+            features |= self.context.row(int(self.starts[user]) if event is None else event, named=True)
+        return features
 
     def among(self, users: Mask) -> "Interactions":
         """These users and their events alone, with the same schema and catalogue."""
         return self.with_only(np.repeat(users, self.lengths))
 
     def with_only(self, events: Mask) -> "Interactions":
-        """These events alone, and the users who have any of them."""
+        """These events alone, the users who have any of them, and what those had rejected by then."""
         lengths = np.bincount(self.user_of_event[events], minlength=self.user_count)
         users = lengths > 0
-        profiles, profile_of_user = np.unique(self.profile_of_user[users], return_inverse=True)
+        profiles, profile_of_event = np.unique(self.profile_of_event[events], return_inverse=True)
+        starts = np.r_[0, lengths[users].cumsum()]
+        later = self.rejections.timestamps > np.fmax.reduce(self.timestamps[events], initial=np.nan)
         return replace(
             self,
             users=self.users.filter(pl.Series(users)),
             profiles=self.profiles[profiles],
             environments=self.environments[profiles],
-            profile_of_user=profile_of_user,
-            starts=np.r_[0, lengths[users].cumsum()],
+            profile_of_user=profile_of_event[starts[:-1]],
+            profile_in_context=None if self.profile_in_context is None else profile_of_event,
+            rejections=self.rejections.at(~later).of_users(users),
+            starts=starts,
             item_indices=self.item_indices[events],
             timestamps=self.timestamps[events],
             weights=self.weights[events],
@@ -173,6 +206,7 @@ class Interactions:
             items=self.items.filter(items),
             named=self.named[items],
             item_indices=indices,
+            rejections=self.rejections.of_items(items),
             exposure=exposure,
         )
 
@@ -205,7 +239,8 @@ class Interactions:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.schema.model_dump_json().encode())
         sides = (self.profiles, self.environments, self.profile_of_user, self.named)
-        for array in (*sides, self.starts, self.item_indices, self.timestamps, self.weights):
+        events = (self.starts, self.item_indices, self.timestamps, self.weights, *self.rejections)
+        for array in (*sides, *events, *(column.hash().to_numpy() for column in self.context)):
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
@@ -215,6 +250,11 @@ def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
     numbered = among.to_frame("id").with_row_index()
     found = ids.to_frame("id").join(numbered, on="id", how="left", maintain_order="left")
     return found["index"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
+
+
+def _timestamps(events: pl.DataFrame) -> Floats:
+    times = events.get_column("timestamp", default=pl.repeat(None, events.height, eager=True))
+    return times.cast(pl.Float64).to_numpy().clip(max=time.time())
 
 
 def _baskets(events: pl.DataFrame, order: Rows, users: Rows, timestamps: Floats) -> Rows:

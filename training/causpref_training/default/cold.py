@@ -66,7 +66,8 @@ class ColdLoss(nn.Module):
         self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
         self.weights = run.tensor(weighted.profile_weights / weighted.profile_weights.mean())
         shares = weighted.profile_shares
-        self.mean_item, self.mean_bias = run.tensor(shares @ space.features), run.tensor(shares @ item_bias)
+        self.mean_item = run.tensor(weighted.profile_means(space.features))
+        self.mean_bias = run.tensor(shares @ item_bias)
         self.starts, self.item_indices = run.tensor(shares.indptr), run.tensor(shares.indices)
         self.sampler = negative_sampler(weighted, run)
         self.counts = run.tensor(weighted.profile_counts) if weighted.saturated else None
@@ -149,8 +150,9 @@ class ColdModel:
         """Move the user → item weights to the posterior's peak; item → item ones are there already."""
         if not self.regression.allowed.any():
             return
-        profiles = len(self.regression.space.weighted.data.profiles)
-        steps = int(np.clip(profiles // _BATCH, 20, 100))
+        data = self.regression.space.weighted.data
+        profiles = len(data.profiles)
+        steps = int(np.clip(min(profiles, data.user_count) // _BATCH, 20, 100))
         schedule = Schedule(epochs, steps, _BATCH, 0.15, decay=cosine, rates={"neumf": 0.01})
         parametrize.register_parametrization(
             self.learner, "first", _InSteps(self.learner.first, run.tensor(self._steps()))

@@ -12,9 +12,10 @@ from causpref_training.default.inputs import OWN_EDGES, Inputs
 from causpref_training.default.over_items import ITEM_LEVEL, ItemTest
 from causpref_training.default.sign_flip import Conditioned, EdgeTest, fold_resamples
 from causpref_training.default.space import ItemFeatureSpace
-from causpref_training.default.weighting import ridge
+from causpref_training.default.weighting import Occasions, ridge
 
 _MOST_USERS = 30_000
+_MOST_OCCASIONS = 60_000
 ENTRY_LEVEL = 0.01  # the chance that any feature without an effect gets an edge
 EDGE_LEVEL = 0.02  # for each further edge of a feature that has one
 _LEAST_OF_OWN = 0.15**2  # of the size of the feature's strongest edge
@@ -39,24 +40,38 @@ def barred(data: Interactions) -> Mask:
     return np.array(pairs, bool).reshape(-1, len(nodes))
 
 
+def node_widths(space: ItemFeatureSpace) -> list[int]:
+    """The factors of each named item feature, and then of all taste."""
+    named = len(space.weighted.data.schema.items)
+    return [*space.factor_widths[:named], sum(space.factor_widths[named:])]
+
+
+def _tested(occasions: Occasions, rng: np.random.Generator) -> tuple[Rows, Rows]:
+    """The occasions of some users in random order, and each one's user, numbered in that order."""
+    place = np.argsort(rng.permutation(int(occasions.users[-1]) + 1))[occasions.users]
+    rows = np.argsort(place, kind="stable")[:_MOST_OCCASIONS]
+    rows = rows[place[rows] < _MOST_USERS]
+    return rows, place[rows]
+
+
 class Discovery:
     """The item nodes are the named features and then taste, even where `space` has no columns for it."""
 
     def __init__(self, space: ItemFeatureSpace, items: ItemTest, rng: np.random.Generator) -> None:
         weighted, data = space.weighted, space.weighted.data
-        named = len(data.schema.items)
-        targets = [*space.factor_widths[:named], sum(space.factor_widths[named:])]
-        users = rng.permutation(data.user_count)[:_MOST_USERS]
-        profiles, root = data.profile_of_user[users], np.sqrt(weighted.weights[users])[:, None]
+        targets, occasions = node_widths(space), weighted.occasions
+        rows, users = _tested(occasions, rng)
+        self._users = None if data.profile_in_context is None else users
+        profiles, root = occasions.profiles[rows], np.sqrt(occasions.weights[rows])[:, None]
         inputs = Inputs(data.schema, data.schema.environment is not None)
         columns = inputs.of(data)[profiles] * root
         self._features = [columns[:, span] for span in spans(data.schema.user_widths)]
         self._always = np.hstack([root, columns[:, data.profiles.shape[1] :]])
-        self._choices, self._root, self._items = weighted.surplus[users], root, items
+        self._choices, self._root, self._items = weighted.surplus(rows), root, items
         self._responses = self._choices @ space.responses(standardised=True) * root
         self._targets, self._barred = spans(targets), barred(data)
         self._environments: Rows | None = data.environments[profiles] if inputs.with_environment else None
-        self._resamples = fold_resamples(len(users), rng)
+        self._resamples = fold_resamples(int(users[-1]) + 1, rng)
         self._level = ENTRY_LEVEL / max(len(self._features) * len(targets), 1)
 
     def edges(self) -> UserEdges:
@@ -89,12 +104,12 @@ class Discovery:
         """Whether users of different environments choose differently in this item node."""
         if self._environments is None:
             return False
-        level = Conditioned(self._always[:, :1], self._responses, self._targets)
+        level = Conditioned(self._always[:, :1], self._responses, self._targets, self._users)
         return level.test(self._always[:, 1:])[node].p_value < ENTRY_LEVEL
 
     def _given(self, features: set[int]) -> Conditioned:
         columns = np.hstack([self._always, *(self._features[feature] for feature in sorted(features))])
-        return Conditioned(columns, self._responses, self._targets)
+        return Conditioned(columns, self._responses, self._targets, self._users)
 
     def _test(self, feature: int, given: Conditioned, columns: Floats | None = None) -> list[EdgeTest]:
         """The evidence that a feature, or `columns` made of it, moves each node. A barred pair has none."""

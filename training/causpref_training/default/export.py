@@ -50,13 +50,15 @@ def export(parts: Parts, history: HistoryModel) -> Fitted:
 
     own_terms = vectors[:, :-1] - features @ neumf["item_tower"][:, :-1].astype(np.float32)
     weights = prefixed("neumf", neumf) | prefixed("history", _history(history, space.widths, centre))
+    weights["history.unit"] = np.array([data.usual_weight])
     weights |= prefixed(
         "new_items", parts.prior.export(space.weighted, np.hstack([features[:, named:], own_terms]))
     )
     weights |= prefixed("learner.stable", _learner(parts.stable, centre, late))
     if parts.known is not None:
         weights |= prefixed("learner.known", _learner(parts.known, centre, late))
-    return Fitted(schema, _graph(parts, schema), weights, features, vectors)
+    penalty = space.weighted.rejection_penalty
+    return Fitted(schema, _graph(parts, schema), weights, features, vectors, rejection_penalty=penalty)
 
 
 def _widen(neumf: dict[str, Floats], late: int) -> dict[str, Floats]:

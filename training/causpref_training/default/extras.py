@@ -32,7 +32,8 @@ class EventLoss(nn.Module):
         space, data = model.regression.space, weighted.data
         self.neumf, self.preferences = model.neumf, model.preferences(weighted, run)
         self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
-        self.profile, self.weights = run.tensor(data.profile_of_user), run.tensor(weighted.weights)
+        self.profile, self.weights = run.tensor(data.profile_of_event), run.tensor(weighted.weights)
+        self.event_weights = run.tensor(data.weights)
         self.starts, self.item_indices = run.tensor(data.starts), run.tensor(data.item_indices)
         self.sampler = NegativeSampler(run.tensor(space.weighted.smoothed_popularity), negatives)
 
@@ -40,11 +41,14 @@ class EventLoss(nn.Module):
         return self.by_user(users, 4).mean()
 
     def by_user(self, users: Tensor, events: int) -> Tensor:
-        preferences, (drawn, log_expected) = self.preferences[self.profile[users]], self.sampler.draw()
-        liked = self.item_indices[
-            draw_between(*(self.starts[rows, None].expand(-1, events) for rows in (users, users + 1)))
-        ]
-        positive = (self.neumf(preferences, self.items[liked]) + self.item_bias[liked]).mean(1)
+        """Of the events drawn for a user, those count that have the context of the first."""
+        drawn, log_expected = self.sampler.draw()
+        own = draw_between(*(self.starts[rows, None].expand(-1, events) for rows in (users, users + 1)))
+        profiles, liked = self.profile[own], self.item_indices[own]
+        preferences = self.preferences[profiles[:, 0]]
+        weights = self.event_weights[own] * (profiles == profiles[:, :1])
+        positive = self.neumf(preferences, self.items[liked]) + self.item_bias[liked]
+        positive = (positive * weights).sum(1) / weights.sum(1)
         scores = self.neumf(preferences, self.items[drawn]) + self.item_bias[drawn]
         return self.weights[users] * losses.sampled_listwise(positive, scores, log_expected)
 

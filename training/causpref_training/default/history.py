@@ -81,16 +81,21 @@ class HistoryModel(nn.Module):
     def vectors(self, rows: Tensor) -> Tensor:
         return torch.cat([self.factors[rows], self.by_item(self.terms, rows)], -1)
 
-    def queries(self, prior: Tensor, past: Tensor, present: Tensor) -> Tensor:
-        """[n, factors + taste] from the features' query and item rows `past` [n, window], latest first."""
+    def queries(self, prior: Tensor, past: Tensor, sizes: Tensor) -> Tensor:
+        """[n, factors + taste] from the features' query and item rows `past` [n, window], latest first.
+
+        `sizes` are the events' weights over the usual one, and 0 where there is no event.
+        """
         recency, gain, keep, node_mix = self.tables()
-        counts = present.sum(1)
-        weights = recency[:, : past.shape[1]] * present[:, None, :]  # [n, scales, window]
-        weights = weights * (gain.T[counts] / weights.sum(2))[:, :, None]
+        counts = sizes.sum(1, keepdim=True).clamp(max=WINDOW)
+        between = (1 - (counts - torch.arange(WINDOW + 1, device=counts.device)).abs()).clamp(min=0)
+        gain, keep = (between[:, None] * gain).sum(2), (between * keep).sum(1, keepdim=True)
+        weights = recency[:, : past.shape[1]] * sizes[:, None, :]  # [n, scales, window]
+        weights = weights * (gain / weights.sum(2))[:, :, None]
         moved = ((weights @ self.features[past]) * node_mix[:, self.node_of_column]).sum(1)
-        weights = dropout(present[:, None, :].float(), _DROPOUT, self.training) * weights
+        weights = dropout((sizes[:, None, :] > 0).float(), _DROPOUT, self.training) * weights
         taste = (weights @ self.by_item(self.taste, past)) * self.taste_mix.sigmoid()
-        return torch.cat([keep[counts, None] * prior + moved @ self.user_tower, taste.sum(1)], 1)
+        return torch.cat([keep * prior + moved @ self.user_tower, taste.sum(1)], 1)
 
 
 class HistoryLoss(nn.Module):
@@ -102,7 +107,8 @@ class HistoryLoss(nn.Module):
         users = np.flatnonzero(data.lengths > 1)
         self.count, self.decay = len(users), _DECAY / len(data.item_indices) ** 0.5
         self.starts, self.lengths = run.tensor(data.starts[users]), run.tensor(data.lengths[users])
-        self.profile = run.tensor(data.profile_of_user[users])
+        self.profile = run.tensor(data.profile_of_event)
+        self.sizes = run.tensor(data.weights / data.usual_weight)
         self.item_indices = run.tensor(data.item_indices)
         self.sampler = negative_sampler(weighted, run, 4096 if data.item_count <= 8192 else 2048)
         self.hide_seen = data.choices.nnz > (1 - _REPEATS) * len(data.item_indices)
@@ -122,11 +128,12 @@ class HistoryLoss(nn.Module):
         cut = torch.where(early < _EARLY, lengths**along, 1 + (lengths - 1) * along)
         cut = cut.long().clamp(max=lengths - 1)
         back, ahead = cut - 1 - self.steps, cut + self.steps[:HORIZON]
-        past = self.item_indices[starts + back.clamp(min=0)]
-        later = self.item_indices[starts + ahead.clamp(max=lengths - 1)]
-        queries = model.queries(self.priors[self.profile[users]], past[:, :WINDOW], back[:, :WINDOW] >= 0)
+        before, after = starts + back.clamp(min=0), starts + ahead.clamp(max=lengths - 1)
+        past, later = self.item_indices[before], self.item_indices[after]
+        sizes = self.sizes[before[:, :WINDOW]] * (back[:, :WINDOW] >= 0)
+        queries = model.queries(self.priors[self.profile[after[:, 0]]], past[:, :WINDOW], sizes)
         half = _NEAR + (_FAR - _NEAR) / (1 + (cut / 10) ** 2)
-        wanted = (ahead < lengths) / (half + self.steps[:HORIZON])
+        wanted = (ahead < lengths) * self.sizes[after] / (half + self.steps[:HORIZON])
         weights = wanted.sum(1)
         wanted = wanted / weights[:, None]
         if self.sampler is not None:

@@ -32,7 +32,7 @@ class Regression:
         weights = weighted.profile_weights
         mean = gram(np.ones((len(columns), 1)), weights, columns)[0] / weights.sum()
         spread = gram(columns, weights) - weights.sum() * np.outer(mean, mean)
-        moments = gram(columns, weights, weighted.profile_shares @ responses)  # the responses are centred
+        moments = gram(columns, weights, weighted.profile_means(responses))  # the responses are centred
         return cls(inputs, space, allowed, mean, spread, moments, responses)
 
     def parents(self, node: int) -> Rows:
@@ -42,7 +42,8 @@ class Regression:
         """[columns, nodes]: the ridge penalties under which the data are likeliest."""
         weighted, groups = self.space.weighted, self.inputs.groups()
         users = np.arange(0, weighted.data.user_count, weighted.data.user_count // _MOST_USERS + 1)
-        chosen, weights = weighted.shares[users] @ self.responses, weighted.weights[users]
+        chosen = (weighted.shares[users] - weighted.aversion[users]) @ self.responses
+        weights = weighted.weights[users]
         penalties = np.ones((len(self.mean), len(self.space.widths)))
         for node, span in enumerate(spans(self.space.factor_widths)):
             if len(rows := self.parents(node)) and span.stop > span.start:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Rows
 from causpref_training.default.weighting import ridge
 
 FOLDS = 100
@@ -46,10 +46,21 @@ class EdgeTest:
 
 
 class Conditioned:
-    """Columns held fixed, and what they leave unexplained. Rows are samples, weighted, in random order."""
+    """Columns held fixed, and what they leave unexplained. Rows are weighted.
 
-    def __init__(self, columns: Floats, responses: Floats, targets: list[slice]) -> None:
+    Each row is a sample, in random order, unless `samples` numbers the one that each belongs to.
+    """
+
+    def __init__(
+        self, columns: Floats, responses: Floats, targets: list[slice], samples: Rows | None = None
+    ) -> None:
         self._columns, self._targets = columns, targets
+        self._samples = len(columns) if samples is None else int(samples.max()) + 1
+        folds = min(FOLDS, self._samples)
+        self._folds: list[slice | Rows] = [
+            slice(fold, None, folds) if samples is None else np.flatnonzero(samples % folds == fold)
+            for fold in range(folds)
+        ]
         self._inverse = ridge(columns.T @ columns, np.eye(columns.shape[1]), 1e-6)
         self.residuals = self.apart(responses)
 
@@ -59,10 +70,10 @@ class Conditioned:
 
     def test(self, columns: Floats) -> list[EdgeTest]:
         """The evidence that `columns` move each target."""
-        samples, folds = len(columns), min(FOLDS, len(columns))
+        samples, folds = self._samples, len(self._folds)
         own = self.apart(columns)
         own[:, (own**2).sum(0) < 1e-6 * (columns**2).sum(0)] = 0  # nothing but rounding is left of these
-        estimates = np.stack([own[fold::folds].T @ self.residuals[fold::folds] for fold in range(folds)])
+        estimates = np.stack([own[fold].T @ self.residuals[fold] for fold in self._folds])
         variances, directions = np.linalg.eigh(own.T @ own)
         whitened = (directions / np.sqrt(variances.clip(0) + 5)).T @ estimates
         # Fitting the given columns ties the residuals together, which inflates the products' sum and spread.
@@ -74,6 +85,6 @@ class Conditioned:
             agreement = flat @ flat.T
             agreement -= bias * np.trace(agreement) / max(folds * (folds - 1), 1)
             np.fill_diagonal(agreement, 0)
-            size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / samples
+            size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / len(columns)
             tests.append(EdgeTest(agreement, max(float(size), 0.0), 1 + bias))
         return tests

@@ -71,6 +71,13 @@ def find_structure(
     return _with_audience_factors(structure, [named, taste]) if has_taste and audience else structure
 
 
+def first_space(weighted: WeightedInteractions, rng: np.random.Generator) -> ItemFeatureSpace:
+    """The named features and shared taste, before any edge is known."""
+    named = weighted.data.named - (weighted.popularity @ weighted.data.named).astype(np.float32)
+    taste = beyond(shared_factors(weighted, SHARED_RANK, rng), named, weighted)
+    return _space(weighted, [named, taste], list(weighted.data.schema.named_widths))
+
+
 def _user_edges(
     space: ItemFeatureSpace, item_test: ItemTest, prune: bool, rng: np.random.Generator
 ) -> tuple[UserEdges, bool]:

@@ -36,7 +36,7 @@ def audience_factors(
     explains of a user column stays in where `kept` [known, columns] says so.
     """
     head = np.argsort(-weighted.popularity, kind="stable")[:_MOST_ITEMS]
-    popularity, shares = weighted.popularity[head], weighted.profile_shares
+    popularity, shares = weighted.popularity[head], weighted.profile_shares - weighted.profile_aversion
     weighted_users = users * weighted.profile_weights[:, None].astype(np.float32)
     explained = ridge(weighted.covariance(known), (shares @ known).T @ weighted_users, 1e-6)
     explained[kept] = 0

@@ -22,6 +22,7 @@ class Events:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Events":
+        dataset = replace(dataset, rule=dataset.rule.resolved(dataset.events))
         events = dataset.events.filter(dataset.rule.mask(dataset.events)).sort("user_id", maintain_order=True)
         if events.is_empty():
             raise DataError(

@@ -130,7 +130,7 @@ def _choose_blend(
     ours, theirs, seen = (np.zeros((_CUTS, len(rows)), np.float32) for _ in range(3))
     for n, (user, cut) in enumerate(zip(users.tolist(), cuts.tolist(), strict=True)):
         history = unseen.events_of(user)[:cut]
-        profile = reader.read(unseen.features_of(user))
+        profile = reader.read(unseen.features_of(user, int(unseen.starts[user]) + cut))
         state = tower.state(
             Users(Query(), profile.values, profile.environment, [History.liking(history.tolist())]), catalogue
         )

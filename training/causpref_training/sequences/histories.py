@@ -24,7 +24,7 @@ class Histories:
     @classmethod
     def of(cls, dataset: Dataset) -> "Histories":
         """The positive events. Users and items are numbered by their rows in the data set's tables."""
-        events = dataset.events.filter(dataset.rule.mask(dataset.events))
+        events = dataset.events.filter(dataset.rule.resolved(dataset.events).mask(dataset.events))
         users = rows_of(events["user_id"], dataset.users["user_id"])
         items = rows_of(events["item_id"], dataset.items["item_id"])
         indptr = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=dataset.users.height))])

@@ -73,7 +73,7 @@ class Rehearsal:
                 history = History.liking(
                     past.tolist(), data.weights[visit.past].tolist(), data.timestamps[visit.past].tolist()
                 )
-                profile = reader.read(data.features_of(visit.user))
+                profile = reader.read(data.features_of(visit.user, visit.start))
                 query = Query(timestamp=visit.time, basket=[ids[item] for item in basket])
                 yield Question(
                     visit, Users(query, profile.values, profile.environment, [history]), eligible, wanted

@@ -14,6 +14,7 @@ _IN_BASKET = 3  # at most, of a basket's items, are given
 @dataclass(frozen=True, slots=True)
 class Visit:
     user: int
+    start: int  # its first event
     past: slice  # of the events
     time: float  # NaN in a log without timestamps
     wanted: Rows
@@ -79,5 +80,9 @@ def _with_baskets(data: Interactions, events: Mask, most: int, rng: np.random.Ge
 def _visit(data: Interactions, start: int, wanted: Rows) -> Visit:
     user = int(data.user_of_event[start])
     return Visit(
-        user, slice(int(data.starts[user]), int(start)), float(data.timestamps[start]), np.unique(wanted)
+        user,
+        int(start),
+        slice(int(data.starts[user]), int(start)),
+        float(data.timestamps[start]),
+        np.unique(wanted),
     )

@@ -1,0 +1,41 @@
+"""Negative events: the items on which a user's last word was a dislike, a return or the like."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Floats, Mask, Rows
+
+
+class Rejections(NamedTuple):
+    users: Rows  # -1 for someone who has no positive event
+    items: Rows
+    weights: Floats  # above 0
+    timestamps: Floats
+
+    def at(self, kept: Mask) -> "Rejections":
+        return Rejections(self.users[kept], self.items[kept], self.weights[kept], self.timestamps[kept])
+
+    def of_users(self, users: Mask) -> "Rejections":
+        """Those of these users, numbered anew, and of those who have no positive event."""
+        own = self.at(np.r_[users, True][self.users])
+        return own._replace(users=np.r_[users.cumsum() - 1, -1][own.users])
+
+    def of_items(self, items: Mask) -> "Rejections":
+        own = self.at(items[self.items])
+        return own._replace(items=(items.cumsum() - 1)[own.items])
+
+
+def likings_and_rejections(events: pl.DataFrame, weights: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Two masks. A user's last word on an item stands, so a return takes the purchase back.
+
+    Where every liking was taken back they all count, as there would be nothing else to learn from.
+    """
+    if not (weights < 0).any():
+        return weights > 0, weights < 0
+    weight, index = pl.col("weight"), pl.col("index")
+    table = events.select("user_id", "item_id", weight=weights).with_row_index()
+    last = table.select(index.filter(weight != 0).max().over("user_id", "item_id").fill_null(index))["index"]
+    liked = (weights > 0) & (weights.gather(last) > 0)
+    return liked if liked.any() else weights > 0, (weights < 0) & (last == table["index"])
