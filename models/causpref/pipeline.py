@@ -155,7 +155,9 @@ class Pipeline:
             raise QueryError(
                 "near", "Items have no place. Give them a latitude and a longitude, and train again."
             )
-        centre: Floats = points_of(near, ("latitude", "longitude"))[0]
+        centre: Floats = points_of(
+            {name: float(value) for name, value in near.items()}, ("latitude", "longitude")
+        )[0]
         if "latitude" not in near and columns:
             centre = points_of(users.features, columns)[0]
         if np.isnan(centre).any():

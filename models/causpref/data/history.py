@@ -3,9 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
 
 from causpref.data.dataset import PositiveRule
 from causpref.query import Event
+
+_PLAIN = Event("")[1:]
 
 
 @dataclass(slots=True)
@@ -25,27 +29,29 @@ class History:
 
     @classmethod
     def of(
-        cls, entries: Sequence[str | Event], rule: PositiveRule, row_of: Callable[[str], int | None]
+        cls,
+        entries: Sequence[str | Event],
+        rule: PositiveRule,
+        rows_of: Callable[[list[str]], list[int | None]],
     ) -> "History":
-        history, latest = cls(), {}
-        judged: dict[tuple[str | None, float | None, float | None], float] = {}
-        for entry in entries:
-            item, time, name, rating, amount, repeats = (
-                (entry, None, None, None, None, 1) if isinstance(entry, str) else entry
-            )
-            if (weight := judged.get((name, rating, amount))) is None:
-                weight = judged[name, rating, amount] = rule.weight(rating, name, amount)
-            history.seen.append(item)
-            if weight:
-                latest[item] = weight
-                if (row := row_of(item)) is not None:
-                    history.rows.append(row)
-                    history.weights.append(weight)
-                    history.timestamps.append(math.nan if time is None else time)
-                    history.repeats.append(repeats)
-        history.length = sum(history.repeats)
-        history.rejected = [item for item, weight in latest.items() if weight < 0]
-        return history
+        events = [(entry, *_PLAIN) if isinstance(entry, str) else entry for entry in entries]
+        ids, times, names, ratings, amounts, repeats = map(list, zip(*events, strict=True))
+        kinds = list(zip(ratings, names, amounts, strict=True))
+        judged = {kind: rule.weight(*kind) for kind in set(kinds)}
+        weights, rows, rejected = list(map(judged.__getitem__, kinds)), rows_of(ids), []
+        if min(judged.values()) < 0:
+            latest = {item: weight for item, weight in zip(ids, weights, strict=True) if weight}
+            rejected = [item for item, weight in latest.items() if weight < 0]
+        columns: list[list[Any]] = [
+            rows,
+            weights,
+            [math.nan if time is None else time for time in times],
+            repeats,
+        ]
+        if None in rows or 0 in judged.values():
+            teaches = [row is not None and weight != 0 for row, weight in zip(rows, weights, strict=True)]
+            columns = [list(compress(column, teaches)) for column in columns]
+        return cls(columns[0], columns[1], columns[2], columns[3], sum(columns[3]), ids, rejected)
 
     @classmethod
     def liking(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causpref.arrays import DECIMALS, Floats, Rows
+from causpref.arrays import DECIMALS, Floats, Rows, distinct
 from causpref.data.columns import TASTE, Value
 from causpref.responses import Parent, ParentKind, PastEvent, Via
 from causpref.retrieval.catalogue import Catalogue
@@ -113,15 +113,16 @@ class Parents:
 def past_events(score: Score, kind: ParentKind, items: Rows, catalogue: Catalogue) -> list[list[PastEvent]]:
     """For each of one user's items, the items of their events that moved its score most, either way."""
     rows, shares = score.events(kind, items)
-    rows, which = np.unique(rows, return_inverse=True)
+    rows, which = distinct(rows)
     cells = (np.arange(len(shares))[:, None] * len(rows) + which).ravel()
     effects = (
         np.bincount(cells, shares.ravel(), len(shares) * len(rows)).reshape(len(shares), -1).round(DECIMALS)
     )
     if catalogue.listed is not None:  # a withdrawn item counts, and is named nowhere
         effects *= catalogue.listed[rows]
-    top = np.argsort(-np.abs(effects), kind="stable")[:, :SHOWN]
-    ids, labels = catalogue.ids(rows[top].ravel()), catalogue.values(catalogue.label, rows[top].ravel())
+    top = (-np.abs(effects)).argsort(kind="stable")[:, :SHOWN]
+    named = rows.take(top.ravel())
+    ids, labels = catalogue.ids(named), catalogue.values(catalogue.label, named)
     names = zip(ids, labels, strict=True)
     events: list[list[PastEvent]] = [
         [
@@ -129,7 +130,7 @@ def past_events(score: Score, kind: ParentKind, items: Rows, catalogue: Catalogu
             for effect, (item_id, label) in zip(own, names, strict=False)
             if effect
         ]
-        for own in np.take_along_axis(effects, top, 1).tolist()
+        for own in effects[np.arange(len(top))[:, None], top].tolist()
     ]
     if kind == "history" and (rejected := set(score.users.histories[0].rejected)):
         for event in chain.from_iterable(events):

@@ -138,10 +138,13 @@ class Catalogue:
         """The rows of those ids that are current."""
         return [row for row in map(self.row, item_ids) if row is not None]
 
-    def remembered(self, item_id: str) -> int | None:
-        """The row for a history: a trained item that has been withdrawn still says what a user likes."""
-        row = self.posted.row_of.get(item_id)
-        return self.trained.row_of.get(item_id) if row is None else self.split + row
+    def remembered(self, item_ids: Sequence[str]) -> list[int | None]:
+        """Rows for a history: a trained item that has been withdrawn still says what a user likes."""
+        return list(map(self._posted_rows.get, item_ids, map(self.trained.row_of.get, item_ids)))
+
+    @cached_property
+    def _posted_rows(self) -> dict[str, int]:
+        return dict(zip(self.posted.ids, range(self.split, self.size), strict=True))
 
     @cached_property
     def moved(self) -> tuple[Rows, Rows]:
@@ -187,9 +190,11 @@ class Catalogue:
     def confidence(self, rows: Rows | slice) -> Floats:
         return self._gather(self.trained.confidence, self.posted.confidence, rows)
 
-    def points(self, rows: Rows | slice) -> Floats:
-        """On the unit sphere; NaN for an item without a place."""
-        return self._gather(self.trained.places.points, self.posted.places.points, rows)
+    @cached_property
+    def axes(self) -> Floats:
+        """[3, items]: each one's point on the unit sphere; NaN for an item without a place."""
+        trained, posted = self.trained.places.axes, self.posted.places.axes
+        return np.hstack([trained, posted]) if len(self.posted) else trained
 
     def id_order(self, rows: Rows) -> Floats | Rows:
         """Numbers that sort as these rows' ids do."""

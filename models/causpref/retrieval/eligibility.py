@@ -32,8 +32,7 @@ class Eligibility:
         if query.filter is not None and query.filter != {}:
             passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
         if centre is not None and query.near is not None:
-            cosines = np.r_[catalogue.trained.places.points @ centre, catalogue.posted.places.points @ centre]
-            within = cosines >= cosine(query.near["km"])
+            within = centre @ catalogue.axes >= cosine(query.near["km"])
             passing = within if passing is None else within & passing
         only = None if query.candidates is None else catalogue.rows(query.candidates)
         own = {user: set(catalogue.rows(ids)) for user, ids in enumerate(excluded) if ids}

@@ -11,12 +11,13 @@ from causpref.data.places import points_of
 
 class Places:
     def __init__(self, table: pl.DataFrame, columns: tuple[str, str] | None) -> None:
-        self.points = points_of(table, columns) if columns else np.full((table.height, 3), np.nan)
-        self.located = np.flatnonzero(~np.isnan(self.points[:, 0]))
+        points = points_of(table, columns) if columns else np.full((table.height, 3), np.nan)
+        self.axes = np.ascontiguousarray(points.T)  # [3, items]
+        self.located = np.flatnonzero(~np.isnan(points[:, 0]))
 
     @cached_property
     def tree(self) -> Any:
         """Of the `located` rows."""
         from scipy.spatial import KDTree  # slow to import, and most models have no places
 
-        return KDTree(self.points[self.located], balanced_tree=False)
+        return KDTree(self.axes.T[self.located], balanced_tree=False)

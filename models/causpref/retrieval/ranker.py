@@ -26,6 +26,8 @@ class Candidates(NamedTuple):
 
 
 class Scores(Protocol):
+    slack: float
+
     def values(self, rows: Rows | slice) -> Floats: ...
     def candidates(self, depth: int) -> Candidates: ...
 
@@ -74,7 +76,7 @@ class Ranker:
 
     def rank(self, scores: Scores, eligible: Eligibility, row: int, score: float) -> int | None:
         """For one user, the place of an item with this score among all the eligible ones, from 1."""
-        rows, margin = eligible.rows(), _margin(np.array(score))
+        rows, margin = eligible.rows(), _margin(np.array(score)) + scores.slack
         if row not in rows or row in eligible.excluded.get(0, ()):
             return None
         (rough,), own_place = self._rough(scores, eligible, rows), self.catalogue.id_order(np.array([row]))
@@ -101,9 +103,14 @@ class Ranker:
         if len(rows) <= k:
             return np.tile(rows, (len(rough), 1))
         last = np.partition(rough, -k)[:, -k, None].clip(-1e30)
-        near = rough >= last - _margin(last)
+        near = rough >= (last - _margin(last) - 2 * scores.slack).astype(rough.dtype)
+        if len(near) == 1 and len(places := np.flatnonzero(near)) <= k + _MOST_TIES:
+            return rows[places][None]
         if (counts := np.count_nonzero(near, axis=1)).max() > k + _MOST_TIES:
-            tied, cut = near & (rough <= last + _margin(last)), np.searchsorted(rows, self.catalogue.split)
+            tied, cut = (
+                near & (np.abs(rough - last) <= _margin(last)),
+                np.searchsorted(rows, self.catalogue.split),
+            )
             near &= ~tied | (np.hstack([tied[:, :cut].cumsum(1), tied[:, cut:].cumsum(1)]) <= k)
             counts = np.count_nonzero(near, axis=1)
         found = np.full((len(rough), counts.max()), -1)
@@ -111,19 +118,19 @@ class Ranker:
         return found
 
     def _rough(self, scores: Scores, eligible: Eligibility, rows: Rows) -> Floats:
-        """[users, rows]: single-precision scores of ascending rows, a chunk of one segment at a time."""
+        """[users, rows]: single-precision scores of ascending rows, a chunk at a time."""
         if not len(rows):
             return scores.values(slice(0, 0))
-        cut, parts = int(np.searchsorted(rows, self.catalogue.split)), []
-        for segment in (rows[:cut], rows[cut:]):
-            for start in range(0, len(segment), _CHUNK):
-                part = segment[start : start + _CHUNK]
-                if (span := part[-1] + 1 - part[0]) > 2 * len(part):
-                    parts.append(scores.values(part))
-                else:  # scoring the gaps too is cheaper than gathering
-                    values = scores.values(slice(part[0], part[-1] + 1))
-                    parts.append(values if span == len(part) else values[:, part - part[0]])
-        rough = np.hstack(parts)
+        parts = []
+        for start in range(0, len(rows), _CHUNK):
+            part = rows[start : start + _CHUNK]
+            first, stop = int(part[0]), int(part[-1]) + 1
+            if stop - first > 2 * len(part):
+                parts.append(scores.values(part))
+            else:  # scoring the gaps too is cheaper than gathering
+                values = scores.values(slice(first, stop))
+                parts.append(values if stop - first == len(part) else values.take(part - first, 1))
+        rough = parts[0] if len(parts) == 1 else np.hstack(parts)
         eligible.exclude(rows, rough)
         return rough
 

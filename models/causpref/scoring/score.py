@@ -12,11 +12,14 @@ from causpref.scoring.terms.base import Attribution, TermScores, Users
 from causpref.scoring.terms.neumf import NeuMFScores
 
 
-@dataclass(slots=True)
+@dataclass
 class Score(TermScores):
     users: Users
     neumf: NeuMFScores
     others: list[TermScores]
+
+    def __post_init__(self) -> None:
+        self.slack = sum([term.slack for term in self.others])
 
     def values(self, rows: Rows | slice) -> Floats:
         total = self.neumf.values(rows)
@@ -47,5 +50,6 @@ class Score(TermScores):
         }
 
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
-        events, shares = zip(*(term.events(kind, rows) for term in (self.neumf, *self.others)), strict=True)
-        return np.concatenate(events), np.hstack(shares)
+        found = (term.events(kind, rows) for term in (self.neumf, *self.others))
+        events, shares = zip(*filter(None, found), strict=True)
+        return np.concatenate(events), np.concatenate(shares, axis=1)

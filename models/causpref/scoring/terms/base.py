@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Rows
@@ -58,6 +57,8 @@ class Feedback(NamedTuple):
 class TermScores(ABC):
     """One term of some users' scores. For any item, baseline + the attribution's shares = value."""
 
+    slack = 0.0  # how far the values of a slice, which only a scan asks for, may be from the exact ones
+
     @abstractmethod
     def values(self, rows: Rows | slice) -> Floats:
         """[users, items] for rows [users, items]. Rows [items], or a slice, are the same for every user."""
@@ -74,9 +75,9 @@ class TermScores(ABC):
         """What a user of whom nothing is known would get [users, items], by its name in `baseline_parts`."""
         return {}
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
+    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         """For the first user: the rows of their events of this kind, and each one's share [items, events]."""
-        return np.zeros(0, np.int64), np.zeros((rows.shape[1], 0))
+        return None
 
 
 class Term(ABC):

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows, Weights
+from causpref.arrays import Floats, Rows, Weights, distinct
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import Attribution, CausalPath, Users
@@ -19,33 +19,27 @@ class BasketTerm(CurveTerm):
     SLOPES: ClassVar = {"cosine": 1.0, "lift": 0.0}
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        self._starts = np.r_[0, arrays["counts"].astype(np.int64).cumsum(), 0]
+        self._starts: list[int] = [0, *arrays["counts"].astype(np.int64).cumsum().tolist()]
         self._neighbours, self._weights = arrays["neighbours"].astype(np.int64), arrays["weights"]
 
     def scores(self, users: Users) -> "BasketScores | None":
-        basket = np.unique(
-            np.array(
-                [row for row in map(self.catalogue.remembered, users.query.basket) if row is not None],
-                np.int64,
-            )
-        )
-        lists = [
-            np.arange(*self._starts[[row, row + 1]])
-            for row in self.catalogue.trained_rows(basket).tolist()
-            if row >= 0
-        ]
-        if not sum(map(len, lists)):
+        catalogue, starts = self.catalogue, self._starts
+        trained = sorted({catalogue.trained.row_of.get(item, -1) for item in users.query.basket} - {-1})
+        lists = [np.arange(starts[row], starts[row + 1]) for row in trained]
+        if not any(map(len, lists)):
             return None
-        basket, entries = basket[self.catalogue.trained_rows(basket) >= 0], np.concatenate(lists)
-        rows, item = np.unique(self.catalogue.current_rows(self._neighbours[entries]), return_inverse=True)
-        cosine, lift = (np.bincount(item, weights) for weights in self._weights[entries].T)
-        signals = np.array([np.log(cosine + 1e-3), lift / len(basket) ** 0.5])
+        entries = np.concatenate(lists)
+        rows, item = distinct(catalogue.current_rows(self._neighbours[entries]))
+        cosines, lifts = self._weights[entries].T
+        together = np.bincount(item, cosines)
+        signals = np.array([np.log(together + 1e-3), np.bincount(item, lifts) / len(trained) ** 0.5])
         own = {}
         for user, history in enumerate(users.histories):
             values = self.curves(signals, history.length)
             own[user] = OwnItems(rows, signals, values, values.max())
-        sources = np.repeat(np.arange(len(basket)), list(map(len, lists)))
-        return BasketScores(own, basket, sources, rows[item], self._weights[entries, 0] / cosine[item])
+        sources = np.arange(len(trained)).repeat(list(map(len, lists)))
+        basket = catalogue.current_rows(np.array(trained))
+        return BasketScores(own, basket, sources, rows[item], cosines / together[item])
 
 
 class BasketScores(SparseScores):
@@ -59,9 +53,9 @@ class BasketScores(SparseScores):
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((_PATH,), self.values(rows)[:, :, None])
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
+    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "basket":
-            return super().events(kind, rows)
+            return None
         shares = np.zeros((rows.shape[1], len(self._basket)))
         items, entries = np.nonzero(rows[0, :, None] == self._targets)
         shares[items, self._sources[entries]] = self._shares[entries]

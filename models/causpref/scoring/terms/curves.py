@@ -2,7 +2,6 @@
 
 import copy
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -24,21 +23,22 @@ def gains_by_length(gains: Floats) -> Floats:
     return np.column_stack([np.interp(lengths, _GAINS_AT, gain) for gain in gains])
 
 
-@dataclass(frozen=True)
 class Curves:
     """Piecewise linear between knots and flat beyond them. A signal that is NaN adds nothing."""
 
-    knots: Floats  # [signals, knots]
-    heights: Floats  # [signals, knots]
-    gains: Floats  # [lengths of history, signals]
+    def __init__(self, knots: Floats, heights: Floats, gains: Floats) -> None:
+        self.knots, self.heights = knots, heights  # [signals, knots]
+        self.gains = gains  # [lengths of history, signals]
+        # Laid end to end, the curves are one, and a single interpolation serves all the signals.
+        self._shifts = np.c_[np.arange(len(knots))] * (np.ptp(knots) + 1)
+        self._line = ((knots + self._shifts).ravel(), heights.ravel())
 
-    def __call__(self, signals: Floats, lengths: int | Rows = 0) -> Floats:
-        """The sum for signals [signals, ...], with a length for all or for each of the rows [users, 1]."""
-        gains, total = self.gains.take(lengths, 0, mode="clip"), np.zeros(signals.shape[1:])
-        for n, signal in enumerate(signals):
-            part = np.interp(signal, self.knots[n], self.heights[n])
-            part[np.isnan(part)] = 0
-            total += part * gains[..., n]
+    def __call__(self, signals: Floats, length: int = 0) -> Floats:
+        """[items]: the sum for signals [signals, items], after a history of this length."""
+        within = np.minimum(np.maximum(signals, self.knots[:, :1]), self.knots[:, -1:])
+        parts = np.interp(within + self._shifts, *self._line)
+        parts[np.isnan(parts)] = 0
+        total: Floats = self.gains[min(length, LENGTHS[-1])] @ parts
         return total
 
 
@@ -99,9 +99,7 @@ class SparseScores(CurveScores):
 
     def values(self, rows: Rows | slice) -> Floats:
         each = not isinstance(rows, slice) and rows.ndim == 2
-        values = np.zeros(
-            (self._users, rows.stop - rows.start if isinstance(rows, slice) else rows.shape[-1])
-        )
+        values = np.zeros((self._users, _width(rows)))
         for user, own in self._own.items():
             places, found = locate(own.rows, rows[user] if each else rows)  # type: ignore[index]
             values[user, places] = own.values[found]
@@ -110,7 +108,7 @@ class SparseScores(CurveScores):
     def signals(self, rows: Rows | slice) -> Floats:
         own = self._own[0]
         places, found = locate(own.rows, rows)
-        signals = np.full((len(own.signals), self.values(rows).shape[1]), np.nan)
+        signals = np.full((len(own.signals), _width(rows)), np.nan)
         signals[:, places] = own.signals[:, found]
         return signals
 
@@ -130,11 +128,15 @@ class SparseScores(CurveScores):
         return Candidates(rows, ceiling)
 
 
+def _width(rows: Rows | slice) -> int:
+    return int(rows.stop - rows.start) if isinstance(rows, slice) else rows.shape[-1]
+
+
 def locate(own: Rows, rows: Rows | slice) -> tuple[Rows, Rows | slice]:
     """The places among `rows` of those in the ascending `own`, and their places in `own`."""
     if isinstance(rows, slice):
-        found = slice(*own.searchsorted((rows.start, rows.stop)))
+        found = slice(*own.searchsorted((rows.start, rows.stop)).tolist())
         return own[found] - rows.start, found
     nearest = own.searchsorted(rows)
-    places = np.flatnonzero(own.take(nearest, mode="clip") == rows)
+    (places,) = (own.take(nearest, mode="clip") == rows).nonzero() if len(own) else (nearest[:0],)
     return places, nearest[places]

@@ -15,6 +15,7 @@ from causpref.scoring.terms.curves import CurveScores, CurveTerm
 
 _SOFT_KM = 0.1  # distances under this are much alike
 _NEAREST = 48  # items offered, as a multiple of the search's depth
+_DROPPED_BITS = 16  # of a single-precision number
 _VISITS = 10  # the latest events whose places count
 
 
@@ -31,6 +32,16 @@ class DistanceTerm(CurveTerm):
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self.tree = catalogue.trained.places.tree  # now, so that no request pays
+        # A scan looks the curve up by the leading bits of 1 − cosine, which spares it a logarithm.
+        with np.errstate(invalid="ignore"):
+            gaps = (np.arange(2 ** (32 - _DROPPED_BITS), dtype=np.uint32) << _DROPPED_BITS).view(np.float32)
+            self.table = self.curve(1 - np.abs(gaps).astype(np.float64)).astype(np.float32)
+        self.step = float(np.abs(np.diff(self.table[(gaps >= 0) & (gaps <= 2.1)][:-1])).max())
+
+    def curve(self, cosines: Floats) -> Floats:
+        heights: Floats = np.interp(log_distance(cosines), self.curves.knots[0], self.curves.heights[0])
+        heights[np.isnan(heights)] = 0
+        return heights
 
     def scores(self, users: Users) -> "DistanceScores | None":
         latitude, longitude = self.spec.user_columns
@@ -47,7 +58,7 @@ class VisitedTerm(DistanceTerm):
         if not (most := max(map(len, visited))):
             return None
         rows = np.array([own + [-1] * (most - len(own)) for own in visited])
-        places = self.catalogue.points(rows)
+        places = self.catalogue.axes.T[rows]
         places[rows < 0] = np.nan
         return None if np.isnan(places).all() else DistanceScores(self, users, places, rows[0])
 
@@ -56,10 +67,14 @@ class DistanceScores(CurveScores):
     def __init__(self, term: DistanceTerm, users: Users, places: Floats, visited: Rows | None) -> None:
         """`places` is [users, places, 3], padded with NaN, and `visited` has the first user's items."""
         self._term, self._places, self._visited = term, places, visited
-        self._lengths = np.array([[history.length] for history in users.histories])
+        self._gains = term.curves.gains.take([history.length for history in users.histories], 0, mode="clip")
+        self.slack = term.step * float(self._gains.max())
 
     def values(self, rows: Rows | slice) -> Floats:
-        return self._term.curves(log_distance(self._nearest(rows))[None], self._lengths)
+        if not isinstance(rows, slice):
+            return self._term.curve(self._nearest(rows)) * self._gains
+        gaps = np.subtract(1, self._nearest(rows)).astype(np.float32)
+        return self._term.table.take(gaps.view(np.uint32) >> _DROPPED_BITS) * self._gains.astype(np.float32)
 
     def signals(self, rows: Rows | slice) -> Floats:
         return log_distance(self._nearest(rows))[:1]
@@ -72,26 +87,34 @@ class DistanceScores(CurveScores):
         chords, nearest = term.tree.query(places[located], np.arange(1, count + 1))
         rows[located], reach[located] = trained.located[nearest], chords[:, -1]
         # Any other item is further than the last of every list, or has no place and gets nothing.
-        edge = log_distance(1 - reach.min(1, keepdims=True) ** 2 / 2)
-        ceiling = term.curves(np.maximum(edge, term.curves.knots)[None], self._lengths).max(1)
-        if len(trained.located) < len(trained.points):
+        edge = 1 - reach.min(1, keepdims=True) ** 2 / 2
+        further = np.where(term.curves.knots > log_distance(edge), term.curves.heights, -np.inf).max(
+            1, keepdims=True
+        )
+        ceiling = (np.maximum(term.curve(edge), further) * self._gains)[:, 0]
+        if len(trained.located) < term.catalogue.split:
             ceiling = ceiling.clip(0)
         return Candidates(rows.reshape(len(rows), -1), ceiling * located.any(1))
 
     def attribution(self, rows: Rows) -> Attribution:
-        path = self._term.PATH
-        shown = {str(path.via): lambda: kilometres(self._nearest(rows)[0]).round(3)}
-        return Attribution((path,), self.values(rows)[:, :, None], shown)
+        path, nearest = self._term.PATH, self._nearest(rows)
+        shares = (self._term.curve(nearest) * self._gains)[:, :, None]
+        return Attribution((path,), shares, {str(path.via): lambda: kilometres(nearest[0]).round(3)})
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
+    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "history" or self._visited is None:
-            return super().events(kind, rows)
-        nearest = np.nan_to_num(self._cosines(rows)[0], nan=-2).argmax(0)
-        return self._visited, np.eye(len(self._visited))[nearest] * self.values(rows).T
+            return None
+        cosines = np.fmax(self._cosines(rows)[0], -2)
+        shares = np.zeros(cosines.shape)
+        shares[cosines.argmax(0), np.arange(rows.shape[1])] = self.values(rows)[0]
+        return self._visited, shares.T
 
     def _cosines(self, rows: Rows | slice) -> Floats:
         """[users, places, items]"""
-        return self._places @ self._term.catalogue.points(rows).swapaxes(-1, -2)
+        axes = self._term.catalogue.axes
+        return self._places @ (
+            axes[:, rows] if isinstance(rows, slice) else axes.take(rows, 1).swapaxes(0, -2)
+        )
 
     def _nearest(self, rows: Rows | slice) -> Floats:
         cosines = self._cosines(rows)

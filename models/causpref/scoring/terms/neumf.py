@@ -68,6 +68,8 @@ class NeuMFScores(TermScores):
         self._network, self._catalogue = term.network, term.catalogue
 
     def values(self, rows: Rows | slice) -> Floats:
+        if isinstance(rows, slice) and rows.start < (split := self._catalogue.split) < rows.stop:
+            return np.hstack([self.values(slice(rows.start, split)), self.values(slice(split, rows.stop))])
         state, popularity, vectors = self.state, self._popularity, self._catalogue.vectors(rows)
         if popularity >= 1 and not self._network.has_mlp:
             return inner_products(popularity * state.general + state.personal, vectors)
@@ -140,9 +142,9 @@ class NeuMFScores(TermScores):
         effect = state.mechanism.by_edge(state.effects)[0, state.mechanism.paths.index(path)] * state.keep[0]
         return slopes @ state.mechanism.propagation.T * effect, effect
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
+    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "history" or (history := self.state.histories.get(0)) is None:
-            return super().events(kind, rows)
+            return None
         shares = self._slopes(rows)[0] @ history.evidence.T
         if history.sequence is None:
             return history.rows, shares

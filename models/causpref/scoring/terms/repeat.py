@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows, Weights
+from causpref.arrays import Floats, Rows, Weights, distinct
 from causpref.data.history import History
 from causpref.query import RECENT_EVENTS
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import Attribution, CausalPath, Users
-from causpref.scoring.terms.curves import CurveTerm, OwnItems, SparseScores
+from causpref.scoring.terms.curves import CurveTerm, OwnItems, SparseScores, locate
 
 DAY = 86_400
 _PATH = CausalPath("history", "history", "times_chosen")
@@ -50,7 +50,7 @@ class RepeatTerm(CurveTerm):
         weights = np.array(history.weights)
         liked, fading = np.flatnonzero(weights > 0), _FADING[-len(weights) :][weights[-RECENT_EVENTS:] > 0]
         times, repeats = np.array(history.timestamps)[liked], np.array(history.repeats)[liked]
-        rows, item = np.unique(np.array(history.rows)[liked], return_inverse=True)
+        rows, item = distinct(np.array(history.rows)[liked])
         days = (np.fmax(now, np.fmax.reduce(times)) - times) / DAY  # an earlier `now` rewinds nothing
         days[np.isnan(days)] = self._usual_days
         recent, signals = slice(len(item) - len(fading), None), np.empty((len(self.SLOPES), len(rows)))
@@ -67,11 +67,11 @@ class RepeatTerm(CurveTerm):
 
 class RepeatScores(SparseScores):
     def attribution(self, rows: Rows) -> Attribution:
-        shown = {"times_chosen": lambda: np.nan_to_num(np.exp(self.signals(rows[0])[0])).round()}
-        return Attribution((_PATH,), self.values(rows)[:, :, None], shown)
+        counts = {"times_chosen": lambda: np.exp(self.signals(rows[0])[0]).round()}
+        return Attribution((_PATH,), self.values(rows)[:, :, None], counts)
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
+    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "history":
-            return super().events(kind, rows)
-        (values,) = self.values(rows)
-        return rows[0, values != 0], np.diag(values)[:, values != 0]
+            return None
+        places, found = locate(self._own[0].rows, rows[0])
+        return rows[0, places], np.eye(rows.shape[1])[:, places] * self._own[0].values[found]
