@@ -18,7 +18,7 @@ from causpref_training.terms.curves import CurveModel, Signals, VisitLoss, fit_c
 from causpref_training.terms.examples import NEUMF_PARTS, WANTED, Examples
 
 _NAMES = {"visited": "distance from places chosen before", "repeat": "repeats", "basket": "baskets"}
-_CLEAR = {"match": 3.0, "distance": 0.0}  # standard errors that a term's gain must exceed; otherwise 1
+_CLEAR = {True: 2.5, False: 1.0}  # standard errors that a gain must exceed, by whether it makes an edge
 _BEYOND = 8.0  # how far a count's curve goes on past the largest that was seen, in log units
 _RESAMPLES = 200
 
@@ -79,10 +79,10 @@ def select(
     signals, cut = Signals(slopes, shared, rising=shared & (slopes > 0)), int(len(examples) * (1 - checked))
     model, earlier = CurveModel(examples, signals, run), examples.at(slice(cut))
     fit_curves(model, earlier, run.stage("fitting", 0, 0.5))
-    check, support, dropped = VisitLoss(model, examples.at(slice(cut, None)), run), {}, []
+    check, support, dropped = VisitLoss(model, examples, run), {}, []
 
     def gains_from(switches: torch.Tensor, own: Mask) -> Floats:
-        """How much likelier each checked visit's items are with a part than without. It is left off."""
+        """How much likelier each visit's items are with a part than without. It is left off."""
         before = check.losses()
         switches[run.tensor(own)] = 0
         return check.losses() - before
@@ -90,12 +90,15 @@ def select(
     for spec in reversed(specs):
         own = np.array(owners) == spec.name
         is_real = spec.kind != "match" or model.heights()[run.tensor(own)].min() > 0
-        gains = gains_from(model.on, own)
-        if run.from_leader(bool(is_real and gains.mean() > _CLEAR.get(spec.kind, 1) * standard_error(gains))):
+        is_edge = bool(
+            spec.user_columns
+        )  # an edge is one curve, too few numbers to overfit: all visits test it
+        gains = gains_from(model.on, own)[0 if is_edge else cut :]
+        if run.from_leader(bool(is_real and gains.mean() > _CLEAR[is_edge] * standard_error(gains))):
             model.on[run.tensor(own)] = 1
             support[spec.name] = float((run.rng().choice(gains, (_RESAMPLES, len(gains))).mean(1) > 0).mean())
     for n, part in enumerate(NEUMF_PARTS[1:], 1):
-        gains = gains_from(model.parts_on, np.arange(len(NEUMF_PARTS)) == n)
+        gains = gains_from(model.parts_on, np.arange(len(NEUMF_PARTS)) == n)[cut:]
         if run.from_leader(bool(gains.mean() >= -2 * standard_error(gains))):
             model.parts_on[n] = 1
         else:

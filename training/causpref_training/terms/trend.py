@@ -21,17 +21,18 @@ class TrendTrainer(TermTrainer):
     """Half-lives run from a quarter of a usual day's events to a quarter of the log's."""
 
     def __init__(self, data: Interactions) -> None:
-        events = _latest(data)
+        most_weight = float(np.quantile(data.weights, 0.95))
+        events = _latest(data, most_weight)
         _, visit_sizes = np.unique(events.users * 2**20 + events.times // DAY % 2**20, return_counts=True)
         most_a_day = max(int(np.quantile(visit_sizes, 0.95)), _LEAST_A_DAY)
         counted = events.judged(most_a_day)
-        _, by_day = np.unique(counted.times[counted.counted] // DAY, return_counts=True)
+        _, by_day = np.unique(counted.times[counted.counted > 0] // DAY, return_counts=True)
         longest = float(np.clip(by_day.sum() / 4, 8 * _SHORTEST, MOST_EVENTS / 4))
         shortest = np.clip(np.median(by_day[-60:]) / 4, _SHORTEST, longest / 8)
         settings = {
             "half_lives": np.geomspace(shortest, longest, _SCALES).round().tolist(),
             "most_a_day": most_a_day,
-            "most_weight": float(np.quantile(data.weights, 0.95)),
+            "most_weight": most_weight,
             "oldest": 2 * longest,
         }
         self.spec = TermSpec(kind="trend", settings=settings)
@@ -44,17 +45,14 @@ class TrendTrainer(TermTrainer):
         events, size = self.counted(data), data.item_count
         older = np.bincount(data.item_indices[~(data.timestamps >= events.times[0])], minlength=size) > 0
         start = Counts(np.zeros((_SCALES + 1, size)), np.where(older, float(MOST_EVENTS), np.nan))
-        counts = start.after(events.times, events.rows, events.weights, self.spec.settings["half_lives"])
+        counts = start.after(events.times, events.rows, events.counted, self.spec.settings["half_lives"])
         settings = self.spec.settings | {"since": float(np.nanmax(data.timestamps))}
         arrays = {"counts": counts.decayed, "ages": np.nan_to_num(counts.ages, nan=-1)}
         return Draft(self.spec.model_copy(update={"settings": settings}), arrays)
 
     def counted(self, data: Interactions) -> TrendEvents:
-        events, most = (
-            _latest(data).judged(self.spec.settings["most_a_day"]),
-            self.spec.settings["most_weight"],
-        )
-        return events._replace(weights=events.weights.clip(max=most) / most).at(events.counted)
+        events = _latest(data, self.spec.settings["most_weight"]).judged(self.spec.settings["most_a_day"])
+        return events.at(events.counted > 0)
 
 
 class TrendClock:
@@ -69,11 +67,11 @@ class TrendClock:
         if (stop := int(events.times.searchsorted(moment))) > self._done:
             part, self._done = slice(self._done, stop), stop
             term.use(
-                term.counts.after(events.times[part], self._rows[part], events.weights[part], term.half_lives)
+                term.counts.after(events.times[part], self._rows[part], events.counted[part], term.half_lives)
             )
 
 
-def _latest(data: Interactions) -> TrendEvents:
+def _latest(data: Interactions, most_weight: float) -> TrendEvents:
     timed = np.flatnonzero(np.isfinite(data.timestamps))
     timed = timed[np.argsort(data.timestamps[timed], kind="stable")][-_LATEST:]
     users, user_of_event = np.unique(data.user_of_event[timed], return_inverse=True)
@@ -82,8 +80,8 @@ def _latest(data: Interactions) -> TrendEvents:
         times=data.timestamps[timed],
         users=checksums(data.users["user_id"].gather(users))[user_of_event],
         items=checksums(data.items["item_id"])[rows],
-        weights=data.weights[timed].astype(np.float64),
+        weights=(data.weights[timed].astype(np.float64) / most_weight).clip(max=1),
         ids=rows,
         rows=rows,
-        counted=np.zeros(len(rows), bool),
+        counted=np.zeros(len(rows)),
     )

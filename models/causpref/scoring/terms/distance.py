@@ -111,10 +111,13 @@ class DistanceScores(CurveScores):
 
     def _cosines(self, rows: Rows | slice) -> Floats:
         """[users, places, items]"""
-        axes = self._term.catalogue.axes
-        return self._places @ (
-            axes[:, rows] if isinstance(rows, slice) else axes.take(rows, 1).swapaxes(0, -2)
-        )
+        axes, places = self._term.catalogue.axes, self._places
+        if isinstance(rows, slice):
+            return places @ axes[:, rows]
+        # Summed by hand: near zero distance a matrix product's last bit, which follows its shape, would show.
+        x, y, z = axes.take(rows, 1)[..., None, :]
+        cosines: Floats = places[:, :, :1] * x + places[:, :, 1:2] * y + places[:, :, 2:] * z
+        return cosines
 
     def _nearest(self, rows: Rows | slice) -> Floats:
         cosines = self._cosines(rows)

@@ -122,10 +122,14 @@ class TrendTerm(CurveTerm):
         return best[np.argsort(-values[best])]
 
     def _count(self, events: TrendEvents) -> None:
-        self._events, posted, used = events, len(self.catalogue.posted), events.counted & (events.rows >= 0)
+        self._events, posted, used = (
+            events,
+            len(self.catalogue.posted),
+            (events.counted > 0) & (events.rows >= 0),
+        )
         decayed, ages = self._trained
         start = Counts(np.pad(decayed, ((0, 0), (0, posted))), np.r_[ages, np.full(posted, np.nan)])
-        self.use(start.after(events.times[used], events.rows[used], events.weights[used], self.half_lives))
+        self.use(start.after(events.times[used], events.rows[used], events.counted[used], self.half_lives))
         self.values  # noqa: B018  now, so that no request pays
 
     def _read(self, events: Sequence[Feedback], catalogue: Catalogue) -> TrendEvents:
@@ -138,7 +142,7 @@ class TrendTerm(CurveTerm):
             / self.spec.settings["most_weight"],
             ids=np.array(ids, object),
             rows=_rows(ids, catalogue),
-            counted=np.zeros(len(ids), bool),
+            counted=np.zeros(len(ids)),
         )
 
 

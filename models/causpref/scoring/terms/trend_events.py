@@ -1,7 +1,7 @@
 """Which events count toward a trend. The answer does not depend on the order in which they arrive.
 
-A user's day counts an item once, and only its first few items, which bounds what a crawler can do. Of those
-events, a user's first on an item in a period of four weeks is the one that counts.
+Only the first few items of a user's day count, which bounds what a crawler can do. And in a period of four
+weeks a user adds no more to an item than their heaviest event on it weighs.
 """
 
 from typing import Any, NamedTuple
@@ -23,10 +23,10 @@ class TrendEvents(NamedTuple):
     times: Floats
     users: Rows
     items: Rows
-    weights: Floats
+    weights: Floats  # up to 1
     ids: NDArray[Any]  # of the items
     rows: Rows  # in the catalogue; -1 for an item that is not there
-    counted: Mask
+    counted: Floats  # the part of each weight that counts
 
     def at(self, places: Rows | Mask | slice) -> "TrendEvents":
         columns: list[Any] = [column[places] for column in self]
@@ -44,28 +44,29 @@ class TrendEvents(NamedTuple):
     def judged(self, most_a_day: int) -> "TrendEvents":
         """Without the events that can never count, whatever else arrives."""
         days = (self.times // DAY).astype(np.int64)
-        order = np.lexsort((self.times, self.items, days, self.users))
-        events, days = self.at(order), days[order]
-        firsts = np.flatnonzero(_opens_a_run(events.users, days, events.items))
-        weights = np.maximum.reduceat(events.weights, firsts)
-        events, days = events.at(firsts)._replace(weights=weights), days[firsts]
+        order = np.lexsort((self.times, self.weights, self.items, days, self.users))
+        order = order[_opens_a_run(*(key[order] for key in (self.users, days, self.items, self.weights)))]
 
-        order = np.lexsort((events.items, events.times, events.users))
-        opens, places = _opens_a_run(events.users[order], days[order]), np.arange(len(order))
-        kept = order[places - np.maximum.accumulate(places * opens) < most_a_day]
-        events, days = events.at(kept), days[kept]
+        order = order[np.lexsort([key[order] for key in (self.weights, self.items, self.times, self.users)])]
+        opens, places = _opens_a_run(self.users[order], days[order]), np.arange(len(order))
+        order = order[places - np.maximum.accumulate(places * opens) < most_a_day]
 
-        periods = (days + (events.users ^ events.items)) // _PERIOD  # so that not all begin on one day
-        order = np.lexsort((days, events.items, events.users))
-        events.counted[order] = _opens_a_run(events.users[order], events.items[order], periods[order])
-        return events.at(np.argsort(events.times, kind="stable"))
+        order = order[np.lexsort((self.items[order], self.users[order]))]  # stable, so still by time
+        events = self.at(order)
+        periods = (days[order] + (events.users ^ events.items)) // _PERIOD  # so that not all begin on one day
+        opens = _opens_a_run(events.users, events.items, periods)
+        heaviest = np.maximum.accumulate(
+            events.weights + 2 * opens.cumsum()
+        )  # each run starts above the last
+        counted = np.where(opens, events.weights, np.diff(heaviest, prepend=0))
+        return events._replace(counted=counted).at(np.argsort(events.times, kind="stable"))
 
 
 def checksums(ids: pl.Series | list[str]) -> Rows:
     return np.array([crc32(text.encode(errors="replace")) for text in ids], np.int64)
 
 
-def _opens_a_run(*keys: Rows) -> Mask:
+def _opens_a_run(*keys: NDArray[Any]) -> Mask:
     opens = np.ones(len(keys[0]), bool)
     opens[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
     return opens

@@ -1,0 +1,324 @@
+"""Trend, distance, matches, repeats and baskets, as served."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from causpref import QueryError, Recommender
+from causpref.batch import Batch
+from causpref.data.places import kilometres, points
+from causpref.query import RECENT_EVENTS, Event, Query
+from causpref.retrieval.catalogue import ItemChange
+from causpref_training.data.simulation import TRUE_EDGES, city_market
+from causpref_training.indexing.plan import MOST_FLAT
+from tests.fixtures import served, trained
+
+pytestmark = pytest.mark.xdist_group("terms")
+DAY = 86_400
+
+
+@pytest.fixture(scope="module")
+def city():
+    return city_market(users=1500, items=300)
+
+
+@pytest.fixture(scope="module")
+def model(city):
+    return trained(city)
+
+
+@pytest.fixture(scope="module")
+def recommender(model, tmp_path_factory):
+    model.save(folder := tmp_path_factory.mktemp("terms") / "model")
+    return Recommender.load(folder)
+
+
+@pytest.fixture(scope="module")
+def now(city):
+    return city.events["timestamp"].max() + 3600
+
+
+def asking(city, user):
+    """A user's features and timed history."""
+    history = city.events.filter(user_id=f"u{user}").select("item_id", "timestamp").to_dicts()
+    return {"features": city.users.drop("user_id").row(user, named=True), "history": history}
+
+
+def ids(reply):
+    return [item["item_id"] for item in reply["items"]]
+
+
+def scores(recommender, **query):
+    return {item["item_id"]: item["score"] for item in recommender.recommend(k=1000, **query)["items"]}
+
+
+def sales(item, count, start, users=None):
+    return [
+        {"user_id": users or f"buyer{n}", "item_id": item, "timestamp": start + 60 * n} for n in range(count)
+    ]
+
+
+def test_training_keeps_the_terms_that_the_market_has_and_draws_their_edges(model):
+    kept = {"trend", "distance", "match of language and menu_language", "repeat", "basket"}
+    assert kept <= set(model.metrics["choices"]["terms"])
+    edges = {
+        (e["source"], e["target"], e["relation"])
+        for e in model.graph["edges"]
+        if e["source"].startswith("user.")
+    }
+    effects = {(f"user.{cause}", f"item.{effect}", "effect") for cause, effect in TRUE_EDGES}
+    others = {
+        ("user.location", "item.location", "distance"),
+        ("user.language", "item.menu_language", "match"),
+    }
+    assert effects | others <= edges
+    assert edges - effects - others <= {(cause, "item.taste", "effect") for cause, *_ in effects}
+    assert {node["id"] for node in model.graph["nodes"]} >= {end for edge in edges for end in edge[:2]}
+    assert any("exclude_seen" in note for note in model.notes)
+
+
+def test_validation_by_time_beats_its_baselines(model):
+    newcomers, returning = (
+        model.metrics["validation"]["by_time"][name] for name in ("newcomers", "returning")
+    )
+    assert newcomers["ndcg"] > newcomers["recent_popularity_ndcg"] + newcomers["margin"]
+    assert returning["ndcg"] > returning["most_rebought_ndcg"] > returning["recent_popularity_ndcg"]
+
+
+@pytest.mark.parametrize("popularity", [1, 0.4, 0])
+def test_explanations_add_up_and_are_those_of_the_list(recommender, city, now, popularity):
+    moved = city.items.drop("item_id").row(5, named=True)
+    recommender = recommender.with_items([ItemChange("r5", moved), ItemChange("new", moved)])
+    recommender, kinds = recommender.with_events(sales("new", 30, now)), set()
+    for user in range(12):
+        query = asking(city, user) | {"basket": [f"r{user}"], "timestamp": now, "exclude_seen": False}
+        for rank, item in enumerate(recommender.recommend(k=4, popularity=popularity, **query)["items"], 1):
+            why = recommender.explain(item["item_id"], popularity=popularity, **query)
+            assert (why["score"], why["rank"]) == (item["score"], rank)
+            total = why["baseline"] + sum(parent["contribution"] for parent in why["parents"])
+            assert total == pytest.approx(why["score"], abs=2e-5)
+            assert sum(why["baseline_parts"].values()) == pytest.approx(why["baseline"], abs=2e-5)
+            largest = [(parent["feature"], parent["contribution"]) for parent in item["parents"]]
+            assert largest == [(p["feature"], p["contribution"]) for p in why["parents"]][: len(largest)]
+            kinds |= {name for name, _ in largest}
+    assert kinds >= {"location", "language", "history", "basket"}
+
+
+def test_the_baseline_is_the_score_of_a_user_of_whom_nothing_is_known(recommender, city, now):
+    why = recommender.explain("r7", **asking(city, 3), basket=["r8"], timestamp=now)
+    assert why["baseline"] == pytest.approx(recommender.explain("r7", timestamp=now)["score"], abs=2e-6)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"only_seen": True}, {"near": {"km": 1.5}}, {"popularity": 0}], ids=str
+)
+def test_a_batch_gives_what_requests_give(recommender, city, now, options):
+    users = city.users.head(25).with_columns(pl.when(pl.col("age") > 25).then("language").alias("language"))
+    events = {f"u{n}": [Event(**event) for event in asking(city, n)["history"]] for n in range(0, 25, 2)}
+    options |= {"timestamp": now, "exclude_seen": False}
+    expected = [
+        (
+            user,
+            item["item_id"],
+            pytest.approx(item["score"], abs=2e-6),
+            item["parents"][0]["feature"] if item["parents"] else None,
+        )
+        for user, features in zip(users["user_id"], users.drop("user_id").to_dicts(), strict=True)
+        for item in recommender.recommend(features, history=events.get(user, ()), **options)["items"]
+    ]
+    table = Batch(recommender, Query(**options)).recommend(users, events)
+    assert table.select("user_id", "item_id", "score", "parent_1").rows() == expected
+
+
+def test_a_scan_finds_the_exact_best_although_it_looks_distances_up(recommender, city, now):
+    for user in range(20):
+        query = asking(city, user) | {"timestamp": now}
+        assert ids(recommender.recommend(k=7, **query)) == list(scores(recommender, **query))[:7]
+
+
+def test_an_item_that_sells_rises_to_the_top_with_no_retraining(recommender, now):
+    last = list(scores(recommender))[-1]
+    assert ids(recommender.with_events(sales(last, 1000, now)).recommend(k=1)) == [last]
+    assert ids(recommender.recommend(k=1)) != [last]
+    assert scores(recommender.with_events(sales(last, 1000, now)), popularity=0) == scores(
+        recommender, popularity=0
+    )
+
+
+def test_one_user_counts_once_and_a_crawler_for_a_few_items(recommender, city, now):
+    start, before = now // DAY * DAY + DAY, scores(recommender)
+    once = scores(recommender.with_events(sales("r9", 1, start, "fan")))
+    assert once["r9"] > before["r9"]
+    assert scores(recommender.with_events(sales("r9", 1000, start, "fan"))) == once
+    daily = [{"user_id": "fan", "item_id": "r9", "timestamp": start + DAY * n} for n in range(28)]
+    assert recommender.with_events(daily).pipeline.trend.live_counts().sum() <= 2
+    crawl = [
+        {"user_id": "bot", "item_id": item, "timestamp": start + n}
+        for n, item in enumerate(city.items["item_id"])
+    ]
+    assert recommender.with_events(crawl).pipeline.trend.live_counts().sum() == 10
+
+
+def test_negative_old_and_unlisted_events_count_for_nothing(recommender, now):
+    disliked = [event | {"event": "dislike"} for event in sales("r9", 50, now)]
+    idle = [*disliked, *sales("r9", 50, now - 100 * DAY), *sales("undefined", 500, now)]
+    assert scores(recommender.with_events(idle)) == scores(recommender)
+
+
+def test_a_trend_depends_on_the_set_of_events_and_not_on_their_order(recommender, now):
+    rng, posted = np.random.default_rng(0), [ItemChange("new", {"price": 50.0})]
+    items = ["new", "unknown", *(f"r{n}" for n in range(25))]
+    events = [
+        {
+            "user_id": f"u{user}",
+            "item_id": items[item],
+            "timestamp": now + 600 * int(time),
+            "weight": 1 / (1 + time % 2),
+        }
+        for user, item, time in rng.integers([8, len(items), 400], size=(1500, 3))
+    ]
+    whole, piecemeal = recommender.with_items(posted).with_events(pl.DataFrame(events)), recommender
+    for part in np.array_split(rng.permutation(np.r_[:1500, :500]), 40):
+        piecemeal = piecemeal.with_events([events[n] for n in part])
+    assert scores(piecemeal.with_items(posted)) == pytest.approx(scores(whole), abs=2e-6)
+    assert scores(whole.without_events()) == scores(recommender.with_items(posted)) != scores(whole)
+
+
+def test_a_changed_item_keeps_its_trend_repeats_and_neighbours(recommender, city, now):
+    recommender = recommender.with_events(sales("r9", 20, now))
+    same = [ItemChange(row.pop("item_id"), row) for row in city.items.head(150).to_dicts()]
+    query = asking(city, 4) | {"basket": ["r3", "r200"], "timestamp": now, "exclude_seen": False}
+    assert scores(recommender.with_items(same), **query) == pytest.approx(
+        scores(recommender, **query), abs=1e-4
+    )
+
+
+def test_near_keeps_exactly_the_items_within_reach(recommender, city):
+    features = asking(city, 0)["features"]
+    home, places = (
+        points(t["latitude"].to_numpy(), t["longitude"].to_numpy()) for t in (city.users.head(1), city.items)
+    )
+    km = dict(zip(city.items["item_id"], kilometres(places @ home[0]), strict=True))
+    given = {name: features[name] for name in ("latitude", "longitude")}
+    within = {item for item in km if km[item] <= 2}
+    assert 0 < len(within) < len(km)
+    assert set(scores(recommender, features=features, near={"km": 2})) == within
+    assert set(scores(recommender, near={"km": 2} | given)) == within
+    nearest = min(km, key=km.get)
+    (parent,) = recommender.explain(nearest, given)["parents"]
+    assert (parent["feature"], parent["value"], parent["contribution"] > 0) == (
+        "location",
+        list(given.values()),
+        True,
+    )
+    assert parent["via"] == [{"feature": "distance_km", "value": pytest.approx(km[nearest], abs=1e-3)}]
+
+
+@pytest.mark.parametrize(
+    ("query", "field"),
+    [
+        ({"near": {"km": 2}}, "near"),
+        ({"near": {"km": -1}}, "near.km"),
+        ({"near": {"km": 1, "latitude": 95, "longitude": 0}}, "near.latitude"),
+        ({"near": {"km": 1, "latitude": 5}}, "near"),
+        ({"history": [{"item_id": "r1", "when": 3}]}, "history.when"),
+        ({"history": [{"item_id": "r1", "timestamp": "soon"}]}, "history.timestamp"),
+        ({"timestamp": float("nan")}, "timestamp"),
+        ({"basket": "r1"}, "basket"),
+        ({"basket": range(501)}, "basket"),
+    ],
+    ids=str,
+)
+def test_a_wrong_query_names_its_field(recommender, query, field):
+    with pytest.raises(QueryError) as raised:
+        recommender.recommend(**query)
+    assert raised.value.field == field
+
+
+def test_a_match_holds_for_a_value_that_training_never_saw(recommender):
+    menus = [ItemChange(name, {"menu_language": name}) for name in ("Basque", "Welsh")]
+    first, second = recommender.with_items(menus).recommend(
+        {"language": "welsh"}, candidates=["Basque", "Welsh"]
+    )["items"]
+    assert (first["item_id"], first["parents"][0]["via"]) == (
+        "Welsh",
+        [{"feature": "menu_language", "value": "Welsh"}],
+    )
+    assert first["score"] - second["score"] == pytest.approx(1.2, abs=0.4)
+
+
+def test_repeats_count_over_the_whole_history_and_older_events_may_be_collapsed(recommender, now):
+    recent = [Event(f"r{100 + n % 150}", now - DAY + n) for n in range(RECENT_EVENTS)]
+    old = [Event("r1", now - 50 * DAY + n) for n in range(40)]
+    query = {"timestamp": now, "exclude_seen": False}
+    often = scores(recommender, history=old + recent, **query)
+    assert often == scores(recommender, history=[old[-1]._replace(repeats=40), *recent], **query)
+    assert (
+        often["r1"]
+        > scores(recommender, history=[Event("r2", e.timestamp) for e in old] + recent, **query)["r1"] + 1
+    )
+    (parent,) = recommender.explain("r1", history=old + recent, **query)["parents"]
+    assert {"feature": "times_chosen", "value": 40} in parent["via"]
+    assert parent["events"][0]["item_id"] == "r1"
+
+
+def test_an_earlier_time_rewinds_nothing_and_a_much_later_one_still_knows_a_favourite(recommender, now):
+    query = {"history": [Event("r1", now - DAY * n) for n in (9, 5, 0)], "exclude_seen": False}
+    assert scores(recommender, timestamp=now - 99 * DAY, **query) == scores(
+        recommender, timestamp=now, **query
+    )
+    assert ids(recommender.recommend(k=1, timestamp=now + 900 * DAY, **query)) == ["r1"]
+    assert ids(recommender.recommend(k=1, history=["r1"] * 3, exclude_seen=False)) == ["r1"]
+
+
+def test_only_seen_ranks_what_the_user_chose_and_did_not_then_reject(recommender):
+    history = [
+        "r1",
+        "r2",
+        "r3",
+        {"item_id": "r3", "event": "refund"},
+        {"item_id": "r4", "event": "impression"},
+    ]
+    assert sorted(ids(recommender.recommend(history=history, only_seen=True))) == ["r1", "r2"]
+    assert ids(recommender.recommend(only_seen=True)) == []
+
+
+def test_a_large_catalogue_is_searched_with_every_term(now):
+    city = city_market(users=2500, items=MOST_FLAT + 2000, visits=5)
+    recommender = served(trained(city)).with_events(sales("r77", 300, now))
+    assert recommender.pipeline.plan.type == "ivf"
+    recommender, found = (
+        recommender.with_items([ItemChange("r5", None), ItemChange("new", {"price": 60.0})]),
+        [],
+    )
+    for user in range(40):
+        query = asking(city, user) | {
+            "timestamp": now,
+            "exclude_seen": user % 3 == 0,
+            "basket": ["r8"] * (user % 2),
+        }
+        query = query if user % 4 else query | {"history": []}
+        best, given = (recommender.recommend(exhaustive=mode, **query)["items"] for mode in (True, False))
+        found += [item["score"] >= best[-1]["score"] for item in given]
+    assert len(found) == 400
+    assert np.mean(found) >= 0.98
+
+
+def test_without_timestamps_distance_and_matches_are_learned_from_held_out_users(city):
+    model = trained(replace(city, events=city.events.drop("timestamp").unique(maintain_order=True)))
+    assert {"distance", "match of language and menu_language"} <= set(model.metrics["choices"]["terms"])
+    assert served(model).trend_since is None
+    assert model.metrics["validation"]["ndcg"] > 1.5 * model.metrics["validation"]["popularity_ndcg"]
+
+
+def test_a_purchase_after_a_view_counts_as_one_purchase(recommender, now):
+    view, purchase = (
+        {"user_id": "fan", "item_id": "r9", "timestamp": now + n, "weight": w} for n, w in enumerate([0.2, 1])
+    )
+    counts = [
+        recommender.with_events(some).pipeline.trend.live_counts().sum()
+        for some in ([view], [view, purchase])
+    ]
+    assert counts == pytest.approx([0.2, 1])
