@@ -16,7 +16,7 @@ from causpref.errors import CheckpointError
 from causpref.files import atomic_write, move
 from causpref_service.errors import ConflictError, UnavailableError
 from causpref_service.home import Home
-from causpref_service.storage import versions
+from causpref_service.storage import experiments, versions
 from causpref_service.storage.state import advance
 from causpref_service.storage.versions import Version
 
@@ -105,14 +105,15 @@ def copy_checkpoint(source: Path, target: Path) -> None:
 
 
 def promote(home: Home, name: str) -> Version:
-    """Make a version live, whatever the gate said, and end any hold on automatic promotion."""
+    """Make a version live, whatever the gate said. It ends any experiment and any hold on promotion."""
     with home.database.reading() as connection:
-        _check_intact(home, versions.find_version(connection, name))
+        check_intact(home, versions.find_version(connection, name))
     with home.database.writing() as connection:
         advance(connection, "registry")
         version = versions.find_version(connection, name)
         versions.make_live(connection, version)
         versions.hold_promotion(connection, False)
+        experiments.end_experiment(connection, "promotion")
     home.redis.announce_change()
     return version
 
@@ -132,9 +133,10 @@ def rollback(home: Home, leaving: str | None = None) -> Version:
                 "No earlier version was live, so there is none to return to. Promote one by name."
             )
         previous = versions.find_version(connection, str(lineage[1]))
-        _check_intact(home, previous)
+        check_intact(home, previous)
         versions.withdraw(connection, lineage[0])
         versions.hold_promotion(connection, True)
+        experiments.end_experiment(connection, "rollback")
     home.redis.announce_change()
     return previous
 
@@ -147,10 +149,12 @@ def lift_hold(home: Home) -> None:
 
 
 def prune(home: Home) -> None:
-    """Keep the newest `keep_versions`, the live one and the one that a rollback returns to."""
+    """Keep the newest `keep_versions`, the live one, the one that a rollback returns to, and one on trial."""
     with home.database.writing(patient=True) as connection:
         advance(connection, "registry")
         needed = versions.lineage(connection)[:2]
+        if experiment := experiments.running_experiment(connection):
+            needed.append(experiment.treatment)
         old = [
             v for v in versions.all_versions(connection)[home.settings.keep_versions :] if v.id not in needed
         ]
@@ -159,10 +163,10 @@ def prune(home: Home) -> None:
         shutil.rmtree(home.models / version.folder, ignore_errors=True)
 
 
-def _check_intact(home: Home, version: Version) -> None:
+def check_intact(home: Home, version: Version) -> None:
     try:
         verify(home.models / version.folder)
     except CheckpointError as error:
         raise ConflictError(
-            f"Version {version.name} cannot go live, so nothing has changed. {error}"
+            f"Version {version.name} cannot be served, so nothing has changed. {error}"
         ) from None

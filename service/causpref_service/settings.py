@@ -24,6 +24,7 @@ TABLE_KEYS = {
 }  # the readers' share
 TRAINING_KEYS = {"preset", "device", "seed", "environment", "sequences"}
 MAX_SEED = 2**32 - 1
+MOST_DAYS = 3660
 
 Preset = Literal["default", "paper", "paper-linear"]
 Device = Literal["auto", "cpu", "cuda"]
@@ -70,6 +71,8 @@ class Settings(BaseSettings):
     drift_window_seconds: int = Field(86_400, ge=24, le=366 * 86_400)
     job_lease_seconds: float = Field(30, ge=1)
     keep_versions: PositiveInt = 10
+    conversion_window_days: float = Field(7, gt=0, le=MOST_DAYS)
+    keep_results_days: int = Field(400, ge=1, le=MOST_DAYS)
 
     @field_validator("retrain_schedule")
     @classmethod

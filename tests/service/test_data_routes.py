@@ -105,6 +105,8 @@ def test_feedback_changes_the_next_recommendation_and_a_repeat_counts_once(clien
         "erased": 0,
         "unknown_items": 1,
         "future_timestamps": 0,
+        "converted": 0,
+        "unknown_recommendations": 0,
     }
     assert post(client, "/feedback", events=[event])["accepted"] == 0
     assert (

@@ -32,7 +32,8 @@ def test_every_route_takes_the_key_that_the_contract_gives_it(stocked, replica):
             offers = [{}, {"X-API-Key": "wrong"}, {"X-API-Key": "small"}, {"Authorization": "Bearer great"}]
             statuses = [client.request(method, path, headers=offer).status_code for offer in offers]
             refusals = [status if status in (401, 403) else None for status in statuses]
-            closed = [401, 401, None if path in API_ROUTES else 403, None]
+            for_api = path in API_ROUTES or (method, path) in (("get", "/items"), ("post", "/users/merge"))
+            closed = [401, 401, None if for_api else 403, None]
             assert refusals == ([None] * 4 if path in OPEN_ROUTES else closed), (method, path)
 
 

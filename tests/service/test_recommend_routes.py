@@ -113,7 +113,8 @@ def test_without_a_model_the_server_is_alive_but_not_ready(replica):
 
 def test_one_checkpoint_is_served_read_only_with_no_database(replica, checkpoint, recommender, settings):
     client = replica(model=checkpoint)
-    assert post(client, "/recommend", features=DINER) == recommender.recommend(DINER)
+    reply = post(client, "/recommend", features=DINER)
+    assert reply.pop("recommendation_id") and reply == recommender.recommend(DINER)
     assert "--model" in problem(client.post("/items", json={"items": []}), 409)["detail"]
     assert not settings.home.exists()
 

@@ -137,3 +137,23 @@ def test_a_batch_has_the_trend_and_the_stored_events_that_a_request_has(client, 
             reply = post(client, "/recommend", user_id=user, **QUERY, **fields)
             assert dict(lines.rows()) == pytest.approx(scores(reply), abs=1e-5)
     assert pl.read_csv("lists.csv")["item_id"].to_list() == ["r7"]
+
+
+def test_both_arms_of_an_experiment_follow_the_trend(stocked, client, checkpoint, expected):
+    add_checkpoint(stocked, checkpoint)
+    post(client, "/experiments", version="2", share=0.5)
+    post(client, "/feedback", events=rush("r7"))
+    for step in (lambda: None, lambda: client.delete("/users/fan0")):
+        step()
+        replies = [post(client, "/recommend", user_id=f"new{n}", **QUERY) for n in range(30)]
+        assert {reply["model_version"]: scores(reply) for reply in replies} == dict.fromkeys("12", expected())
+
+
+def test_a_merge_leaves_the_trend_as_a_restart_finds_it(client, replica):
+    post(client, "/feedback", events=rush("r7", 3))
+    before = served(client)
+    for visitor in ("fan1", "fan2"):
+        post(client, "/users/merge", **{"from": visitor, "into": "fan0"})
+    assert served(client) == before == pytest.approx(served(replica()), abs=1e-5)
+    client.delete("/users/fan1")
+    assert served(client) == pytest.approx(served(replica()), abs=1e-5) != before

@@ -17,13 +17,20 @@ Caller = Literal["api", "admin", "anonymous"]
 PUBLIC_PATHS = frozenset({"/", "/docs", "/openapi.json", "/health/live", "/health/ready", "/favicon.ico"})
 PUBLIC_PREFIX = "/static/"
 API_PATHS = frozenset({"/recommend", "/explain", "/similar", "/feedback", "/graph", "/schema", "/metrics"})
+API_ROUTES = frozenset(
+    {("POST", "/users/merge"), ("GET", "/items"), ("HEAD", "/items")}
+)  # these methods only
 LOOPBACK_HOST = re.compile(rb"(localhost\.?|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 JSON_TYPE = re.compile(rb"application/([\w.-]+\+)?json\s*(;.*)?", re.IGNORECASE)
 
 
 def is_public(path: str) -> bool:
-    """Any path that is neither this nor in `API_PATHS` needs the admin key, so a new route starts closed."""
+    """Whatever neither this nor `takes_api_key` names needs the admin key, so a route starts closed."""
     return path in PUBLIC_PATHS or path.startswith(PUBLIC_PREFIX)
+
+
+def takes_api_key(method: str, path: str) -> bool:
+    return path in API_PATHS or (method, path) in API_ROUTES
 
 
 class Access:
@@ -38,7 +45,7 @@ class Access:
                 "Set CAUSPREF_API_KEY and CAUSPREF_ADMIN_KEY, or leave out --host."
             )
 
-    def admit(self, path: str, headers: Headers) -> Caller | None:
+    def admit(self, method: str, path: str, headers: Headers) -> Caller | None:
         """Who is asking, or None on a public path."""
         if self.keyless:
             if headers.get(b"host") != self._trusted_host:
@@ -47,7 +54,7 @@ class Access:
                 _check_origin(headers)
         if path not in API_PATHS and is_public(path):
             return None
-        return "anonymous" if self.keyless else self._identify(path, headers)
+        return "anonymous" if self.keyless else self._identify(method, path, headers)
 
     def _check_host(self, host: bytes) -> None:
         """A web page can point a name of its own at 127.0.0.1, but cannot forge Host."""
@@ -58,13 +65,13 @@ class Access:
             raise Problem(403, "forbidden", detail, "Host")
         self._trusted_host = host
 
-    def _identify(self, path: str, headers: Headers) -> Caller:
+    def _identify(self, method: str, path: str, headers: Headers) -> Caller:
         offered = _digest(headers.get(b"x-api-key") or _bearer(headers.get(b"authorization", b"")))
         is_admin = self._admin is not None and hmac.compare_digest(offered, self._admin)
         is_api = self._api is not None and hmac.compare_digest(offered, self._api)
         if is_admin:
             return "admin"
-        if is_api and path in API_PATHS:
+        if is_api and takes_api_key(method, path):
             return "api"
         if is_api:
             detail = "This needs the admin key. Send the server's CAUSPREF_ADMIN_KEY instead of the API key."

@@ -1,6 +1,7 @@
 """From a checked query to the Recommender's reply."""
 
 from functools import partial
+from typing import cast
 
 import orjson
 from pydantic import ValidationError
@@ -23,6 +24,13 @@ UNKNOWN_USER = Notice(
     field="user_id",
     message="This user is not stored, so they were treated as a new one.",
 )
+TRIAL_ID = "trial"  # it is unsigned, so it credits nothing
+
+
+class ServedRecommendations(Recommendations):
+    """Send `recommendation_id` with the feedback that this list leads to."""
+
+    recommendation_id: str
 
 
 async def recommend_json(service: Service, body: bytes, trial: bool = False) -> bytes:
@@ -34,10 +42,10 @@ async def recommend_json(service: Service, body: bytes, trial: bool = False) -> 
     return orjson.dumps(await recommend(service, query, trial), option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-async def recommend(service: Service, body: RecommendQuery, trial: bool = False) -> Recommendations:
+async def recommend(service: Service, body: RecommendQuery, trial: bool = False) -> ServedRecommendations:
     check_k(body.k, service.settings)
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
-    recommender = service.model.current()
+    recommender, assignment = service.model.for_user(body.user_id)
     query = _query(service, recommender, body, profile)
     query.k, query.cursor = body.k, body.cursor
     work = partial(recommender.answer, query)
@@ -47,7 +55,13 @@ async def recommend(service: Service, body: RecommendQuery, trial: bool = False)
     if body.cursor is None and not trial:
         service.drift.observe(query.features, body.user_id)
     observe(service, reply)
-    return reply
+    served = cast(ServedRecommendations, reply)
+    served["recommendation_id"] = (
+        TRIAL_ID
+        if trial
+        else service.lists.count(recommender.version, body.placement or "", body.user_id, assignment)
+    )
+    return served
 
 
 def observe(service: Service, reply: Recommendations) -> None:
@@ -58,7 +72,7 @@ def observe(service: Service, reply: Recommendations) -> None:
 
 async def explain(service: Service, body: ExplainQuery) -> Explanation:
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
-    recommender, hidden = await _knowing(service, body.item_id)
+    recommender, hidden = await _knowing(service, body.item_id, body.user_id)
     query = _query(service, recommender, body, profile)
     check_features(body.what_if or {}, recommender.request_columns, ("what_if",), service.settings)
     query.exhaustive = True  # a rank takes every item's score
@@ -79,9 +93,9 @@ async def similar(service: Service, query: SimilarQuery) -> SimilarItems:
     )
 
 
-async def _knowing(service: Service, item_id: str) -> tuple[Recommender, bool]:
-    """The live model, with this item shown for one request if it is hidden; and whether it is."""
-    recommender = service.model.current()
+async def _knowing(service: Service, item_id: str, user_id: str | None = None) -> tuple[Recommender, bool]:
+    """This user's model, with this item shown for one request if it is hidden; and whether it is."""
+    recommender, _ = service.model.for_user(user_id)
     if service.store is None or recommender.pipeline.catalogue.row(item_id) is not None:
         return recommender, False
     hidden, columns = await service.store.read(

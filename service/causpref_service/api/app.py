@@ -16,17 +16,32 @@ from starlette.types import ASGIApp
 from causpref_service.api import bodies, openapi
 from causpref_service.api.gateway import Gateway
 from causpref_service.api.problems import Problem, invalid
-from causpref_service.api.routes import console, data, drift, graphs, jobs, models, probes, recommendations
+from causpref_service.api.routes import (
+    console,
+    data,
+    drift,
+    feedback,
+    graphs,
+    jobs,
+    models,
+    probes,
+    recommendations,
+    results,
+)
 from causpref_service.api.service import Service
 from causpref_service.jobs.request import JobRequest
 
-ROUTERS = tuple(each.routes for each in (recommendations, data, jobs, models, graphs, drift, probes))
+ROUTERS = tuple(
+    each.routes for each in (recommendations, feedback, data, results, jobs, models, graphs, drift, probes)
+)
 BODY_SHAPES: dict[str, type[BaseModel]] = {
     "/explain": bodies.ExplainQuery,
     "/similar": bodies.SimilarQuery,
     "/items": bodies.PostedItems,
     "/users": bodies.PostedUsers,
     "/feedback": bodies.Feedback,
+    "/users/merge": bodies.Merge,
+    "/experiments": bodies.NewExperiment,
     "/jobs": JobRequest,
 }
 

@@ -6,8 +6,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 
 from causpref.query import MOST_BASKET, Event, seconds
 from causpref.steering import MOST_BOOST, MOST_BOOSTS, MOST_FIELDS
+from causpref_service.results.experiments import LEAST_SHARE, MOST_SHARE
 
 MOST_WEIGHT = 1e15
+MOST_PLACEMENT = 100
 SCALAR = [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]
 SCALARS = {"type": "array", "items": {"anyOf": SCALAR}}
 BOUND = {"anyOf": SCALAR[:2]}
@@ -144,6 +146,9 @@ class QueryBody(Body):
     exclude_seen: bool | None = Field(None, description="True unless the settings say otherwise.")
     popularity: float = Field(1.0, ge=0, description="The weight of an item's general appeal.")
     exhaustive: bool = Field(False, description="Score every item instead of retrieving.")
+    placement: Annotated[
+        Annotated[str, Field(max_length=MOST_PLACEMENT)] | None, BeforeValidator(as_name)
+    ] = Field(None, description="A name for where the list is shown, such as `home`.")
 
 
 class RecommendQuery(QueryBody):
@@ -204,12 +209,25 @@ class PostedEvent(PastEvent):
     )
     context: Features | None = Field(None, description="What describes the moment, such as the device.")
     event_id: Id | None = Field(None, description="A repeat counts once, which makes a retry safe.")
+    recommendation_id: str | None = Field(None, description="Of the list that led to this event.")
 
 
 class Feedback(Body):
     model_config = examples({"events": [{"user_id": "u42", "item_id": "r17", "event_id": "order-1001"}]})
 
     events: Annotated[list[PostedEvent], Field(fail_fast=True)]
+
+
+class Merge(Body):
+    visitor: Id = Field(
+        alias="from", description="The id used before logging in. It is no longer stored after."
+    )
+    into: Id = Field(description="The account. It is created if it is not stored.")
+
+
+class NewExperiment(Body):
+    version: Id = Field(description="The treatment. The live version is the control.")
+    share: float = Field(0.1, ge=LEAST_SHARE, le=MOST_SHARE, description="The treatment's part of the users.")
 
 
 NESTED_SHAPES: dict[str, type[Body]] = {

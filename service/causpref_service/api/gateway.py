@@ -14,7 +14,7 @@ from time import perf_counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from causpref_service.api import problems
-from causpref_service.api.access import API_PATHS, Access, Headers, check_content_type
+from causpref_service.api.access import Access, Headers, check_content_type, takes_api_key
 from causpref_service.api.answers import recommend_json
 from causpref_service.api.limits import body_too_large, check_sizes, harmless_size
 from causpref_service.api.problems import Problem
@@ -24,7 +24,7 @@ GIVEN_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 JSON = (b"content-type", b"application/json")
 NO_SNIFFING = (b"x-content-type-options", b"nosniff")
 LARGE_BODY_BYTES = 50_000  # takes too long to check on the event loop
-TRIAL = b"trial-"  # a request whose id starts so does not count towards drift
+TRIAL = b"trial-"  # a request whose id starts so counts towards neither drift nor results
 CLIENT_LEFT = 499
 UNLOGGED = (429, 503, CLIENT_LEFT)  # they come in floods, and the metrics count them
 
@@ -67,7 +67,7 @@ class Gateway:
     async def _admit(self, service: Service, scope: Scope, headers: Headers, receive: Receive) -> bytes:
         """The body of a request that may go on. Nothing is read from one that may not."""
         path = scope["path"]
-        caller = self._access.admit(path, headers)
+        caller = self._access.admit(scope["method"], path, headers)
         if caller is not None and path != "/metrics":
             service.load_shedder.admit()
             if service.rate_limit is not None:
@@ -138,7 +138,7 @@ def _record(
 ) -> None:
     """Only a route's pattern is kept, never its path, which may hold a user's id."""
     path, method = scope["path"], scope["method"]
-    routine = path in API_PATHS
+    routine = takes_api_key(method, path)
     route = path if routine else getattr(scope.get("route"), "path_format", "other")
     service.metrics.observe(route, method, status, seconds)
     notable = status not in UNLOGGED if status >= 400 else not routine and method not in ("GET", "HEAD")

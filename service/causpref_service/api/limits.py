@@ -1,17 +1,23 @@
 """The limits on a request. Each refusal names the setting that raises it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from pydantic_core import from_json
+from sqlalchemy import Connection
 
 from causpref.data.columns import MAX_TEXT_LENGTH, Column
 from causpref.query import Features
 from causpref_service.api.problems import Problem, not_json
 from causpref_service.settings import Settings
+from causpref_service.storage.state import Side, read_columns
+from causpref_service.storage.writes import PLACES
 
 ROWS = ("items", "users", "events")
 VALUES = ("features", "what_if", "context")  # they may hold text, which only their columns' types can tell
 Place = tuple[object, ...]
+R = TypeVar("R")
+T = TypeVar("T")
 
 
 def body_too_large(settings: Settings) -> Problem:
@@ -77,6 +83,21 @@ def check_features(values: Features, columns: Sequence[Column], place: Place, se
             and any(c.name == name and c.type != "text" for c in columns)
         ):
             check_value(value, (*place, name), settings)
+
+
+def limited(
+    settings: Settings, side: Side, values: Sequence[Features], write: Callable[[Connection, R], T], rows: R
+) -> Callable[[Connection], T]:
+    """A write that a long value undoes, unless its column is text. A new column has no type before it."""
+
+    def change(connection: Connection) -> T:
+        result = write(connection, rows)
+        columns = read_columns(connection, side) if any(values) else ()
+        for index, row in enumerate(values):
+            check_features(row, columns, (PLACES[side][0], index, PLACES[side][1]), settings)
+        return result
+
+    return change
 
 
 def _check_text(text: str, place: Place) -> None:

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from causpref_service.settings import MULTIPROCESS_FOLDER
+from causpref_service.storage.conversions import ListGroup
 from causpref_service.storage.jobs import Status
 
 BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -29,6 +30,13 @@ class Metrics:
         self.warnings = Counter(
             "causpref_warnings", "Warnings in recommendations.", ["code"], registry=registry
         )
+        group = ["version", "placement"]
+        self._lists = Counter("causpref_lists_served", "Lists served.", group, registry=registry)
+        self.conversions = Counter("causpref_lists_converted", "Lists converted.", group, registry=registry)
+
+    def count_lists(self, group: ListGroup, count: int) -> None:
+        self._lists.labels(group.version, group.placement).inc(count)
+        self.conversions.labels(group.version, group.placement)  # from 0, so that a rate sees the first
 
     def observe(self, route: str, method: str, status: int, seconds: float) -> None:
         key = (route, method if method in METHODS else "other", status)

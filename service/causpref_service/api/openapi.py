@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
-from causpref_service.api.access import API_PATHS, is_public
+from causpref_service.api.access import is_public, takes_api_key
 from causpref_service.api.problems import MEDIA_TYPE, ProblemDocument
 
 KEYS = {
@@ -33,17 +33,17 @@ def describe(app: FastAPI) -> dict[str, Any]:
     schemas["Problem"] = TypeAdapter(ProblemDocument).json_schema()
     document["components"]["securitySchemes"] = KEYS
     for path, operations in document["paths"].items():
-        for operation in operations.values():
-            _complete(path, operation)
+        for method, operation in operations.items():
+            _complete(method.upper(), path, operation)
     return document
 
 
-def _complete(path: str, operation: dict[str, Any]) -> None:
+def _complete(method: str, path: str, operation: dict[str, Any]) -> None:
     operation["responses"].pop("422", None)
     operation["responses"] |= FAILURES
     if not is_public(path):
         operation["security"] = [{name: []} for name in KEYS]
-        key = "the API key or the admin key" if path in API_PATHS else "the admin key"
+        key = "the API key or the admin key" if takes_api_key(method, path) else "the admin key"
         operation["description"] = (
             f"{operation.get('description', '')}\n\nTakes {key}, if keys are set.".strip()
         )

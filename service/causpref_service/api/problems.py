@@ -84,7 +84,8 @@ def invalid(errors: Sequence[Mapping[str, Any]], shape: type[BaseModel] | None) 
         return not_json(first["ctx"]["error"])
     if first["type"] == "extra_forbidden":
         shape = NESTED_SHAPES.get(place[0]) if len(place) > 1 else shape
-        known = set(shape.model_fields if shape else ()) - {place[-1]}
+        fields = shape.model_fields if shape else {}
+        known = {field.alias or name for name, field in fields.items()} - {place[-1]}
         message = f"This is not a field here. {suggestion(place[-1], known)}"
     elif first["type"] == "missing":
         message = "This is required; add it. /docs has an example."

@@ -1,6 +1,8 @@
 """What the FastAPI routes share: strict JSON, ids in paths, and the service itself."""
 
-from collections.abc import Callable, Coroutine
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Annotated, Any
 
 import orjson
@@ -8,11 +10,16 @@ from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.routing import APIRoute
 from pydantic_core import from_json
 from starlette.convertors import Convertor, register_url_convertor
+from starlette.routing import Match
+from starlette.types import Scope
 
 from causpref_service.api.bodies import as_id
 from causpref_service.api.limits import check_value
 from causpref_service.api.problems import Problem, not_json
 from causpref_service.api.service import Service, Store
+from causpref_service.errors import UnavailableError
+
+BRIEF_SECONDS = 2
 
 
 class StrictRequest(Request):
@@ -32,6 +39,12 @@ class StrictRoute(APIRoute):
             return await handle(StrictRequest(request.scope, request.receive))
 
         return strictly
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """Routes see the decoded path, in which the user "a/events" would pass for the events of "a"."""
+        if self.path.endswith("/events") and not scope["raw_path"].endswith(b"/events"):
+            return Match.NONE, {}
+        return super().matches(scope)
 
 
 class AnyText(Convertor[str]):
@@ -71,6 +84,12 @@ def check_id(raw: str, field: str, service: Service) -> None:
 TheService = Annotated[Service, Depends(_service)]
 TheStore = Annotated[Store, Depends(_store)]
 PathId = Annotated[str, Path(description="Percent-encoded.")]
+
+
+async def briefly(work: Awaitable[None]) -> None:
+    """For work that the background will do anyway, so that a reply neither waits long for it nor fails."""
+    with suppress(TimeoutError, UnavailableError, Problem):
+        await asyncio.wait_for(work, BRIEF_SECONDS)
 
 
 def as_json(reply: object) -> Response:

@@ -15,6 +15,7 @@ from causpref_service.api.rate_limit import RateLimit
 from causpref_service.drift.monitor import Monitor, watching
 from causpref_service.home import Home, open_home
 from causpref_service.redis_client import RedisClient
+from causpref_service.results.counter import ListCounter, counting
 from causpref_service.serving.background import following, running
 from causpref_service.serving.live import LiveModel, Replica
 from causpref_service.settings import Settings
@@ -63,6 +64,7 @@ class Service:
     rate_limit: RateLimit | None
     metrics: Metrics
     drift: Monitor
+    lists: ListCounter
 
     def writable(self) -> Store:
         if self.store is None:
@@ -88,8 +90,10 @@ def open_service(settings: Settings) -> Iterator[Service]:
             closing(BoundedExecutor("Scoring", 2, settings.max_pending, deadline=60))
         )
         drift = stack.enter_context(watching(settings, model, store.home if store else None, redis))
-        load_shedder = LoadShedder(settings.max_pending)
-        yield Service(settings, model, store, scoring, load_shedder, rate_limit, Metrics(), drift)
+        load_shedder, metrics = LoadShedder(settings.max_pending), Metrics()
+        database = store.home.database if store else None
+        lists = stack.enter_context(counting(settings, database, metrics.count_lists))
+        yield Service(settings, model, store, scoring, load_shedder, rate_limit, metrics, drift, lists)
 
 
 @contextmanager

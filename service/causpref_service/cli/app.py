@@ -1,10 +1,11 @@
 """The table of commands."""
 
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
 
-from causpref_service.cli import models
+from causpref_service.cli import experiments, models
 from causpref_service.cli.demo import demo
 from causpref_service.cli.evaluate import evaluate
 from causpref_service.cli.export import export
@@ -18,6 +19,10 @@ from causpref_service.cli.train import train
 from causpref_service.cli.worker import worker
 
 COMMANDS = (demo, inspect, import_, export, train, evaluate, graph, serve, recommend, worker, migrate)
+GROUPS: dict[str, tuple[Sequence[Callable[..., None]], str]] = {
+    "models": (models.COMMANDS, "List, add, export, promote and roll back versions."),
+    "experiments": (experiments.COMMANDS, "Compare a version with the live one on a share of users."),
+}
 
 
 def create_app() -> typer.Typer:
@@ -25,10 +30,11 @@ def create_app() -> typer.Typer:
     app.callback()(causpref)
     for command in COMMANDS:
         app.command(command.__name__.rstrip("_"))(command)
-    registry = typer.Typer(no_args_is_help=True, help="List, add, export, promote and roll back versions.")
-    for subcommand in models.COMMANDS:
-        registry.command(subcommand.__name__.rstrip("_"))(subcommand)
-    app.add_typer(registry, name="models")
+    for name, (subcommands, summary) in GROUPS.items():
+        group = typer.Typer(no_args_is_help=True, help=summary)
+        for subcommand in subcommands:
+            group.command(subcommand.__name__.rstrip("_"))(subcommand)
+        app.add_typer(group, name=name)
     return app
 
 

@@ -17,7 +17,7 @@ from causpref_service.home import Home
 from causpref_service.jobs.request import JobRequest
 from causpref_service.serving.loading import load_version
 from causpref_service.settings import Settings
-from causpref_service.storage import versions
+from causpref_service.storage import experiments, versions
 from causpref_service.storage.snapshot import DataSnapshot, list_items, take_snapshot
 from causpref_service.storage.versions import Version
 from causpref_training.evaluation import gate
@@ -154,6 +154,8 @@ def _obstacle(connection: Connection, trained: Trained) -> str | None:
         return "the gate refused it"
     if versions.promotion_held(connection):
         return "automatic promotion is held since a rollback"
+    if experiments.running_experiment(connection):
+        return "automatic promotion waits while an experiment runs"
     if versions.live_version(connection) != trained.rival:
         return "another version went live after it was judged"
     return None

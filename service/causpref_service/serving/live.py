@@ -7,6 +7,7 @@ versions and a swap fails no request.
 import logging
 import threading
 import time
+from typing import NamedTuple
 
 from causpref import Recommender
 from causpref.errors import CausPrefError, CheckpointError
@@ -22,6 +23,7 @@ from causpref_service.serving.loading import (
 )
 from causpref_service.serving.trend import needs_recount
 from causpref_service.storage import versions
+from causpref_service.storage.experiments import Assignment, StoredExperiment, running_experiment
 from causpref_service.storage.versions import Version
 
 RETRY_SECONDS = 10  # before another try at a checkpoint that would not load
@@ -29,17 +31,31 @@ RETRY_SECONDS = 10  # before another try at a checkpoint that would not load
 log = logging.getLogger(__name__)
 
 
+class Arms(NamedTuple):
+    experiment: StoredExperiment
+    control: Recommender
+    treatment: Recommender
+
+
 class LiveModel:
     """By itself it holds one checkpoint for ever, as `serve --model` needs."""
 
     def __init__(self, recommender: Recommender | None = None) -> None:
         self.recommender = recommender
+        self.arms: Arms | None = None
 
     def current(self) -> Recommender:
         recommender = self.recommender
         if recommender is None:
             raise UnavailableError(NO_MODEL)
         return recommender
+
+    def for_user(self, user_id: str | None) -> tuple[Recommender, Assignment | None]:
+        arms = self.arms
+        if arms is None or user_id is None:
+            return self.current(), None
+        assignment = arms.experiment.assign(user_id)
+        return arms.treatment if assignment.treated else arms.control, assignment
 
 
 class Replica(LiveModel):
@@ -48,50 +64,63 @@ class Replica(LiveModel):
     def __init__(self, home: Home) -> None:
         super().__init__()
         self.database_up = True
-        self.broken: dict[int, float] = {}  # the live version, if it would not load, and when
+        self.broken: dict[int, float] = {}  # the wanted versions that would not load, and when
         self._home = home
-        self._served: Served | None = None
+        self._loaded: dict[int, Served] = {}  # the version that answers, and an experiment's treatment
+        self._live: int | None = None
+        self._experiment: StoredExperiment | None = None
         self._updating = threading.Lock()
         self._loading = threading.Lock()
 
+    @property
+    def has_trend(self) -> bool:
+        return any(served.recommender.trend_since is not None for served in self._loaded.values())
+
     def follow_data(self) -> None:
         with self._updating:
-            self._publish(self._served)
+            with self._home.database.reading() as connection:
+                loaded = [caught_up(connection, served) for served in self._loaded.values()]
+            self._serve(*(with_new_events(self._home, served) for served in loaded))
 
     def follow_events(self) -> None:
         with self._updating:
-            if self._served is not None:
-                self._serve(with_new_events(self._home, self._served))
+            self._serve(*(with_new_events(self._home, served) for served in self._loaded.values()))
 
     def recount_trend(self) -> None:
         """Count the trend afresh if that is due. Like a swap, it holds up nothing else."""
         with self._loading:
-            served = self._served
-            if served is not None and needs_recount(self._home.database, served.recommender, served.trend):
-                served = with_trend(self._home, served)
-                with self._updating:
-                    self._publish(served)
+            for served in self._loaded.values():
+                if needs_recount(self._home.database, served.recommender, served.trend):
+                    served = with_trend(self._home, served)
+                    with self._updating:
+                        self._serve(self._up_to_date(served))
 
     def follow_registry(self, *, insist: bool = False) -> None:
         """Load the live version. If that fails keep what is served, or else fall back to an earlier one."""
         with self._loading:
             with self._home.database.reading() as connection:
-                lineage = versions.lineage(connection)
-                candidates = lineage if self._served is None else lineage[:1]
-                self.broken = {number: at for number, at in self.broken.items() if number in candidates}
-                wanted = [
-                    versions.find_version(connection, str(n)) for n in candidates if self._due(n, insist)
-                ]
-            for version in wanted:
-                if self._swap_to(version):
-                    return
+                lineage, experiment = versions.lineage(connection), running_experiment(connection)
+                candidates = lineage if self._live is None else lineage[:1]
+                wanted = [*candidates, experiment.treatment] if experiment else candidates
+                self.broken = {number: at for number, at in self.broken.items() if number in wanted}
+                due = {n: versions.find_version(connection, str(n)) for n in wanted if self._due(n, insist)}
+            if experiment != self._experiment:  # it ends now, however long the next version takes to load
+                with self._updating:
+                    self._experiment = experiment
+                    self._live = next((n for n in candidates if n in self._loaded), self._live)
+                    self._serve()
+            for number in candidates:
+                if number in due and self._load(due[number], as_live=True):
+                    break
+            if experiment and experiment.treatment in due and self._live == experiment.control:
+                self._load(due[experiment.treatment], as_live=False)
 
     def _due(self, number: int, insist: bool) -> bool:
-        if self._served is not None and self._served.version.id == number:
+        if number in self._loaded:
             return False
         return insist or time.monotonic() > self.broken.get(number, -RETRY_SECONDS) + RETRY_SECONDS
 
-    def _swap_to(self, version: Version) -> bool:
+    def _load(self, version: Version, *, as_live: bool) -> bool:
         try:
             served = with_trend(self._home, load_version(self._home, version))
         except UnavailableError:
@@ -106,17 +135,27 @@ class Replica(LiveModel):
             )
             return False
         with self._updating:
-            self._publish(served)
+            served = self._up_to_date(served)
+            self._live = version.id if as_live else self._live
+            self._serve(served)
         self.broken = {number: at for number, at in self.broken.items() if number != version.id}
-        log.info("Serving a new version", extra={"version": version.name})
+        log.info("Serving a new version", extra={"version": version.name, "live": as_live})
         return True
 
-    def _publish(self, served: Served | None) -> None:
+    def _up_to_date(self, served: Served) -> Served:
         with self._home.database.reading() as connection:
-            if served is None:
-                return
             served = caught_up(connection, served)
-        self._serve(with_new_events(self._home, served))
+        return with_new_events(self._home, served)
 
-    def _serve(self, served: Served) -> None:
-        self._served, self.recommender = served, served.recommender
+    def _serve(self, *changed: Served) -> None:
+        """An experiment counts here only once both its versions answer, so that neither arm gains users."""
+        experiment, loaded = self._experiment, self._loaded | {s.version.id: s for s in changed}
+        needed = self._live, experiment and experiment.treatment
+        self._loaded = {number: served for number, served in loaded.items() if number in needed}
+        if self._live is None:
+            return
+        self.recommender = live = loaded[self._live].recommender
+        if experiment and self._live == experiment.control and experiment.treatment in loaded:
+            self.arms = Arms(experiment, live, loaded[experiment.treatment].recommender)
+        else:
+            self.arms = None

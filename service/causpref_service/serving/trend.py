@@ -7,7 +7,7 @@ that has read them all has the same trend.
 from contextlib import closing
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from causpref import Recommender
 from causpref_service.storage.bulk import read_chunks, read_frame
@@ -16,7 +16,8 @@ from causpref_service.storage.state import read_counters
 from causpref_service.storage.tables import events
 from causpref_service.storage.watermark import last_event_id, watermark_after
 
-EVENTS = select(*events.c["user_id", "item_id", "timestamp", "event", "rating", "weight"])
+SENT_BY = func.coalesce(events.c.merged_from, events.c.user_id).label("user_id")  # so a merge changes nothing
+EVENTS = select(SENT_BY, *events.c["item_id", "timestamp", "event", "rating", "weight"])
 ROWS_AT_ONCE = 250_000
 
 

@@ -56,6 +56,7 @@ class Lock(IntEnum):
     ERASURE = 0x63_70_00_02
     IMPORT = 0x63_70_00_03
     DRIFT = 0x63_70_00_10
+    RESULTS = 0x63_70_00_11
 
 
 class Database:

@@ -26,6 +26,7 @@ class Event(NamedTuple):
     weight: float | None = None
     basket_id: str | None = None
     context: Mapping[str, object] | None = None
+    recommendation_id: str | None = None  # it is not stored
 
 
 class FeedbackReceipt(TypedDict):
@@ -41,7 +42,8 @@ class FeedbackReceipt(TypedDict):
     future_timestamps: int
 
 
-def record(connection: Connection, batch: Sequence[Event]) -> FeedbackReceipt:
+def record(connection: Connection, batch: Sequence[Event]) -> tuple[FeedbackReceipt, list[Event]]:
+    """The receipt, and the events that were accepted."""
     rows = _rows(connection, batch)  # first: a new column takes a lock that an erasure takes before its own
     take_lock(connection, Lock.ERASURE, shared=True)
     erased = erased_among(connection, {event.user_id for event in batch})
@@ -49,16 +51,21 @@ def record(connection: Connection, batch: Sequence[Event]) -> FeedbackReceipt:
     user_ids, item_ids = (sorted({row[key] for row in kept}) for key in ("user_id", "item_id"))
     touch_users(connection, user_ids)
     announce_events(connection)
-    statement = upsert(connection, events).on_conflict_do_nothing().returning(events.c.future_timestamp)
-    accepted = connection.scalars(statement, kept).all() if kept else []
+    insert = upsert(connection, events).on_conflict_do_nothing()
+    statement = insert.returning(events.c.event_id, events.c.future_timestamp)
+    accepted = connection.execute(statement, kept).all() if kept else []
     summarise_overdue(connection, user_ids)
-    return FeedbackReceipt(
+    receipt = FeedbackReceipt(
         accepted=len(accepted),
         duplicates=len(kept) - len(accepted),
         erased=len(batch) - len(kept),
         unknown_items=len(item_ids) - len(known_items(connection, item_ids)),
-        future_timestamps=sum(given is not None for given in accepted),
+        future_timestamps=sum(row.future_timestamp is not None for row in accepted),
     )
+    present = [event for event in batch if event.user_id not in erased]
+    firsts = {event.event_id: event for event in reversed(present)}
+    named = [firsts[row.event_id] for row in accepted if row.event_id is not None]
+    return receipt, named + [event for event in present if event.event_id is None]
 
 
 def _rows(connection: Connection, batch: Sequence[Event]) -> list[dict[str, Any]]:
@@ -67,6 +74,7 @@ def _rows(connection: Connection, batch: Sequence[Event]) -> list[dict[str, Any]
         event._asdict() | {"context": None, "future_timestamp": None} for event in batch
     ]
     for row in rows:
+        del row["recommendation_id"]
         if row["timestamp"] is None or row["timestamp"] > arrival:
             row["timestamp"], row["future_timestamp"] = arrival, row["timestamp"]
     if any(event.context for event in batch):

@@ -24,8 +24,8 @@ counters = Table(
     Column("value", BigInteger, nullable=False),
 )
 
-# Small JSON documents: the columns of users, items and context, the rule for positive events,
-# the hold on promotion, and a mark for each erased user who has returned.
+# Small JSON documents: the columns of users, items and context, the rule for positive events, the hold on
+# promotion, the key that signs recommendation ids, and a mark for each erased user who has returned.
 facts = Table(
     "facts",
     metadata,
@@ -75,8 +75,15 @@ events = Table(
     Column("basket_id", Text),
     Column("context", Text),  # JSON, as `features` is
     Column("future_timestamp", Double),  # as given, if that was yet to come; `timestamp` is then its arrival
+    Column("merged_from", Text),  # the user id that it was sent under, if a merge has changed that
     Index("events_by_user", "user_id", "id"),
     Index("events_by_time", "timestamp"),
+    Index(
+        "events_merged",
+        "merged_from",
+        sqlite_where=text("merged_from IS NOT NULL"),
+        postgresql_where=text("merged_from IS NOT NULL"),
+    ),
     Index(
         "events_once",
         "event_id",
@@ -159,4 +166,52 @@ drift_counts = Table(
     Column("period", BigInteger, primary_key=True),
     Column("writer", Text, primary_key=True),
     Column("counts", JSON, nullable=False),
+)
+
+# Each serving process's running total of lists. The writer "" holds the conversions that can grow no more.
+list_counts = Table(
+    "list_counts",
+    metadata,
+    Column("day", Integer, primary_key=True),  # since 1970, in UTC
+    Column("version", Text, primary_key=True),
+    Column("placement", Text, primary_key=True),  # "" if the request named none
+    Column("writer", Text, primary_key=True),
+    Column("served", BigInteger, nullable=False),
+    Column("converted", BigInteger, nullable=False),
+)
+
+# Kept while a list's id is valid, so that it converts once.
+converted_lists = Table(
+    "converted_lists",
+    metadata,
+    Column("day", Integer, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("placement", Text, primary_key=True),
+    Column("serial", Text, primary_key=True),
+)
+
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("control", BigInteger, nullable=False),
+    Column("treatment", BigInteger, nullable=False),
+    Column("share", Double, nullable=False),
+    Column("salt", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("stopped_at", Double),
+    Column("stopped_by", Text),
+    Column("totals", Text),  # JSON: the arms' counts, once its rows in `experiment_users` are gone
+    sqlite_autoincrement=True,
+)
+
+experiment_users = Table(
+    "experiment_users",
+    metadata,
+    Column("experiment", BigInteger, primary_key=True),
+    Column("draw", BigInteger, primary_key=True),  # the salted hash of the id that the lists were served to
+    Column("treated", Boolean, nullable=False),
+    Column("user_id", Text, nullable=False),  # whose erasure removes the row; a merge changes it
+    Column("converted", Boolean, nullable=False),
+    Index("experiment_users_by_user", "user_id"),
 )

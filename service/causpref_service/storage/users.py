@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, delete, func, select, update
 from typing_extensions import TypedDict
 
 from causpref.data.columns import Value
@@ -13,7 +13,14 @@ from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
 from causpref_service.storage.database import Lock, in_batches, put_rows, rows_among, take_lock, upsert
 from causpref_service.storage.state import advance, remember
-from causpref_service.storage.tables import erasures, events, facts, history_summaries, users
+from causpref_service.storage.tables import (
+    erasures,
+    events,
+    experiment_users,
+    facts,
+    history_summaries,
+    users,
+)
 from causpref_service.storage.writes import clean_rows, encode_row, merge
 
 RETURNED = "returned:"  # with a digest, names the fact that this user's erasure was ended here
@@ -89,8 +96,13 @@ def erase_user(connection: Connection, user_id: str) -> bool:
 
 
 def purge(connection: Connection, ids: Sequence[str]) -> int:
-    if connection.execute(delete(events).where(events.c.user_id.in_(ids))).rowcount:
+    deleted = connection.execute(delete(events).where(events.c.user_id.in_(ids)))
+    unlinked = connection.execute(
+        update(events).where(events.c.merged_from.in_(ids)).values(merged_from=None)
+    )
+    if deleted.rowcount or unlinked.rowcount:
         advance(connection, "rewrites")
+    connection.execute(delete(experiment_users).where(experiment_users.c.user_id.in_(ids)))
     connection.execute(delete(history_summaries).where(history_summaries.c.user_id.in_(ids)))
     return connection.execute(delete(users).where(users.c.user_id.in_(ids))).rowcount
 

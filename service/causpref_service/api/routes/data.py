@@ -1,29 +1,26 @@
-"""Items, users and feedback."""
+"""Items and users."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Annotated
 
-from sqlalchemy import Connection
+from fastapi import Query
 from typing_extensions import TypedDict
 
-from causpref.query import Features
-from causpref_service.api.bodies import Feedback, PostedItems, PostedUsers
-from causpref_service.api.limits import check_features
-from causpref_service.api.problems import Problem
-from causpref_service.api.routing import PathId, TheService, TheStore, check_id, router
-from causpref_service.api.service import Service
-from causpref_service.errors import UnavailableError
-from causpref_service.storage import feedback, items, users
+from causpref.errors import QueryError
+from causpref.responses import NamedItem
+from causpref_service.api.bodies import Merge, PostedItems, PostedUsers
+from causpref_service.api.limits import limited
+from causpref_service.api.routing import PathId, TheService, TheStore, briefly, check_id, router
+from causpref_service.serving.search import search_items
+from causpref_service.storage import items, merging, users
 from causpref_service.storage.profiles import cache_key
-from causpref_service.storage.state import Side, read_columns
-from causpref_service.storage.writes import PLACES
+from causpref_service.storage.user_events import EventPage, read_events
 
 routes = router("Data")
-R = TypeVar("R")
-T = TypeVar("T")
-FOLLOW_SECONDS = 2
+
+
+class FoundItems(TypedDict):
+    items: list[NamedItem]
 
 
 class Written(TypedDict):
@@ -31,25 +28,24 @@ class Written(TypedDict):
     new_columns: list[str]
 
 
-@routes.post("/feedback")
-async def post_feedback(body: Feedback, service: TheService, store: TheStore) -> feedback.FeedbackReceipt:
-    """Store events. They shape their users' next recommendations, everyone's trend, and the next training."""
-    batch = [feedback.Event(**event.__dict__) for event in body.events]
-    values = [event.context or {} for event in batch]
-    receipt = await store.write(_limited(service, "context", values, feedback.record, batch))
-    service.metrics.events.inc(receipt["accepted"])
-    if (model := service.model.recommender) is not None and model.trend_since is not None:
-        await _briefly(store.writes.run(store.replica.follow_events))
-    return receipt
-
-
 @routes.post("/items")
 async def post_items(body: PostedItems, service: TheService, store: TheStore) -> Written:
     """Add or change items, all or none. They can be recommended at once."""
     writes = [items.ItemWrite(item.item_id, item.features, item.hidden) for item in body.items]
-    change = _limited(service, "item", [item.features for item in writes], items.write_items, writes)
+    change = limited(service.settings, "item", [item.features for item in writes], items.write_items, writes)
     new_columns = await store.write(change, served=True)
     return Written(written=len(writes), new_columns=new_columns)
+
+
+@routes.get("/items")
+async def find_items(
+    service: TheService,
+    q: Annotated[str, Query(max_length=200, description="Words from an id or a label, in any case.")] = "",
+    limit: Annotated[int, Query(ge=1, le=100)] = 10,
+) -> FoundItems:
+    """Items that can be recommended, for a search box: the closest matches first, then the best known."""
+    catalogue = service.model.current().pipeline.catalogue
+    return FoundItems(items=await service.scoring.run(partial(search_items, catalogue, q, limit)))
 
 
 @routes.get("/items/{item_id:text}")
@@ -69,9 +65,36 @@ async def delete_item(item_id: PathId, service: TheService, store: TheStore) -> 
 async def post_users(body: PostedUsers, service: TheService, store: TheStore) -> Written:
     """Add or change users, all or none."""
     writes = [users.UserWrite(user.user_id, user.features) for user in body.users]
-    change = _limited(service, "user", [user.features for user in writes], users.write_users, writes)
+    change = limited(service.settings, "user", [user.features for user in writes], users.write_users, writes)
     new_columns = await store.write(change, served=True)
     return Written(written=len(writes), new_columns=new_columns)
+
+
+@routes.post("/users/merge")
+async def merge_users(body: Merge, service: TheService, store: TheStore) -> merging.Merged:
+    """A visitor's events, and features that the account lacks, pass to the account. It can be repeated."""
+    if body.visitor == body.into:
+        raise QueryError(
+            "into", "This is the same as `from`. Name the account that the visitor logged in to."
+        )
+    await briefly(store.writes.run(service.lists.flush))  # their place in an experiment passes too
+    merged = await store.write(lambda connection: merging.merge_users(connection, body.visitor, body.into))
+    await store.writes.run(lambda: store.home.redis.forget(cache_key(body.visitor)))
+    return merged
+
+
+@routes.get("/users/{user_id:text}/events")
+async def list_user_events(
+    user_id: PathId,
+    service: TheService,
+    store: TheStore,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str | None, Query(pattern="^[0-9]{1,18}$", description="From `next_cursor`.")] = None,
+) -> EventPage:
+    """The last to arrive come first."""
+    check_id(user_id, "user_id", service)
+    before = None if cursor is None else int(cursor)
+    return await store.read(lambda connection: read_events(connection, user_id, limit, before))
 
 
 @routes.get("/users/{user_id:text}")
@@ -87,27 +110,6 @@ async def erase_user(user_id: PathId, service: TheService, store: TheStore) -> N
     existed = await store.write(lambda connection: users.erase_user(connection, user_id))
     await store.writes.run(lambda: store.home.redis.forget(cache_key(user_id)))
     await store.writes.run(store.home.database.scrub)
-    await _briefly(store.swaps.run(store.replica.recount_trend))
+    await briefly(store.swaps.run(store.replica.recount_trend))
     if not existed:
         raise users.unknown_user(user_id)
-
-
-def _limited(
-    service: Service, side: Side, values: Sequence[Features], write: Callable[[Connection, R], T], rows: R
-) -> Callable[[Connection], T]:
-    """A write that a long value undoes, unless its column is text. A new column has no type before it."""
-
-    def change(connection: Connection) -> T:
-        result = write(connection, rows)
-        columns = read_columns(connection, side) if any(values) else ()
-        for index, row in enumerate(values):
-            check_features(row, columns, (PLACES[side][0], index, PLACES[side][1]), service.settings)
-        return result
-
-    return change
-
-
-async def _briefly(following: Awaitable[None]) -> None:
-    """The write is on disk, so it is acknowledged even if the trend has to follow in the background."""
-    with suppress(TimeoutError, UnavailableError, Problem):
-        await asyncio.wait_for(following, FOLLOW_SECONDS)

@@ -47,6 +47,7 @@ async def scrape(service: TheService) -> Response:
     if service.store is not None:
         state += await _store_state(service.store)
     state += await drift
+    service.lists.report()
     return Response(service.metrics.render(state), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -58,7 +59,9 @@ async def _store_state(store: Store) -> list[Metric]:
     usable = reachable and store.home.database.writable
     state.append(metrics.flag("database_up", "Whether the database answers and takes writes.", usable))
     stuck = bool(store.replica.broken)
-    state.append(metrics.flag("model_load_failing", "Whether the live version will not load here.", stuck))
+    state.append(
+        metrics.flag("model_load_failing", "Whether a version to be served will not load here.", stuck)
+    )
     if redis.configured:
         await asyncio.to_thread(redis.ping)
         state.append(metrics.flag("redis_up", "Whether Redis answers.", redis.healthy))

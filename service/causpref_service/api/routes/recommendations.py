@@ -2,14 +2,14 @@
 
 from fastapi import Response
 
-from causpref.responses import Explanation, GraphReply, Recommendations, SchemaReply, SimilarItems
+from causpref.responses import Explanation, GraphReply, SchemaReply, SimilarItems
 from causpref_service.api import answers
 from causpref_service.api.bodies import ExplainQuery, RecommendQuery, SimilarQuery
 from causpref_service.api.routing import TheService, as_json, router
 
 routes = router("Recommendations")
 
-EXAMPLE: Recommendations = {
+EXAMPLE: answers.ServedRecommendations = {
     "model_version": "3",
     "items": [
         {
@@ -29,13 +29,14 @@ EXAMPLE: Recommendations = {
     ],
     "warnings": [],
     "next_cursor": None,
+    "recommendation_id": "WyIzIiwiaG9tZSJd.6b2e7f10.5f0c1d9a2b7e1a..c41d0be2a9f3776e05b8",
 }
 
 
 # The gateway takes a shorter way to `answers.recommend`. This declaration is what OpenAPI describes.
 @routes.post(
     "/recommend",
-    response_model=Recommendations,
+    response_model=answers.ServedRecommendations,
     responses={200: {"content": {"application/json": {"example": EXAMPLE}}}},
 )
 async def recommend(query: RecommendQuery, service: TheService) -> Response:

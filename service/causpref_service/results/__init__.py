@@ -1,0 +1,1 @@
+"""Whether the lists work: conversions, and experiments between two versions."""
