@@ -40,7 +40,7 @@ def add_checkpoint(home: Home, source: Path) -> Added:
                 source="added",
                 revision=reconciled.revision,
                 last_event=last_event_id(connection),  # it may have been trained on an export of them
-                user_features=[column.name for column in model.user_columns],
+                user_features=model.pipeline.schema.request_names,
                 settings=model.settings | {"min_rating": model.rule.min_rating},
                 metrics=model.metrics,
             )

@@ -34,7 +34,7 @@ class ProfileReader:
             if isinstance(encoding, CategoryEncoding)
         }
         self._environment, self._blanks = schema.environment, schema.blanks
-        self.accepted = frozenset((*self._columns, *schema.clock, *also))
+        self.accepted = frozenset((*schema.request_names, *also))
 
     def read(self, features: Mapping[str, object], field: str = "features") -> Profile:
         if not hasattr(features, "items"):

@@ -74,6 +74,11 @@ class Schema(BaseModel):
         return (*self.user_columns, *self.context_columns)
 
     @property
+    def request_names(self) -> list[str]:
+        """Those, and the clock's, which are accepted whether or not they are nodes."""
+        return list(dict.fromkeys([*(column.name for column in self.request_columns), *self.clock]))
+
+    @property
     def user_encodings(self) -> tuple[Encoding, ...]:
         """Those that drift watches. The clock's are left out: the latest requests are never of all hours."""
         sent = (encoding for encoding in self.given_users if encoding.name not in self.clock)

@@ -129,7 +129,7 @@ def _record(trained: Trained) -> dict[str, object]:
     return {
         "revision": trained.snapshot.revision,
         "last_event": trained.snapshot.last_event,
-        "user_features": [column.name for column in manifest.user_columns],
+        "user_features": trained.model.checkpoint.schema.request_names,
         "settings": manifest.settings | {"min_rating": trained.spec.min_rating},
         "metrics": trained.model.metrics,
         "gate_passed": trained.verdict.passed,
