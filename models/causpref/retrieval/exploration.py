@@ -7,7 +7,7 @@ from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.ranker import Scores
 
-FAIR_CHANCE = 50  # users beyond the catalogue's lower quartile, at which an item is explored no more
+FAIR_CHANCE = 200  # users beyond the catalogue's lower quartile, at which an item is explored no more
 _SAMPLE = 256  # items scored for a draw: so many of the fresh ones, and so many of the rest
 
 

@@ -76,7 +76,7 @@ def select(
     owners = [spec.name for spec in specs for _ in TERMS[spec.kind].SLOPES]
     slopes = np.array([slope for spec in specs for slope in TERMS[spec.kind].SLOPES.values()])
     shared = np.array(owners) == "trend"
-    signals, cut = Signals(slopes, shared, rising=shared & (slopes > 0)), int(len(examples) * (1 - checked))
+    signals, cut = Signals(slopes, shared, rising=slopes > 0), int(len(examples) * (1 - checked))
     model, earlier = CurveModel(examples, signals, run), examples.at(slice(cut))
     fit_curves(model, earlier, run.stage("fitting", 0, 0.5))
     check, support, dropped = VisitLoss(model, examples, run), {}, []
@@ -137,7 +137,8 @@ def _export(model: CurveModel, examples: Examples, owners: list[str], signals: S
             heights[n] -= np.average(np.nan_to_num(values[:, :WANTED]), weights=weights[:, :WANTED])
         elif owners[n] in ("distance", "visited") and known.any() and (known.all(1) == known.any(1)).all():
             heights[n] -= np.log(np.average(np.exp(values[known]), weights=weights[known]))
-    onward = _BEYOND * (signals.rising & heights.any(1)) / max(signals.rising.sum(), 1)
+    counts = signals.rising & signals.shared
+    onward = _BEYOND * (counts & heights.any(1)) / max(counts.sum(), 1)
     knots, heights = np.c_[knots, knots[:, -1] + _BEYOND], np.c_[heights, heights[:, -1] + onward]
     part_gains, gains = map(to_numpy, model.gains())
     return FittedCurves(owners, knots, heights, gains, part_gains, [], [])

@@ -16,7 +16,7 @@ _PATH = CausalPath("basket", "basket", None)
 class BasketTerm(CurveTerm):
     """Each trained item has a short list of neighbours, and a basket's lists add up."""
 
-    SLOPES: ClassVar = {"cosine": 1.0, "lift": 0.0}
+    SLOPES: ClassVar = {"cosine": 1.0, "lift": 1.0}
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self._starts: list[int] = [0, *arrays["counts"].astype(np.int64).cumsum().tolist()]

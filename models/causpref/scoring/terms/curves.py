@@ -43,7 +43,7 @@ class Curves:
 
 
 class CurveTerm(Term):
-    """Before it is fitted, each curve is the straight line of `SLOPES`."""
+    """Before it is fitted, each curve is the straight line of `SLOPES`. One that starts rising stays so."""
 
     SLOPES: ClassVar[dict[str, float]]  # by signal
 
