@@ -49,9 +49,13 @@ def test_spaghetti_brings_sauce_also_for_a_customer_with_a_long_history(grocerie
     for past in ([], history):
         query = {"history": past, "timestamp": history[-1]["timestamp"] + 9 * DAY}
         assert top(recommender, 1, **query) == ["milk"]
-        best = top(recommender, 5, basket=["spaghetti0"], **query)
-        assert best[0] == "sauce"
-        assert not {"spaghetti0", "spaghetti1"} & set(best)
+        assert top(recommender, 1, basket=["spaghetti0"], **query) == ["sauce"]
+        assert "spaghetti0" not in top(recommender, 100, basket=["spaghetti0"], **query)
+        for item in ("milk", "spaghetti1"):
+            before, after = (
+                recommender.explain(item, basket=b, **query)["score"] for b in ([], ["spaghetti0"])
+            )
+            assert after < before + 0.15
     parent = recommender.recommend(basket=["spaghetti0", "p1"], k=1)["items"][0]["parents"][0]
     assert (parent["kind"], parent["events"][0]["item_id"]) == ("basket", "spaghetti0")
 

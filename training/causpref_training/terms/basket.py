@@ -11,7 +11,6 @@ from causpref_training.terms.base import Draft, TermTrainer
 
 _LEAST_BASKETS = 100  # of two items or more
 _NEIGHBOURS = 100
-_SUBSTITUTES, _COMMON = 20, 500  # further neighbours, which avoid the item, from among so many common ones
 _MOST_ITEMS = 50_000  # that have neighbours: those in the most baskets
 _LARGEST = 500  # items; a larger basket is a stock order or a crawl
 _SHRINKAGE, _PRIOR = 3.0, 0.5  # baskets, against pairs that met once or twice
@@ -26,33 +25,27 @@ class BasketTrainer(TermTrainer):
         return [cls()] if _baskets(data).shape[0] >= _LEAST_BASKETS else []
 
     def draft(self, data: Interactions) -> Draft:
-        """A neighbour has a cosine, and the logarithm of its lift, which is negative for a substitute."""
+        """A neighbour has a cosine, and the logarithm of its lift, which is near zero for a staple."""
         members = _baskets(data)
         worth = (np.diff(members.indptr) - 1.0) ** -0.5  # a pair says less in a large basket
         by_item = sparse.csr_array(members.T.multiply(worth))
         own, met = by_item.sum(1), by_item @ (np.diff(members.indptr) - 1.0)
         met_in_all = met.sum()
         head = np.sort(np.argsort(-own, kind="stable")[: min(_MOST_ITEMS, max(np.count_nonzero(own), 1))])
-        common = np.argsort(-met, kind="stable")[:_COMMON]
         counts, neighbours, weights = np.zeros(data.item_count), [], []
         for items in np.array_split(head, len(head) // _ITEMS_AT_ONCE + 1):
             together = by_item[items] @ members
-            with_common = together[:, common].toarray()
-            for n, item in enumerate(items.tolist()):
-                entries = slice(*together.indptr[n : n + 2])
-                others, first = np.unique(np.r_[together.indices[entries], common], return_index=True)
-                both = np.r_[together.data[entries], with_common[n]][first][others != item]
-                others = others[others != item]
+            for item, start, stop in zip(items, together.indptr, together.indptr[1:], strict=False):
+                others, both = together.indices[start:stop], together.data[start:stop]
+                others, both = others[others != item], both[others != item]
                 cosines = both / (np.sqrt(own[item] * own[others]) + _SHRINKAGE)
-                lifts = np.log((both + _PRIOR) / (met[item] * met[others] / max(met_in_all, 1) + _PRIOR))
-                closest, avoided = (
-                    np.argsort(-cosines, kind="stable")[:_NEIGHBOURS],
-                    np.argsort(lifts)[:_SUBSTITUTES],
-                )
-                best = np.union1d(closest[cosines[closest] > 0], avoided[lifts[avoided] < -1])
+                best = np.argsort(-cosines, kind="stable")[:_NEIGHBOURS]
+                expected = met[item] * met[others[best]] / max(met_in_all, 1)
                 counts[item] = len(best)
                 neighbours.append(others[best])
-                weights.append(np.column_stack([cosines[best], lifts[best]]))
+                weights.append(
+                    np.column_stack([cosines[best], np.log((both[best] + _PRIOR) / (expected + _PRIOR))])
+                )
         return Draft(
             self.spec,
             {"counts": counts, "neighbours": np.concatenate(neighbours), "weights": np.vstack(weights)},

@@ -137,7 +137,8 @@ def _export(model: CurveModel, examples: Examples, owners: list[str], signals: S
             heights[n] -= np.average(np.nan_to_num(values[:, :WANTED]), weights=weights[:, :WANTED])
         elif owners[n] in ("distance", "visited") and known.any() and (known.all(1) == known.any(1)).all():
             heights[n] -= np.log(np.average(np.exp(values[known]), weights=weights[known]))
-    counts = signals.rising & signals.shared
+    counts = signals.shared.copy()
+    counts[np.flatnonzero(counts)[-1:]] = False  # the trend's last signal is an item's youth
     onward = _BEYOND * (counts & heights.any(1)) / max(counts.sum(), 1)
     knots, heights = np.c_[knots, knots[:, -1] + _BEYOND], np.c_[heights, heights[:, -1] + onward]
     part_gains, gains = map(to_numpy, model.gains())

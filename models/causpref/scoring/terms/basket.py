@@ -38,9 +38,8 @@ class BasketTerm(CurveTerm):
             values = self.curves(signals, history.length)
             own[user] = OwnItems(rows, signals, values, values.max())
         sources = np.arange(len(trained)).repeat(list(map(len, lists)))
-        pulls = cosines + 1e-6  # a substitute has no cosine
         basket = catalogue.current_rows(np.array(trained))
-        return BasketScores(own, basket, sources, rows[item], pulls / np.bincount(item, pulls)[item])
+        return BasketScores(own, basket, sources, rows[item], cosines / together[item])
 
 
 class BasketScores(SparseScores):

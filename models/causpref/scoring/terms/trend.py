@@ -50,7 +50,7 @@ class TrendTerm(CurveTerm):
         "count_3": 0.2,
         "count_4": 0.1,
         "count": 0.1,
-        "age": 0.0,
+        "youth": 0.05,  # minus the logarithm of its age, so that being new never lowers an item
     }
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
@@ -96,7 +96,7 @@ class TrendTerm(CurveTerm):
         # Nobody has chosen it yet: a trained item has had its chance, and a posted one has no age to go by.
         unchosen = np.where(np.arange(catalogue.size) < catalogue.split, MOST_EVENTS, np.nan)
         ages = np.where(np.isnan(counts.ages), unchosen, counts.ages).clip(max=self.spec.settings["oldest"])
-        self.signals = np.log(np.vstack([counts.decayed + _PRIOR, ages + self.half_lives[0] / 4]))
+        self.signals = np.log(np.vstack([counts.decayed + _PRIOR, 1 / (ages + self.half_lives[0] / 4)]))
         changed, now = catalogue.moved
         self.signals[:, now] = self.signals[:, changed]
         self.__dict__.pop("values", None)
