@@ -16,6 +16,8 @@ from causpref_service.cli.serve import Host, Port, run_server
 if TYPE_CHECKING:
     from causpref_service.settings import Settings
 
+_VISITED = "r131"  # a restaurant near the example diner
+
 
 def demo(
     home: Home = None,
@@ -48,7 +50,8 @@ def demo(
     ]
     if failure := subprocess.run(command).returncode:  # in a process of its own, so that serving has no torch
         raise typer.Exit(failure)
-    return run_server(settings, lambda url: _invite(url, keyless))
+    in_city = _is_city(settings)
+    return run_server(settings, lambda url: _invite(url, keyless, in_city))
 
 
 def _train_once(settings: "Settings") -> None:
@@ -59,7 +62,7 @@ def _train_once(settings: "Settings") -> None:
     from causpref_service.storage.incoming import Incoming
     from causpref_service.storage.state import read_counters, recall, remember
     from causpref_service.storage.versions import lineage
-    from causpref_training.data.simulation import dining_market
+    from causpref_training.data.simulation import city_market
 
     with open_home(settings) as home, home.database.writing(patient=True) as connection:
         if not recall(connection, "demo"):
@@ -67,9 +70,9 @@ def _train_once(settings: "Settings") -> None:
                 raise DataError(
                     "This home holds other data, which the demo would mix with. Name an empty --home."
                 )
-            market = dining_market()
+            market = city_market(users=2000, items=300)
             import_data(connection, Incoming(market, market.users["user_id"], market.items["item_id"]))
-            remember(connection, "demo", True)
+            remember(connection, "demo", "city")
         trained = bool(lineage(connection))
     if trained:
         tell(f"Using the model trained earlier in {settings.home}.")
@@ -77,11 +80,25 @@ def _train_once(settings: "Settings") -> None:
         train_in_home(TrainCommand(settings, JobRequest(), as_json=False), None)
 
 
-def _invite(url: str, keyless: bool) -> None:
-    from causpref_training.data.simulation import EXAMPLE_FEATURES
+def _is_city(settings: "Settings") -> bool:
+    """A demo home that an earlier release made holds a market without places."""
+    from causpref_service.home import open_home
+    from causpref_service.storage.state import recall
 
-    body = shlex.quote(json.dumps({"features": EXAMPLE_FEATURES, "k": 3}))
+    with open_home(settings) as home, home.database.reading() as connection:
+        return bool(recall(connection, "demo") == "city")
+
+
+def _invite(url: str, keyless: bool, in_city: bool) -> None:
+    from causpref_training.data.simulation import CITY_FEATURES, EXAMPLE_FEATURES
+
+    body = shlex.quote(
+        json.dumps(
+            {"features": CITY_FEATURES if in_city else EXAMPLE_FEATURES, "history": [_VISITED], "k": 3}
+        )
+    )
     key = "" if keyless else ' -H "X-API-Key: $CAUSPREF_API_KEY"'
-    say(f"\nServing on {url} (Ctrl-C stops it). Open that in a browser to see why each item ranks, or try:\n")
+    say(f"\nServing on {url} (Ctrl-C stops it).")
+    say(f"Open {url}/?history={_VISITED} in a browser to see why each item ranks, or try:\n")
     say(f"curl -s {url}/recommend -H 'Content-Type: application/json'{key} -d {body}\n")
     sys.stdout.flush()

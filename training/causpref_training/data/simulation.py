@@ -18,7 +18,7 @@ TRUE_EDGES = {
     ("has_children", "ambience"),
 }
 EXAMPLE_FEATURES: dict[str, object] = {"age": 31, "dining_spend": 260, "has_car": "yes"}
-CITY_FEATURES = EXAMPLE_FEATURES | {"language": "pt", "latitude": 38.73, "longitude": -9.14}
+CITY_FEATURES = EXAMPLE_FEATURES | {"latitude": 38.73, "longitude": -9.14}
 
 # cuisine: the age that likes it best
 _CUISINES = {"barbecue": 24, "hotpot": 30, "sushi": 37, "noodles": 44, "seafood": 52, "dim sum": 62}

@@ -8,7 +8,7 @@ const SETTLE_MS = 120; // a slider sends one request when it rests, not one for 
 export function useTrial(model, shown) {
   const fields = useMemo(() => (model ? fieldsOf(model) : []), [model]);
   const [edited, setValues] = useState(null);
-  const [history, setHistory] = useState([]);
+  const [history, setHistory] = useState(linkedHistory);
   const [basket, setBasket] = useState([]);
   const [popularity, setPopularity] = useState(1);
   const [picked, pick] = useState(null);
@@ -44,6 +44,10 @@ export function useTrial(model, shown) {
     clear: () => (replace(new Map()), setHistory([]), setBasket([])),
   };
 }
+
+/** A link may name the first history, as in /?history=r131&history=r7. */
+const linkedHistory = () =>
+  new URLSearchParams(location.search).getAll("history").map((item_id) => ({ item_id }));
 
 const recommend = async (query, signal) => ({ ...(await post("recommend", query, signal)), query });
 const explain = async (query, item_id, signal) => ({
