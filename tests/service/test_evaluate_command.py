@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from causpref_training.data.simulation import dining_market
+from causpref_training.data.simulation import city_market, dining_market
 from causpref_training.evaluation import study
 from tests.fixtures import write_csvs
 from tests.service.conftest import require
@@ -127,3 +127,19 @@ def test_a_mistake_is_refused_with_its_remedy_and_leaves_nothing(causpref, folde
     assert (finished.code, finished.out) == (2, "")
     assert message in finished.err.splitlines()[-1]
     assert not list(Path().iterdir())
+
+
+def test_a_replay_gives_the_same_figures_in_the_terminal_the_json_and_the_report(causpref, tmp_path):
+    (folder := tmp_path / "city").mkdir()
+    write_csvs(city_market(users=400, items=80), folder)
+    arguments = ("evaluate", folder, "--shift", "replay", "--seeds", 1, "--keep", "fits")
+    figures, text = causpref(*arguments, "--json").json(), causpref(*arguments, "--report", "r.html").out
+    newcomers, returning = figures["groups"]
+    assert list(newcomers["ndcg"]) == ["default", "popularity", "recent-popularity"]
+    assert list(returning["ndcg"]) == [*newcomers["ndcg"], "most-rebought"]
+    assert returning["ndcg"]["default"]["low"] > returning["ndcg"]["popularity"]["high"]
+    assert "{value:.3f} ({low:.3f} to {high:.3f})".format(**returning["ndcg"]["default"]) in text
+    assert text.splitlines()[-2:] == figures["verdict"]
+    assert all(sentence in Path("r.html").read_text("utf-8") for sentence in figures["verdict"])
+    assert "Leave out --models" in causpref(*arguments, "--models", "ridge").err
+    assert "Run it alone" in causpref(*arguments, "--shift", "time").err

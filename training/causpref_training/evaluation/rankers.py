@@ -80,7 +80,7 @@ class MatrixRanker:
             part = slice(start, start + step)
             for scores, history in zip(score(users[part]), queries.histories[part], strict=True):
                 seen = set(history)
-                best = (names[row] for row in _best(scores, k + len(seen)).tolist())
+                best = (names[row] for row in best_rows(scores, k + len(seen)).tolist())
                 rankings.append([item for item in best if item not in seen][:k])
         return rankings
 
@@ -88,7 +88,7 @@ class MatrixRanker:
         return None
 
 
-def _best(scores: Floats, count: int) -> Rows:
+def best_rows(scores: Floats, count: int) -> Rows:
     last = max(len(scores) - count, 0)
     rows = np.flatnonzero(scores >= np.partition(scores, last)[last])
     return rows[np.argsort(-scores[rows], kind="stable")[:count]]

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from causpref.data.dataset import Dataset
-from causpref_training.evaluation.conditions import TIME_GAP, parse_conditions
+from causpref.errors import DataError
+from causpref_training.evaluation.conditions import REPLAY, TIME_GAP, parse_conditions
 from causpref_training.evaluation.report.document import Document
-from causpref_training.options import Device
+from causpref_training.options import Device, TrainingOptions
 
 if TYPE_CHECKING:
     from causpref_training.engine.run import Progress
@@ -28,12 +29,19 @@ class Request:
     device: Device
 
     def __post_init__(self) -> None:
-        if self.shifts and self.shifts != [TIME_GAP]:
+        if self.shifts == [REPLAY]:
+            if self.region or self.epochs or {*self.models} - {"default", "all"}:
+                raise DataError(
+                    "--shift replay compares the default model with its own three baselines. "
+                    "Leave out --models, --region and --epochs."
+                )
+        elif self.shifts and self.shifts != [TIME_GAP]:
             parse_conditions(self.shifts, self.ratio, self.region)
 
     def run(self, dataset: Dataset, progress: "Progress", resume: Path) -> tuple[dict[str, Any], Document]:
         """The figures as JSON, and as a report."""
-        carry_out = self._across_time_gap if self.shifts == [TIME_GAP] else self._under_shifts
+        alone = {TIME_GAP: self._across_time_gap, REPLAY: self._in_replay}
+        carry_out = alone.get(",".join(self.shifts), self._under_shifts)
         figures, document = carry_out(dataset, progress, resume)
         return {"verdict": document.verdict} | figures, document
 
@@ -78,3 +86,16 @@ class Request:
             resume=resume,
         )
         return asdict(report), gap_document(report)
+
+    def _in_replay(
+        self, dataset: Dataset, progress: "Progress", resume: Path
+    ) -> tuple[dict[str, Any], Document]:
+        from causpref_training.evaluation.replay.protocol import evaluate_replay
+        from causpref_training.evaluation.report.replay_document import replay_document
+
+        trainings = [
+            TrainingOptions(seed=seed, device=self.device, environment=self.environment)
+            for seed in self.seeds
+        ]
+        report = evaluate_replay(dataset, trainings, self.k or 10, progress=progress, resume=resume)
+        return asdict(report), replay_document(report)

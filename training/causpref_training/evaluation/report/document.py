@@ -1,6 +1,6 @@
 """A report's content, apart from its medium. The terminal and the HTML page show the same one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from causpref.responses import GraphReply
@@ -37,7 +37,7 @@ class Chart:
     x_title: str
     y_title: str
     x_labels: Sequence[str]
-    series: dict[str, Sequence[Estimate | None]]
+    series: Mapping[str, Sequence[Estimate | None]]
     joined: bool  # whether the x labels are in an order that a line may follow
 
 
