@@ -39,6 +39,7 @@ class Trial:
     recommender: Recommender
     user_ids: list[str]
     popular: list[str]  # the items that the other users chose most
+    data: Interactions  # everyone's events
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ def _validate_and_refit(
         Recommender(assemble(selected, rest, dataset, {}, {}), "trial"),
         HeldOut(data.among(held)),
     )
-    trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular)
+    trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular, data)
     validation = _by_time(terms) or held_out.report(recommender, popular)
     refitted = trainer.refit(data, run.stage("refitting", 0.65, 0.9))
     return terms.join(refitted, data) if terms else refitted, trial, validation

@@ -20,7 +20,7 @@ from causpref_service.settings import Settings
 from causpref_service.storage import experiments, versions
 from causpref_service.storage.snapshot import DataSnapshot, list_items, take_snapshot
 from causpref_service.storage.versions import Version
-from causpref_training.evaluation import gate
+from causpref_training.evaluation.gate.verdict import Incumbent, Verdict, judge, judge_first
 from causpref_training.fitting import TrainedModel, fit
 from causpref_training.options import TrainingOptions
 
@@ -47,7 +47,7 @@ class TrainingSpec:
 @dataclass(frozen=True)
 class Publication:
     version: Version
-    verdict: gate.Verdict
+    verdict: Verdict
     promoted: bool
     message: str
 
@@ -67,7 +67,7 @@ class Trained:
     model: TrainedModel
     spec: TrainingSpec
     snapshot: DataSnapshot
-    verdict: gate.Verdict
+    verdict: Verdict
     rival: Version | None
 
 
@@ -94,11 +94,10 @@ def train_and_judge(
     model = fit(dataset, spec.options, progress=progress, resume=resume)
     with home.database.reading() as connection:
         rival = versions.live_version(connection)
-    validation = model.metrics["validation"]
     if rival is None:
-        return Trained(model, spec, snapshot, gate.judge_first(validation), None)
+        return Trained(model, spec, snapshot, judge_first(model.metrics["validation"]), None)
     withdrawn = set(snapshot.withdrawn["item_id"])
-    verdict = gate.judge(model.trial, validation, dataset, _incumbent(home, rival, snapshot), withdrawn)
+    verdict = judge(model, dataset, _incumbent(home, rival, snapshot), withdrawn)
     return Trained(model, spec, snapshot, verdict, rival)
 
 
@@ -111,10 +110,11 @@ def publish(
     also: Callable[[Connection, Publication], None] | None = None,
 ) -> Publication:
     """Register and perhaps promote. `also` joins the transaction, and undoes it by raising."""
+    unlisted = trained.snapshot.unlisted
     with registry.staging(home) as staged:
         trained.model.save(staged)
         with home.database.writing(patient=True) as connection:
-            list_items(connection, trained.snapshot.unlisted)
+            list_items(connection, unlisted.filter(~unlisted.is_in(trained.verdict.strays)))
             version = registry.register(connection, staged, source=source, **_record(trained))
             outcome = _decide(connection, version, trained, promote)
             if also is not None:
@@ -161,10 +161,10 @@ def _obstacle(connection: Connection, trained: Trained) -> str | None:
     return None
 
 
-def _incumbent(home: Home, rival: Version, snapshot: DataSnapshot) -> gate.Incumbent | None:
+def _incumbent(home: Home, rival: Version, snapshot: DataSnapshot) -> Incumbent | None:
     try:
         served = load_version(home, rival, indexed=False)  # FAISS stays out of a process that holds torch
-        return gate.Incumbent(served.recommender, snapshot.arrivals > rival.last_event)
+        return Incumbent(served.recommender, snapshot.arrivals > rival.last_event)
     except CheckpointError:
         return None
 

@@ -102,6 +102,10 @@ class TrendTerm(CurveTerm):
         self.__dict__.pop("values", None)
         self.__dict__.pop("leaders", None)
 
+    def rows_of(self, ids: list[str]) -> Rows:
+        """Where these items are counted; -1 for one that is not in the catalogue."""
+        return _rows(ids, self.catalogue)
+
     def live_counts(self) -> Floats:
         """[items]: what the events since training have added to each one's count."""
         live: Floats = self.counts.decayed[-1].copy()

@@ -1,0 +1,1 @@
+"""The promotion gate: whether a new model may replace the live one."""
