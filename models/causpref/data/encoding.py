@@ -1,6 +1,6 @@
 """From a feature's value to the columns that the networks read.
 
-A value lights a few *slots* (two neighbouring knots, or its categories), and each slot stands for a
+A value lights a few *slots* (two knots, its categories, or its components), and each slot stands for a
 row of the feature's *basis*. Columns are centred on the training rows, so a missing value, which
 lights nothing, has the average effect.
 """
@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from causpref.arrays import Floats, Rows
 from causpref.data.cleaning import category_key
 
+LARGEST = 1e100  # squares of numbers stay finite
 Lit = tuple[Rows, Rows, Floats]  # for many values: which value, which slot, and the slot's weight
 
 
@@ -135,7 +136,55 @@ class CategoryEncoding(BaseModel):
         return dict(zip(self.values, shares.round(6).tolist(), strict=False))
 
 
-Encoding = Annotated[NumberEncoding | CategoryEncoding, Field(discriminator="kind")]
+class VectorEncoding(BaseModel):
+    """An embedding's first principal components, each a slot and a column."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: Literal["vector"] = "vector"
+    name: str
+    mean: tuple[float, ...]
+    directions: tuple[tuple[float, ...], ...]
+    scale: float
+    longest: float  # in training, once encoded. A longer vector is shortened to this
+
+    @cached_property
+    def _projection(self) -> tuple[Floats, Floats]:
+        return np.array(self.mean), np.array(self.directions).T
+
+    @property
+    def width(self) -> int:
+        return len(self.directions)
+
+    @property
+    def slot_count(self) -> int:
+        return self.width
+
+    def basis(self) -> Floats:
+        return np.eye(self.width)
+
+    def light(self, value: Any) -> tuple[list[int], list[float]]:
+        if len(value) != len(self.mean):
+            return [], []
+        return list(range(self.width)), self._project(np.array([value]))[0].tolist()
+
+    def light_all(self, values: pl.Series) -> Lit:
+        lists = values.cast(pl.List(pl.Float64))
+        present = (lists.list.len() == len(self.mean)).arg_true().to_numpy().astype(np.int64)
+        vectors = lists.gather(present).list.to_array(len(self.mean)).to_numpy()
+        columns = self._project(vectors.reshape(-1, len(self.mean)))
+        return present.repeat(self.width), np.tile(np.arange(self.width), len(present)), columns.ravel()
+
+    def _project(self, vectors: Floats) -> Floats:
+        mean, directions = self._projection
+        columns = (vectors.clip(-LARGEST, LARGEST) - mean) @ directions
+        lengths = np.linalg.norm(columns, axis=1, keepdims=True)
+        encoded: Floats = columns / np.maximum(self.scale, lengths / self.longest)
+        return encoded
+
+
+ScalarEncoding = NumberEncoding | CategoryEncoding  # of values that can be counted and shown
+Encoding = Annotated[NumberEncoding | CategoryEncoding | VectorEncoding, Field(discriminator="kind")]
 
 
 def spans(widths: Sequence[int]) -> list[slice]:
@@ -155,6 +204,8 @@ def encode(encodings: Sequence[Encoding], table: pl.DataFrame, widths: Sequence[
         if isinstance(encoding, NumberEncoding):
             parts = encoding.basis()[slots, : block.shape[1]] * weights[:, None]
             block[rows[: len(rows) // 2]] = parts[: len(rows) // 2] + parts[len(rows) // 2 :]
+        elif isinstance(encoding, VectorEncoding):
+            block[rows[:: encoding.width]] = weights.reshape(-1, encoding.width)[:, : block.shape[1]]
         else:
             block[rows[slots == encoding.width]] = np.negative(encoding.shares[: block.shape[1]])
             shown = slots < block.shape[1]

@@ -9,12 +9,17 @@ from causpref.arrays import Floats
 from causpref.data.blanks import LEFT_BLANK, with_blanks
 from causpref.data.cleaning import category_key
 from causpref.data.columns import Column
-from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding
+from causpref.data.encoding import LARGEST, CategoryEncoding, Encoding, NumberEncoding, VectorEncoding
+from causpref.data.words import Vocabulary, count_words
 
 _KNOT_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _LEAST_ROWS = 3  # a category held by fewer rows is rare, and counts as missing
 _LEAST_BLANKS, _LEAST_BLANKS_SHARE = 30, 0.001  # of the users, for a set of blanks to be learned from
-_LARGEST = 1e100  # squares of numbers stay finite
+_VECTOR_WIDTH = 32
+_MOST_VECTOR_CELLS = 8_000_000  # that its directions are found from
+_WILD = 20  # times the usual distance from the middle: such a vector does not turn the directions
+_MOST_WORDS = 20_000
+_MOST_TEXTS = 100_000  # items that words are counted in
 
 
 def fit_encodings(
@@ -24,9 +29,11 @@ def fit_encodings(
     encodings = [
         _fit_number(table.get_column(column.name), curves)
         if column.type == "number"
+        else _fit_vector(table.get_column(column.name))
+        if column.type == "vector"
         else fit_categories(table.get_column(column.name), most_values)
         for column in columns
-        if column.role == "feature" and column.type not in ("text", "vector")
+        if column.role == "feature" and column.type != "text"
     ]
     return [encoding for encoding in encodings if encoding is not None]
 
@@ -65,9 +72,50 @@ def fit_blanks(users: pl.DataFrame, names: Sequence[str], most_values: int) -> C
     return fit_categories(with_blanks(names, users).get_column(LEFT_BLANK), most_values, least)
 
 
+def fit_vocabulary(items: pl.DataFrame, columns: Sequence[Column]) -> Vocabulary | None:
+    """The commonest words of the label and the texts, unless no word makes some items more alike."""
+    names = tuple(c.name for c in columns if c.role == "label" or (c.role, c.type) == ("feature", "text"))
+    if not names:
+        return None
+    sample = items.select(names).gather_every(items.height // _MOST_TEXTS + 1)
+    counts = count_words(sample, names)["word"].value_counts().filter(pl.col("count") < sample.height)
+    counts = counts.sort("count", "word", descending=[True, False]).head(_MOST_WORDS)
+    if not (counts["count"] > 1).any():
+        return None
+    rarities = np.log((sample.height + 1) / (counts["count"].to_numpy() + 0.5)).round(3)
+    return Vocabulary(columns=names, words=tuple(counts["word"]), rarities=tuple(rarities.tolist()))
+
+
+def _fit_vector(values: pl.Series) -> VectorEncoding | None:
+    """Principal components. Together they have about the variance of a number."""
+    present = values.drop_nulls()
+    if len(present) < _LEAST_ROWS:
+        return None
+    length = len(present[0])
+    sample = present.gather_every(len(present) * length // _MOST_VECTOR_CELLS + 1)
+    vectors = sample.list.to_array(length).to_numpy().clip(-LARGEST, LARGEST)
+    distances = np.linalg.norm(vectors - np.median(vectors, axis=0), axis=1)
+    if not distances.any():
+        return None
+    vectors = vectors[distances <= _WILD * np.median(distances[distances > 0])]
+    mean = vectors.mean(0)
+    _, sizes, directions = np.linalg.svd(vectors - mean, full_matrices=False)
+    kept = np.flatnonzero(sizes[:_VECTOR_WIDTH] > 1e-3 * sizes[0])
+    if not len(kept):
+        return None
+    scale = float(np.linalg.norm(sizes[kept])) / len(vectors) ** 0.5
+    return VectorEncoding(
+        name=values.name,
+        mean=tuple(mean.tolist()),
+        directions=tuple(map(tuple, directions[kept].round(6).tolist())),
+        scale=scale,
+        longest=float(np.linalg.norm((vectors - mean) @ directions[kept].T, axis=1).max() / scale),
+    )
+
+
 def _fit_number(values: pl.Series, curves: bool) -> NumberEncoding | None:
     numbers = values.cast(pl.Float64).to_numpy()
-    numbers = numbers[np.isfinite(numbers)].clip(-_LARGEST, _LARGEST)
+    numbers = numbers[np.isfinite(numbers)].clip(-LARGEST, LARGEST)
     knots = _knots(numbers) if len(numbers) else numbers
     if len(knots) < 2:
         return None
