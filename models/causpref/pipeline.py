@@ -13,6 +13,7 @@ from causpref.data.columns import Value, place_columns
 from causpref.data.history import History
 from causpref.data.places import points_of
 from causpref.data.profile import Profile
+from causpref.data.words import unpacked
 from causpref.errors import QueryError
 from causpref.query import Event, Query
 from causpref.responses import Notice
@@ -22,14 +23,18 @@ from causpref.retrieval.exploration import ExplorationPool
 from causpref.retrieval.index import Index, Tuning, flat_index, stored_index
 from causpref.retrieval.page import Page, page_of
 from causpref.retrieval.ranker import Ranker
+from causpref.retrieval.resemblance import Traits
+from causpref.retrieval.similarity import Similarity
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import Term, Users
+from causpref.scoring.terms.basket import BasketTerm
 from causpref.scoring.terms.boost import BoostScores
 from causpref.scoring.terms.kinds import TERMS
 from causpref.scoring.terms.neumf import NeuMFTerm
 from causpref.scoring.terms.trend import TrendTerm
+from causpref.scoring.terms.words import WordsTerm
 from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History()
@@ -40,11 +45,14 @@ class Pipeline:
     def __init__(self, checkpoint: Checkpoint) -> None:
         weights, arrays = checkpoint.weights, checkpoint.item_arrays
         self.schema, self.graph, self.plan = checkpoint.schema, checkpoint.graph, checkpoint.manifest.index
+        vocabulary = self.schema.vocabulary
+        words = unpacked(section(weights, "words.items"), len(vocabulary.words)) if vocabulary else None
         items = Segment(
             checkpoint.items,
             arrays["features"],
             arrays["vectors"],
             arrays["evidence"],
+            Traits(self.schema.items, checkpoint.items, words),
             place_columns(self.schema.item_columns),
         )
         self.catalogue = Catalogue(self.schema.item_columns, items, items.emptied(), None)
@@ -52,7 +60,7 @@ class Pipeline:
         self.item_tower = ItemTower(self.schema, network.item_tower, section(weights, "new_items"))
         indexes = {name: Index(stored_index(source)) for name, source in checkpoint.indexes.items()}
         user_tower = UserTower(self.schema, self.graph.stability, weights, network)
-        self.neumf = NeuMFTerm(user_tower, network, self.catalogue, self.plan, indexes)
+        self.neumf = NeuMFTerm(user_tower, self.item_tower, network, self.catalogue, self.plan, indexes)
         if self.plan.type == "flat" and self.plan.tuning:
             indexes |= {
                 name: Index(flat_index(self.neumf.indexed(name, items))) for name in ("main", "niche")
@@ -64,6 +72,9 @@ class Pipeline:
             TERMS[spec.kind](spec, section(weights, f"terms.{spec.name}"), self.catalogue)
             for spec in self.schema.terms
         ]
+        if "words.curve" in weights:
+            self.terms.append(WordsTerm(self.schema, weights, self.catalogue))
+        self.similarity = Similarity(section(weights, "similar"), len(items))
         self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item
         self._confidence_when_new = float(weights["new_items.evidence"][0])
         self._pool: ExplorationPool | None = None  # made when first needed
@@ -108,7 +119,7 @@ class Pipeline:
             warnings.append(Notice(code="history_unused", field="history", message=message))
         if query.basket:
             warnings += self._unknown("basket", query.basket)
-            if not any(spec.kind == "basket" for spec in self.schema.terms):
+            if not any(isinstance(term, BasketTerm | WordsTerm) for term in self.terms):
                 message = "This model learned nothing from baskets, so the basket's items are only left out."
                 warnings.append(Notice(code="basket_unused", field="basket", message=message))
         if query.candidates:

@@ -13,7 +13,7 @@ import polars as pl
 
 from causpref.checkpoint import Checkpoint
 from causpref.data.columns import Column
-from causpref.data.encoding import Encoding
+from causpref.data.encoding import ScalarEncoding, VectorEncoding
 from causpref.data.profile import ProfileReader
 from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
@@ -34,7 +34,6 @@ from causpref.retrieval.catalogue import ItemChange
 from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, write_cursor
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.filters import comparable_column
-from causpref.retrieval.similarity import most_similar
 from causpref.scoring.terms.base import Feedback
 from causpref.steering import Boosts, Filter
 
@@ -137,12 +136,13 @@ class Recommender:
         filter: Filter | None = None,
         fields: Sequence[str] | None = None,
     ) -> SimilarItems:
-        """The items most like this one; a score is a cosine."""
+        """The items most like this one; a score is at most 1."""
         catalogue, query = self.pipeline.catalogue, Query(k=k, filter=filter, fields=fields)
-        items = most_similar(catalogue, self._row(item_id), Eligibility.of(catalogue, query), k)
+        row, eligible = self._row(item_id), Eligibility.of(catalogue, query)
+        items, warnings = self.pipeline.similarity.most_similar(catalogue, row, eligible, k)
         if fields:
             self._add_fields(items, fields)
-        return SimilarItems(model_version=self.version, items=items)
+        return SimilarItems(model_version=self.version, items=items, warnings=warnings)
 
     def graph(self) -> GraphReply:
         return self.pipeline.graph.describe(self.pipeline.schema, self.version)
@@ -257,9 +257,9 @@ class Recommender:
         """The catalogue that the model was trained on."""
         return self.pipeline.catalogue.trained.table
 
-    def user_encodings(self) -> tuple[Encoding, ...]:
-        """Each user feature that the model reads, environment and context too, with its training shares."""
-        return self.pipeline.schema.user_encodings
+    def user_encodings(self) -> tuple[ScalarEncoding, ...]:
+        """Each user feature but a vector that the model reads, environment and context too, with its shares."""
+        return tuple(e for e in self.pipeline.schema.user_encodings if not isinstance(e, VectorEncoding))
 
     def with_items(self, changes: Sequence[ItemChange], *, columns: Sequence[Column] = ()) -> "Recommender":
         """This recommender after further changes to the catalogue. The two share the large arrays."""

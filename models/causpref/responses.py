@@ -16,7 +16,9 @@ class NamedItem(TypedDict):
 
 
 class Via(TypedDict):
-    """An item feature that a parent acts through, with the item's own value (null for `taste`).
+    """An item feature that a parent acts through, with the item's own value.
+
+    For `taste` that is null, or the words that placed a new item.
 
     The keys after `missing` come only from `/explain`.
     """
@@ -103,6 +105,7 @@ class Explanation(TypedDict):
 class SimilarItems(TypedDict):
     model_version: str
     items: list[ScoredItem]
+    warnings: list[Notice]
 
 
 class GraphNode(TypedDict):

@@ -17,6 +17,7 @@ from causpref.data.schema import Schema
 from causpref.errors import DataError
 from causpref.recommender import Recommender
 from causpref.responses import GraphReply
+from causpref_training.content.stage import ContentStage
 from causpref_training.data.interactions import Interactions
 from causpref_training.default.context import with_context
 from causpref_training.default.trainer import DefaultTrainer
@@ -148,8 +149,11 @@ def _validate_and_refit(
         asked = np.arange(data.user_count) if held is None else np.flatnonzero(held)
         terms = stage.by_users(selected, rest, asked, run.stage("terms", share, 0.62))
     selected = terms.join(selected, rest) if terms else selected
+    content = ContentStage(data, dataset, run)
+    if isinstance(trainer, DefaultTrainer | SequenceTrainer):
+        content.select(selected, rest, data if held is None else data.among(held))
     if held is None:
-        return selected, None, _by_time(terms)
+        return content.join(selected), None, _by_time(terms)
     run.stage("validating", 0.62, 0.65)
     popular = (
         data.items["item_id"].gather(np.argsort(-rest.item_user_counts, kind="stable")[:10_000]).to_list()
@@ -161,7 +165,7 @@ def _validate_and_refit(
     trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular, data)
     validation = _by_time(terms) or held_out.report(recommender, popular)
     refitted = trainer.refit(data, run.stage("refitting", 0.65, 0.9))
-    return terms.join(refitted, data) if terms else refitted, trial, validation
+    return content.join(terms.join(refitted, data) if terms else refitted), trial, validation
 
 
 def _by_time(terms: FittedTerms | None) -> dict[str, Any] | None:
@@ -192,6 +196,7 @@ def _notes(dataset: Dataset, data: Interactions, schema: Schema) -> list[str]:
     if any(name in dataset.events.columns and dataset.events[name].count() for name in ("rating", "event")):
         notes.append(f"Rule: {dataset.rule} ({len(data.item_indices):,} of {dataset.events.height:,}).")
     by_terms = {name for term in schema.terms for name in (*term.user_columns, *term.item_columns)}
+    by_terms.update(schema.vocabulary.columns if schema.vocabulary else ())
     for side, columns, encodings in (
         ("user", schema.request_columns, (*schema.user_encodings, *schema.users)),
         ("item", dataset.item_columns, schema.items),

@@ -10,6 +10,7 @@ from causpref.data.blanks import LEFT_BLANK
 from causpref.data.cleaning import CLEANING_VERSION
 from causpref.data.columns import LOCATION, TASTE, Axis, Column, Value
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
+from causpref.data.words import Vocabulary
 from causpref.responses import FeatureInfo
 
 
@@ -64,6 +65,7 @@ class Schema(BaseModel):
     environment: CategoryEncoding | None = None
     sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before its bias
     terms: tuple[TermSpec, ...] = ()
+    vocabulary: Vocabulary | None = None  # of the items
     coordinates: tuple[Encoding, ...] = ()  # of a user's place: described and watched for drift, and not in U
     context_columns: tuple[Column, ...] = ()  # their encodings are the last of `users`
     clock: tuple[str, ...] = ()  # the context that a request's timestamp gives, whether a node or not
@@ -148,7 +150,7 @@ def _describe(columns: tuple[Column, ...], encodings: tuple[Encoding, ...]) -> l
         if isinstance(encoding, NumberEncoding):
             info.update({"minimum": encoding.knots[0], "maximum": encoding.knots[-1]})
             info["median"] = encoding.median
-        elif encoding is not None:
+        elif isinstance(encoding, CategoryEncoding):
             info["values"] = list(encoding.values)
         described.append(info)
     return described

@@ -8,10 +8,11 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 from scipy import sparse
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Rows
 
 _MOST_CHARACTERS = 4000  # read of each cell
 _MOST_WORDS = 48  # kept of each item: its heaviest
+_NAMED = 3
 _ITEMS_AT_ONCE = 20_000
 _MARKUP = r"</?[a-z!][^<>]*>|&#?\w+;|https?://\S+"
 # These scripts do not set words apart, or join particles to them. Each pair of characters is a word.
@@ -48,20 +49,26 @@ class Vocabulary(BaseModel):
         return pl.DataFrame({"word": self.words, "rarity": self.rarities}).with_row_index("code")
 
     def weigh(self, table: pl.DataFrame) -> sparse.csr_array:
-        """[items, words]. A row has length 1, or 0 if none of its words is known."""
+        """[items, words]. A row would have length 1 with its unknown words, which count as the rarest."""
         starts = range(0, max(table.height, 1), _ITEMS_AT_ONCE)
         parts = [self._weigh(table.slice(start, _ITEMS_AT_ONCE)) for start in starts]
         return sparse.csr_array(sparse.vstack(parts))
+
+    def weightiest(self, codes: Rows, weights: Floats) -> list[str]:
+        """The few words to name, of those with a weight above zero."""
+        return [self.words[codes[n]] for n in np.argsort(-weights, kind="stable")[:_NAMED] if weights[n] > 0]
 
     def _weigh(self, table: pl.DataFrame) -> sparse.csr_array:
         weight = pl.col("weight")
         cells = (
             count_words(table, self.columns)
-            .join(self._table, on="word")
+            .join(self._table, on="word", how="left")
+            .with_columns(pl.col("rarity").fill_null(self.rarities[-1]))
             .with_columns(weight=(1 + pl.col("count").log()) * pl.col("rarity"))
             .sort("row", "weight", "code", descending=[False, True, False])
             .filter(pl.int_range(pl.len()).over("row") < _MOST_WORDS)
             .with_columns(weight / weight.pow(2).sum().over("row").sqrt())
+            .drop_nulls("code")
         )
         places = (cells["row"].to_numpy().astype(np.int32), cells["code"].to_numpy().astype(np.int32))
         weights = cells["weight"].to_numpy().astype(np.float32)

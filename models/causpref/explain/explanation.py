@@ -58,7 +58,7 @@ def explain_score(
             BaselineParts, {name: round(part, DECIMALS) + 0.0 for name, part in parts.items()}
         ),
         parents=parents,
-        preference={encoding.name: encoding.describe(state.preference[0, span]) for encoding, span in named},
+        preference={e.name: e.describe(state.preference[0, span]) for e, span in named if e.kind != "vector"},
         unused=[name for name in profile.values if name not in {*active, *by_terms, *derived}],
         what_if=None,
         summary="",

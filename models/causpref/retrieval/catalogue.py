@@ -12,6 +12,7 @@ from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import Column, Value
 from causpref.retrieval.filters import Alternatives, FilterableTable, item_column
 from causpref.retrieval.places import Places
+from causpref.retrieval.resemblance import Traits
 
 _FILTERS_REMEMBERED = 32
 _BEST_KNOWN = 200
@@ -34,6 +35,7 @@ class Segment:
         features: Floats,
         vectors: Floats,
         confidence: Floats,
+        traits: Traits | None = None,
         place: tuple[str, str] | None = None,
     ) -> None:
         self.place = place  # the columns of latitude and longitude
@@ -41,6 +43,7 @@ class Segment:
         self.features = features  # [items, V]
         self.vectors = vectors  # [items, vector]
         self.confidence = confidence  # [items]: from 0, never chosen, toward 1
+        self.traits = traits or Traits((), table, None)
         self.ids: list[str] = table["item_id"].to_list()
         self.row_of = dict(zip(self.ids, range(table.height), strict=True))
         self.filterable = FilterableTable(table)
@@ -50,9 +53,9 @@ class Segment:
         return len(self.ids)
 
     def emptied(self) -> "Segment":
-        return Segment(
-            self.table.clear(), self.features[:0], self.vectors[:0], self.confidence[:0], self.place
-        )
+        table = self.table.clear()
+        traits = Traits(self.traits.encodings, table, self.traits.words[:0])
+        return Segment(table, self.features[:0], self.vectors[:0], self.confidence[:0], traits, self.place)
 
     @cached_property
     def places(self) -> Places:
@@ -195,6 +198,13 @@ class Catalogue:
         """[3, items]: each one's point on the unit sphere; NaN for an item without a place."""
         trained, posted = self.trained.places.axes, self.posted.places.axes
         return np.hstack([trained, posted]) if len(self.posted) else trained
+
+    def words(self, row: int) -> tuple[Rows, Floats]:
+        """An item's words, by their places in the vocabulary, and their weights."""
+        segment, row = (self.trained, row) if row < self.split else (self.posted, row - self.split)
+        words = segment.traits.words
+        cells = slice(words.indptr[row], words.indptr[row + 1])
+        return words.indices[cells], words.data[cells]
 
     def id_order(self, rows: Rows) -> Floats | Rows:
         """Numbers that sort as these rows' ids do."""

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
-from causpref.arrays import Floats, Weights
+from causpref.arrays import Floats, Rows, Weights
 from causpref.data.columns import DTYPES, Column
 from causpref.data.encoding import encode
 from causpref.data.schema import Schema
 from causpref.retrieval.catalogue import Catalogue, ItemChange, Segment
+from causpref.retrieval.resemblance import Traits
 
 _ITEMS_AT_ONCE = 4096
 
@@ -21,7 +23,7 @@ def kernel_features(encoded: Floats, landmarks: Floats) -> Floats:
 
 
 class ItemTower:
-    """A new item gets the taste and per-item terms that its features predict; a changed one keeps its own."""
+    """A new item gets the terms that its features and words predict; a changed one keeps its own."""
 
     def __init__(self, schema: Schema, tower: Floats, prior: Weights) -> None:
         self._schema, self._tower, self._prior = schema, tower.astype(np.float32), prior
@@ -47,28 +49,50 @@ class ItemTower:
         kept = np.flatnonzero(~posted.table["item_id"].is_in(list(latest)).to_numpy())
         table = pl.concat([posted.table[kept], fresh.table], how="diagonal_relaxed")
         order = table["item_id"].arg_sort().to_numpy()
+        table, words = table[order], sparse.vstack([posted.traits.words[kept], fresh.traits.words])
         merged = Segment(
-            table[order],
+            table,
             np.concatenate([posted.features[kept], fresh.features])[order],
             np.concatenate([posted.vectors[kept], fresh.vectors])[order],
             np.concatenate([posted.confidence[kept], fresh.confidence])[order],
+            Traits(self._schema.items, table, sparse.csr_array(words)[order]),
             trained.place,
         )
         return Catalogue(columns, trained, merged, gone)
 
-    def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
-        named = encode(self._schema.items, table, self._schema.named_widths)
+    def predict(self, table: pl.DataFrame) -> tuple[Floats, Floats]:
+        """V and the vectors of these items, were they new and without words."""
         starts = range(0, max(table.height, 1), _ITEMS_AT_ONCE)
         predicted = np.vstack([self._predict(table.slice(start, _ITEMS_AT_ONCE)) for start in starts])
         taste, own = np.split(predicted, [self._schema.taste_width], axis=1)
+        features = np.hstack([encode(self._schema.items, table, self._schema.named_widths), taste])
+        return features, features @ self._tower + own
+
+    def placing_words(self, catalogue: Catalogue, rows: Rows, query: Floats) -> Floats:
+        """For each new item, the words that do most for its inner product with `query`; otherwise None."""
+        named, vocabulary = np.full(len(rows), None), self._schema.vocabulary
+        if vocabulary is not None and "from_words" in self._prior:
+            for place in np.flatnonzero(catalogue.trained_rows(rows) < 0):
+                codes, weights = catalogue.words(rows[place])
+                pulls = weights * (self._prior["from_words"][codes, -len(query) :] @ query)
+                named[place] = vocabulary.weightiest(codes, pulls) or None
+        return named
+
+    def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
+        schema, (features, vectors) = self._schema, self.predict(table)
+        traits = Traits(schema.items, table, schema.vocabulary.weigh(table) if schema.vocabulary else None)
+        taste = slice(sum(schema.named_widths), None)
+        if "from_words" in self._prior:
+            moves = np.asarray(traits.words @ self._prior["from_words"])
+            features[:, taste] += moves[:, : schema.taste_width]
+            vectors += moves[:, schema.taste_width :]
         confidence = np.full(table.height, self._prior["evidence"][0], np.float32)
         rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
         old, rows = rows >= 0, rows[rows >= 0]
-        taste[old] = trained.features[rows, named.shape[1] :]
-        own[old] = trained.vectors[rows] - trained.features[rows] @ self._tower
+        features[old, taste] = trained.features[rows, taste]
+        vectors[old] = trained.vectors[rows] + (features[old] - trained.features[rows]) @ self._tower
         confidence[old] = trained.confidence[rows]
-        features = np.hstack([named, taste], dtype=np.float32)
-        return Segment(table, features, (features @ self._tower + own).astype(np.float32), confidence)
+        return Segment(table, features, vectors, confidence, traits)
 
     def _predict(self, table: pl.DataFrame) -> Floats:
         """[items, taste + vector]"""

@@ -10,7 +10,7 @@ from math import inf, log, sqrt
 import numpy as np
 
 from causpref.arrays import Floats, Rows
-from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding
+from causpref.data.encoding import CategoryEncoding, NumberEncoding, ScalarEncoding
 from causpref_service.drift.histograms import Counts
 
 LEAST_VALUES = 100  # with fewer, a feature is not judged
@@ -30,7 +30,7 @@ class DistributionComparison:
     limit: float  # the distance beyond which it has drifted; infinite while there are too few values
 
 
-def compare(encoding: Encoding, block: Counts, training_users: int) -> DistributionComparison:
+def compare(encoding: ScalarEncoding, block: Counts, training_users: int) -> DistributionComparison:
     given, held = int(block[0]), max(training_users * (1 - encoding.missing), 1)
     recent = block[1:] / max(given, 1)
     spread = 1 / given + 1 / held if given >= LEAST_VALUES else inf

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from causpref import Recommender
 from causpref.data.cleaning import clean
-from causpref.data.encoding import Encoding, NumberEncoding, spans
+from causpref.data.encoding import NumberEncoding, ScalarEncoding, spans
 
 Counts = NDArray[np.int64]
 
@@ -46,7 +46,7 @@ class HistogramLayout:
                     counts[start + 1 + place] += 1
 
 
-def _bins(encoding: Encoding, value: Any) -> list[int]:
+def _bins(encoding: ScalarEncoding, value: Any) -> list[int]:
     if isinstance(encoding, NumberEncoding):
         return [bisect_right(encoding.knots, value)]
     return encoding.light(value)[0][:-1] or [len(encoding.values)]

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from causpref import Recommender
 from causpref.data.columns import LOCATION, ColumnType
-from causpref.data.encoding import CategoryEncoding, Encoding
+from causpref.data.encoding import CategoryEncoding, ScalarEncoding
 from causpref_service.drift.comparison import compare, unseen_in_training
 from causpref_service.drift.histograms import Counts, HistogramLayout
 
@@ -106,7 +106,7 @@ def gauges(drift: Drift) -> list[Metric]:
     ]
 
 
-def _unseen(encoding: Encoding, block: Counts) -> Shares | None:
+def _unseen(encoding: ScalarEncoding, block: Counts) -> Shares | None:
     if not isinstance(encoding, CategoryEncoding):
         return None
     return _shares(unseen_in_training(encoding), block[-1] / max(block[0], 1), block[0])

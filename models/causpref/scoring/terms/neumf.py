@@ -17,6 +17,7 @@ from causpref.retrieval.bulk_search import bulk_search
 from causpref.retrieval.catalogue import Catalogue, Segment
 from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Searcher, Tuning
 from causpref.retrieval.ranker import Candidates
+from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.terms.base import Attribution, CausalPath, Term, TermScores, Users
 from causpref.scoring.user_tower import UserTower
@@ -25,6 +26,7 @@ from causpref.scoring.user_tower import UserTower
 @dataclass(frozen=True)
 class NeuMFTerm(Term):
     user_tower: UserTower
+    item_tower: ItemTower
     network: NeuMFReader
     catalogue: Catalogue
     plan: IndexPlan
@@ -130,7 +132,8 @@ class NeuMFScores(TermScores):
             if tower.sequence is not None:
                 pull = inner_products(state.pull, self._catalogue.vectors(rows)) * self._damping(rows)
                 shares[:, :, tower.nodes.index(TASTE) - len(tower.nodes)] += pull
-        return Attribution(paths, shares)
+        words = partial(self._term.item_tower.placing_words, self._catalogue, rows[0], state.personal[0])
+        return Attribution(paths, shares, {TASTE: words} if len(self._catalogue.posted) else {})
 
     def by_column(self, path: CausalPath, row: int) -> tuple[Floats, Floats] | None:
         """For the first user, a path's share of one item's score [V] and its change to the preference [V]."""

@@ -1,0 +1,121 @@
+"""How alike two items are by their features and words, from 0 to 1."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from causpref.arrays import Floats, Rows
+from causpref.data.columns import DTYPES
+from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, encode
+
+_NEAR = 0.35  # of the way from one knot to the next: two numbers this far apart agree by 1/e
+_BY_WORDS_ALONE = 0.3  # the share of their words' agreement that items keep if no feature agrees
+_NEIGHBOURS = 100
+_MOST_HOLDERS = 500  # of a word, that a search reads: those that it weighs most in
+_ITEMS_AT_ONCE = 250
+
+
+class Traits:
+    """Some items, ready to be compared. A missing value agrees with nothing."""
+
+    def __init__(
+        self, encodings: Sequence[Encoding], table: pl.DataFrame, words: sparse.csr_array | None
+    ) -> None:
+        self.encodings, self._table = encodings, table
+        self.words: sparse.csr_array = sparse.csr_array(np.zeros((table.height, 0), np.float32)) if words is None else words
+
+    @cached_property
+    def blocks(self) -> list[Floats | sparse.csr_array]:
+        """For each feature: a number's place among its knots [items], or else rows of length 1."""
+        return [_block(encoding, self._table) for encoding in self.encodings]
+
+    def agreements(self, other: "Traits", row: int) -> Floats:
+        """[features + 1, items]: of each item with the `other`'s at `row`. The last is that of the words."""
+        parts = []
+        for own, its in zip((*self.blocks, self.words), (*other.blocks, other.words), strict=True):
+            if isinstance(its, sparse.csr_array):
+                cells, dense = slice(*its.indptr[row : row + 2]), np.zeros(its.shape[1], np.float32)
+                dense[its.indices[cells]] = its.data[cells]
+                parts.append((own @ dense) ** 2)
+            else:
+                parts.append(_closeness(own, its[row]) if its.ndim == 1 else (own @ its[row]).clip(0) ** 4)
+        return np.array(parts)
+
+    def nearest(self, new: "Traits", own_rows: Rows, weights: Floats) -> sparse.csr_array:
+        """[new items, items]: those most like each in words, and among these in features.
+
+        `own_rows` are the new items' rows here, or -1. A list counts for less the more it holds.
+        """
+        lists = [sparse.csr_array((0, self.words.shape[0]), dtype=np.float32)]
+        for start in range(0, len(own_rows), _ITEMS_AT_ONCE):
+            cosines = sparse.coo_array(new.words[start : start + _ITEMS_AT_ONCE] @ self._holders)
+            cosines.data[cosines.col == own_rows[start + cosines.row]] = 0
+            pairs = strongest(sparse.csr_array(cosines), _NEIGHBOURS).tocoo()
+            features = [
+                _of_pairs(own[pairs.col], its[start + pairs.row])
+                for own, its in zip(self.blocks, new.blocks, strict=True)
+            ]
+            pairs.data = by_words(np.array([*features, pairs.data**2]), weights).astype(np.float32)
+            pairs.data /= np.sqrt(1 + pairs.sum(1))[pairs.row]
+            lists.append(sparse.csr_array(pairs))
+        return sparse.csr_array(sparse.vstack(lists))
+
+    @cached_property
+    def _holders(self) -> sparse.csr_array:
+        return strongest(sparse.csr_array(self.words.T), _MOST_HOLDERS)
+
+
+def by_words(agreements: Floats, weights: Floats) -> Floats:
+    """The words' agreement, lessened where the features differ. `weights` are as the `agreements`."""
+    share = weights[:-1] @ agreements[:-1] / weights[:-1].sum() if len(weights) > 1 else 1
+    lessened: Floats = agreements[-1] * (_BY_WORDS_ALONE + (1 - _BY_WORDS_ALONE) * share)
+    return lessened
+
+
+def resemblance(agreements: Floats, weights: Floats) -> Floats:
+    """The sum of the weights for two items that agree in everything."""
+    total: Floats = weights[:-1] @ agreements[:-1] + weights[-1] * by_words(agreements, weights)
+    return total
+
+
+def strongest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
+    """With only the largest entries of each row. `matrix` is changed."""
+    for row in np.flatnonzero(np.diff(matrix.indptr) > count):
+        values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]
+        values[np.argpartition(values, -count)[:-count]] = 0
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _block(encoding: Encoding, table: pl.DataFrame) -> Floats | sparse.csr_array:
+    values = table.get_column(encoding.name, default=None)
+    if isinstance(encoding, NumberEncoding):
+        numbers = np.full(table.height, np.nan) if values is None else values.cast(pl.Float64).to_numpy()
+        places: Floats = np.interp(numbers, encoding.knots, np.arange(len(encoding.knots)))
+        return places
+    if not isinstance(encoding, CategoryEncoding):
+        vectors = encode([encoding], table)
+        unit: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        return unit
+    if values is None:
+        values = pl.Series([None] * table.height, dtype=DTYPES[encoding.kind])
+    rows, slots, _ = encoding.light_all(values)
+    rows, slots = rows[slots < encoding.width], slots[slots < encoding.width]
+    weights = (np.bincount(rows)[rows] ** -0.5).astype(np.float32)
+    return sparse.csr_array((weights, (rows, slots)), (table.height, encoding.width))
+
+
+def _of_pairs(first: Any, second: Any) -> Floats:
+    if first.ndim == 1:
+        return _closeness(first, second)
+    cosines: Floats = (first * second).sum(1).clip(0)
+    return cosines ** (2 if isinstance(first, sparse.csr_array) else 4)
+
+
+def _closeness(first: Any, second: Any) -> Floats:
+    closeness: Floats = np.nan_to_num(np.exp(-np.abs(first - second) / _NEAR))
+    return closeness

@@ -1,0 +1,139 @@
+"""Words, vectors and similar items, on a shop where only descriptions or embeddings tell what users want."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from causpref import Recommender
+from causpref.data.columns import Column
+from causpref.data.words import count_words
+from causpref.retrieval.catalogue import ItemChange
+from causpref_training.api import train
+from causpref_training.data.features import fit_encodings, fit_vocabulary
+from tests.fixtures import served
+
+TOPICS = ["kitten", "puppy", "parrot", "goldfish", "hamster", "pony"]
+FILLER = "fine daily fresh classic value large small soft crunchy premium natural tasty".split()
+CENTRES = np.random.default_rng(0).normal(size=(len(TOPICS), 40))
+
+
+def shop(told_by):
+    """A user keeps to one topic, which is usually their pet. Size and maker say nothing."""
+    rng, topics = np.random.default_rng(0), np.arange(180) % len(TOPICS)
+    items = {"item_id": [f"i{n}" for n in range(180)], "maker": rng.choice(["Acme", "Bolt", "Core"], 180)}
+    pets = rng.integers(len(TOPICS), size=500)
+    users = {"user_id": [f"u{n}" for n in range(500)]}
+    if told_by == "vectors":
+        items["embedding"] = (CENTRES[topics] + rng.normal(size=(180, 40)) / 2).tolist()
+        users["interests"] = (CENTRES[pets, :20] + rng.normal(size=(500, 20)) / 2).tolist()
+    else:
+        named = topics if told_by == "words" else rng.permutation(topics)
+        items["description"] = [" ".join([*rng.choice(FILLER, 5, False), TOPICS[n]]) for n in named]
+        users["pet"] = np.take(TOPICS, pets)
+    events = [
+        (f"u{user}", f"i{item}")
+        for user, pet in enumerate(pets)
+        for item in rng.choice(np.flatnonzero(topics == pet)[:-1], 6, False)
+    ]
+    events = pl.DataFrame(events, ["user_id", "item_id"], orient="row")
+    return train(pl.DataFrame(users), pl.DataFrame(items), events, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def by_words(tmp_path_factory):
+    shop("words").save(path := tmp_path_factory.mktemp("words") / "model")
+    posted = [ItemChange(topic, {"description": f"A fresh {topic.upper()} snack"}) for topic in TOPICS]
+    return Recommender.load(path).with_items([*posted, ItemChange("blank", {})])
+
+
+def first(recommender, *features, **asked):
+    return recommender.recommend(*features, candidates=TOPICS, **asked)["items"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Red <b>MUG</b>, ｍｕｇ &amp; a https://x.example/y", {"red", "mug"}),
+        ("Ёлка हिन्दी", {"ёлка", "हिन्दी"}),
+        ("火锅店x2", {"火", "锅", "店", "火锅", "锅店", "x2"}),
+        ("ラーメン", {"ラー", "ーメ", "メン"}),
+        (None, set()),
+    ],
+)
+def test_words_are_read_in_any_script(text, words):
+    assert set(count_words(pl.DataFrame({"text": [text]}), ["text", "absent"])["word"]) == words
+
+
+def test_labels_that_only_number_the_items_make_no_vocabulary():
+    items = pl.DataFrame({"name": [f"Item {n}" for n in range(100)]})
+    assert fit_vocabulary(items, [Column(name="name", type="category", role="label")]) is None
+
+
+@pytest.mark.parametrize("asked", [{"features": {"pet": "puppy"}}, {"history": ["i1"]}, {"basket": ["i1"]}])
+def test_a_posted_item_is_placed_by_its_words_and_names_them(by_words, asked):
+    item = first(by_words, **asked)
+    assert item["item_id"] == "puppy"
+    assert any("puppy" in (via["value"] or ()) for via in item["parents"][0]["via"])
+    why = by_words.explain("puppy", **asked)
+    total = why["baseline"] + sum(parent["contribution"] for parent in why["parents"])
+    assert total == pytest.approx(item["score"], abs=1e-4) and "puppy" in why["summary"].split(".", 2)[2]
+
+
+def test_turning_an_item_down_lowers_new_ones_with_its_words(by_words):
+    disliked = [{"item_id": "i1", "weight": -1}]
+    assert by_words.recommend(history=disliked, candidates=TOPICS)["items"][-1]["item_id"] == "puppy"
+
+
+def test_editing_a_posted_item_moves_it_and_no_other(by_words):
+    changed = by_words.with_items([ItemChange("kitten", {"description": "pony"}), ItemChange("pony", None)])
+    assert first(changed, history=["i5"])["item_id"] == "kitten"
+    assert first(changed, history=["i1"]) == first(by_words, history=["i1"])
+
+
+def test_a_search_finds_what_a_scan_finds_among_items_that_nobody_chose(by_words):
+    for asked in ({"history": ["i1", "i8"]}, {"basket": ["i2"]}):
+        found = by_words.recommend(k=30, **asked)["items"]
+        assert found == by_words.recommend(k=30, exhaustive=True, **asked)["items"]
+    assert by_words.explain("i175", basket=["i1"])["parents"][0]["via"][0]["value"][0] == "puppy"
+
+
+def test_words_that_say_nothing_are_switched_off():
+    model = shop("nothing")
+    assert model.metrics["choices"]["words"] == [] and not served(model).pipeline.terms
+
+
+@pytest.mark.parametrize("item", ["i1", "i175", "puppy"])
+def test_similar_items_are_for_the_same_pet_whoever_makes_them(by_words, item):
+    reply = by_words.similar(item, fields=["description"])
+    assert all("puppy" in found["fields"]["description"].lower() for found in reply["items"])
+    assert len(reply["items"]) == 10 and not reply["warnings"]
+
+
+def test_an_item_of_which_nothing_is_known_is_like_no_other(by_words):
+    reply = by_words.similar("blank")
+    assert (reply["items"], [warning["code"] for warning in reply["warnings"]]) == ([], ["nothing_known"])
+    maker_alone = by_words.with_items([ItemChange(name, {"maker": "Acme"}) for name in "ab"])
+    assert maker_alone.similar("a")["items"][0]["score"] < 0.1
+
+
+def test_vectors_are_learned_from_on_both_sides_and_place_posted_items():
+    model = shop("vectors")
+    assert ("user.interests", "item.embedding") in {(e["source"], e["target"]) for e in model.graph["edges"]}
+    posted = [ItemChange(topic, {"embedding": CENTRES[n].tolist()}) for n, topic in enumerate(TOPICS)]
+    recommender = served(model).with_items(posted)
+    for n, topic in enumerate(TOPICS):
+        user = {"interests": CENTRES[n, :20].tolist()}
+        assert first(recommender, user)["item_id"] == topic
+        assert first(recommender, history=[f"i{n}"])["item_id"] == topic
+        assert int(recommender.similar(topic)["items"][0]["item_id"][1:]) % len(TOPICS) == n
+    why = recommender.explain("pony", user)
+    assert why["parents"][0]["via"][0] == {"feature": "embedding", "value": None}
+    assert len(why["summary"]) < 300
+
+
+def test_a_wild_vector_neither_turns_the_directions_nor_outweighs_the_rest():
+    rows = np.random.default_rng(0).normal(size=(50, 3)) * [5, 1, 1]
+    table = pl.DataFrame({"v": [*rows.tolist(), [0, 1e300, 0], None]})
+    (encoding,) = fit_encodings(table, [Column(name="v", type="vector", length=3)], 10, True)
+    assert abs(encoding.directions[0][0]) > 0.95
+    assert np.linalg.norm(encoding.light([0, 1e300, 0])[1]) == pytest.approx(encoding.longest)

@@ -1,0 +1,163 @@
+"""How much each use of words counts: held-out users choose among items that are all scored as if new."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax, logsumexp
+
+from causpref.arrays import Floats, Mask, Rows
+from causpref.data.history import History
+from causpref.data.profile import ProfileReader
+from causpref.pipeline import Pipeline
+from causpref.query import Query
+from causpref.retrieval.resemblance import Traits
+from causpref.scoring.terms.base import Users
+from causpref.scoring.terms.words import LATEST, lift
+from causpref_training.content.placing import Placing
+from causpref_training.data.interactions import Interactions
+from causpref_training.evaluation.metrics import ideal_gain, ndcg_at_ranks
+
+_MOST_USERS, _MOST_ITEMS = 300, 2500
+_CLEAR = 3.0  # standard errors, over items and over users, that a use must gain
+_LARGEST = 3.0  # gain
+_K = 20
+_SCALES = ((1, 0.5), (1, 0.5), (1, 2, 3))  # of the likeliest gains, tried for the top of a list
+_HANDICAPS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_FOLDS = 4  # one in so many items is taken to be new
+
+
+@dataclass(frozen=True)
+class WordGains:
+    """A use that did not help has the gain 0."""
+
+    bias: float = 0.0
+    taste: float = 0.0
+    likeness: float = 0.0
+    level: tuple[float, float] = (0.0, 0.0)  # a line in the logarithm of the history's length
+
+
+def fit_gains(
+    pipeline: Pipeline,
+    known: Interactions,
+    asked: Interactions,
+    traits: Traits,
+    feature_weights: Floats,
+    rng: np.random.Generator,
+) -> WordGains:
+    """The `pipeline` has learned from `known`. Each user is `asked` about as new, and after some events."""
+    placing = Placing(pipeline, known, traits.words)
+    places = np.sort(rng.permutation(len(placing.rows))[:_MOST_ITEMS])
+    rows, as_new, moves = placing.rows[places], placing.as_new[places], placing.left_out(rng)[places]
+    general, personal, given, wanted = _ask(pipeline, asked, rows, rng)
+    if not len(wanted):
+        return WordGains()
+    nearest = traits.nearest(
+        Traits(known.schema.items, known.items[rows], traits.words[rows]), rows, feature_weights
+    )
+    lengths = given.sum(1)
+    hidden = 1e4 * given[:, rows].toarray()
+    base = (general + personal) @ as_new.T - hidden
+    uses = np.array(
+        [
+            general[:, -1:] * moves[:, -1],
+            (general + personal)[:, :-1] @ moves[:, :-1].T,
+            lift((given @ nearest.T).toarray(), lengths[:, None]),
+        ],
+        np.float32,
+    )
+    counts = wanted.sum(1)
+    hits = (wanted * np.c_[[min(n, _K) / n / ideal_gain(min(n, _K)) for n in counts]]).astype(np.float32)
+    gains = _fit(base, uses, hits, np.ones(len(uses), bool))
+    helps = np.array([_helps(base, uses, hits, gains, use) for use in range(len(uses))])
+    if not helps.any():
+        return WordGains()
+    likeliest = _fit(base, uses, hits, helps)
+    options = list(dict.fromkeys(tuple(likeliest * scales) for scales in product(*_SCALES)))
+    chosen = options[_best([_ndcg(_scores(base, uses, option), wanted) for option in options])]
+    bias, taste, likeness = chosen
+    if not likeness or not (past := lengths > 0).any():
+        return WordGains(bias, taste)
+    before, after = (_scores(base, uses, option)[past] for option in ((bias, taste, 0), chosen))
+    line = np.column_stack([np.ones(past.sum()), np.log(lengths[past])])
+    level = np.linalg.lstsq(line, logsumexp(after, 1) - logsumexp(before, 1))[0]
+    as_known = (general + personal) @ pipeline.catalogue.trained.vectors[rows].T - hidden
+    level[0] += _handicap(after - np.c_[line @ level], as_known[past], wanted[past])
+    return WordGains(bias, taste, likeness, tuple(level))
+
+
+def _handicap(as_new: Floats, as_known: Floats, wanted: Mask) -> float:
+    """What new items must lose for a list to be best where they stand among known ones."""
+    folds = np.arange(as_new.shape[1]) % _FOLDS
+    figures = [
+        np.mean([_ndcg(np.where(folds == n, as_new - loss, as_known), wanted) for n in range(_FOLDS)], 0)
+        for loss in _HANDICAPS
+    ]
+    return _HANDICAPS[_best(figures)]
+
+
+def _best(figures: list[Floats]) -> int:
+    """The first option that is within a standard error of the best, by each question's figure."""
+    best = max(figures, key=np.mean)
+    return next(n for n, own in enumerate(figures) if np.mean(best - own) <= np.std(best - own) / len(own) ** 0.5)
+
+
+def _ndcg(scores: Floats, wanted: Mask) -> Floats:
+    k = min(_K, scores.shape[1])
+    top = np.argpartition(-scores, k - 1)[:, :k]
+    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1)
+    discounts = ndcg_at_ranks(np.arange(1, k + 1), k)
+    figures: Floats = np.take_along_axis(wanted, top, 1) @ discounts
+    return figures / discounts.cumsum()[wanted.sum(1).clip(max=k) - 1]
+
+
+def _scores(base: Floats, uses: Floats, gains: Floats | tuple[float, ...]) -> Floats:
+    scores: Floats = base + np.tensordot(np.array(gains, np.float32), uses, 1)
+    return scores
+
+
+def _ask(
+    pipeline: Pipeline, data: Interactions, rows: Rows, rng: np.random.Generator
+) -> tuple[Floats, Floats, sparse.csr_array, Mask]:
+    """For each question: NeuMF's two queries, the items given, and which of `rows` are wanted."""
+    reader, questions, pasts = ProfileReader(pipeline.schema), [], []
+    for user in rng.permutation(data.user_count)[:_MOST_USERS].tolist():
+        items = np.array(list(dict.fromkeys(data.events_of(user).tolist())))
+        profile = reader.read(data.features_of(user))
+        for length in sorted({0, int(len(items) * rng.uniform(0.1, 0.9) + 0.5) % len(items)}):
+            given = np.isin(items, rng.choice(items, length, replace=False))
+            if (wanted := np.isin(rows, items[~given])).any():
+                pasts.append(items[given][-LATEST:])
+                users = Users(
+                    Query(), profile.values, profile.environment, [History.liking(pasts[-1].tolist())]
+                )
+                state = pipeline.neumf.scores(users).state
+                questions.append((state.general, state.personal[0], wanted))
+    general, personal, wanted = (np.array([question[n] for question in questions]) for n in range(3))
+    starts = np.cumsum([0, *map(len, pasts)])
+    cells = (np.ones(starts[-1], np.float32), np.concatenate([rows[:0], *pasts]), starts)
+    matrix = sparse.csr_array(cells, (len(pasts), data.item_count))
+    return general.astype(np.float32), personal.astype(np.float32), matrix, wanted
+
+
+def _fit(base: Floats, uses: Floats, hits: Floats, on: Mask) -> Floats:
+    def loss(gains: Floats) -> tuple[float, Floats]:
+        logs = log_softmax(_scores(base, uses, gains), axis=1)
+        slopes = np.tensordot(uses, np.exp(logs) * hits.sum(1, keepdims=True) - hits, 2)
+        return -(logs * hits).sum(dtype=np.float64) / hits.sum(), slopes.astype(np.float64) / hits.sum()
+
+    if not on.any():
+        return np.zeros(len(on))
+    bounds = [(0, _LARGEST * use) for use in on]
+    return minimize(loss, 0.5 * on, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 15}).x
+
+
+def _helps(base: Floats, uses: Floats, hits: Floats, gains: Floats, use: int) -> bool:
+    """A score test. Items are a sample as users are, so it must pass over each."""
+    others = gains * (np.arange(len(gains)) != use)
+    shares = np.exp(log_softmax(_scores(base, uses, others), axis=1))
+    centred = uses[use] - (shares * uses[use]).sum(1, keepdims=True)
+    pulls = (hits - shares * hits.sum(1, keepdims=True)) * centred
+    return all(pulls.sum() > _CLEAR * np.linalg.norm(pulls.sum(axis)) for axis in (0, 1))
