@@ -72,7 +72,7 @@ class Pipeline:
             TERMS[spec.kind](spec, section(weights, f"terms.{spec.name}"), self.catalogue)
             for spec in self.schema.terms
         ]
-        if "words.curve" in weights:
+        if "words.curves" in weights:
             self.terms.append(WordsTerm(self.schema, weights, self.catalogue))
         self.similarity = Similarity(section(weights, "similar"), len(items))
         self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item

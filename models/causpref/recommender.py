@@ -55,7 +55,7 @@ class Recommender:
         self.pipeline, self._profiles = Pipeline(checkpoint), ProfileReader(checkpoint.schema)
         catalogue = self.pipeline.catalogue
         shown = {catalogue.label, *(edge.target.removeprefix("item.") for edge in checkpoint.graph.edges)}
-        for name in filter(None, shown):
+        for name in filter(None, shown - catalogue.vector_columns):
             catalogue.trained.reader(name)  # now, so that no request pays for it
 
     @classmethod
@@ -258,7 +258,7 @@ class Recommender:
         return self.pipeline.catalogue.trained.table
 
     def user_encodings(self) -> tuple[ScalarEncoding, ...]:
-        """Each user feature but a vector that the model reads, environment and context too, with its shares."""
+        """Each user feature that the model reads, environment and context too, unless it is a vector."""
         return tuple(e for e in self.pipeline.schema.user_encodings if not isinstance(e, VectorEncoding))
 
     def with_items(self, changes: Sequence[ItemChange], *, columns: Sequence[Column] = ()) -> "Recommender":

@@ -18,7 +18,7 @@ class NamedItem(TypedDict):
 class Via(TypedDict):
     """An item feature that a parent acts through, with the item's own value.
 
-    For `taste` that is null, or the words that placed a new item.
+    A vector is null. So is `taste`, unless words placed a new item: then it names them.
 
     The keys after `missing` come only from `/explain`.
     """

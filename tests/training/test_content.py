@@ -13,23 +13,24 @@ from causpref_training.data.features import fit_encodings, fit_vocabulary
 from tests.fixtures import served
 
 TOPICS = ["kitten", "puppy", "parrot", "goldfish", "hamster", "pony"]
-FILLER = "fine daily fresh classic value large small soft crunchy premium natural tasty".split()
+FILLER = ["fine", "daily", "fresh", "classic", "value", "large", "small", "soft"]
 CENTRES = np.random.default_rng(0).normal(size=(len(TOPICS), 40))
 
 
 def shop(told_by):
-    """A user keeps to one topic, which is usually their pet. Size and maker say nothing."""
+    """A user keeps to one topic, which is usually their pet. The maker says nothing."""
     rng, topics = np.random.default_rng(0), np.arange(180) % len(TOPICS)
     items = {"item_id": [f"i{n}" for n in range(180)], "maker": rng.choice(["Acme", "Bolt", "Core"], 180)}
     pets = rng.integers(len(TOPICS), size=500)
     users = {"user_id": [f"u{n}" for n in range(500)]}
+    stated = np.where(rng.random(500) < 0.7, pets, rng.permutation(pets))
     if told_by == "vectors":
         items["embedding"] = (CENTRES[topics] + rng.normal(size=(180, 40)) / 2).tolist()
-        users["interests"] = (CENTRES[pets, :20] + rng.normal(size=(500, 20)) / 2).tolist()
+        users["interests"] = (CENTRES[stated, :20] + rng.normal(size=(500, 20)) / 2).tolist()
     else:
         named = topics if told_by == "words" else rng.permutation(topics)
-        items["description"] = [" ".join([*rng.choice(FILLER, 5, False), TOPICS[n]]) for n in named]
-        users["pet"] = np.take(TOPICS, pets)
+        items["description"] = [" ".join([*rng.choice(FILLER, 3, False), TOPICS[n]]) for n in named]
+        users["pet"] = np.take(TOPICS, stated)
     events = [
         (f"u{user}", f"i{item}")
         for user, pet in enumerate(pets)
@@ -133,7 +134,7 @@ def test_vectors_are_learned_from_on_both_sides_and_place_posted_items():
 
 def test_a_wild_vector_neither_turns_the_directions_nor_outweighs_the_rest():
     rows = np.random.default_rng(0).normal(size=(50, 3)) * [5, 1, 1]
-    table = pl.DataFrame({"v": [*rows.tolist(), [0, 1e300, 0], None]})
+    table = pl.DataFrame({"v": [*rows.tolist(), [0.0, 1e300, 0.0], None]})
     (encoding,) = fit_encodings(table, [Column(name="v", type="vector", length=3)], 10, True)
     assert abs(encoding.directions[0][0]) > 0.95
     assert np.linalg.norm(encoding.light([0, 1e300, 0])[1]) == pytest.approx(encoding.longest)

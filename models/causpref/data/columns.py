@@ -14,6 +14,7 @@ Value = float | str | list[str] | list[float] | None  # a cleaned cell; None is 
 
 TASTE = "taste"  # the reserved name of the learned item factors
 LOCATION = "location"  # the node that a latitude and a longitude make
+SHARED_WORDS = "shared_words"  # what a history or a basket acts through, for an item that few have chosen
 LABEL_NAMES = ("title", "name", "label")  # an item column with such a name is shown, not learned from
 DTYPES: dict[ColumnType, pl.DataType] = {
     "number": pl.Float64(),

@@ -121,8 +121,14 @@ class Schema(BaseModel):
     def environment_name(self) -> str | None:
         return self.environment.name if self.environment else None
 
+    @cached_property
+    def _vectors(self) -> dict[str, None]:
+        return {encoding.name: None for encoding in self.users if encoding.kind == "vector"}
+
     def shown(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
-        """A user's values by the names of their parents: two coordinates are one location."""
+        """A user's values as parents show them: two coordinates are one location, and a vector is null."""
+        if self._vectors:
+            values = {**values, **self._vectors}
         if not self.coordinates:
             return values
         place: list[Any] = [values.get(encoding.name) for encoding in self.coordinates]

@@ -39,9 +39,10 @@ class _Vias(dict[int, list[list[Via]]]):
             values = measured[name]().tolist()
             self[path] = [[{"feature": name, "value": value}] if value == value else [] for value in values]
         else:
-            values = self._catalogue.values(None if name == TASTE else name, self._rows)
+            is_shown = name != TASTE and name not in self._catalogue.vector_columns
+            values = self._catalogue.values(name if is_shown else None, self._rows)
             self[path] = [[{"feature": name, "value": value}] for value in values]
-            if name != TASTE and None in values:
+            if is_shown and None in values:
                 for (via,) in self[path]:
                     if via["value"] is None:
                         via["missing"] = True

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from causpref.data.blanks import LEFT_BLANK
-from causpref.data.columns import LOCATION, TASTE, Value
+from causpref.data.columns import LOCATION, SHARED_WORDS, TASTE, Value
 from causpref.responses import Explanation, NamedItem, Parent, PastEvent, Via
 
 VISIBLE = 0.005  # less than this would be shown as 0.00
@@ -64,6 +64,8 @@ def _reason(parent: Parent, item_id: str) -> Reason:
     if kind == "history":
         return Reason("Their history", amount, _history(parent, via, item_id))
     if kind == "basket":
+        if via is not None:
+            return Reason("Their basket", amount, _through(via))
         beside = _main_events(parent)
         often = "often" if amount > 0 else "seldom"
         return Reason(
@@ -79,7 +81,7 @@ def _reason(parent: Parent, item_id: str) -> Reason:
         return Reason(subject, amount, "".join(lacks[:1]))
     if "matched" in via:
         return Reason(subject, amount, f": it matches the item's {via['feature']} ({_shown(via['matched'])})")
-    if via["feature"] == TASTE:
+    if via["feature"] == TASTE and not via["value"]:
         like = "like" if amount > 0 else "unlike"
         examples = f", for example {_names(via['examples'])}" if via.get("examples") else ""
         return Reason(subject, amount, f", through taste: it is {like} what such users favour{examples}")
@@ -91,7 +93,7 @@ def _history(parent: Parent, via: Via | None, item_id: str) -> str:
     if via is not None and via["feature"] == "km_from_chosen":
         through = f", as it is {_distance(via['value'])} from the nearest place that they chose lately"
     elif via is not None and via["feature"] != "times_chosen":
-        through = ", through taste" if via["feature"] == TASTE else _through(via)
+        through = _through(via)
     events, deeds = _main_events(parent), []
     for event in events:
         if event["item_id"] == item_id:
@@ -124,6 +126,10 @@ def _main_events(parent: Parent) -> list[PastEvent]:
 
 
 def _through(via: Via) -> str:
+    if via["value"] is None:
+        return ", through taste" if via["feature"] == TASTE else f", through its {via['feature']}"
+    if via["feature"] in (TASTE, SHARED_WORDS):
+        return f", through its words ({_shown(via['value'])})"
     counted, lacking = via.get("counted", []), via.get("lacking", [])
     values = [*counted, *(f"not {value}" for value in lacking[: 1 if counted else 2])]
     return f", through its {via['feature']} ({_shown(values or via['value'])})"

@@ -124,6 +124,7 @@ class Catalogue:
         self.split = len(trained)
         self.size = len(trained) + len(posted)
         self.label = next((column.name for column in columns if column.role == "label"), None)
+        self.vector_columns = {column.name for column in columns if column.type == "vector"}
         self.passing = lru_cache(_FILTERS_REMEMBERED)(_masks(trained, posted, self.listed))
 
     @cached_property

@@ -13,7 +13,6 @@ from causpref.data.columns import DTYPES
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, encode
 
 _NEAR = 0.35  # of the way from one knot to the next: two numbers this far apart agree by 1/e
-_BY_WORDS_ALONE = 0.3  # the share of their words' agreement that items keep if no feature agrees
 _NEIGHBOURS = 100
 _MOST_HOLDERS = 500  # of a word, that a search reads: those that it weighs most in
 _ITEMS_AT_ONCE = 250
@@ -26,7 +25,9 @@ class Traits:
         self, encodings: Sequence[Encoding], table: pl.DataFrame, words: sparse.csr_array | None
     ) -> None:
         self.encodings, self._table = encodings, table
-        self.words: sparse.csr_array = sparse.csr_array(np.zeros((table.height, 0), np.float32)) if words is None else words
+        self.words: sparse.csr_array = (
+            sparse.csr_array(np.zeros((table.height, 0), np.float32)) if words is None else words
+        )
 
     @cached_property
     def blocks(self) -> list[Floats | sparse.csr_array]:
@@ -59,7 +60,8 @@ class Traits:
                 _of_pairs(own[pairs.col], its[start + pairs.row])
                 for own, its in zip(self.blocks, new.blocks, strict=True)
             ]
-            pairs.data = by_words(np.array([*features, pairs.data**2]), weights).astype(np.float32)
+            both = by_words(np.array([*features, pairs.data**2]), weights)
+            pairs.data = (weights[-2:] @ both / weights[-2:].sum()).astype(np.float32)
             pairs.data /= np.sqrt(1 + pairs.sum(1))[pairs.row]
             lists.append(sparse.csr_array(pairs))
         return sparse.csr_array(sparse.vstack(lists))
@@ -70,15 +72,17 @@ class Traits:
 
 
 def by_words(agreements: Floats, weights: Floats) -> Floats:
-    """The words' agreement, lessened where the features differ. `weights` are as the `agreements`."""
-    share = weights[:-1] @ agreements[:-1] / weights[:-1].sum() if len(weights) > 1 else 1
-    lessened: Floats = agreements[-1] * (_BY_WORDS_ALONE + (1 - _BY_WORDS_ALONE) * share)
-    return lessened
+    """[2, items]: the words' agreement, and the same in so far as the features agree too.
+
+    `weights` are those of each feature and then of these two.
+    """
+    share = weights[:-2] @ agreements[:-1] / max(weights[:-2].sum(), 1e-9)
+    return np.array([agreements[-1], agreements[-1] * share])
 
 
 def resemblance(agreements: Floats, weights: Floats) -> Floats:
     """The sum of the weights for two items that agree in everything."""
-    total: Floats = weights[:-1] @ agreements[:-1] + weights[-1] * by_words(agreements, weights)
+    total: Floats = weights[:-2] @ agreements[:-1] + weights[-2:] @ by_words(agreements, weights)
     return total
 
 

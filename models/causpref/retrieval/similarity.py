@@ -16,7 +16,7 @@ class Similarity:
     """A checkpoint without `weights` has the cosine of the items' vectors, leaving out the item bias."""
 
     def __init__(self, weights: Weights, items: int) -> None:
-        self._weights = weights.get("weights")  # of each feature, and last of the words
+        self._weights = weights.get("weights")
         self._together = unpacked(section(weights, "together"), items) if weights else None
 
     def most_similar(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +16,7 @@ from causpref.pipeline import Pipeline
 from causpref.query import Query
 from causpref.retrieval.resemblance import Traits
 from causpref.scoring.terms.base import Users
-from causpref.scoring.terms.words import LATEST, lift
+from causpref.scoring.terms.words import LATEST, Curve, lift
 from causpref_training.content.placing import Placing
 from causpref_training.data.interactions import Interactions
 from causpref_training.evaluation.metrics import ideal_gain, ndcg_at_ranks
@@ -24,8 +25,10 @@ _MOST_USERS, _MOST_ITEMS = 300, 2500
 _CLEAR = 3.0  # standard errors, over items and over users, that a use must gain
 _LARGEST = 3.0  # gain
 _K = 20
+_FLAT = Curve()
 _SCALES = ((1, 0.5), (1, 0.5), (1, 2, 3))  # of the likeliest gains, tried for the top of a list
 _HANDICAPS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_ANONYMOUS = 0.3  # the share of histories that come without features
 _FOLDS = 4  # one in so many items is taken to be new
 
 
@@ -35,8 +38,8 @@ class WordGains:
 
     bias: float = 0.0
     taste: float = 0.0
-    likeness: float = 0.0
-    level: tuple[float, float] = (0.0, 0.0)  # a line in the logarithm of the history's length
+    history: Curve = _FLAT
+    basket: Curve = _FLAT
 
 
 def fit_gains(
@@ -57,35 +60,41 @@ def fit_gains(
     nearest = traits.nearest(
         Traits(known.schema.items, known.items[rows], traits.words[rows]), rows, feature_weights
     )
-    lengths = given.sum(1)
-    hidden = 1e4 * given[:, rows].toarray()
-    base = (general + personal) @ as_new.T - hidden
-    uses = np.array(
-        [
-            general[:, -1:] * moves[:, -1],
-            (general + personal)[:, :-1] @ moves[:, :-1].T,
-            lift((given @ nearest.T).toarray(), lengths[:, None]),
-        ],
-        np.float32,
+    lengths, hidden = given.sum(1), 1e4 * given[:, rows].toarray()
+    lifts = lift((given @ nearest.T).toarray(), lengths[:, None])
+    vectors = np.array([as_new, pipeline.catalogue.trained.vectors[rows]]).swapaxes(1, 2)
+    uses = [general[:, -1:] * moves[:, -1], (general + personal)[:, :-1] @ moves[:, :-1].T, lifts]
+    bias, taste, history = _settle((general + personal) @ vectors - hidden, uses, wanted, lengths)
+    # A basket does not move NeuMF, so its words have more to say.
+    past, scores = lengths > 0, general @ vectors - hidden
+    scores[0] += bias * uses[0]
+    (basket,) = (
+        _settle(scores[:, past], [lifts[past]], wanted[past], lengths[past]) if past.any() else [Curve()]
     )
-    counts = wanted.sum(1)
-    hits = (wanted * np.c_[[min(n, _K) / n / ideal_gain(min(n, _K)) for n in counts]]).astype(np.float32)
+    return WordGains(bias, taste, history, basket)
+
+
+def _settle(scores: Floats, parts: list[Floats], wanted: Mask, lengths: Floats) -> list[Any]:
+    """A gain for each of `parts`, and a curve for the last, which is the lift.
+
+    `scores` are [2, questions, items]: without words for items as new, and for items as they are known.
+    """
+    (base, as_known), uses = scores, np.array(parts, np.float32)
+    worth = [min(count, _K) / count / ideal_gain(min(count, _K)) for count in wanted.sum(1)]
+    hits = (wanted * np.c_[worth]).astype(np.float32)
     gains = _fit(base, uses, hits, np.ones(len(uses), bool))
-    helps = np.array([_helps(base, uses, hits, gains, use) for use in range(len(uses))])
-    if not helps.any():
-        return WordGains()
-    likeliest = _fit(base, uses, hits, helps)
-    options = list(dict.fromkeys(tuple(likeliest * scales) for scales in product(*_SCALES)))
-    chosen = options[_best([_ndcg(_scores(base, uses, option), wanted) for option in options])]
-    bias, taste, likeness = chosen
-    if not likeness or not (past := lengths > 0).any():
-        return WordGains(bias, taste)
-    before, after = (_scores(base, uses, option)[past] for option in ((bias, taste, 0), chosen))
+    gains = _fit(base, uses, hits, np.array([_helps(base, uses, hits, gains, n) for n in range(len(uses))]))
+    options = list(dict.fromkeys(tuple(gains * scales) for scales in product(*_SCALES[-len(uses) :])))
+    *others, gain = chosen = options[
+        _best([_ndcg(_scores(base, uses, option), wanted) for option in options])
+    ]
+    if not gain or not (past := lengths > 0).any():
+        return [*others, Curve()]
+    before, after = (_scores(base, uses, option)[past] for option in ((*others, 0), chosen))
     line = np.column_stack([np.ones(past.sum()), np.log(lengths[past])])
     level = np.linalg.lstsq(line, logsumexp(after, 1) - logsumexp(before, 1))[0]
-    as_known = (general + personal) @ pipeline.catalogue.trained.vectors[rows].T - hidden
     level[0] += _handicap(after - np.c_[line @ level], as_known[past], wanted[past])
-    return WordGains(bias, taste, likeness, tuple(level))
+    return [*others, Curve(gain, *level)]
 
 
 def _handicap(as_new: Floats, as_known: Floats, wanted: Mask) -> float:
@@ -101,7 +110,9 @@ def _handicap(as_new: Floats, as_known: Floats, wanted: Mask) -> float:
 def _best(figures: list[Floats]) -> int:
     """The first option that is within a standard error of the best, by each question's figure."""
     best = max(figures, key=np.mean)
-    return next(n for n, own in enumerate(figures) if np.mean(best - own) <= np.std(best - own) / len(own) ** 0.5)
+    return next(
+        n for n, own in enumerate(figures) if np.mean(best - own) <= np.std(best - own) / len(own) ** 0.5
+    )
 
 
 def _ndcg(scores: Floats, wanted: Mask) -> Floats:
@@ -109,8 +120,9 @@ def _ndcg(scores: Floats, wanted: Mask) -> Floats:
     top = np.argpartition(-scores, k - 1)[:, :k]
     top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1)
     discounts = ndcg_at_ranks(np.arange(1, k + 1), k)
-    figures: Floats = np.take_along_axis(wanted, top, 1) @ discounts
-    return figures / discounts.cumsum()[wanted.sum(1).clip(max=k) - 1]
+    ideal = discounts.cumsum()[wanted.sum(1).clip(max=k) - 1]
+    figures: Floats = np.take_along_axis(wanted, top, 1) @ discounts / ideal
+    return figures
 
 
 def _scores(base: Floats, uses: Floats, gains: Floats | tuple[float, ...]) -> Floats:
@@ -125,10 +137,11 @@ def _ask(
     reader, questions, pasts = ProfileReader(pipeline.schema), [], []
     for user in rng.permutation(data.user_count)[:_MOST_USERS].tolist():
         items = np.array(list(dict.fromkeys(data.events_of(user).tolist())))
-        profile = reader.read(data.features_of(user))
         for length in sorted({0, int(len(items) * rng.uniform(0.1, 0.9) + 0.5) % len(items)}):
             given = np.isin(items, rng.choice(items, length, replace=False))
             if (wanted := np.isin(rows, items[~given])).any():
+                features = {} if length and rng.random() < _ANONYMOUS else data.features_of(user)
+                profile = reader.read(features)
                 pasts.append(items[given][-LATEST:])
                 users = Users(
                     Query(), profile.values, profile.environment, [History.liking(pasts[-1].tolist())]

@@ -58,27 +58,31 @@ def at_rows(matrix: sparse.csr_array, rows: Rows, height: int) -> sparse.csr_arr
 def feature_weights(
     data: Interactions, traits: Traits, chosen: CoChoices, rng: np.random.Generator
 ) -> Floats:
-    """[features + 1]: what agreeing in each, and last in words, adds to the cosine of two items' users.
-
-    This is a non-negative regression over pairs of items, with their popularity held fixed.
-    """
-    count = len(data.schema.items)
-    least: Floats = np.r_[np.full(count, _LEAST_WEIGHT), _LEAST_WORDS_WEIGHT * bool(traits.words.nnz)]
-    known = np.flatnonzero(chosen.users)
-    if len(known) < 3:
+    """[features + 2]: what each part of `resemblance` adds to the cosine of two items' users."""
+    least: Floats = np.r_[
+        [_LEAST_WEIGHT] * len(data.schema.items), _LEAST_WORDS_WEIGHT * bool(traits.words.nnz), 0
+    ]
+    rows = np.sort(rng.permutation(np.flatnonzero(chosen.users))[:_MOST_COMPARED])
+    if len(rows) < 3:
         return least
-    rows = np.sort(rng.permutation(known)[:_MOST_COMPARED])
     compared = Traits(data.schema.items, data.items[rows], traits.words[rows])
-    sizes, gram = np.sqrt(chosen.users[rows].astype(np.float64)), np.zeros((count + 4, count + 4))
+    sizes = np.sqrt(chosen.users[rows].astype(np.float64))
     anchors = rng.choice(len(rows), min(_ANCHORS, len(rows)), replace=False, p=sizes / sizes.sum())
-    for anchor, cosines in zip(anchors, chosen.cosines(rows[anchors])[:, rows].toarray(), strict=True):
-        agreements = compared.agreements(compared, anchor)
-        agreements[-1] = by_words(agreements, least)
-        columns = np.vstack(
-            [np.ones(len(rows)), sizes * sizes[anchor] / sizes.mean() ** 2, agreements, cosines]
-        )
-        columns[:, anchor] = 0
-        gram += columns @ columns.T
+    cosines, weights = chosen.cosines(rows[anchors])[:, rows].toarray(), least
+    for _ in range(2):  # the words' second part depends on the features' weights
+        gram = np.zeros((len(least) + 3, len(least) + 3))
+        for anchor, own in zip(anchors, cosines, strict=True):
+            agreements = compared.agreements(compared, anchor)
+            popularity = [np.ones(len(rows)), sizes * sizes[anchor] / sizes.mean() ** 2]
+            columns = np.vstack([popularity, agreements[:-1], by_words(agreements, weights), own])
+            columns[:, anchor] = 0
+            gram += columns @ columns.T
+        weights = np.maximum(_non_negative(gram), least)
+    return weights
+
+
+def _non_negative(gram: Floats) -> Floats:
+    """The regression of the last column on the others, with the first two held fixed."""
     rest = gram[2:, 2:] - gram[2:, :2] @ np.linalg.lstsq(gram[:2, :2], gram[:2, 2:])[0]
-    root = np.linalg.cholesky(rest[:-1, :-1] + np.eye(count + 1))
-    return np.maximum(nnls(root.T, np.linalg.solve(root, rest[:-1, -1]))[0], least)
+    root = np.linalg.cholesky(rest[:-1, :-1] + 0.1 * np.eye(len(rest) - 1))
+    return nnls(root.T, np.linalg.solve(root, rest[:-1, -1]))[0]

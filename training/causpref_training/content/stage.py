@@ -48,12 +48,17 @@ class ContentStage:
         if gains.bias or gains.taste:
             placing = Placing(self._open(fitted, self._data), self._data, self._traits.words).weights()
             weights["new_items.from_words"] = placing * [*[gains.taste] * (placing.shape[1] - 1), gains.bias]
-        if gains.likeness:
+        if gains.history.gain or gains.basket.gain:
             weights |= prefixed("words", self._term())
-        uses = {"popularity": gains.bias, "taste": gains.taste, "likeness to a history": gains.likeness}
+        uses = {
+            "popularity": gains.bias,
+            "taste": gains.taste,
+            "likeness to a history": gains.history.gain,
+            "likeness to a basket": gains.basket.gain,
+        }
         kept, columns = [use for use, gain in uses.items() if gain], ", ".join(self._vocabulary.columns)
         note = (
-            f"The words of {columns} give a new item its {'; '.join(kept)}."
+            f"What the words of {columns} tell of a new item, by validation: {'; '.join(kept)}."
             if kept
             else f"The words of {columns} did not help to place new items, so they only serve /similar."
         )
@@ -73,7 +78,7 @@ class ContentStage:
         lists = traits.nearest(
             Traits(data.schema.items, data.items[rows], traits.words[rows]), rows, self._weights
         )
-        arrays = {"curve": np.r_[self._gains.likeness, self._gains.level], "novelty": novelty}
+        arrays = {"curves": np.array([self._gains.history, self._gains.basket]), "novelty": novelty}
         return arrays | prefixed("nearest", packed(at_rows(lists, rows, len(users))))
 
     def _open(self, fitted: Fitted, data: Interactions) -> Pipeline:

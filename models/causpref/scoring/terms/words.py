@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, Weights, section
+from causpref.data.columns import SHARED_WORDS
 from causpref.data.schema import Schema
 from causpref.data.words import unpacked
 from causpref.responses import ParentKind
@@ -17,7 +18,6 @@ from causpref.retrieval.resemblance import Traits
 from causpref.scoring.terms.base import Attribution, CausalPath, Term, TermScores, Users
 from causpref.scoring.terms.curves import locate
 
-SHARED_WORDS = "shared_words"
 LATEST = 256  # events that are read
 _FAINT = 0.01  # a likeness well under this counts for nothing
 
@@ -26,6 +26,12 @@ def lift(likeness: Floats | Rows, events: int | Floats) -> Floats:
     """Of the summed likeness to so many events. It is negative for an item like those turned down."""
     lifted: Floats = np.arcsinh(likeness / (2 * _FAINT * np.maximum(events, 1) ** 0.5))
     return lifted
+
+
+class Curve(NamedTuple):
+    gain: float = 0.0
+    level: float = 0.0  # after one event
+    rise: float = 0.0  # of the level, with the logarithm of the events
 
 
 class Likeness(NamedTuple):
@@ -45,7 +51,7 @@ class WordsTerm(Term):
     def __init__(self, schema: Schema, weights: Weights, catalogue: Catalogue) -> None:
         self._schema, self._feature_weights = schema, weights["similar.weights"]
         own = section(weights, "words")
-        self._gain, *self._level = own["curve"].tolist()
+        self._for_history, self._for_basket = (Curve(*curve) for curve in own["curves"].tolist())
         self._trained_novelty = own["novelty"]
         self._trained = unpacked(section(own, "nearest"), catalogue.split)
         self._posted, self._digests = self._trained[:0], dict[int, int]()
@@ -79,17 +85,20 @@ class WordsTerm(Term):
         if not self._links.nnz:
             return None
         basket = [row for row in map(self.catalogue.remembered, users.query.basket) if row is not None]
-        if basket:
-            own = dict.fromkeys(range(len(users)), self._likeness(basket, [1.0] * len(basket)))
-        else:
+        own = {}
+        if by_basket := bool(basket and self._for_basket.gain):
+            own = dict.fromkeys(
+                range(len(users)), self._likeness(basket, [1.0] * len(basket), self._for_basket)
+            )
+        elif self._for_history.gain:
             own = {
-                user: self._likeness(history.rows[-LATEST:], history.weights[-LATEST:])
+                user: self._likeness(history.rows[-LATEST:], history.weights[-LATEST:], self._for_history)
                 for user, history in enumerate(users.histories)
                 if history
             }
-        return WordScores(self, "basket" if basket else "history", own, len(users)) if own else None
+        return WordScores(self, "basket" if by_basket else "history", own, len(users)) if own else None
 
-    def _likeness(self, rows: Sequence[int], weights: Sequence[float]) -> Likeness:
+    def _likeness(self, rows: Sequence[int], weights: Sequence[float], curve: Curve) -> Likeness:
         latest, links = dict(zip(rows, weights, strict=True)), self._links
         sources = self.catalogue.trained_rows(np.fromiter(latest, np.int64))
         sources, signs = sources[sources >= 0], np.fromiter(latest.values(), float)[sources >= 0].clip(-1, 1)
@@ -105,8 +114,8 @@ class WordsTerm(Term):
             found, item = np.unique(targets, return_inverse=True)
             sums = np.bincount(item, strengths)
         liked = np.count_nonzero(signs > 0)
-        level = max(self._level[0] + self._level[1] * float(np.log(liked)), 0) if liked else 0
-        lifts = self._gain * lift(sums, len(sources)) * self.novelty[found]
+        level = max(curve.level + curve.rise * float(np.log(liked)), 0) if liked else 0
+        lifts = curve.gain * lift(sums, len(sources)) * self.novelty[found]
         return Likeness(found, lifts, level, sources.repeat(counts), targets, strengths)
 
 
