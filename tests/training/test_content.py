@@ -96,6 +96,7 @@ def test_a_search_finds_what_a_scan_finds_among_items_that_nobody_chose(by_words
         found = by_words.recommend(k=30, **asked)["items"]
         assert found == by_words.recommend(k=30, exhaustive=True, **asked)["items"]
     assert by_words.explain("i175", basket=["i1"])["parents"][0]["via"][0]["value"][0] == "puppy"
+    assert not any(parent["contribution"] for parent in by_words.explain("i7", basket=["i1"])["parents"])
 
 
 def test_words_that_say_nothing_are_switched_off():

@@ -84,7 +84,7 @@ class WordsTerm(Term):
     def scores(self, users: Users) -> "WordScores | None":
         if not self._links.nnz:
             return None
-        basket = [row for row in map(self.catalogue.remembered, users.query.basket) if row is not None]
+        basket = [row for row in self.catalogue.remembered(users.query.basket) if row is not None]
         own = {}
         if by_basket := bool(basket and self._for_basket.gain):
             own = dict.fromkeys(
@@ -151,9 +151,11 @@ class WordScores(TermScores):
             (path,), self.values(rows)[:, :, None], {SHARED_WORDS: lambda: self._words(rows[0])}
         )
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
-        if kind != self._kind or not self._term.novelty[rows].any() or 0 not in self._own:
-            return super().events(kind, rows)
+    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
+        if kind != self._kind:
+            return None
+        if not self._term.novelty[rows].any():
+            return rows[0, :0], np.zeros((rows.shape[1], 0))
         own = self._own[0]
         items, links = np.nonzero(rows[0, :, None] == own.targets)
         shares = np.zeros((rows.shape[1], len(links)))
