@@ -43,8 +43,8 @@ class Market:
             "item_id": goods["item_id"].gather(np.argsort(-utility)[:, :4].ravel()),
             "timestamp": times.repeat(4),
         }
-        columns = ((Column(name=name, type="number"),) for name in ("income", "price"))
-        self.dataset = Dataset(people, goods, pl.DataFrame(events).sort("timestamp"), *columns)
+        income, price = (Column(name=name, type="number") for name in ("income", "price"))
+        self.dataset = Dataset(people, goods, pl.DataFrame(events).sort("timestamp"), (income,), (price,))
         self.truth = dict(zip(goods["item_id"], zip(appeal[-1], prices, strict=True), strict=True))
         self.truth |= dict.fromkeys(POSTED, (0.0, 0.0)) | {PLANTED: (appeal[-1].max() + 0.5, 0.0)}
 

@@ -65,7 +65,7 @@ def main() -> None:
     for n in range(arguments.count):
         features = users.row(int(rng.integers(users.height)), named=True)
         past = pasts[(features.pop("user_id"),)].to_dicts()
-        query: dict[str, Any] = [
+        forms: list[dict[str, Any]] = [
             {"features": features},
             {"history": past},
             {"features": features, "history": past, "exclude_seen": False},

@@ -16,7 +16,7 @@ from causpref_service.api.problems import invalid
 from causpref_service.api.service import Service
 from causpref_service.serving.loading import with_changes
 from causpref_service.storage import items
-from causpref_service.storage.profiles import StoredProfile, load_profile
+from causpref_service.storage.profiles import StoredProfile
 from causpref_service.storage.state import read_columns
 
 UNKNOWN_USER = Notice(
@@ -116,8 +116,8 @@ def _for_stored_user(warnings: list[Notice], body: QueryBody, profile: StoredPro
 async def _stored_user(service: Service, user_id: str) -> StoredProfile | None:
     if service.store is None:
         return None
-    home = service.store.home
-    return await service.store.reads.run(partial(load_profile, home.database, home.redis, user_id))
+    profiles = service.store.profiles
+    return profiles.peek(user_id) or await service.store.reads.run(partial(profiles.load, user_id))
 
 
 def _query(

@@ -19,6 +19,7 @@ from causpref_service.results.counter import ListCounter, counting
 from causpref_service.serving.background import following, running
 from causpref_service.serving.live import LiveModel, Replica
 from causpref_service.settings import Settings
+from causpref_service.storage.profile_cache import ProfileCache
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ class Store:
 
     home: Home
     replica: Replica
+    profiles: ProfileCache
     reads: BoundedExecutor
     writes: BoundedExecutor
     swaps: BoundedExecutor
@@ -103,8 +105,9 @@ def _open_store(settings: Settings) -> Iterator[Store]:
         closing(BoundedExecutor("Reading the database", 4, settings.max_pending, deadline=5)) as reads,
         closing(BoundedExecutor("The write", 4, settings.max_pending, deadline=15)) as writes,
         closing(BoundedExecutor("The model swap", 1, settings.max_pending, deadline=120)) as swaps,
+        closing(ProfileCache(home.database, home.redis)) as profiles,
     ):
         replica = Replica(home)
         replica.follow_registry()
-        with running(following(replica, home)):
-            yield Store(home, replica, reads, writes, swaps)
+        with running([*following(replica, home), profiles.keep_trimming]):
+            yield Store(home, replica, profiles, reads, writes, swaps)
