@@ -51,11 +51,12 @@ def test_spaghetti_brings_sauce_also_for_a_customer_with_a_long_history(grocerie
         assert top(recommender, 1, **query) == ["milk"]
         assert top(recommender, 1, basket=["spaghetti0"], **query) == ["sauce"]
         assert "spaghetti0" not in top(recommender, 100, basket=["spaghetti0"], **query)
-        for item in ("milk", "spaghetti1"):
-            before, after = (
-                recommender.explain(item, basket=b, **query)["score"] for b in ([], ["spaghetti0"])
-            )
-            assert after < before + 0.15
+        rises = {
+            item: recommender.explain(item, basket=["spaghetti0"], **query)["score"]
+            - recommender.explain(item, **query)["score"]
+            for item in ("sauce", "milk", "spaghetti1")
+        }
+        assert max(rises["milk"], rises["spaghetti1"]) < 0.1 * rises["sauce"]
     parent = recommender.recommend(basket=["spaghetti0", "p1"], k=1)["items"][0]["parents"][0]
     assert (parent["kind"], parent["events"][0]["item_id"]) == ("basket", "spaghetti0")
 

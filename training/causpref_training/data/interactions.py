@@ -46,7 +46,7 @@ class Interactions:
     rejections: Rejections
     # [users, items], rows summing to 1: the choices expected from distance, shared values and popularity.
     exposure: sparse.csr_array | None = None
-    barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item feature): a match has them
+    barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item node) to leave apart
     profile_in_context: Rows | None = None  # [events], once the schema has context
 
     @classmethod

@@ -13,6 +13,7 @@ from causpref_training.evaluation.metrics import ndcg
 from causpref_training.terms.rehearsal import Question
 
 K = 10
+_CLEAR = 1.5  # margins: the baseline is the best of six, and one of them wins by luck too often at 1
 _TOLERANCE = 0.02  # a loss under this share is not clear, however many visits show it
 
 
@@ -36,7 +37,9 @@ def validate(
 
 def loses(group: dict[str, Any]) -> bool:
     best: float = max(group["recent_popularity_ndcg"], group["most_rebought_ndcg"] or 0)
-    return bool(group["visits"] >= 30 and best - group["ndcg"] > max(group["margin"], _TOLERANCE * best))
+    return bool(
+        group["visits"] >= 30 and best - group["ndcg"] > max(_CLEAR * group["margin"], _TOLERANCE * best)
+    )
 
 
 def _summary(figures: Floats, returning: bool) -> dict[str, Any]:
