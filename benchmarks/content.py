@@ -51,7 +51,7 @@ def new_items(folder: Path, model: str | None = None, seed: int = 0) -> None:
         vectors = encoder.encode(items[label.name].fill_null("").to_list())
         items = items.with_columns(embedding=pl.Series(vectors.tolist(), dtype=DTYPES["vector"]))
         embedding = Column(name="embedding", type="vector", length=vectors.shape[1])
-        variants |= {"embedding": (*others, embedding), "words and embedding": (*others, label, embedding)}
+        variants["embedding"] = (*others, embedding)
     for name, columns in variants.items():
         table = items.select("item_id", *(column.name for column in columns))
         old = replace(dataset, items=table.filter(~is_new), item_columns=columns)
