@@ -9,6 +9,7 @@ from causpref_service import registry
 from causpref_service.jobs import attempt, retraining
 from causpref_service.jobs.request import JobRequest
 from causpref_service.jobs.schedule import CronSchedule
+from causpref_service.results import experiments
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs, users
 from causpref_training.fitting import TrainedModel
@@ -101,6 +102,15 @@ def test_a_rollback_holds_automatic_promotion_until_the_next_promote(stocked, tr
     assert "held" in run_job(stocked).outcome["message"]
     registry.promote(stocked, "1")
     assert not run_job(stocked, promote=False).outcome["promoted"]
+    assert run_job(stocked).outcome["promoted"]
+
+
+def test_automatic_promotion_waits_while_an_experiment_runs(stocked, training):
+    training(STRONG)
+    run_job(stocked, promote=False)
+    experiments.start(stocked, "2", 0.1)
+    assert "while an experiment runs" in run_job(stocked).outcome["message"]
+    experiments.stop(stocked, None)
     assert run_job(stocked).outcome["promoted"]
 
 

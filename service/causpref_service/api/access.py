@@ -56,6 +56,13 @@ class Access:
             return None
         return "anonymous" if self.keyless else self._identify(method, path, headers)
 
+    def may_read_model(self, headers: Headers) -> bool:
+        """For a public path that says more to those whom `/schema` would answer."""
+        try:
+            return self.admit("GET", "/schema", headers) is not None
+        except Problem:
+            return False
+
     def _check_host(self, host: bytes) -> None:
         """A web page can point a name of its own at 127.0.0.1, but cannot forge Host."""
         if not LOOPBACK_HOST.fullmatch(host):

@@ -5,8 +5,9 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
@@ -14,6 +15,8 @@ from starlette.routing import Match
 from starlette.types import ASGIApp
 
 from causpref_service.api import bodies, openapi
+from causpref_service.api.access import Access
+from causpref_service.api.examples import example_bodies
 from causpref_service.api.gateway import Gateway
 from causpref_service.api.problems import Problem, invalid
 from causpref_service.api.routes import (
@@ -70,14 +73,28 @@ def create_app(service: Service) -> Gateway:
     app = Routes(
         title="CausPref",
         version=version("causpref"),
-        description="Recommendations for users never seen before, each with its causal parents.",
+        description="Recommendations for users never seen before, each with its causal parents.\n\n"
+        "Examples come from the live model; if the server has keys, once you have given one under Authorize. "
+        "Every error is an RFC 9457 problem document, whose `code` is for programs and `detail` for people.",
         lifespan=lifespan,
+        openapi_url=None,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={HTTPException: _restate_http, RequestValidationError: _restate_validation},
     )
+    access = Access(service.settings)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def describe(request: Request) -> Response:
+        """It needs no key, but the examples show the model's features and items only to one who has it."""
+        model = service.model.recommender if access.may_read_model(dict(request.scope["headers"])) else None
+        document = await service.scoring.run(
+            lambda: openapi.with_examples(app.openapi(), example_bodies(model))
+        )
+        return JSONResponse(document, headers={"Cache-Control": "no-store"})
+
     for routes in (*ROUTERS, console.page_routes()):
         app.include_router(routes)
     return Gateway(app, service)

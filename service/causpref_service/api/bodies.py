@@ -21,7 +21,6 @@ OPERATORS = {
     "gte": BOUND,
     "lte": BOUND,
 }
-EXAMPLE_FEATURES = {"age": 31, "dining_spend": 260, "has_car": "yes"}
 
 
 def as_id(raw: object) -> str:
@@ -86,11 +85,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-def examples(*bodies: dict[str, Any]) -> ConfigDict:
-    return ConfigDict(json_schema_extra={"examples": list(bodies)})
-
-
-class PastEvent(Body):
+class HistoryEvent(Body):
     item_id: Id
     timestamp: Time = Field(None, description="Seconds or milliseconds since 1970, or ISO 8601.")
     event: Annotated[str | None, BeforeValidator(as_name)] = None
@@ -99,10 +94,10 @@ class PastEvent(Body):
 
 
 def as_entry(raw: object) -> str | Event:
-    return Event(**PastEvent.model_validate(raw).__dict__) if isinstance(raw, dict) else as_id(raw)
+    return Event(**HistoryEvent.model_validate(raw).__dict__) if isinstance(raw, dict) else as_id(raw)
 
 
-Entry = Annotated[str | Event, PlainValidator(as_entry, json_schema_input_type=Id | PastEvent)]
+Entry = Annotated[str | Event, PlainValidator(as_entry, json_schema_input_type=Id | HistoryEvent)]
 
 
 class Near(Body):
@@ -152,27 +147,16 @@ class QueryBody(Body):
 
 
 class RecommendQuery(QueryBody):
-    model_config = examples(
-        {"features": EXAMPLE_FEATURES, "k": 10},
-        {"user_id": "u42", "filter": {"cuisine": {"in": ["hotpot"]}, "price": {"lte": 80}}},
-    )
-
     k: K = 10
     cursor: str | None = Field(None, description="From `next_cursor`, with the same query.")
 
 
 class ExplainQuery(QueryBody):
-    model_config = examples(
-        {"item_id": "r17", "features": EXAMPLE_FEATURES, "what_if": {"dining_spend": 120}}
-    )
-
     item_id: Id
     what_if: Features | None = Field(None, description="Feature values to try instead.")
 
 
 class SimilarQuery(Body):
-    model_config = examples({"item_id": "r17", "k": 5})
-
     item_id: Id
     k: K = 10
     filter: Filter = None
@@ -186,8 +170,6 @@ class PostedItem(Body):
 
 
 class PostedItems(Body):
-    model_config = examples({"items": [{"item_id": "r9000", "features": {"name": "Lakeside", "price": 84}}]})
-
     items: Annotated[list[PostedItem], Field(fail_fast=True)]
 
 
@@ -197,12 +179,10 @@ class PostedUser(Body):
 
 
 class PostedUsers(Body):
-    model_config = examples({"users": [{"user_id": "u42", "features": EXAMPLE_FEATURES}]})
-
     users: Annotated[list[PostedUser], Field(fail_fast=True)]
 
 
-class PostedEvent(PastEvent):
+class PostedEvent(HistoryEvent):
     user_id: Id
     basket_id: Id | None = Field(
         None, description="The same for events that belong together, as in an order."
@@ -213,8 +193,6 @@ class PostedEvent(PastEvent):
 
 
 class Feedback(Body):
-    model_config = examples({"events": [{"user_id": "u42", "item_id": "r17", "event_id": "order-1001"}]})
-
     events: Annotated[list[PostedEvent], Field(fail_fast=True)]
 
 
@@ -234,7 +212,7 @@ NESTED_SHAPES: dict[str, type[Body]] = {
     "items": PostedItem,
     "users": PostedUser,
     "events": PostedEvent,
-    "history": PastEvent,
+    "history": HistoryEvent,
     "near": Near,
     "boost": Boost,
 }

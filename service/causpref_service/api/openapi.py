@@ -1,5 +1,6 @@
-"""The OpenAPI document, completed with what the gateway does: keys and problem documents."""
+"""The OpenAPI document, completed with what the gateway does, and with examples."""
 
+from copy import deepcopy
 from typing import Any
 
 from fastapi import FastAPI
@@ -14,13 +15,28 @@ KEYS = {
     "bearer": {"type": "http", "scheme": "bearer"},
 }
 PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-FAILURES = {
-    "4XX": {"description": "The request is refused: `detail` says why, and what to do.", "content": PROBLEM},
-    "503": {
-        "description": "No model is live, the database is down, or there is overload.",
-        "content": PROBLEM,
-    },
+ERRORS = {
+    "401": "`unauthorized`: the key is missing or wrong.",
+    "403": "`forbidden`: this needs the admin key, or a server without keys was called from elsewhere.",
+    "404": "`not_found`: there is no such item, user, job, version or experiment.",
+    "409": "`conflict` with the present state, `stale_cursor` after a swap, or `read_only` under `--model`.",
+    "413": "`limit_exceeded`: the body is too large. `detail` names the setting.",
+    "415": "`unsupported_media_type`: send `Content-Type: application/json`.",
+    "422": "`invalid` or `limit_exceeded`: `field` says where, and `detail` what to do.",
+    "429": "`rate_limited`: try again after `Retry-After` seconds.",
+    "4XX": "Any other refusal: `detail` says why, and what to do.",
+    "500": "`internal`: the server's log has the place, under `request_id`.",
+    "503": "`unavailable` (no model, no database, or a full disk) or `overloaded`. It has `Retry-After`.",
 }
+NAME_THINGS_IN_BODY = ("/explain", "/similar", "/experiments")
+NEVER_CONFLICT = ("/explain", "/similar", "/graph", "/schema", "/drift", "/metrics")
+
+
+def with_examples(document: dict[str, Any], bodies: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    shown = deepcopy(document)
+    for path, body in bodies.items():
+        shown["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = body
+    return shown
 
 
 def describe(app: FastAPI) -> dict[str, Any]:
@@ -40,10 +56,28 @@ def describe(app: FastAPI) -> dict[str, Any]:
 
 def _complete(method: str, path: str, operation: dict[str, Any]) -> None:
     operation["responses"].pop("422", None)
-    operation["responses"] |= FAILURES
+    operation["responses"] |= {
+        status: {"description": meaning, "content": PROBLEM}
+        for status, meaning in ERRORS.items()
+        if _may_answer(status, method, path, operation)
+    }
     if not is_public(path):
         operation["security"] = [{name: []} for name in KEYS]
         key = "the API key or the admin key" if takes_api_key(method, path) else "the admin key"
         operation["description"] = (
             f"{operation.get('description', '')}\n\nTakes {key}, if keys are set.".strip()
         )
+
+
+def _may_answer(status: str, method: str, path: str, operation: dict[str, Any]) -> bool:
+    takes_body, guarded = "requestBody" in operation, not is_public(path)
+    conditions = {
+        "401": guarded,
+        "404": "{" in path or (method == "POST" and path in NAME_THINGS_IN_BODY),
+        "409": guarded and path not in NEVER_CONFLICT,
+        "413": takes_body,
+        "415": takes_body,
+        "422": takes_body or "parameters" in operation,
+        "429": guarded,
+    }
+    return conditions.get(status, True)

@@ -39,7 +39,7 @@ def test_the_list_follows_the_form_and_the_waterfall_is_the_explanation(stocked,
     expect(page.locator(".why")).to_be_focused()
     expect(page.locator(".waterfall")).to_contain_text("history 1 item")
     words, body = copied_request(page)
-    assert words[2] == f"{page.url}recommend"
+    assert words[2] == f"{page.url.partition('#')[0]}recommend"
     assert body == {"features": features, "history": [items[3]["item_id"]]}
 
 

@@ -77,7 +77,8 @@ async def merge_users(body: Merge, service: TheService, store: TheStore) -> merg
         raise QueryError(
             "into", "This is the same as `from`. Name the account that the visitor logged in to."
         )
-    await briefly(store.writes.run(service.lists.flush))  # their place in an experiment passes too
+    if service.model.arms is not None:
+        await briefly(store.writes.run(service.lists.flush))  # their place in an experiment passes too
     merged = await store.write(lambda connection: merging.merge_users(connection, body.visitor, body.into))
     await store.writes.run(lambda: store.home.redis.forget(cache_key(body.visitor)))
     return merged

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import Query, Response
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from causpref.errors import QueryError, suggestion
@@ -24,7 +25,7 @@ class Job(TypedDict):
     progress: float
     attempts: int
     scheduled: bool
-    request: dict[str, Any]
+    request: Annotated[dict[str, Any], Field(title="Options")]  # or a generated client names it JobRequest
     created_at: str
     started_at: str | None
     finished_at: str | None

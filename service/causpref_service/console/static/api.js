@@ -77,7 +77,7 @@ async function send(path, { signal, ...request }) {
 }
 
 function headers() {
-  const id = `trial-${Math.random().toString(16).slice(2)}`; // a trial does not count towards drift
+  const id = `trial-${Math.random().toString(16).slice(2)}`; // a trial counts towards neither drift nor results
   const sent = { "Content-Type": "application/json", "X-Request-ID": id };
   if (key) sent["X-API-Key"] = String.fromCharCode(...new TextEncoder().encode(key)); // a header is bytes
   return sent;

@@ -1,4 +1,5 @@
 // The frame around the views, and what they share: the live model and the user being tried.
+import { viewInAddress } from "./address.js";
 import { get, hasKey, setKey } from "./api.js";
 import { keepFocus } from "./focus.js";
 import { Guarded, KeyContext, Loaded, Overdue } from "./parts/states.js";
@@ -8,12 +9,14 @@ import { html, render, useEffect, useRef, useState } from "./ui.js";
 import { DriftView } from "./views/drift.js";
 import { GraphView } from "./views/graph.js";
 import { ModelsView } from "./views/models.js";
+import { ResultsView } from "./views/results.js";
 import { TryView } from "./views/try.js";
 
 const VIEWS = new Map([
   ["try", { title: "Try a user", View: TryView, needsModel: true }],
   ["graph", { title: "Graph", View: GraphView, needsModel: true }],
   ["models", { title: "Models", View: ModelsView }],
+  ["results", { title: "Results", View: ResultsView }],
   ["drift", { title: "Drift", View: DriftView }],
 ]);
 const FOLLOW_MS = 5000;
@@ -58,7 +61,7 @@ function Header({ current, version, forget }) {
 }
 
 function useViewName() {
-  const read = () => (VIEWS.has(location.hash.slice(1)) ? location.hash.slice(1) : "try");
+  const read = () => (VIEWS.has(viewInAddress()) ? viewInAddress() : "try");
   const [name, setName] = useState(read);
   useEffect(() => {
     const follow = () => (setName(read()), scrollTo(0, 0));

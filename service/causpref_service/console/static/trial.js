@@ -1,26 +1,29 @@
 // The user being tried: their values, their list, and the explanation of the chosen item.
-import { post } from "./api.js";
+import { useAddress } from "./address.js";
+import { get, post } from "./api.js";
 import { useResource } from "./resource.js";
-import { useMemo, useState } from "./ui.js";
+import { useMemo, useRef } from "./ui.js";
 
 const SETTLE_MS = 120; // a slider sends one request when it rests, not one for each pixel
 
 export function useTrial(model, shown) {
   const fields = useMemo(() => (model ? fieldsOf(model) : []), [model]);
-  const [edited, setValues] = useState(null);
-  const [history, setHistory] = useState(linkedHistory);
-  const [basket, setBasket] = useState([]);
-  const [popularity, setPopularity] = useState(1);
-  const [picked, pick] = useState(null);
-  const values = edited ?? valuesBy(fields, example); // a Map, since a feature may be called __proto__
+  const [{ user, edited, history, basket, popularity, picked }, change] = useAddress();
+  const version = shown ? model?.graph.model_version : undefined;
+  const stored = useResource(async (signal) => user && version && storedUser(user, signal), [user, version]);
+  const named = useLabels(version ? [...history, ...basket] : []);
 
-  const given = fields.filter((field) => fits(field, values.get(field.name)));
-  const query = { features: Object.fromEntries(given.map(({ name }) => [name, values.get(name)])) };
-  if (history.length) query.history = history.map((item) => item.item_id);
-  if (basket.length) query.basket = basket.map((item) => item.item_id);
+  // Maps, since a feature may be called __proto__. Of a stored user, only what was edited is sent.
+  const own = edited ?? (user ? new Map() : valuesBy(fields, example));
+  const values = new Map([...Object.entries(stored.data?.user_id === user ? stored.data.features : {}), ...own]);
+  const valueOf = (field) => (fits(field, values.get(field.name)) ? values.get(field.name) : null);
+  const given = fields.filter((field) => (user ? own.has(field.name) : valueOf(field) !== null));
+  const query = { features: Object.fromEntries(given.map((field) => [field.name, valueOf(field)])) };
+  if (user) query.user_id = user;
+  if (history.length) query.history = history;
+  if (basket.length) query.basket = basket;
   if (popularity !== 1) query.popularity = popularity;
 
-  const version = shown ? model?.graph.model_version : undefined;
   const list = useResource(async (signal) => version && recommend(query, signal), [version, query], {
     delay: SETTLE_MS,
   });
@@ -30,24 +33,46 @@ export function useTrial(model, shown) {
     [list.data?.model_version, asked, chosen],
   );
 
-  const stay = () => pick(chosen ?? null); // the item explained does not change while a value is typed
-  function replace(next) {
-    setValues(next);
-    pick(null);
-  }
+  const stay = { picked: chosen ?? null }; // the item explained does not change while a value is typed
+  const blank = { user: null, edited: new Map(), history: [], basket: [], picked: null };
+  const idsOf = (items) => items.map((item) => item.item_id);
   return {
-    ...{ fields, query, list, why, chosen, pick, history, setHistory, basket, setBasket, popularity },
-    setPopularity: (weight) => (stay(), setPopularity(weight)),
-    valueOf: (field) => (fits(field, values.get(field.name)) ? values.get(field.name) : null),
-    set: (field, value) => (stay(), setValues(new Map(values).set(field.name, value))),
-    shuffle: () => replace(valuesBy(fields, random)),
-    clear: () => (replace(new Map()), setHistory([]), setBasket([])),
+    ...{ fields, query, list, why, chosen, user, stored, popularity, valueOf },
+    history: history.map(named),
+    basket: basket.map(named),
+    setHistory: (items) => change({ history: idsOf(items) }),
+    setBasket: (items) => change({ basket: idsOf(items) }),
+    add: (to, { item_id }) => change({ [to]: [...new Set([...{ history, basket }[to], item_id])], picked: null }),
+    pick: (item_id) => change({ picked: item_id }),
+    setPopularity: (weight) => change({ ...stay, popularity: weight }),
+    set: (field, value) => change({ ...stay, edited: new Map(own).set(field.name, value) }),
+    load: (id) => (change({ ...blank, user: id, edited: null }), stored.reload()),
+    shuffle: () => change({ user: null, edited: valuesBy(fields, random), picked: null }),
+    clear: () => change(blank),
   };
 }
 
-/** A link may name the first history, as in /?history=r131&history=r7. */
-const linkedHistory = () =>
-  new URLSearchParams(location.search).getAll("history").map((item_id) => ({ item_id }));
+async function storedUser(id, signal) {
+  const path = `users/${encodeURIComponent(id)}`;
+  const [user, { events }] = await Promise.all([get(path, signal), get(`${path}/events?limit=3`, signal)]);
+  return { ...user, latest: await Promise.all(events.map((event) => labelled(event.item_id, signal))) };
+}
+
+/** An item that the search does not find, such as a hidden one, goes by its id. */
+async function labelled(item_id, signal) {
+  const { items } = await get(`items?${new URLSearchParams({ q: item_id.slice(0, 200) })}`, signal);
+  return items.find((item) => item.item_id === item_id) ?? { item_id, label: null };
+}
+
+/** The address holds ids alone, so each one's label is looked up, once. */
+function useLabels(ids) {
+  const known = useRef(new Map()).current;
+  async function load(signal) {
+    for (const id of ids) if (!known.has(id)) known.set(id, await labelled(id, signal));
+  }
+  useResource(load, [ids]);
+  return (item_id) => known.get(item_id) ?? { item_id, label: null };
+}
 
 const recommend = async (query, signal) => ({ ...(await post("recommend", query, signal)), query });
 const explain = async (query, item_id, signal) => ({

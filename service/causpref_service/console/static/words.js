@@ -8,6 +8,7 @@ export const count = d3.format(",");
 export const fixed = d3.format(".2f");
 export const signed = d3.format("+.2f");
 export const precise = d3.format(".4f");
+export const rate = (share) => (share === null ? "–" : d3.format(".2%")(share));
 export const strength = (value) => (value > 0 && value < 0.01 ? "<0.01" : fixed(value));
 export const time = (iso) => shortTime.format(new Date(iso));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;

@@ -25,7 +25,7 @@ export function UserForm({ trial }) {
       ${fields(used)}
       ${unused.length > 0 && html`<p class="divider">Not in the graph: these change nothing</p>`} ${fields(unused)}
     </div>
-    <${History} items=${trial.history} onChange=${trial.setHistory} />
+    <${History} stored=${trial.user !== null} items=${trial.history} onChange=${trial.setHistory} />
     <${Basket} items=${trial.basket} onChange=${trial.setBasket} />
     <${Popularity} value=${trial.popularity} onChange=${trial.setPopularity} />
   </form>`;
@@ -132,10 +132,10 @@ const Basket = ({ items, onChange }) =>
     <${Removable} things=${items} name=${nameOf} onChange=${onChange} />
   </div>`;
 
-const History = ({ items, onChange }) =>
+const History = ({ stored, items, onChange }) =>
   html`<div class="field apart">
     <span class="name">History</span>
-    ${items.length === 0 && html`<small>None: this user is new. Add an item from its explanation.</small>`}
+    ${items.length === 0 && html`<small>${stored ? "Only what is stored." : "None: this user is new."} Add an item from the search or its explanation.</small>`}
     <${Removable} things=${items} name=${nameOf} onChange=${onChange} />
   </div>`;
 

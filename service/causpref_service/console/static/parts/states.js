@@ -79,7 +79,7 @@ function KeyForm({ error }) {
   return html`<form class="card key" onSubmit=${submit}>
     <h2>${admin ? "This view needs the admin key" : "This server needs a key"}</h2>
     <p class="faint">
-      The API key opens the first two views, and the admin key all four. It is kept in this tab until you close it.
+      The API key opens the first two views, and the admin key all five. It is kept in this tab until you close it.
     </p>
     ${hasKey() && !admin && html`<p class="notice bad" role="alert">The server does not know that key.</p>`}
     <label for=${id}>Key</label>

@@ -2,6 +2,7 @@
 import { asCurl } from "../api.js";
 import { Diagram } from "../parts/diagram.js";
 import { UserForm } from "../parts/form.js";
+import { ItemSearch, StoredUser } from "../parts/lookup.js";
 import { edgeId, litPaths, only } from "../parts/paths.js";
 import { Empty, Heading, Loaded } from "../parts/states.js";
 import { Waterfall } from "../parts/waterfall.js";
@@ -23,14 +24,16 @@ export function TryView({ model, trial }) {
     <div class="try">
       <section class="card user" aria-labelledby="user-title">
         <header>
-          <h2 id="user-title"><b>1</b>A new user</h2>
+          <h2 id="user-title"><b>1</b>${trial.user === null ? "A new user" : "Stored user"}</h2>
           <button class="quiet" onClick=${trial.shuffle}>Random</button>
           <button class="quiet" onClick=${trial.clear}>Clear</button>
         </header>
+        <${StoredUser} trial=${trial} />
         <${UserForm} trial=${trial} />
       </section>
       <section class="card" aria-labelledby="list-title" aria-busy=${trial.list.busy}>
         <${ListHeader} query=${trial.query} />
+        <${ItemSearch} trial=${trial} explain=${choose} />
         <${Loaded} resource=${trial.list} what="recommendations">
           ${(list) => html`<${Ranking} list=${list} chosen=${trial.chosen} choose=${choose} />`}
         <//>
@@ -101,25 +104,36 @@ function Parent({ parent }) {
 }
 
 function Why({ model, trial, explanation }) {
-  const { item_id, label, rank, summary, unused, parents } = explanation;
-  function adding(name, items, setItems) {
-    const add = () => (setItems([...items, { item_id, label }]), trial.pick(null));
-    const held = items.some((item) => item.item_id === item_id);
+  const { item_id, rank, summary, unused, parents } = explanation;
+  function adding(name) {
+    const add = () => trial.add(name, explanation);
+    const held = trial[name].some((item) => item.item_id === item_id);
     return !held && html`<button class="quiet" onClick=${add}>Add to ${name}</button>`;
   }
   return html`<header>
       <h2><b>3</b>Why ${nameOf(explanation)}</h2>
       <span class="tag">${rank === null ? "Not eligible" : `Rank ${count(rank)}`}</span>
       <div class="row">
-        ${adding("history", trial.history, trial.setHistory)} ${adding("basket", trial.basket, trial.setBasket)}
+        ${adding("history")} ${adding("basket")}
       </div>
     </header>
+    <${NotListed} explanation=${explanation} list=${trial.list.data} />
     <p class="summary">${summary}</p>
     <${Waterfall} explanation=${explanation} />
     ${parents.map((parent) => html`<${Events} ...${parent} />`)}
     ${unused.length > 0 && html`<p class="footnote">No effect at all: ${unused.join(", ")}.</p>`}
     <${Paths} model=${model} explanation=${explanation} />
     ${trial.fields.length > 0 && html`<${WhatIf} explanation=${explanation} trial=${trial} />`}`;
+}
+
+function NotListed({ explanation: { item_id, rank, score, query }, list }) {
+  const last = list?.items.at(-1);
+  if (rank !== null && (!last || rank <= list.items.length)) return null;
+  let reason = query.user_id ? "it is hidden, or among this user's stored events" : "it is hidden";
+  if (rank !== null) reason = `its score is ${fixed(last.score - score)} below that of the list's last item`;
+  else if (query.basket?.includes(item_id)) reason = "it is in the basket";
+  else if (query.history?.includes(item_id)) reason = "it is in the history";
+  return html`<p class="notice">Not listed: ${reason}.</p>`;
 }
 
 /** A history or a basket has no node in the graph, so what it acted through is put in words. */
