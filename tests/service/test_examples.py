@@ -22,7 +22,7 @@ def database_url():
 
 
 def test_each_recipe_does_what_it_says_on_the_demos_market(home, replica, tmp_path):
-    market = city_market(users=300, items=150)
+    market = city_market(users=300, items=300)
     trained(market).save(tmp_path / "model")
     store(home, market)
     for _ in range(2):
