@@ -53,7 +53,6 @@ def test_a_stored_user_is_loaded_and_edited_and_a_broken_address_is_passed_over(
     items = ask(page, "/recommend", user_id="u3", features={"age": None})["items"]
     expect(page.locator(".ranking .title")).to_have_text([item["label"] for item in items])
     assert copied_request(page)[1] == {"user_id": "u3", "features": {"age": None}}
-    page.screenshot(path="/tmp/scratch-service/stored.png", full_page=True)
     page.goto("/#try?user=nobody")
     expect(page.locator(".card.user")).to_contain_text("Nobody is stored under this id")
 
