@@ -123,9 +123,7 @@ class Batch:
             * pipeline.cost
             // 8
         )
-        candidates = max(
-            (depth or 0) * (1 + 48 * len(pipeline.terms)), 2 * self._query.k, len(pipeline.graph.edges)
-        )
+        candidates = max((depth or 0) * pipeline.ranker.breadth, 2 * self._query.k, len(pipeline.graph.edges))
         step = _MOST_CELLS // (scanned + candidates * max(pipeline.neumf.network.user_tower.shape)) + 1
         return min(step, _MOST_HISTORIES) if with_history else step
 

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,6 +40,7 @@ from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History()
 _TERM_COST = 40
+_TERM_BREADTH = 48
 
 
 class Pipeline:
@@ -56,7 +58,8 @@ class Pipeline:
             place_columns(self.schema.item_columns),
         )
         self.catalogue = Catalogue(self.schema.item_columns, items, items.emptied(), None)
-        self.ranker, network = Ranker(self.catalogue), NeuMFReader(section(weights, "neumf"))
+        self.ranker = Ranker(self.catalogue, 1 + _TERM_BREADTH * len(self.schema.terms))
+        network = NeuMFReader(section(weights, "neumf"))
         self.item_tower = ItemTower(self.schema, network.item_tower, section(weights, "new_items"))
         indexes = {name: Index(stored_index(source)) for name, source in checkpoint.indexes.items()}
         user_tower = UserTower(self.schema, self.graph.stability, weights, network)
@@ -82,7 +85,11 @@ class Pipeline:
     def over(self, catalogue: Catalogue) -> "Pipeline":
         """The same model with another view of its catalogue."""
         changed = copy.copy(self)
-        changed.catalogue, changed.ranker, changed._pool = catalogue, Ranker(catalogue), None
+        changed.catalogue, changed.ranker, changed._pool = (
+            catalogue,
+            replace(self.ranker, catalogue=catalogue),
+            None,
+        )
         changed.neumf, changed.terms = (
             self.neumf.over(catalogue),
             [term.over(catalogue) for term in self.terms],

@@ -282,7 +282,8 @@ class Recommender:
             return False
         all_tie = query.popularity == 0 and not (query.features or query.history)
         searched = (
-            not (query.filter or query.near or all_tie or query.boost or query.max_per or query.explore)
+            not pipeline.terms  # their search may go deep, and end in a scan
+            and not (query.filter or query.near or all_tie or query.boost or query.max_per or query.explore)
             and (not query.fields or catalogue.trained.has_read(query.fields))
             and pipeline.tuning(query, bool(query.history)) is not None
         )

@@ -165,9 +165,13 @@ def test_negative_old_and_unlisted_events_count_for_nothing(recommender, now):
     disliked = [event | {"event": "dislike"} for event in sales("r9", 50, now)]
     idle = [*disliked, *sales("r9", 50, now - 100 * DAY), *sales("undefined", 500, now)]
     assert scores(recommender.with_events(idle)) == scores(recommender)
+    hidden = recommender.with_items([ItemChange("r9", None)])
+    assert scores(hidden.with_events(sales("r9", 500, now))) == scores(hidden)
 
 
-def test_a_trend_depends_on_the_set_of_events_and_not_on_their_order(recommender, now):
+@pytest.mark.parametrize("most", [10**6, 150])
+def test_a_trend_depends_on_the_set_of_events_and_not_on_their_order(recommender, now, monkeypatch, most):
+    monkeypatch.setattr("causpref.scoring.terms.trend.MOST_EVENTS", most)
     rng, posted = np.random.default_rng(0), [ItemChange("new", {"price": 50.0})]
     items = ["new", "unknown", *(f"r{n}" for n in range(25))]
     events = [
@@ -283,6 +287,8 @@ def test_only_seen_ranks_what_the_user_chose_and_did_not_then_reject(recommender
     ]
     assert sorted(ids(recommender.recommend(history=history, only_seen=True))) == ["r1", "r2"]
     assert ids(recommender.recommend(only_seen=True)) == []
+    out_of_order = [Event("r3", 2e6, "dislike"), Event("r3", 1e6), Event("r1", 1e6)]
+    assert ids(recommender.recommend(history=out_of_order, only_seen=True)) == ["r1"]
 
 
 def test_a_large_catalogue_is_searched_with_every_term(now):
@@ -307,8 +313,17 @@ def test_a_large_catalogue_is_searched_with_every_term(now):
 
 
 def test_without_timestamps_distance_and_matches_are_learned_from_held_out_users(city):
-    model = trained(replace(city, events=city.events.drop("timestamp").unique(maintain_order=True)))
-    assert {"distance", "match of language and menu_language"} <= set(model.metrics["choices"]["terms"])
+    """Here the language is called `location`, as the place would be."""
+    columns = tuple(
+        c.model_copy(update={"name": c.name.replace("language", "location")}) for c in city.user_columns
+    )
+    events = city.events.drop("timestamp").unique(maintain_order=True)
+    model = trained(
+        replace(city, events=events, users=city.users.rename({"language": "location"}), user_columns=columns)
+    )
+    parents = served(model).explain("r1", {"latitude": 1.0, "longitude": 1.0})["parents"]
+    assert [(parent["feature"], parent["value"]) for parent in parents] == [("coordinates", [1, 1])]
+    assert {"distance", "match of location and menu_language"} <= set(model.metrics["choices"]["terms"])
     assert served(model).trend_since is None
     assert model.metrics["validation"]["ndcg"] > 1.5 * model.metrics["validation"]["popularity_ndcg"]
 

@@ -29,7 +29,7 @@ from causpref_training.options import TrainingOptions
 from causpref_training.paper import PaperSettings, PaperTrainer
 from causpref_training.sequences.blending import SequenceTrainer
 from causpref_training.terms.stage import FittedTerms, TermStage
-from causpref_training.terms.validation import K
+from causpref_training.terms.validation import LEAST_VISITS, K
 from causpref_training.validation import HeldOut, choose_held_out
 
 
@@ -169,10 +169,10 @@ def _validate_and_refit(
 
 
 def _by_time(terms: FittedTerms | None) -> dict[str, Any] | None:
-    """The headline figures are the newcomers', where there were any."""
+    """The headline figures are the newcomers', unless they were too few to go by."""
     if terms is None or not terms.validation:
         return None
-    first = next(iter(terms.validation.values()))
+    first = max(terms.validation.values(), key=lambda group: min(group["visits"], LEAST_VISITS))
     headline = {
         "ndcg": first["ndcg"],
         "popularity_ndcg": first["recent_popularity_ndcg"],

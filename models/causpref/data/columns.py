@@ -105,6 +105,12 @@ def place_columns(columns: Iterable[Column]) -> tuple[str, str] | None:
     return next(((pair["latitude"], pair["longitude"]) for pair in pairs.values() if len(pair) == 2), None)
 
 
+def place_node(columns: Iterable[Column]) -> str:
+    """What the graph calls a latitude and a longitude, among these columns of users and items."""
+    taken = {column.name for column in columns if column.role == "feature"}
+    return next(name for name in (LOCATION, "coordinates", "latitude and longitude") if name not in taken)
+
+
 def is_pattern(name: str) -> bool:
     """Whether Polars would take this name for a regular expression, so that no column can have it."""
     return name.startswith("^") and name.endswith("$")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 from causpref.data.dataset import PositiveRule
@@ -14,7 +15,7 @@ _PLAIN = Event("")[1:]
 
 @dataclass(slots=True)
 class History:
-    """The events that teach something, oldest first."""
+    """The events that teach something, oldest first: by their times if all have one, and else as given."""
 
     rows: list[int] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)  # below zero for a negative event
@@ -36,6 +37,8 @@ class History:
     ) -> "History":
         events = [(entry, *_PLAIN) if isinstance(entry, str) else entry for entry in entries]
         ids, times, names, ratings, amounts, repeats = map(list, zip(*events, strict=True))
+        if None not in times and times != sorted(times):
+            return cls.of(sorted(entries, key=itemgetter(1)), rule, rows_of)
         kinds = list(zip(ratings, names, amounts, strict=True))
         judged = {kind: rule.weight(*kind) for kind in set(kinds)}
         weights, rows, rejected = list(map(judged.__getitem__, kinds)), rows_of(ids), []

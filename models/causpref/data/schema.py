@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from causpref.data.blanks import LEFT_BLANK
 from causpref.data.cleaning import CLEANING_VERSION
-from causpref.data.columns import LOCATION, TASTE, Axis, Column, Value
+from causpref.data.columns import TASTE, Axis, Column, Value, place_node
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
 from causpref.data.words import Vocabulary
 from causpref.responses import FeatureInfo
@@ -92,6 +92,10 @@ class Schema(BaseModel):
         return tuple(e for e in self.users if not (self.blanks and e.name == LEFT_BLANK))
 
     @cached_property
+    def place_node(self) -> str:
+        return place_node((*self.user_columns, *self.item_columns))
+
+    @cached_property
     def user_widths(self) -> list[int]:
         return [encoding.width for encoding in self.users]
 
@@ -132,7 +136,7 @@ class Schema(BaseModel):
         if not self.coordinates:
             return values
         place: list[Any] = [values.get(encoding.name) for encoding in self.coordinates]
-        return {LOCATION: place, **values}
+        return {self.place_node: place, **values}
 
     def describe_users(self) -> list[FeatureInfo]:
         encodings = (*self.given_users, *self.user_encodings)

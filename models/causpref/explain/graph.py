@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from causpref.data.columns import LOCATION, TASTE
+from causpref.data.columns import TASTE
 from causpref.data.schema import Schema
 from causpref.responses import GraphEdge, GraphNode, GraphReply, Relation
 
@@ -44,7 +44,7 @@ class Graph(BaseModel):
 
     def describe(self, schema: Schema, version: str) -> GraphReply:
         joined = {end for edge in self.edges for end in (edge.source, edge.target)}
-        kinds: dict[str, Any] = {f"{side}.{LOCATION}": "place" for side in ("user", "item")}
+        kinds: dict[str, Any] = {f"{side}.{schema.place_node}": "place" for side in ("user", "item")}
         kinds |= {f"user.{column.name}": column.type for column in schema.request_columns}
         kinds |= {
             f"item.{column.name}": column.type for column in schema.item_columns if column.name != TASTE

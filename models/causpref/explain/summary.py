@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from causpref.data.blanks import LEFT_BLANK
-from causpref.data.columns import LOCATION, SHARED_WORDS, TASTE, Value
+from causpref.data.columns import SHARED_WORDS, TASTE, Value
 from causpref.responses import Explanation, NamedItem, Parent, PastEvent, Via
 
 VISIBLE = 0.005  # less than this would be shown as 0.00
@@ -71,7 +71,7 @@ def _reason(parent: Parent, item_id: str) -> Reason:
         return Reason(
             "Their basket", amount, f": it is {often} chosen with {_names(beside)}" if beside else ""
         )
-    if via is not None and (name, via["feature"]) == (LOCATION, "distance_km"):
+    if via is not None and via["feature"] == "distance_km" and isinstance(parent["value"], list):
         return Reason("Their location", amount, f": it is {_distance(via['value'])} away")
     subject = f"Their {name}" if parent["value"] is None else f"Their {name} ({_shown(parent['value'])})"
     if name == LEFT_BLANK:

@@ -41,6 +41,7 @@ class Ranking(NamedTuple):
 @dataclass(frozen=True)
 class Ranker:
     catalogue: Catalogue
+    breadth: int = 1  # about how many items the terms offer for each unit of depth
 
     def depths(self, tuning: Tuning | None, eligible: Eligibility, k: int) -> list[int | None]:
         """How deep each attempt searches. The last is None, a scan, which settles every list."""
@@ -51,7 +52,7 @@ class Ranker:
             depth *= 3 if eligible.excluded else 1
             if eligible.passing is not None:
                 depth = int(depth * 1.25 * eligible.size / max(int(np.count_nonzero(eligible.passing)), 1))
-            while depth <= min(DEPTHS[-1], self.catalogue.split):
+            while depth <= min(DEPTHS[-1], self.catalogue.split // self.breadth):
                 depths.append(depth)
                 depth *= 4
         return [*depths, None]

@@ -22,6 +22,7 @@ from causpref_training.data.rejections import Rejections, likings_and_rejections
 MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
 MOST_ITEM_VALUES = 1000
 MOST_NAMED_VALUES = 32  # of those, how many are columns of V
+DAY = 86_400
 _BASKET_SECONDS = 1800
 _LEAST_IN_ENVIRONMENT = 10  # users
 
@@ -239,7 +240,14 @@ class Interactions:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.schema.model_dump_json().encode())
         sides = (self.profiles, self.environments, self.profile_of_user, self.named)
-        events = (self.starts, self.item_indices, self.timestamps, self.weights, *self.rejections)
+        events = (
+            self.starts,
+            self.item_indices,
+            self.timestamps,
+            self.weights,
+            self.baskets,
+            *self.rejections,
+        )
         for array in (*sides, *events, *(column.hash().to_numpy() for column in self.context)):
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
@@ -254,7 +262,9 @@ def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
 
 def _timestamps(events: pl.DataFrame) -> Floats:
     times = events.get_column("timestamp", default=pl.repeat(None, events.height, eager=True))
-    return times.cast(pl.Float64).to_numpy().clip(max=time.time())
+    seconds, now = times.cast(pl.Float64).to_numpy(), time.time()
+    # A future time becomes the latest real one, which unlike `now` is the same in every run.
+    return seconds.clip(max=seconds[seconds <= now].max() if (seconds <= now).any() else now // DAY * DAY)
 
 
 def _baskets(events: pl.DataFrame, order: Rows, users: Rows, timestamps: Floats) -> Rows:

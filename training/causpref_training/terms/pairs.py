@@ -47,7 +47,9 @@ class PairTrainer(TermTrainer):
 
 class DistanceTrainer(PairTrainer):
     def __init__(self, data: Interactions, theirs: tuple[str, str], its: tuple[str, str]) -> None:
-        self.spec = TermSpec(kind="distance", user_columns=theirs, item_columns=its)
+        self.spec = TermSpec(
+            kind="distance", user_columns=theirs, item_columns=its, settings={"node": data.schema.place_node}
+        )
         self.homes, self.places = points_of(data.users, theirs), points_of(data.items, its)
 
     @classmethod

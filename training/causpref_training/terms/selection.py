@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from causpref.arrays import Floats, Mask, prefixed
-from causpref.data.columns import LOCATION
 from causpref.data.schema import TermSpec
 from causpref.explain.graph import Edge
 from causpref.scoring.terms.kinds import TERMS
@@ -50,18 +49,19 @@ class FittedCurves:
         knots, heights, gains, part_gains = (
             a.copy() for a in (self.knots, self.heights, self.gains, self.part_gains)
         )
-        lengths, trend = slice(1) if group == "newcomers" else slice(1, None), self._of("trend")
-        gains[~trend & ~self._of("basket"), lengths] = part_gains[1:, lengths] = part_gains[0] = heights[
-            trend
-        ] = 0
-        straight = {np.flatnonzero(trend)[figures["time_scale"]]: 1.0}
+        trend, repeat = self._of("trend"), self._of("repeat")
         if (figures["most_rebought_ndcg"] or 0) > figures["recent_popularity_ndcg"]:
-            heights[repeat := self._of("repeat")] = 0
-            straight[np.flatnonzero(repeat)[0]] = 20.0
+            heights[repeat] = 0  # items not yet chosen keep their order, as most requests ask only for those
+            straight = {np.flatnonzero(repeat)[0]: 200.0}
+        else:
+            lengths = slice(1) if group == "newcomers" else slice(1, None)
+            gains[~trend & ~self._of("basket"), lengths] = part_gains[1:, lengths] = 0
+            part_gains[0] = heights[trend] = 0
+            straight = {np.flatnonzero(trend)[figures["time_scale"]]: 1.0}
         for signal, slope in straight.items():
             knots[signal] = np.linspace(-2, 20, knots.shape[1])
             heights[signal], gains[signal] = slope * (knots[signal] + 2), 1
-        edges = self.edges if gains[~trend & ~self._of("basket") & ~self._of("repeat")].any() else []
+        edges = self.edges if gains[~trend & ~self._of("basket") & ~repeat].any() else []
         return replace(self, knots=knots, heights=heights, gains=gains, part_gains=part_gains, edges=edges)
 
     def _of(self, name: str) -> Mask:
@@ -151,7 +151,7 @@ def _edge(spec: TermSpec, support: float, curves: FittedCurves, examples: Exampl
     values = np.interp(examples.signals[:, :, n], curves.knots[n], curves.heights[n]) * curves.gains[n, 0]
     strength = float(np.nan_to_num(values)[np.isfinite(examples.log_weights)].std())
     source, target = (
-        (LOCATION, LOCATION) if spec.kind == "distance" else (*spec.user_columns, *spec.item_columns)
+        [spec.settings["node"]] * 2 if spec.kind == "distance" else (*spec.user_columns, *spec.item_columns)
     )
     relation: Any = spec.kind
     return Edge(

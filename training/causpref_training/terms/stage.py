@@ -120,7 +120,7 @@ class TermStage:
             return validate(served, term, rehearsal.questions(served, asked))
 
         validation, notes = validated(checked) if trend else None, []
-        for group in ("returning", "newcomers") if validation else ():
+        for group in ("newcomers", "returning"):  # in this order, as the first can change the trend for both
             if validation and group in validation and loses(validation[group]):
                 checked, curves = (
                     option.as_baseline(group, validation[group]) for option in (checked, curves)

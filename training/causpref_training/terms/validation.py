@@ -13,6 +13,7 @@ from causpref_training.evaluation.metrics import ndcg
 from causpref_training.terms.rehearsal import Question
 
 K = 10
+LEAST_VISITS = 30  # for a figure to go by
 _CLEAR = 1.5  # margins: the baseline is the best of six, and one of them wins by luck too often at 1
 _TOLERANCE = 0.02  # a loss under this share is not clear, however many visits show it
 
@@ -38,7 +39,8 @@ def validate(
 def loses(group: dict[str, Any]) -> bool:
     best: float = max(group["recent_popularity_ndcg"], group["most_rebought_ndcg"] or 0)
     return bool(
-        group["visits"] >= 30 and best - group["ndcg"] > max(_CLEAR * group["margin"], _TOLERANCE * best)
+        group["visits"] >= LEAST_VISITS
+        and best - group["ndcg"] > max(_CLEAR * group["margin"], _TOLERANCE * best)
     )
 
 

@@ -28,7 +28,7 @@ class Visit:
 def visits_after(data: Interactions, moment: float, most: int, rng: np.random.Generator) -> list[Visit]:
     """Users' days from `moment` on, in time order: up to `most` each of newcomers' and returning users'.
 
-    Newcomers are often few, so a returning user's first day is also asked about without their history.
+    Newcomers are often few, so one day of each returning user is also asked about without their history.
     """
     days, users = data.timestamps // DAY, data.user_of_event
     starts = np.flatnonzero(np.r_[True, (users[1:] != users[:-1]) | (days[1:] != days[:-1])])
@@ -36,7 +36,9 @@ def visits_after(data: Interactions, moment: float, most: int, rng: np.random.Ge
     late = data.timestamps[starts] >= moment
     starts, stops = starts[late], stops[late]
     new = starts == data.starts[users[starts]]
-    first = ~new & np.r_[True, users[starts[1:]] != users[starts[:-1]]]
+    shuffled = rng.permutation(np.flatnonzero(~new))
+    as_if_new = np.zeros(len(new), bool)
+    as_if_new[shuffled[np.unique(users[starts[shuffled]], return_index=True)[1]]] = True
 
     def some(mask: Mask, count: int) -> list[Visit]:
         picked = rng.permutation(np.flatnonzero(mask))[:count]
@@ -46,7 +48,7 @@ def visits_after(data: Interactions, moment: float, most: int, rng: np.random.Ge
         ]
 
     visits = some(new, most)
-    visits += [replace(visit, past=slice(0, 0)) for visit in some(first, most - len(visits))]
+    visits += [replace(visit, past=slice(0, 0)) for visit in some(as_if_new, most - len(visits))]
     visits += some(~new, most) + _with_baskets(data, data.timestamps >= moment, most, rng)
     return sorted(visits, key=lambda visit: visit.time)
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights
-from causpref.data.columns import LOCATION
+from causpref.data.history import History
 from causpref.data.places import EARTH_KM, kilometres, points_of
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
@@ -28,7 +28,10 @@ def log_distance(cosines: Floats) -> Floats:
 
 class DistanceTerm(CurveTerm):
     SLOPES: ClassVar = {"km": -1.5}
-    PATH = CausalPath("feature", LOCATION, "distance_km")
+
+    @property
+    def path(self) -> CausalPath:
+        return CausalPath("feature", self.spec.settings["node"], "distance_km")
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self.tree = catalogue.trained.places.tree  # now, so that no request pays
@@ -51,16 +54,23 @@ class DistanceTerm(CurveTerm):
 
 class VisitedTerm(DistanceTerm):
     SLOPES: ClassVar = {"km": -0.5}
-    PATH = CausalPath("history", "history", "km_from_chosen")
+
+    @property
+    def path(self) -> CausalPath:
+        return CausalPath("history", "history", "km_from_chosen")
 
     def scores(self, users: Users) -> "DistanceScores | None":
-        visited = [list(dict.fromkeys(history.liked(_VISITS))) for history in users.histories]
+        visited = [self._visited(history) for history in users.histories]
         if not (most := max(map(len, visited))):
             return None
         rows = np.array([own + [-1] * (most - len(own)) for own in visited])
         places = self.catalogue.axes.T[rows]
         places[rows < 0] = np.nan
         return None if np.isnan(places).all() else DistanceScores(self, users, places, rows[0])
+
+    def _visited(self, history: History) -> list[int]:
+        rejected = self.catalogue.remembered(history.rejected)
+        return [row for row in dict.fromkeys(history.liked(_VISITS)) if row not in rejected]
 
 
 class DistanceScores(CurveScores):
@@ -97,7 +107,7 @@ class DistanceScores(CurveScores):
         return Candidates(rows.reshape(len(rows), -1), ceiling * located.any(1))
 
     def attribution(self, rows: Rows) -> Attribution:
-        path, nearest = self._term.PATH, self._nearest(rows)
+        path, nearest = self._term.path, self._nearest(rows)
         shares = (self._term.curve(nearest) * self._gains)[:, :, None]
         return Attribution((path,), shares, {str(path.via): lambda: kilometres(nearest[0]).round(3)})
 

@@ -73,9 +73,7 @@ class TrendTerm(CurveTerm):
         if not len(more.times):
             return self
         changed = copy.copy(self)
-        changed._count(
-            self._events.with_more(more, self.spec.settings["most_a_day"]).at(slice(-MOST_EVENTS, None))
-        )
+        changed._count(self._events.with_more(more, self.spec.settings["most_a_day"], MOST_EVENTS))
         return changed
 
     @property
@@ -131,6 +129,10 @@ class TrendTerm(CurveTerm):
             len(self.catalogue.posted),
             (events.counted > 0) & (events.rows >= 0),
         )
+        if self.catalogue.listed is not None:
+            listed = self.catalogue.listed.copy()
+            listed[self.catalogue.moved[0]] = True
+            used &= listed[events.rows]
         decayed, ages = self._trained
         start = Counts(np.pad(decayed, ((0, 0), (0, posted))), np.r_[ages, np.full(posted, np.nan)])
         self.use(start.after(events.times[used], events.rows[used], events.counted[used], self.half_lives))

@@ -35,10 +35,17 @@ class TrendEvents(NamedTuple):
     def joined(self, other: "TrendEvents") -> "TrendEvents":
         return TrendEvents(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def with_more(self, more: "TrendEvents", most_a_day: int) -> "TrendEvents":
-        """Only the users of `more` are judged again."""
-        theirs = np.isin(self.users, more.users)
-        merged = self.at(~theirs).joined(self.at(theirs).joined(more).judged(most_a_day))
+    def with_more(self, more: "TrendEvents", most_a_day: int, most: int) -> "TrendEvents":
+        """The latest `most`. What counts among them owes nothing to those that have been let go."""
+        merged = self.joined(more)._judging(more.users, most_a_day)
+        if len(merged.times) <= most:
+            return merged
+        cut = int(merged.times.searchsorted(merged.times[-most]))  # the events of one moment stay together
+        return merged.at(slice(cut, None))._judging(merged.users[:cut], most_a_day)
+
+    def _judging(self, users: Rows, most_a_day: int) -> "TrendEvents":
+        theirs = np.isin(self.users, users)
+        merged = self.at(~theirs).joined(self.at(theirs).judged(most_a_day))
         return merged.at(np.argsort(merged.times, kind="stable"))
 
     def judged(self, most_a_day: int) -> "TrendEvents":
