@@ -71,7 +71,7 @@ def main() -> None:
             {"features": features, "history": past, "exclude_seen": False},
             {"features": features, "history": past[:-2], "basket": [event["item_id"] for event in past[-2:]]},
         ]
-        query = forms[n % 4] | {"timestamp": past[-1].get("timestamp")}
+        query: dict[str, Any] = forms[n % 4] | {"timestamp": past[-1].get("timestamp")}
         page = [item["item_id"] for item in model.recommend(**query)["items"]]
         among = page if page and n % 5 else items
         why = model.explain(among[int(rng.integers(len(among)))], **query)

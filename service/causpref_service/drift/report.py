@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from typing_extensions import TypedDict
 
 from causpref import Recommender
-from causpref.data.columns import LOCATION, ColumnType
+from causpref.data.columns import ColumnType
 from causpref.data.encoding import CategoryEncoding, ScalarEncoding
 from causpref_service.drift.comparison import compare, unseen_in_training
 from causpref_service.drift.histograms import Counts, HistogramLayout
@@ -54,7 +54,7 @@ class Drift(TypedDict):
 def judge(recommender: Recommender, counts: Counts) -> list[FeatureDrift]:
     layout, graph = HistogramLayout(recommender), recommender.graph()
     parents = {edge["source"] for edge in graph["edges"]}
-    if f"user.{LOCATION}" in parents:
+    if f"user.{recommender.pipeline.schema.place_node}" in parents:
         parents |= {f"user.{encoding.name}" for encoding in recommender.pipeline.schema.coordinates}
     requests, users = int(counts[0]), recommender.metrics["data"]["users"]
     features = []

@@ -60,6 +60,7 @@ class TrendTerm(CurveTerm):
         ages = arrays["ages"].astype(np.float64)
         self._trained = Counts(arrays["counts"].astype(np.float64), np.where(ages < 0, np.nan, ages))
         self._events = self._read([], catalogue)
+        self.is_full = False  # whether it has let a day go, so that older events can change nothing
 
     def _follow(self, catalogue: Catalogue) -> None:
         rows = self._events.rows.copy()
@@ -74,15 +75,15 @@ class TrendTerm(CurveTerm):
             return self
         changed = copy.copy(self)
         changed._count(self._events.with_more(more, self.spec.settings["most_a_day"], MOST_EVENTS))
+        changed.is_full |= bool(
+            changed._events.times[0] > self._events.times[:1].min(initial=more.times.min())
+        )
         return changed
-
-    @property
-    def is_full(self) -> bool:
-        return len(self._events.times) >= MOST_EVENTS
 
     def without_events(self) -> Self:
         changed = copy.copy(self)
         changed._count(self._events.at(slice(0, 0)))
+        changed.is_full = False
         return changed
 
     def scores(self, users: Users) -> "TrendScores | None":

@@ -36,12 +36,12 @@ class TrendEvents(NamedTuple):
         return TrendEvents(*map(np.concatenate, zip(self, other, strict=True)))
 
     def with_more(self, more: "TrendEvents", most_a_day: int, most: int) -> "TrendEvents":
-        """The latest `most`. What counts among them owes nothing to those that have been let go."""
+        """The fewest whole days that hold `most`. What counts in them owes nothing to the days let go."""
         merged = self.joined(more)._judging(more.users, most_a_day)
         if len(merged.times) <= most:
             return merged
-        cut = int(merged.times.searchsorted(merged.times[-most]))  # the events of one moment stay together
-        return merged.at(slice(cut, None))._judging(merged.users[:cut], most_a_day)
+        cut = int(merged.times.searchsorted(merged.times[-most] // DAY * DAY))
+        return merged.at(slice(cut, None))._judging(merged.users[:cut], most_a_day) if cut else merged
 
     def _judging(self, users: Rows, most_a_day: int) -> "TrendEvents":
         theirs = np.isin(self.users, users)

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from causpref import Recommender
-from causpref.data.columns import LOCATION
 from causpref_training.evaluation.gate.comparison import MIN_USERS, PairedComparison, Validation
 from causpref_training.evaluation.gate.visits import EvalLog, EvalVisit, ranking
 from causpref_training.evaluation.intervals import standard_error
@@ -87,7 +86,13 @@ def _share_of(items: Set[str], lists: Sequence[Sequence[str]]) -> float:
 
 def _user_edges(recommender: Recommender) -> set[tuple[str, str]]:
     """Those that passed a test, from what is stored of a user."""
-    sources = {f"user.{name}" for name in (LOCATION, *(column.name for column in recommender.user_columns))}
+    sources = {
+        f"user.{name}"
+        for name in (
+            recommender.pipeline.schema.place_node,
+            *(column.name for column in recommender.user_columns),
+        )
+    }
     return {
         (edge.source, edge.target)
         for edge in recommender.pipeline.graph.edges
