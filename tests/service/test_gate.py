@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from causpref.checkpoint import Checkpoint
+from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 from causpref.explain.graph import Graph
 from causpref.recommender import Recommender
@@ -88,6 +89,26 @@ def test_a_column_that_has_changed_type_is_missing_to_the_live_version(market, r
 
     worded, ageless = market.users.with_columns(age=pl.lit("young")), market.users.drop("age")
     assert scores(worded) == scores(ageless) != scores(market.users)
+
+
+def test_a_visit_wants_only_what_was_liked_and_is_asked_about_in_its_context(market, recommender):
+    user = market.users["user_id"][0]
+    events = pl.DataFrame(
+        {
+            "user_id": user,
+            "item_id": ["r0", "r1", "r2", "r3", "r4"],
+            "event": ["buy", "dislike", "impression", "buy", "buy"],
+            "device": ["phone", "phone", "phone", "tv", "phone"],
+        }
+    )
+    device = Column(name="device", type="category")
+    log = log_of(replace(market, events=events, context_columns=(device,)), market)
+    asked = log.as_newcomers()
+    assert [(one.features["device"], one.wanted) for one in asked] == [
+        ("phone", ["r0", "r4"]),
+        ("tv", ["r3"]),
+    ]
+    assert len(log.ndcg(recommender, asked)) == 1  # a version that knows no device still answers
 
 
 def test_matching_a_bad_live_version_is_not_enough(market, contrary):

@@ -37,7 +37,7 @@ class EvalVisit:
 
 @dataclass(frozen=True)
 class EvalLog:
-    """A visit is a user's day, or without timestamps all their events."""
+    """A visit is a user's day in one context, or without timestamps all their events in it."""
 
     dataset: Dataset
     data: Interactions  # of the same events
@@ -74,8 +74,14 @@ class EvalLog:
         """The positive ones."""
         events = self.dataset.events
         time = pl.col("timestamp") if self.data.is_timed else pl.lit(None, pl.Float64)
-        kept = events.select("user_id", "item_id", time=time, unseen=self.unseen).with_row_index()
-        return kept.filter(self.dataset.rule.mask(events), ~pl.col("item_id").is_in(list(self.withdrawn)))
+        context = self._context.hash_rows() if self._context.width else pl.lit(0)
+        kept = events.select("user_id", "item_id", time=time, unseen=self.unseen, context=context)
+        is_liked = self.dataset.rule.resolved(events).mask(events)
+        return kept.with_row_index().filter(is_liked, ~pl.col("item_id").is_in(list(self.withdrawn)))
+
+    @cached_property
+    def _context(self) -> pl.DataFrame:
+        return pl.DataFrame([self.dataset.events[column.name] for column in self.dataset.context_columns])
 
     @cached_property
     def _trend_events(self) -> TrendEvents:
@@ -84,7 +90,7 @@ class EvalLog:
     def _visits(self, asked: pl.DataFrame, known: pl.DataFrame) -> list[EvalVisit]:
         """In time order. A history is what `known` has before the visit, less the visit's own events."""
         most = int(np.clip(_MOST_SCORES / self.data.item_count, _LEAST_VISITS, _MOST_VISITS))
-        days = asked.group_by("user_id", day=pl.col("time") // DAY).agg(
+        days = asked.group_by("user_id", "context", day=pl.col("time") // DAY).agg(
             pl.col("index").min(), pl.col("time").min(), "item_id"
         )
         days = days.sort("index").sample(min(most, days.height), seed=0).sort("time", "index")
@@ -96,7 +102,8 @@ class EvalLog:
             past = pasts.get((user,), known.clear()).filter(pl.col("index") < first)
             history = [Event(*row) for row in past.select("item_id", "time").rows()]
             if wanted := sorted(set(items) - {event.item_id for event in history}):
-                visits.append(EvalVisit(user, features[user], history, wanted, time))
+                context = self._context.row(first, named=True) if self._context.width else {}
+                visits.append(EvalVisit(user, features[user] | context, history, wanted, time))
         return visits
 
     def _at_each(self, recommender: Recommender, visits: Sequence[EvalVisit]) -> Iterator[Recommender]:
@@ -117,7 +124,7 @@ class EvalLog:
 def ranking(recommender: Recommender, features: Mapping[str, Any], **query: Any) -> dict[str, float]:
     """Scores by item, best first. A feature that the model cannot read is missing to it."""
     reply = recommender.recommend(
-        readable_features(recommender.user_columns, features), exhaustive=True, **query
+        readable_features(recommender.request_columns, features), exhaustive=True, **query
     )
     return {item["item_id"]: item["score"] for item in reply["items"]}
 
