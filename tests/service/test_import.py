@@ -68,6 +68,22 @@ def test_a_longer_log_adds_only_its_new_occurrences(first, load, monkeypatch, lo
     assert (result["events_added"], result["events_known"]) == (2, 4)
 
 
+@pytest.mark.parametrize("unread", [["timestamp"], ["rating"], ["timestamp", "rating", "event"]])
+def test_a_column_that_went_unread_completes_the_events_and_does_not_double_them(load, home, unread):
+    log = "user_id,item_id,unixReviewTime,overall,FeedbackType\n"
+    log += "".join(f"u,i{n % 15},{1_700_000_000 + n},{n % 5 + 1},buy\n" for n in range(30))
+    load(interactions=log, toml="[interactions]\n" + "".join(f"{name} = false\n" for name in unread)).json()
+    for added in (1, 0):
+        assert load(interactions=log + "u,i0,1700000030,1,buy\n").json()["events_added"] == added
+    assert stored(home).events.select("item_id", "timestamp", "rating", "event").rows() == [
+        (f"i{n % 15}", 1_700_000_000 + n, n % 5 + 1, "buy") for n in range(31)
+    ]
+
+
+def test_a_timed_repeat_of_an_untimed_event_is_a_new_event(first, load):
+    assert load(interactions="user_id,item_id,timestamp\nv,b,1700000000\n").json()["events_added"] == 1
+
+
 def test_an_event_id_counts_once_across_files_and_feedback(first, load, home):
     with home.database.writing() as connection:
         feedback.record(connection, [feedback.Event("v", "a", event_id="e1")])

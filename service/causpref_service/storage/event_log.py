@@ -17,12 +17,14 @@ from causpref_service.storage.watermark import announce_events, last_event_id
 
 CONTENT = ["user_id", "item_id", "timestamp", "position", "rating", "event"]
 DETAILS = ["basket_id", "weight", "context"]  # an event may have been stored without them
+OVERLOOKED = ["timestamp", "rating", "event"]  # an earlier import may have left their columns unread
+SAME_LOG_SHARE, SAME_LOG_EVENTS = 0.9, 20
 REINDEX_FROM = 50_000  # rows
 
 
 class Compared(NamedTuple):
     fresh: pl.DataFrame
-    completed: pl.DataFrame  # stored events, by `id`, with details that they lacked
+    completed: pl.DataFrame  # stored events, by `id`, with fields that they lacked
 
 
 def compare_events(connection: Connection, dataset: Dataset, known_users: pl.Series) -> Compared:
@@ -36,14 +38,16 @@ def compare_events(connection: Connection, dataset: Dataset, known_users: pl.Ser
     stored = read_matching(connection, query, events.c.user_id, known_users)
     rows = incoming.with_row_index("row")
     pairs = _pairs(rows, stored, content, [name for name in details if name != "context"])
+    pairs = _with_overlooked(pairs, rows, stored, content)
     fresh = incoming.filter(~rows["row"].is_in(pairs["row"].implode()))
-    if not details:
+    given = redated(rows.select("row", *details, *(name for name in OVERLOOKED if name in content)))[0]
+    if not (names := given.columns[1:]):
         return Compared(fresh, pl.DataFrame())
-    both = pairs.unique("id").join(stored, on="id").join(rows.select("row", *details), on="row")
+    both = pairs.unique("id").join(stored, on="id").join(given, on="row")
     both = both.filter(
-        pl.any_horizontal(pl.col(n).is_null() & pl.col(f"{n}_right").is_not_null() for n in details)
+        pl.any_horizontal(pl.col(n).is_null() & pl.col(f"{n}_right").is_not_null() for n in names)
     )
-    completed = both.select("id", "user_id", "item_id", *(pl.coalesce(n, f"{n}_right") for n in details))
+    completed = both.select("id", "user_id", "item_id", *(pl.coalesce(n, f"{n}_right") for n in names))
     return Compared(fresh, completed)
 
 
@@ -76,7 +80,7 @@ def write_events(connection: Connection, fresh: pl.DataFrame) -> int:
 
 
 def complete_events(connection: Connection, completed: pl.DataFrame) -> None:
-    if write_frame(connection, events, completed, replace=[n for n in DETAILS if n in completed.columns]):
+    if write_frame(connection, events, completed, replace=completed.columns[3:]):
         advance(connection, "rewrites")
         for some in in_batches(completed["user_id"].unique().to_list()):
             connection.execute(delete(history_summaries).where(history_summaries.c.user_id.in_(some)))
@@ -112,6 +116,28 @@ def _pairs(rows: pl.DataFrame, stored: pl.DataFrame, content: list[str], details
             )
             pairs.append(found.select("row", "id"))
     return pl.concat(pairs)
+
+
+def _with_overlooked(
+    pairs: pl.DataFrame, rows: pl.DataFrame, stored: pl.DataFrame, content: list[str]
+) -> pl.DataFrame:
+    """With the events that were stored without the time, rating or name that the file now gives them.
+
+    Without a time to go by, a repeat looks the same, so nearly all such events must be in the file.
+    """
+    fields = [name for name in OVERLOOKED if name in content]
+    if "event_id" in rows.columns:
+        rows = rows.filter(pl.col("event_id").is_null())
+    stored = stored.filter(pl.col("event_id").is_null(), ~pl.col("id").is_in(pairs["id"].implode()))
+    for unread in (names for size in range(len(fields)) for names in combinations(fields, size + 1)):
+        bare = stored.filter(pl.col(name).is_null() == (name in unread) for name in fields)
+        if bare.height:
+            key = [name for name in content if name not in unread]
+            left = rows.filter(~pl.col("row").is_in(pairs["row"].implode()))
+            found = _numbered(left, key).join(_numbered(bare, key), on=[*key, "occurrence"], nulls_equal=True)
+            if "timestamp" in key or found.height >= max(SAME_LOG_SHARE * bare.height, SAME_LOG_EVENTS):
+                pairs = pl.concat([pairs, found.select("row", "id")])
+    return pairs
 
 
 def _numbered(rows: pl.DataFrame, content: list[str]) -> pl.DataFrame:
