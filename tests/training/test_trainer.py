@@ -73,8 +73,11 @@ def test_a_diverged_training_fails_clearly(small, monkeypatch):
         trained(small, preset="paper")
 
 
-def test_python_trains_from_frames_and_serves_what_it_saved(small, tmp_path):
-    train(small.users.to_pandas(), small.items, small.events, device="cpu").save(tmp_path / "model")
+def test_python_trains_from_frames_and_serves_what_it_saved(small, tmp_path, caplog):
+    events = pl.concat([small.events, pl.DataFrame({"item_id": ["r0"]})], how="diagonal")
+    model = train(small.users.to_pandas(), small.items, events, device="cpu")
+    assert model.notes[0].startswith("Set aside in interactions: ") and model.notes[0] in caplog.messages
+    model.save(tmp_path / "model")
     items = Recommender.load(tmp_path / "model").recommend(features=EXAMPLE_FEATURES, k=3)["items"]
     assert [item["parents"][0]["feature"] for item in items] == ["dining_spend"] * 3
 

@@ -1,5 +1,6 @@
 """Training from Python."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,4 +44,8 @@ def train(
         Sources(users=users, items=items, interactions=interactions), environment=environment
     )
     rule = rule.model_copy(update={"event_weights": reading.dataset.rule.event_weights})
-    return fit(replace(reading.without_hidden(), rule=rule), options)
+    cautions = reading.report.cautions()
+    for caution in cautions:
+        logging.getLogger(__name__).warning(caution)
+    model = fit(replace(reading.without_hidden(), rule=rule), options)
+    return replace(model, notes=cautions + model.notes)

@@ -96,6 +96,14 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"tables": [table.to_dict() for table in self.tables]}
 
+    def cautions(self) -> list[str]:
+        """The rows set aside and the warnings, as plain lines."""
+        lines = []
+        for table in self.tables:
+            lines += [f"Set aside in {table.table}: {finding}" for finding in table.set_aside]
+            lines += [f"Warning about {table.table}: {finding}" for finding in table.warnings]
+        return lines + [f"Warning: {finding}" for finding in self.warnings]
+
     def summary(self) -> Group:
         """For each file its counts, its columns in brief, and whatever deserves attention."""
         lines = [_line(f"Following {self.settings}")] if self.settings else []
