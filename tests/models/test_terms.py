@@ -337,3 +337,12 @@ def test_a_purchase_after_a_view_counts_as_one_purchase(recommender, now):
         for some in ([view], [view, purchase])
     ]
     assert counts == pytest.approx([0.2, 1])
+
+
+def test_an_explanation_names_the_value_that_matched(recommender):
+    posted = recommender.with_items([ItemChange("new", {"menu_language": "Basque"})])
+    why = posted.explain("new", {"language": "basque"})
+    assert why["parents"][0]["via"] == [
+        {"feature": "menu_language", "value": "Basque", "matched": ["Basque"]}
+    ]
+    assert "it matches the item's menu_language (Basque)" in why["summary"]
