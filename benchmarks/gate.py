@@ -39,7 +39,7 @@ class Case:
     name: str
     imported: Dataset | None = None
     request: JobRequest = field(default_factory=JobRequest)
-    sent: tuple[feedback.Event, ...] = ()
+    sent: tuple[feedback.NewEvent, ...] = ()
     on_offer: pl.Series | None = None  # as with `--replace items`: the other items are hidden
 
 
@@ -54,7 +54,7 @@ def bad_cases(market: Dataset) -> Iterator[Case]:
     yield Case("paper-linear", request=JobRequest(preset="paper-linear"))
     shuffled = market.users.with_columns(pl.col("user_id").shuffle(seed=0))
     yield Case("shuffled ids, with new events", replace(market, users=shuffled))
-    visitors = tuple(feedback.Event(f"visitor-{n}", "undefined") for n in range(300))
+    visitors = tuple(feedback.NewEvent(f"visitor-{n}", "undefined") for n in range(300))
     yield Case("undefined", sent=visitors)
 
 

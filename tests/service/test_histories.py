@@ -111,7 +111,7 @@ def test_the_upgrade_redates_future_events_and_summarises_long_histories(databas
     migrate(database)
     assert summaries(database) == ["u"]
     with database.writing() as connection:
-        feedback.record(connection, [feedback.Event("u", "next")])
+        feedback.record(connection, [feedback.NewEvent("u", "next")])
     history = load_profiles(database, ["u"])["u"].history
     assert [event.item_id for event in history[-3:]] == ["a", "early", "next"]
     assert sum(event.repeats for event in history) == 1202

@@ -86,7 +86,7 @@ def test_a_timed_repeat_of_an_untimed_event_is_a_new_event(first, load):
 
 def test_an_event_id_counts_once_across_files_and_feedback(first, load, home):
     with home.database.writing() as connection:
-        feedback.record(connection, [feedback.Event("v", "a", event_id="e1")])
+        feedback.record(connection, [feedback.NewEvent("v", "a", event_id="e1")])
     result = load(interactions="user_id,item_id,event_id\nnew,b,e1\nu,a,e2\nu,a,\n").json()
     assert (result["events_added"], result["events_known"]) == (1, 2)
 
@@ -177,7 +177,7 @@ def test_odd_ids_and_column_names_come_back_exactly(home):
 @pytest.mark.parametrize("format", ["csv", "parquet"])
 def test_an_export_rebuilds_the_home_elsewhere(first, load, causpref, home, monkeypatch, format):
     with home.database.writing() as connection:
-        feedback.record(connection, [feedback.Event("v", "a", rating=4.0, event="buy", event_id="=e1")])
+        feedback.record(connection, [feedback.NewEvent("v", "a", rating=4.0, event="buy", event_id="=e1")])
         items.write_items(connection, [items.ItemWrite("a", {}, hidden=True)])
         users.erase_user(connection, "u")
     assert causpref("export", "out", "--format", format, "--json").json()["events"] == 3
@@ -199,7 +199,7 @@ def test_an_old_export_does_not_erase_a_user_who_has_returned(first, causpref, h
     causpref("export", "old", "--json").json()
     with home.database.writing() as connection:
         users.write_users(connection, [users.UserWrite("u", {"age": 32})])
-        feedback.record(connection, [feedback.Event("u", "b")])
+        feedback.record(connection, [feedback.NewEvent("u", "b")])
     causpref("import", "old", "--json").json()
     with home.database.reading() as connection:
         assert users.read_user(connection, "u") == {"user_id": "u", "features": {"age": 32}, "events": 1}

@@ -14,7 +14,7 @@ def cache(home):
 
 def record(home, user, item):
     with home.database.writing() as connection:
-        feedback.record(connection, [feedback.Event(user, item)])
+        feedback.record(connection, [feedback.NewEvent(user, item)])
 
 
 def test_a_profile_is_kept_until_its_user_is_written_or_erased(home, cache):

@@ -72,7 +72,7 @@ def test_feedback_in_flight_does_not_outlive_an_erasure(home):
 
     eraser = threading.Thread(target=erase)
     with home.database.writing() as connection:
-        feedback.record(connection, [feedback.Event("u", "a")])
+        feedback.record(connection, [feedback.NewEvent("u", "a")])
         eraser.start()
         eraser.join(0.2)
     eraser.join()
@@ -80,7 +80,11 @@ def test_feedback_in_flight_does_not_outlive_an_erasure(home):
 
 
 def test_a_history_is_in_the_order_it_happened_not_the_order_it_came(home):
-    batch = [feedback.Event("u", "now"), feedback.Event("u", "later", 2.0), feedback.Event("u", "first", 1.0)]
+    batch = [
+        feedback.NewEvent("u", "now"),
+        feedback.NewEvent("u", "later", 2.0),
+        feedback.NewEvent("u", "first", 1.0),
+    ]
     with home.database.writing() as connection:
         feedback.record(connection, batch)
     dataset = stored(home)
@@ -91,9 +95,9 @@ def test_a_history_is_in_the_order_it_happened_not_the_order_it_came(home):
 
 def test_a_snapshot_can_be_repeated_although_feedback_has_come(home):
     with home.database.writing() as connection:
-        feedback.record(connection, [feedback.Event("u", "a")])
+        feedback.record(connection, [feedback.NewEvent("u", "a")])
         before = take_snapshot(connection)
-        feedback.record(connection, [feedback.Event("newcomer", "b")])
+        feedback.record(connection, [feedback.NewEvent("newcomer", "b")])
         again = take_snapshot(connection, up_to=before.last_event).dataset
     assert (again.users.rows(), again.items.rows()) == ([("u",)], [("a",)])
     assert again.events.equals(before.dataset.events)
@@ -114,9 +118,9 @@ def test_the_watermark_waits_for_an_event_that_commits_after_a_later_one(postgre
     database = Database(postgresql_url)
     migrate(database)
     with database.writing() as slow:
-        feedback.record(slow, [feedback.Event("slow", "a")])
+        feedback.record(slow, [feedback.NewEvent("slow", "a")])
         with database.writing() as quick:
-            feedback.record(quick, [feedback.Event("quick", "a")])
+            feedback.record(quick, [feedback.NewEvent("quick", "a")])
             assert last_event_id(quick) == 2
         assert watermark_after(database, 0) == 0
     assert (watermark_after(database, 0), watermark_after(database, 2)) == (2, None)

@@ -101,7 +101,7 @@ def test_an_item_posted_after_its_events_trends_as_it_would_after_a_restart(clie
 @pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_an_event_that_commits_after_a_later_one_is_counted(stocked, client, expected):
     with stocked.database.writing() as connection:
-        feedback.record(connection, [feedback.Event(f"slow{n}", "r3") for n in range(30)])
+        feedback.record(connection, [feedback.NewEvent(f"slow{n}", "r3") for n in range(30)])
         post(client, "/feedback", events=rush("r7"))
     post(client, "/feedback", events=rush("r8"))
     assert served(client) == expected()

@@ -16,7 +16,7 @@ from causpref_service.storage.watermark import announce_events
 from causpref_service.storage.writes import clean_rows, encode_row, merge
 
 
-class Event(NamedTuple):
+class NewEvent(NamedTuple):
     user_id: str
     item_id: str
     timestamp: float | None = None  # None is now
@@ -42,7 +42,7 @@ class FeedbackReceipt(TypedDict):
     future_timestamps: int
 
 
-def record(connection: Connection, batch: Sequence[Event]) -> tuple[FeedbackReceipt, list[Event]]:
+def record(connection: Connection, batch: Sequence[NewEvent]) -> tuple[FeedbackReceipt, list[NewEvent]]:
     """The receipt, and the events that were accepted."""
     rows = _rows(connection, batch)  # first: a new column takes a lock that an erasure takes before its own
     take_lock(connection, Lock.ERASURE, shared=True)
@@ -68,7 +68,7 @@ def record(connection: Connection, batch: Sequence[Event]) -> tuple[FeedbackRece
     return receipt, named + [event for event in present if event.event_id is None]
 
 
-def _rows(connection: Connection, batch: Sequence[Event]) -> list[dict[str, Any]]:
+def _rows(connection: Connection, batch: Sequence[NewEvent]) -> list[dict[str, Any]]:
     arrival = time.time()
     rows: list[dict[str, Any]] = [
         event._asdict() | {"context": None, "future_timestamp": None} for event in batch

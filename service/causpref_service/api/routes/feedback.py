@@ -29,12 +29,12 @@ class Receipt(feedback.FeedbackReceipt):
 @routes.post("/feedback")
 async def post_feedback(body: Feedback, service: TheService, store: TheStore) -> Receipt:
     """Store events. They shape their users' next recommendations, everyone's trend, and the next training."""
-    batch, model = [feedback.Event(**event.__dict__) for event in body.events], service.model.recommender
+    batch, model = [feedback.NewEvent(**event.__dict__) for event in body.events], service.model.recommender
     ids = {event.recommendation_id for event in batch}
     lists = {name: service.lists.served_list(name) for name in ids if name is not None}
 
     def write(
-        connection: Connection, events: Sequence[feedback.Event]
+        connection: Connection, events: Sequence[feedback.NewEvent]
     ) -> tuple[feedback.FeedbackReceipt, list[ListGroup]]:
         receipt, accepted = feedback.record(connection, events)
         rule = read_rule(connection) if model is None else model.rule  # the same for both arms
