@@ -119,7 +119,7 @@ def _ndcg(scores: Floats, wanted: Mask) -> Floats:
     k = min(_K, scores.shape[1])
     top = np.argpartition(-scores, k - 1)[:, :k]
     top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1)
-    discounts = ndcg_at_ranks(np.arange(1, k + 1), k)
+    discounts = ndcg_at_ranks(np.arange(k), k)
     ideal = discounts.cumsum()[wanted.sum(1).clip(max=k) - 1]
     figures: Floats = np.take_along_axis(wanted, top, 1) @ discounts / ideal
     return figures
