@@ -115,7 +115,9 @@ def test_a_start_reads_only_what_the_trend_can_hold_however_much_counts_for_noth
     client, read, with_events = replica(), [], Recommender.with_events
     post(client, "/feedback", events=rush("r1", 500, timestamp=SINCE - 1))
     post(
-        client, "/feedback", events=[e | {"timestamp": SINCE + 1 + n} for n, e in enumerate(rush("r2", 500))]
+        client,
+        "/feedback",
+        events=[e | {"timestamp": SINCE + 1 + 20_000 * n} for n, e in enumerate(rush("r2", 500))],
     )
     post(client, "/feedback", events=rush("r3") + rush("r4", 100, weight=0))
     right = expected()
