@@ -16,6 +16,7 @@ from causpref_training.terms.pairs import PairTrainer
 _MOST_PAIRS = 6e6
 _BANDS = np.r_[0.02, np.arange(0.1, 1, 0.1), 0.97, 0.995]  # quantiles of the chosen items' remoteness
 _ROUNDS = 10
+_ACTIVITY = 0.5
 
 
 def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Generator) -> sparse.csr_array:
@@ -34,8 +35,11 @@ def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Ge
         count * popularity[items] + sum(expected(users, items) for _, expected in proposals)
     )
 
-    some = rng.integers(data.user_count, size=200_000)
-    chosen = data.item_indices[data.starts[some] + rng.integers(data.lengths[some])]
+    # As the edge tests take them: each of a user's items once, and users with more items weighing more.
+    choices, sizes = data.choices, np.diff(data.choices.indptr)
+    activity = sizes**_ACTIVITY / (sizes**_ACTIVITY).sum()
+    some = rng.choice(data.user_count, 200_000, p=activity)
+    chosen = choices.indices[choices.indptr[some] + rng.integers(sizes[some])]
     margins = []
     for pair in pairs:
         theirs = np.nan_to_num(-pair.closeness(some, chosen), nan=np.inf)
@@ -46,7 +50,7 @@ def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Ge
         )
     for band, observed in margins * _ROUNDS:
         weights = _by_user(weights, users)
-        drawn = np.bincount(band, weights, len(observed)) / data.user_count
+        drawn = np.bincount(band, weights * activity[users], len(observed))
         weights *= ((observed + 1e-7) / (drawn + 1e-7))[band]
     shape = (data.user_count, data.item_count)
     return sparse.csr_array((_by_user(weights, users).astype(np.float32), (users, items)), shape)
