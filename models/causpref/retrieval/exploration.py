@@ -26,16 +26,16 @@ class ExplorationPool:
         live = np.zeros(len(rows)) if live_counts is None else live_counts[rows]
         evidence = users(catalogue.confidence(rows)) + live
         untried = evidence < users(np.array([bar])) + FAIR_CHANCE
-        self._rows, self._evidence = rows[untried], evidence[untried]
+        self._rows = rows[untried]
         # Sampled apart, so that a large catalogue's long tail cannot crowd out what is new or being chosen.
         self._fresh = ((catalogue.trained_rows(rows) < 0) | (live > 0))[untried]
 
     def draw(
         self, scores: Scores, eligible: Eligibility, places: int, rng: np.random.Generator
     ) -> tuple[Rows, Floats]:
-        """One user's items and scores, in an order drawn in proportion to exp(score) / √(1 + evidence).
+        """One user's items and scores, in an order drawn in proportion to exp(score).
 
-        A score is a log-probability, and the divisor shrinks as its standard error does.
+        A score is a log-probability and includes the trend, so an item that is chosen is drawn more often.
         """
         allowed, size = eligible.passes(self._rows), max(_SAMPLE, 2 * places)
         groups = (np.flatnonzero(allowed & self._fresh), np.flatnonzero(allowed & ~self._fresh))
@@ -45,5 +45,5 @@ class ExplorationPool:
         if not len(rows):
             return rows, np.zeros(0)
         (values,) = scores.values(rows[None]).round(DECIMALS)
-        order = np.argsort(np.log1p(self._evidence[sample]) / 2 - values - rng.gumbel(size=len(rows)))
+        order = np.argsort(-values - rng.gumbel(size=len(rows)))
         return rows[order], values[order]
