@@ -57,7 +57,7 @@ def test_spaghetti_brings_sauce_also_for_a_customer_with_a_long_history(grocerie
             for item in ("sauce", "milk", "spaghetti1")
         }
         assert max(rises["milk"], rises["spaghetti1"]) < 0.2 * rises["sauce"]
-    parent = recommender.recommend(basket=["spaghetti0", "p1"], k=1)["items"][0]["parents"][0]
+    (parent,) = recommender.explain("sauce", basket=["spaghetti0", "p1"])["parents"]
     assert (parent["kind"], parent["events"][0]["item_id"]) == ("basket", "spaghetti0")
 
 
