@@ -16,13 +16,13 @@ from causpref.data.dataset import EVENT_DTYPES, Dataset
 from causpref.data.encoding import CategoryEncoding, encode
 from causpref.data.schema import Schema
 from causpref.errors import DataError, suggestion
+from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.features import fit_blanks, fit_categories, fit_encodings
 from causpref_training.data.rejections import Rejections, likings_and_rejections
 
 MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
 MOST_ITEM_VALUES = 1000
 MOST_NAMED_VALUES = 32  # of those, how many are columns of V
-DAY = 86_400
 _BASKET_SECONDS = 1800
 _LEAST_IN_ENVIRONMENT = 10  # users
 

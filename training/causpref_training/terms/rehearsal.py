@@ -14,7 +14,6 @@ from causpref.pipeline import Pipeline
 from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.terms.base import Users
-from causpref.scoring.terms.trend import TrendTerm
 from causpref.scoring.terms.trend_events import TrendEvents
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.trend import TrendClock
@@ -54,13 +53,10 @@ class Rehearsal:
         row_of = np.array(pipeline.catalogue.rows(ids))
         listed_from = np.full(len(ids), np.inf)
         np.minimum.at(listed_from, row_of[data.item_indices], np.nan_to_num(data.timestamps, nan=-np.inf))
-        clocks = [
-            TrendClock(term, self.trend_events, row_of)
-            for term in pipeline.terms
-            if isinstance(term, TrendTerm) and self.trend_events
-        ]
+        trend, events = pipeline.trend, self.trend_events
+        clock = TrendClock(trend, events, row_of) if trend and events else None
         for visit in visits:
-            for clock in clocks:
+            if clock is not None:
                 clock.advance(visit.time)
             past, basket = (
                 row_of[data.item_indices[visit.past]],

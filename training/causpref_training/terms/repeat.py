@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from causpref.data.schema import TermSpec
-from causpref.scoring.terms.repeat import DAY
+from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.base import Draft, TermTrainer
 

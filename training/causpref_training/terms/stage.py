@@ -10,7 +10,6 @@ from causpref.arrays import Floats, Rows, prefixed
 from causpref.checkpoint import Checkpoint
 from causpref.data.dataset import Dataset
 from causpref.explain.graph import Graph
-from causpref.scoring.terms.trend import TrendTerm
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, assemble
@@ -115,9 +114,9 @@ class TermStage:
 
         def validated(option: FittedCurves) -> dict[str, Any]:
             served = rehearsal.open(checkpoint(option.weights(specs)))
-            term = next(term for term in served.terms if isinstance(term, TrendTerm))
+            assert served.trend is not None
             asked = [visit for visit in visits[cut:] if visit.basket is None]
-            return validate(served, term, rehearsal.questions(served, asked))
+            return validate(served, served.trend, rehearsal.questions(served, asked))
 
         validation, notes = validated(checked) if trend else None, []
         for group in ("newcomers", "returning"):  # in this order, as the first can change the trend for both

@@ -12,8 +12,8 @@ from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import Attribution, CausalPath, Users
 from causpref.scoring.terms.curves import CurveTerm, OwnItems, SparseScores, locate
+from causpref.scoring.terms.trend_events import DAY
 
-DAY = 86_400
 _PATH = CausalPath("history", "history", "times_chosen")
 _FADING = 0.5 ** (np.arange(RECENT_EVENTS)[::-1] / 64)  # a half-life in the user's own events
 _MONTH = 30  # days: the other half-life
