@@ -1,6 +1,6 @@
 """Training time and memory.
 
-python -m benchmarks.training scale           one and ten million events
+python -m benchmarks.training scale           one and ten million timed events; --events for other sizes
 python -m benchmarks.training lightfm DATA    beside LightFM with a search of its settings
 python -m benchmarks.training devices         CPU beside CUDA
 """
@@ -19,8 +19,8 @@ from scipy import sparse
 
 from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
+from benchmarks.timed_market import timed_market
 from causpref_training.data.interactions import Interactions
-from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.baselines.classical import lightfm_choices
 from causpref_training.evaluation.metrics import ndcg
 from causpref_training.tables import Sources, read_dataset, write_dataset
@@ -39,12 +39,14 @@ def train(data: Path, device: str = "cpu") -> dict[str, Any]:
         "seconds": spent.seconds,
         "peak_mb": spent.megabytes,
         "ndcg": metrics["validation"]["ndcg"],
+        "terms": metrics["choices"].get("terms", []),
+        "words": metrics["choices"].get("words", []),
     } | dict(metrics["data"])
 
 
 def train_simulated(events: int, devices: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        market = dining_market(events // _EVENTS_A_USER, events // _EVENTS_AN_ITEM, visits=_EVENTS_A_USER)
+        market = timed_market(events // _EVENTS_A_USER, events // _EVENTS_AN_ITEM, events)
         write_dataset(market, Path(scratch, "data"), "parquet")
         del market
         for device in devices:
@@ -97,6 +99,7 @@ def main() -> None:
     )
     parser.add_argument("what", choices=["scale", "lightfm", "devices"])
     parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--events", type=int, nargs="+", default=[1_000_000, 10_000_000])
     arguments = parser.parse_args()
     if arguments.what == "lightfm":
         if arguments.data is None:
@@ -104,7 +107,7 @@ def main() -> None:
         ours, theirs = train(arguments.data), train_lightfm(arguments.data)
         show({"causpref": ours, "lightfm": theirs, "time_ratio": ours["seconds"] / theirs["seconds"]})
     else:
-        for events in (1_000_000, 10_000_000):
+        for events in arguments.events:
             train_simulated(events, ["cpu"] if arguments.what == "scale" else ["cpu", "cuda"])
 
 

@@ -72,7 +72,7 @@ def dining_market(users: int = 3000, items: int = 600, seed: int = 0, visits: in
     return Dataset(diners, restaurants, pl.DataFrame(events), _columns(diners), _columns(restaurants))
 
 
-def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: int = 6) -> Dataset:
+def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: float = 6) -> Dataset:
     """Diners also choose what is near, in fashion and in their language, over half a year.
 
     They make `visits` outings on average. Some return to a place that they know, and some go on, within the
@@ -121,7 +121,7 @@ def _in_city(table: pl.DataFrame, language: str, km: Floats, rng: np.random.Gene
     return table.with_columns(spoken, latitude=latitude, longitude=longitude)
 
 
-def _outings(users: int, visits: int, rng: np.random.Generator) -> tuple[Rows, Floats]:
+def _outings(users: int, visits: float, rng: np.random.Generator) -> tuple[Rows, Floats]:
     """Who goes out, and on which evening; diner by diner, in time order. New diners keep arriving."""
     who = np.repeat(np.arange(users), 1 + rng.poisson(visits - 1, users))
     arrivals = rng.uniform(-_DAYS / 2, _DAYS, users).clip(0)[who]
