@@ -22,8 +22,9 @@ TABLE_KEYS = {
     "items",
     "interactions",
 }  # the readers' share
-TRAINING_KEYS = {"preset", "device", "seed", "environment", "sequences"}
+TRAINING_KEYS = {"preset", "device", "seed", "environment", "sequences", "max_users"}
 MAX_SEED = 2**32 - 1
+MOST_USERS = 2**31 - 1
 MOST_DAYS = 3660
 
 Preset = Literal["default", "paper", "paper-linear"]
@@ -65,6 +66,7 @@ class Settings(BaseSettings):
     seed: int | None = Field(None, ge=0, le=MAX_SEED)
     environment: str | None = Field(None, max_length=1000)
     sequences: bool | None = None
+    max_users: int | None = Field(None, ge=0, le=MOST_USERS)  # 0: everyone
 
     retrain_schedule: str | None = None
     retrain_on_drift: bool = False

@@ -4,14 +4,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 
 from benchmarks.fault_drill.servers import free_port
 from causpref import Recommender
 from causpref.errors import DataError
+from causpref_service.api.app import create_app
+from causpref_service.api.service import open_service
 from causpref_service.home import open_home
 from causpref_service.serving.loading import load_live
 from causpref_service.settings import load_settings
-from tests.service.calls import DINER
+from tests.service.calls import DINER, stored, top
 
 
 def test_training_into_a_home_or_a_folder_gives_one_model(causpref, tiny_folder):
@@ -23,6 +26,17 @@ def test_training_into_a_home_or_a_folder_gives_one_model(causpref, tiny_folder)
     with open_home() as home:
         live = load_live(home).recommender
     assert live.recommend(DINER)["items"] == Recommender.load("model").recommend(DINER)["items"]
+
+
+def test_users_outside_the_sample_are_served_by_id(causpref, tiny_folder, monkeypatch):
+    monkeypatch.setenv("CAUSPREF_MAX_USERS", "25")
+    assert causpref("train", tiny_folder, "--json").json()["metrics"]["data"]["users"] == 25
+    with open_home() as home, open_service(home.settings) as service:
+        client, dataset = TestClient(create_app(service), "http://127.0.0.1"), stored(home)
+        for features in dataset.users.to_dicts():
+            user_id = features.pop("user_id")
+            history = dataset.events.filter(user_id=user_id)["item_id"].to_list()
+            assert top(client, user_id=user_id) == top(client, features=features, history=history)
 
 
 def test_the_registry_is_run_from_the_command_line(causpref, checkpoint):
@@ -45,6 +59,7 @@ def test_the_registry_is_run_from_the_command_line(causpref, checkpoint):
         (["train"], "causpref train DATA"),
         (["train", "--out", "model"], "DATA"),
         (["train", "data", "--seed", "-1"], "seed"),
+        (["train", "data", "--max-users", "-1"], "max_users"),
         (["models", "list", "--home", "mistyped"], "--home"),
         (["models", "add", "."], "not a checkpoint"),
         (["serve", "--model", "nowhere", "--port", free_port()], "not a checkpoint"),

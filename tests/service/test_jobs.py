@@ -165,11 +165,20 @@ def test_workers_make_one_job_for_each_scheduled_time_and_catch_up_once(home):
 
 def test_options_come_from_the_request_then_the_settings_then_the_live_version():
     live = {"preset": "default", "seed": 1, "environment": "city", "sequences": True, "device": "cuda"}
+    live |= {"max_users": 9}
     options = JobRequest(seed=3).options(Settings(seed=2, sequences=False), live)
-    assert options == {"preset": "default", "seed": 3, "environment": "city", "sequences": False}
+    assert options == {
+        "preset": "default",
+        "seed": 3,
+        "environment": "city",
+        "sequences": False,
+        "max_users": 9,
+    }
+    assert JobRequest(max_users=0).options(Settings(max_users=5), live)["max_users"] is None
     assert JobRequest(environment="").options(Settings(), live)["environment"] is None
     assert JobRequest(preset="paper").options(Settings(), live) == {
         "preset": "paper",
         "seed": 1,
         "environment": None,
+        "max_users": 9,
     }

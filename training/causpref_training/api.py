@@ -26,6 +26,7 @@ def train(
     sequences: bool = False,
     min_rating: float | None = None,
     positive_events: list[str] | None = None,
+    max_users: int | None = None,
 ) -> TrainedModel:
     """Train on three tables, each a Polars or pandas frame or a path. `users` and `items` may be None.
 
@@ -33,7 +34,12 @@ def train(
     """
     try:
         options = TrainingOptions(
-            preset=preset, device=device, seed=seed, environment=environment, sequences=sequences
+            preset=preset,
+            device=device,
+            seed=seed,
+            environment=environment,
+            sequences=sequences,
+            max_users=max_users,
         )
         rule = PositiveRule.model_validate({"min_rating": min_rating, "positive_events": positive_events})
     except ValidationError as error:

@@ -19,6 +19,7 @@ from causpref.recommender import Recommender
 from causpref.responses import GraphReply
 from causpref_training.content.stage import ContentStage
 from causpref_training.data.interactions import Interactions
+from causpref_training.data.user_sample import draw_users, without_users
 from causpref_training.default.context import with_context
 from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine import distributed
@@ -82,7 +83,11 @@ def fit(
     run = Run(choose_device(options.device), options.seed, progress)
     run.stage("encoding features")
     dataset = replace(dataset, rule=dataset.rule.resolved(dataset.events))
-    data = Interactions.of(dataset, options.environment, curves=options.preset == "default")
+    sample, whole = (
+        draw_users(dataset, options.max_users, run.rng()) if options.max_users else (dataset, None)
+    )
+    data = Interactions.of(sample, options.environment, curves=options.preset == "default")
+    data = replace(data, whole=whole)
     run = replace(run, resume=_resume_folder(resume, data, options))
     stage = (
         TermStage(data, dataset, run.stage("proposing terms", 0.01, 0.02))
@@ -123,7 +128,7 @@ def _trainer(data: Interactions, options: TrainingOptions, run: Run, alone: bool
 def _select(trainer: Trainer, data: Interactions, held: Mask | None, run: Run) -> Fitted:
     if held is None:
         return trainer.select(data, None, run)
-    return trainer.select(data.among(~held), HeldOut(data.among(held)), run)
+    return trainer.select(without_users(data, held), HeldOut(data.among(held)), run)
 
 
 def _validate_and_refit(
@@ -134,7 +139,7 @@ def _validate_and_refit(
     run: Run,
 ) -> tuple[Fitted, Trial | None, dict[str, Any] | None]:
     trainer, held = new_trainer(), choose_held_out(data, run.rng())
-    rest, share = data if held is None else data.among(~held), 0.3 if stage else 0.62
+    rest, share = data if held is None else without_users(data, held), 0.3 if stage else 0.62
     selected = _select(trainer, data, held, run.stage("fitting" if held is None else "choosing", 0.02, share))
 
     def earlier_model(early: Interactions) -> Fitted:
@@ -156,13 +161,15 @@ def _validate_and_refit(
         return content.join(selected), None, _by_time(terms)
     run.stage("validating", 0.62, 0.65)
     popular = (
-        data.items["item_id"].gather(np.argsort(-rest.item_user_counts, kind="stable")[:10_000]).to_list()
+        data.items["item_id"]
+        .gather(np.argsort(-rest.counted.item_user_counts, kind="stable")[:10_000])
+        .to_list()
     )
     recommender, held_out = (
         Recommender(assemble(selected, rest, dataset, {}, {}), "trial"),
         HeldOut(data.among(held)),
     )
-    trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular, data)
+    trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular, data.counted)
     validation = _by_time(terms) or held_out.report(recommender, popular)
     refitted = trainer.refit(data, run.stage("refitting", 0.65, 0.9))
     return content.join(terms.join(refitted, data) if terms else refitted), trial, validation
@@ -185,16 +192,22 @@ def _resume_folder(parent: Path | None, data: Interactions, options: TrainingOpt
     """A folder for exactly this data, these options and this release."""
     if parent is None:
         return None
-    what = f"{data.fingerprint()} {options.model_dump_json()} {version('causpref')}"
+    prints = " ".join(log.fingerprint() for log in (data, data.whole) if log)
+    what = f"{prints} {options.model_dump_json()} {version('causpref')}"
     folder = parent / hashlib.sha256(what.encode()).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def _notes(dataset: Dataset, data: Interactions, schema: Schema) -> list[str]:
-    notes = []
+    notes, positive = [], len(data.counted.item_indices)
     if any(name in dataset.events.columns and dataset.events[name].count() for name in ("rating", "event")):
-        notes.append(f"Rule: {dataset.rule} ({len(data.item_indices):,} of {dataset.events.height:,}).")
+        notes.append(f"Rule: {dataset.rule} ({positive:,} of {dataset.events.height:,}).")
+    if data.whole:
+        notes.append(
+            f"max_users sampled {data.user_count:,} of the {data.whole.user_count:,} users. "
+            f"Item counts are from all {positive:,} events."
+        )
     by_terms = {name for term in schema.terms for name in (*term.user_columns, *term.item_columns)}
     by_terms.update(schema.vocabulary.columns if schema.vocabulary else ())
     for side, columns, encodings in (

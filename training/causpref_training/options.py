@@ -16,3 +16,4 @@ class TrainingOptions(BaseModel):
     seed: int = Field(0, ge=0, lt=2**63)
     environment: str | None = None  # the user column that names a region, season or platform
     sequences: bool = False
+    max_users: int | None = Field(None, ge=0)  # learn from a sample of so many; None or 0: from everyone

@@ -38,6 +38,12 @@ def train(
     sequences: Annotated[
         bool | None, typer.Option(help="Learn from the order of each user's events too.")
     ] = None,
+    max_users: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Learn from a sample of N users; 0 for everyone. All events are counted."
+        ),
+    ] = None,
     min_rating: Annotated[
         float | None,
         typer.Option(envvar="CAUSPREF_MIN_RATING", help="Lower ratings are not positive events."),
@@ -58,6 +64,7 @@ def train(
         "preset": preset,
         "environment": environment,
         "sequences": sequences,
+        "max_users": max_users,
     }
     settings = load_settings(data, home=home, **flags)
     tables = sources(data, users, items, interactions) if data or users or items or interactions else None

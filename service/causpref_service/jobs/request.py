@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from causpref_service.settings import MAX_SEED, TRAINING_KEYS, Device, Preset, Settings
+from causpref_service.settings import MAX_SEED, MOST_USERS, TRAINING_KEYS, Device, Preset, Settings
 
 
 class JobRequest(BaseModel):
@@ -22,6 +22,9 @@ class JobRequest(BaseModel):
     seed: int | None = Field(None, ge=0, le=MAX_SEED)
     environment: str | None = Field(None, max_length=1000, description="A user column; empty for none.")
     sequences: bool | None = None
+    max_users: int | None = Field(
+        None, ge=0, le=MOST_USERS, description="The size of a sample; 0 for everyone."
+    )
     min_rating: float | None = Field(None, allow_inf_nan=False, description="Lower ratings are not positive.")
     promote: bool = Field(True, description="Promote the new version if the gate passes it.")
 
@@ -34,6 +37,6 @@ class JobRequest(BaseModel):
         stated = settings.model_dump(include=TRAINING_KEYS, exclude_none=True)
         stated |= self.model_dump(include=TRAINING_KEYS, exclude_none=True)
         paper = stated.get("preset", "default") != "default"  # it has no environments or sequences
-        heritable = {"seed"} if paper else TRAINING_KEYS - {"device"}
+        heritable = {"seed", "max_users"} if paper else TRAINING_KEYS - {"device"}
         options = {name: inherited[name] for name in heritable if name in inherited} | stated
-        return options | {"environment": options.get("environment") or None}
+        return options | {name: options.get(name) or None for name in ("environment", "max_users")}

@@ -27,7 +27,10 @@ class ContentStage:
         self._data, self._dataset, self._rng = data, dataset, run.rng()
         self._vocabulary = fit_vocabulary(data.items, dataset.item_columns)
         words = self._vocabulary.weigh(data.items) if self._vocabulary else None
-        self._traits, self._chosen = Traits(data.schema.items, data.items, words), CoChoices(data, self._rng)
+        self._traits, self._chosen = (
+            Traits(data.schema.items, data.items, words),
+            CoChoices(data.counted, self._rng),
+        )
         self._weights = feature_weights(data, self._traits, self._chosen, self._rng)
         self._gains = WordGains()
 

@@ -49,6 +49,7 @@ class Interactions:
     exposure: sparse.csr_array | None = None
     barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item node) to leave apart
     profile_in_context: Rows | None = None  # [events], once the schema has context
+    whole: "Interactions | None" = None  # where these users are a sample: everyone's events, without features
 
     @classmethod
     def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Interactions":
@@ -101,6 +102,11 @@ class Interactions:
     @property
     def item_count(self) -> int:
         return self.items.height
+
+    @property
+    def counted(self) -> "Interactions":
+        """The log that items' counts come from."""
+        return self.whole or self
 
     @cached_property
     def lengths(self) -> Rows:

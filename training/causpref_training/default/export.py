@@ -57,7 +57,7 @@ def export(parts: Parts, history: HistoryModel) -> Fitted:
     weights |= prefixed("learner.stable", _learner(parts.stable, centre, late))
     if parts.known is not None:
         weights |= prefixed("learner.known", _learner(parts.known, centre, late))
-    penalty = space.weighted.rejection_penalty
+    penalty = space.weighted.counted.rejection_penalty
     return Fitted(schema, _graph(parts, schema), weights, features, vectors, rejection_penalty=penalty)
 
 

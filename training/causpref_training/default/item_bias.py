@@ -102,6 +102,7 @@ class ItemPrior:
 
     def item_bias(self, weighted: WeightedInteractions, exposures: Floats) -> Floats:
         """[items]: each one's log rate, shrunk toward what its features predict."""
+        weighted = weighted.counted
         counts = weighted.popularity * weighted.effective_events
         exposures = exposures * weighted.effective_events
         own_counts, own_exposures = counts[self._rows], exposures[self._rows]

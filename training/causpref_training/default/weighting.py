@@ -32,6 +32,15 @@ class Occasions(NamedTuple):
 class WeightedInteractions:
     data: Interactions
 
+    @property
+    def counted(self) -> "WeightedInteractions":
+        """The log that items' counts come from."""
+        return self._whole or self
+
+    @cached_property
+    def _whole(self) -> "WeightedInteractions | None":
+        return WeightedInteractions(self.data.whole) if self.data.whole else None
+
     @cached_property
     def _choice_of_event(self) -> Rows:
         """[events]: where each one's user and item stand among the entries of `data.choices`."""

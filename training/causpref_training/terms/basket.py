@@ -22,7 +22,7 @@ class BasketTrainer(TermTrainer):
 
     @classmethod
     def propose(cls, data: Interactions, rng: np.random.Generator) -> list[Self]:
-        return [cls()] if _baskets(data).shape[0] >= _LEAST_BASKETS else []
+        return [cls()] if _baskets(data.counted).shape[0] >= _LEAST_BASKETS else []
 
     def draft(self, data: Interactions) -> Draft:
         """A neighbour has a cosine, and the logarithm of its lift, which is near zero for a staple."""

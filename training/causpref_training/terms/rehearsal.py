@@ -52,7 +52,8 @@ class Rehearsal:
         data, ids, reader = self.data, self.data.items["item_id"].to_list(), ProfileReader(pipeline.schema)
         row_of = np.array(pipeline.catalogue.rows(ids))
         listed_from = np.full(len(ids), np.inf)
-        np.minimum.at(listed_from, row_of[data.item_indices], np.nan_to_num(data.timestamps, nan=-np.inf))
+        whole = data.counted
+        np.minimum.at(listed_from, row_of[whole.item_indices], np.nan_to_num(whole.timestamps, nan=-np.inf))
         trend, events = pipeline.trend, self.trend_events
         clock = TrendClock(trend, events, row_of) if trend and events else None
         for visit in visits:

@@ -11,6 +11,7 @@ from causpref.checkpoint import Checkpoint
 from causpref.data.dataset import Dataset
 from causpref.explain.graph import Graph
 from causpref_training.data.interactions import Interactions
+from causpref_training.data.user_sample import before
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, assemble
 from causpref_training.terms.base import TermTrainer
@@ -50,7 +51,11 @@ class FittedTerms:
 
     def join(self, fitted: Fitted, data: Interactions) -> Fitted:
         """NeuMF as fitted to `data`, with the terms' counts and lists from the same events."""
-        drafts, weights, edges = [trainer.draft(data) for trainer in self.trainers], dict(fitted.weights), []
+        drafts, weights, edges = (
+            [trainer.draft(data.counted) for trainer in self.trainers],
+            dict(fitted.weights),
+            [],
+        )
         for spec, arrays in drafts:
             weights |= prefixed(f"terms.{spec.name}", arrays)
         if self.curves is not None:
@@ -80,8 +85,7 @@ class TermStage:
         data = self.data
         times = np.sort(data.timestamps[np.isfinite(data.timestamps)])
         moment = max(times[int(_EARLY * len(times))], times[times > times[0]][0])
-        early = data.with_only(~(data.timestamps >= moment))
-        early = early.of_items((early.item_user_counts > 0) | (data.item_user_counts == 0))
+        early = before(data, moment)
         most = int(np.clip(_MOST_SCORES / data.item_count / 3, 200, _MOST_VISITS))
         return self._fit(train(early), early, visits_after(data, moment, most, run.rng()), run)
 
@@ -93,7 +97,7 @@ class TermStage:
         data, trainers = self.data, self.trainers
         trend = next((trainer for trainer in trainers if isinstance(trainer, TrendTrainer)), None)
         repeats = any(isinstance(trainer, RepeatTrainer) for trainer in trainers)
-        rehearsal = Rehearsal(data, trend.counted(data) if trend else None, hides_seen=not repeats)
+        rehearsal = Rehearsal(data, trend.counted(data.counted) if trend else None, hides_seen=not repeats)
         drafted = FittedTerms(trainers, None).join(base, known)
 
         def checkpoint(weights: dict[str, Floats]) -> Checkpoint:

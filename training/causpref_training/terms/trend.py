@@ -39,7 +39,7 @@ class TrendTrainer(TermTrainer):
 
     @classmethod
     def propose(cls, data: Interactions, rng: np.random.Generator) -> list[Self]:
-        return [cls(data)] if data.is_timed else []
+        return [cls(data.counted)] if data.is_timed else []
 
     def draft(self, data: Interactions) -> Draft:
         events, size = self.counted(data), data.item_count

@@ -48,12 +48,13 @@ export function through({ feature, value }) {
 }
 
 /** Of a version, or of a job, whose request may leave options to the live version. */
-export const trainingOptions = ({ preset, seed, environment, sequences }) =>
+export const trainingOptions = ({ preset, seed, environment, sequences, max_users }) =>
   [
     preset ? `${preset} preset` : "preset as before",
     `seed ${seed ?? "as before"}`,
     environment && `by ${environment}`,
     sequences && "sequences",
+    max_users && `at most ${plural(max_users, "user")}`,
   ]
     .filter(Boolean)
     .join(" · ");

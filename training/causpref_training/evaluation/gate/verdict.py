@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from causpref_training.fitting import TrainedModel
 
 _IN_SAMPLE_TOLERANCE = 0.05  # two sound fits differ more on their own events than on new ones
-_SETTINGS = ("preset", "environment", "sequences")
+_SETTINGS = ("preset", "environment", "sequences", "max_users")
 _CHECK_THE_DATA = "Check the data that arrived lately with `causpref export` and `causpref inspect`."
 
 

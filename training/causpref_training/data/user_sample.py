@@ -1,0 +1,46 @@
+"""Training on a sample of the users, with the whole log beside it for whatever is counted by item."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from causpref.arrays import Mask
+from causpref.data.dataset import Dataset
+from causpref_training.data.interactions import Interactions
+
+
+def draw_users(dataset: Dataset, most: int, rng: np.random.Generator) -> tuple[Dataset, Interactions | None]:
+    """At most so many of the users who have a positive event and, if that leaves any out, the whole log.
+
+    The log comes without features, so none is encoded for a user outside the sample.
+    """
+    if dataset.users.height <= most:
+        return dataset, None
+    events = dataset.events.drop(column.name for column in dataset.context_columns)
+    whole = Interactions.of(
+        Dataset(dataset.users.select("user_id"), dataset.items.select("item_id"), events, rule=dataset.rule)
+    )
+    if whole.user_count <= most:
+        return dataset, None
+    drawn = pl.col("user_id").is_in(
+        whole.users["user_id"][rng.permutation(whole.user_count)[:most]].implode()
+    )
+    return replace(dataset, users=dataset.users.filter(drawn), events=dataset.events.filter(drawn)), whole
+
+
+def without_users(data: Interactions, users: Mask) -> Interactions:
+    """Their events leave the item counts too, so that they can validate what is learned from the rest."""
+    rest, whole = data.among(~users), data.whole
+    if whole is None:
+        return rest
+    theirs = whole.users["user_id"].is_in(data.users["user_id"].filter(users).implode())
+    return replace(rest, whole=whole.among(~theirs.to_numpy()))
+
+
+def before(data: Interactions, moment: float) -> Interactions:
+    """The log as it was then, without the items whose first event was yet to come."""
+    early = data.with_only(~(data.timestamps >= moment))
+    whole = data.whole and data.whole.with_only(~(data.whole.timestamps >= moment))
+    listed = ((whole or early).item_user_counts > 0) | (data.counted.item_user_counts == 0)
+    return replace(early.of_items(listed), whole=whole and whole.of_items(listed))
