@@ -64,7 +64,7 @@ def test_the_default_steps_stay_on_the_device_and_never_wait_for_it(items, monke
     for module in (cold, history_fit):
         monkeypatch.setattr(module, "optimise", lambda *_: TrainState(1, 1, 0.0))
     kept = []
-    monkeypatch.setattr(trainer.DefaultTrainer, "_export", lambda _, parts: kept.append(parts))
+    monkeypatch.setattr(trainer.DefaultTrainer, "_export", lambda _, parts, history: kept.append(parts))
     DefaultTrainer().select(Interactions.of(dining_market(500, items)), None, Run(torch.device("cpu"), 0))
     (parts,), run = kept, Run(META, 0)
     weighted, base = parts.structure.space.weighted, trainer._feature_model(parts)

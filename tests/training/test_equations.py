@@ -182,3 +182,13 @@ def test_pruning_breaks_a_long_cycle_at_its_weakest_edge_and_drops_item_to_user_
     weights[ring, np.roll(ring, -1)], weights[4, 5], weights[0, 1], weights[3, 0] = 0.9, 0.8, 1, 5
     kept = prune_to_dag(weights, user_nodes=1, weakest=0.1)
     assert {tuple(edge) for edge in np.argwhere((weights > 0) & ~kept).tolist()} == {(4, 5), (3, 0)}
+
+
+def test_the_softmax_means_are_the_gradient_of_the_log_sum_exp():
+    generator = torch.Generator().manual_seed(0)
+    queries, vectors, biases = (torch.randn(s, generator=generator) * 5 for s in ((600, 4), (30, 4), (30,)))
+    exact = (queries.requires_grad_() @ vectors.T + biases).logsumexp(1)
+    exact.sum().backward()
+    totals, means = losses.softmax_means(queries, vectors, biases, vectors)
+    assert torch.allclose(totals, exact, atol=1e-4)
+    assert torch.allclose(means, queries.grad, atol=1e-3)

@@ -44,6 +44,14 @@ def test_a_cool_down_is_one_more_epoch_at_a_falling_rate_even_if_it_is_the_best(
     assert rates == [0.1] * 5 + [0.05]
 
 
+def test_its_adam_takes_the_steps_of_torchs_class():
+    ours, theirs, schedule = Noisy(), Noisy(), Schedule(2, 4, 5, 0.1, decay=cosine)
+    optimise(ours, 20, schedule, Run(CPU, 0))
+    stock = torch.optim.Adam(theirs.parameters(), 0.1, (0.9, 0.99), 1e-10)
+    optimise(theirs, 20, schedule, Run(CPU, 0), optimisers=[stock])
+    assert ours.weight.tolist() == pytest.approx(theirs.weight.tolist(), rel=1e-5)
+
+
 def test_every_example_comes_once_before_any_comes_twice():
     model = Noisy()
     optimise(model, 20, Schedule(1, 4, 5, 0.1), Run(CPU, 0))

@@ -143,9 +143,10 @@ def _validate_and_refit(
     selected = _select(trainer, data, held, run.stage("fitting" if held is None else "choosing", 0.02, share))
 
     def earlier_model(early: Interactions) -> Fitted:
-        return _select(
-            new_trainer(), early, choose_held_out(early, run.rng()), run.stage("earlier events", share, 0.45)
-        )
+        earlier = run.stage("earlier events", share, 0.45)
+        if isinstance(trainer, DefaultTrainer):
+            return trainer.fit_apart(early, earlier)
+        return _select(new_trainer(), early, choose_held_out(early, run.rng()), earlier)
 
     terms = None
     if stage and data.is_timed:

@@ -52,7 +52,13 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Import DATA if it is given, train, register a version, and promote it if the gate passes it."""
+    import atexit
+    import gc
     import math
+
+    # Searching torch's and SQLAlchemy's objects for cycles, as they load and at the exit, takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
     from causpref_service.cli import training
     from causpref_service.jobs.request import JobRequest

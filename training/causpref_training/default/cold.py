@@ -22,6 +22,7 @@ from causpref_training.engine.sampling import NegativeSampler, anti_preference_s
 NEGATIVES = MOST_UNSAMPLED // 2
 _ZETA = 0.1  # reconstruction against ranking, as in equation 10
 _BATCH = 1024
+_EXACT_STEPS = 10  # of an epoch, where nothing is sampled and so there is no noise to average out
 
 
 def new_neumf(space: ItemFeatureSpace, run: Run) -> NeuMF:
@@ -80,16 +81,25 @@ class ColdLoss(nn.Module):
                 positive, self.neumf(preferences, self.items) + self.item_bias, self.counts[rows]
             )
         elif self.sampler is None:
-            loss = losses.listwise(positive, self.neumf(preferences, self.items) + self.item_bias)
+            loss = self._log_total(preferences, self.items, self.item_bias) - positive
         else:
             drawn, log_expected = self.sampler.draw()
-            scores = self.neumf(preferences, self.items[drawn])
-            loss = losses.sampled_listwise(positive, scores, log_expected - self.item_bias[drawn])
+            others = self._log_total(preferences, self.items[drawn], self.item_bias[drawn] - log_expected)
+            loss = torch.logaddexp(others, positive) - positive  # as `losses.sampled_listwise`
         loss = loss + _ZETA * ((liked - preferences) @ self.neumf.user_tower).square().sum(1) / 2
         total = (self.weights[rows] * loss).mean() + self._prior()
         return (
             total + self.anti_share * self._anti_preference(rows, preferences) if self.anti_share else total
         )
+
+    def _log_total(self, preferences: Tensor, items: Tensor, biases: Tensor) -> Tensor:
+        """[n]: the log-sum-exp of the scores of these items."""
+        neumf = self.neumf
+        total, expected = losses.softmax_means(
+            neumf.queries(preferences), neumf.vectors(items), biases, items
+        )
+        score: Tensor = neumf(preferences, expected[:, None])[:, 0]
+        return total + (score - score.detach())
 
     def _prior(self) -> Tensor:
         start = self.learner.user_columns
@@ -153,6 +163,8 @@ class ColdModel:
         data = self.regression.space.weighted.data
         profiles = len(data.profiles)
         steps = int(np.clip(min(profiles, data.user_count) // _BATCH, 20, 100))
+        if profiles <= _BATCH and data.item_count <= MOST_UNSAMPLED:
+            steps = _EXACT_STEPS
         schedule = Schedule(epochs, steps, _BATCH, 0.15, decay=cosine, rates={"neumf": 0.01})
         parametrize.register_parametrization(
             self.learner, "first", _InSteps(self.learner.first, run.tensor(self._steps()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, pad, softplus
+from torch.nn.functional import dropout, embedding, pad, softplus
 
 from causpref.arrays import Floats, Rows
 from causpref_training.default.cold import negative_sampler
@@ -92,7 +92,7 @@ class HistoryModel(nn.Module):
         gain, keep = (between[:, None] * gain).sum(2), (between * keep).sum(1, keepdim=True)
         weights = recency[:, : past.shape[1]] * sizes[:, None, :]  # [n, scales, window]
         weights = weights * (gain / weights.sum(2))[:, :, None]
-        moved = ((weights @ self.features[past]) * node_mix[:, self.node_of_column]).sum(1)
+        moved = ((weights @ embedding(past, self.features)) * node_mix[:, self.node_of_column]).sum(1)
         weights = dropout((sizes[:, None, :] > 0).float(), _DROPOUT, self.training) * weights
         taste = (weights @ self.by_item(self.taste, past)) * self.taste_mix.sigmoid()
         return torch.cat([keep * prior + moved @ self.user_tower, taste.sum(1)], 1)
@@ -138,14 +138,16 @@ class HistoryLoss(nn.Module):
         wanted = wanted / weights[:, None]
         if self.sampler is not None:
             return self._sampled(queries, later, wanted), weights
-        scores = torch.addmm(model.item_bias, queries, model.vectors(self.every_item).T)
-        positive = (scores.gather(1, later) * wanted).sum(1)
+        return self._whole(queries, past, later, wanted), weights
+
+    def _whole(self, queries: Tensor, past: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
+        model, width = self.model, self.model.factors.shape[1]
+        biases = model.item_bias.expand(len(queries), -1)
         if self.hide_seen:
-            hidden = (
-                torch.zeros_like(scores, dtype=torch.bool).scatter_(1, past, True).scatter_(1, later, False)
-            )
-            scores = scores.masked_fill(hidden, -1e4)
-        return losses.listwise(positive, scores), weights
+            biases = biases.scatter(1, past, -1e4).scatter_(1, later, model.item_bias[later])
+        scores = torch.addmm(biases, queries[:, :width], model.factors.T)  # apart, as these take no gradient
+        scores = torch.addmm(scores, queries[:, width:], model.by_item(model.terms, self.every_item).T)
+        return -(scores.float().log_softmax(1).gather(1, later) * wanted).sum(1)
 
     def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
         assert self.sampler is not None

@@ -19,6 +19,7 @@ _LEAST_USERS = 3  # for an item to have factors of its own
 _LEAST_TYPICAL_USERS = 10  # of the median event's item, for factors to be worth a try
 _MOST_MEMBERS = 50_000
 _LEAST_GAIN = 0.01  # in held-out log-likelihood, for the factors to be worth their cost in serving
+_RULE = ("power", "patience", "fading", "node_mix")
 _BATCH = 256
 _EPOCHS = 6
 _START = 0.15  # the size of the factors at first
@@ -31,29 +32,47 @@ class Users:
 
 
 class HistoryStage:
-    def __init__(self, base: FeatureModel, users: Users, held_out: Users | None, run: Run) -> None:
+    def __init__(self, base: FeatureModel, run: Run) -> None:
+        self.model, self._epochs = HistoryModel(base, np.zeros(0, int), np.zeros((0, 0)), run), 1
+
+    def select(self, base: FeatureModel, users: Users, held_out: Users | None, run: Run) -> None:
         data = users.weighted.data
-        self.model = HistoryModel(base, np.zeros(0, int), np.zeros((0, 0)), run)
-        self._epochs = 1
+        steps = int(np.clip(len(data.item_indices) // 4000, 15, 25))
         plain = self._fit(
-            users, held_out, Schedule(2, 25, _BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
+            users, held_out, Schedule(2, steps, _BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
         )
-        members = np.argsort(-data.item_user_counts, kind="stable")[
-            : min((data.item_user_counts >= _LEAST_USERS).sum(), _MOST_MEMBERS)
-        ]
         needed = base.factors.shape[1] == 0  # nothing else could carry a history
         too_thin = np.median(data.item_user_counts[data.item_indices]) < _LEAST_TYPICAL_USERS
-        if plain is None or len(members) < 2 or (too_thin and not needed):
+        simple = self.model
+        if plain is None or (too_thin and not needed) or not self._add_factors(base, users, run):
             return
-        simple, factors = self.model, shared_factors(users.weighted, RANK, run.rng())
-        self.model = HistoryModel(base, members, _start(factors, users.weighted)[members], run)
-        learned = {name: value for name, value in simple.state_dict().items() if value.numel()}
-        self.model.load_state_dict(learned, strict=False)
         richer = self._fit(
             users, held_out, self._schedule(users, _EPOCHS), run.stage("history's taste", 0.1, 1)
         )
         if not needed and (richer is None or richer < plain + _LEAST_GAIN):
             self.model, self._epochs = simple, 1
+
+    def follow(self, other: "HistoryStage", base: FeatureModel, users: Users, run: Run) -> None:
+        """Start from `other`'s rule, which knows no single item, and train as it is refitted."""
+        self._take_rule(other.model)
+        if other.has_factors:
+            self._add_factors(base, users, run)
+        self._epochs = other._epochs
+        self.refit(base, users, run)
+
+    def _add_factors(self, base: FeatureModel, users: Users, run: Run) -> bool:
+        """Whether there are items enough to have any."""
+        counts, simple = users.weighted.data.item_user_counts, self.model
+        members = np.argsort(-counts, kind="stable")[: min((counts >= _LEAST_USERS).sum(), _MOST_MEMBERS)]
+        if len(members) < 2:
+            return False
+        factors = shared_factors(users.weighted, RANK, run.rng())
+        self.model = HistoryModel(base, members, _start(factors, users.weighted)[members], run)
+        self._take_rule(simple)
+        return True
+
+    def _take_rule(self, other: HistoryModel) -> None:
+        self.model.load_state_dict({name: other.get_parameter(name) for name in _RULE}, strict=False)
 
     @property
     def has_factors(self) -> bool:

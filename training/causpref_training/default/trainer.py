@@ -45,28 +45,42 @@ class DefaultTrainer:
         unseen = WeightedInteractions(held_out.data) if held_out else None
         self._prior = ItemPrior(weighted, run.rng())
         structure = find_structure(weighted, run.stage("testing edges", 0, 0.1), prune=self._prune)
-        parts = self._fit_features(structure, run.stage("features", 0.1, 0.25))
+        parts = self._fit_features(structure, self._prior, run.stage("features", 0.1, 0.25))
         if held_out and unseen and parts.stable.regression.allowed.any():
             if self._choose_penalties(parts, held_out, run.stage("penalties", 0.25, 0.3)):
-                parts = self._fit_features(structure, run.stage("features again", 0.3, 0.4))
+                parts = self._fit_features(structure, self._prior, run.stage("features again", 0.3, 0.4))
             parts = self._try_extras(parts, unseen, run.stage("trying", 0.4, 0.45))
         users, others = _users(parts, weighted, run), _users(parts, unseen, run) if unseen else None
-        self._history = HistoryStage(_feature_model(parts), users, others, run.stage("events", 0.45, 1))
-        return self._export(parts)
+        base = _feature_model(parts)
+        self._history = HistoryStage(base, run)
+        self._history.select(base, users, others, run.stage("events", 0.45, 1))
+        return self._export(parts, self._history)
 
     def refit(self, data: Interactions, run: Run) -> Fitted:
-        weighted, audience = WeightedInteractions(data), self._choices.audience_penalty < _OFF
-        structure = find_structure(weighted, run.stage("testing edges", 0, 0.15), audience, self._prune)
-        parts = self._fit_features(structure, run.stage("features", 0.15, 0.5))
-        if self._choices.mlp:
-            parts = replace(
-                parts,
-                stable=extras.with_mlp(parts.stable, parts.item_bias, run.stage("MLP branch", 0.5, 0.55)),
-            )
+        weighted = WeightedInteractions(data)
+        parts = self._fit_as_selected(weighted, self._prior, run)
         self._history.refit(
             _feature_model(parts), _users(parts, weighted, run), run.stage("history", 0.55, 1)
         )
-        return self._export(parts)
+        return self._export(parts, self._history)
+
+    def fit_apart(self, data: Interactions, run: Run) -> Fitted:
+        """With what `select` settled, but knowing no events or items beyond `data`. `refit` is unaffected."""
+        weighted = WeightedInteractions(data)
+        parts = self._fit_as_selected(weighted, ItemPrior(weighted, run.rng()), run)
+        base = _feature_model(parts)
+        history = HistoryStage(base, run)
+        history.follow(self._history, base, _users(parts, weighted, run), run.stage("history", 0.55, 1))
+        return self._export(parts, history)
+
+    def _fit_as_selected(self, weighted: WeightedInteractions, prior: ItemPrior, run: Run) -> Parts:
+        audience = self._choices.audience_penalty < _OFF
+        structure = find_structure(weighted, run.stage("testing edges", 0, 0.15), audience, self._prune)
+        parts = self._fit_features(structure, prior, run.stage("features", 0.15, 0.5))
+        if not self._choices.mlp:
+            return parts
+        stage = run.stage("MLP branch", 0.5, 0.55)
+        return replace(parts, stable=extras.with_mlp(parts.stable, parts.item_bias, stage))
 
     def _choose_penalties(self, parts: Parts, held_out: HeldOut, run: Run) -> bool:
         """Whether other penalties than the usual ones rank clearly better."""
@@ -81,7 +95,7 @@ class DefaultTrainer:
                 best, (self._choices.penalty, self._choices.audience_penalty) = candidate, option
         return best is not parts.stable
 
-    def _fit_features(self, structure: Structure, run: Run) -> Parts:
+    def _fit_features(self, structure: Structure, prior: ItemPrior, run: Run) -> Parts:
         """The item biases and the weights each depend on the other, so they take turns."""
         space, choices = structure.space, self._choices
         weighted, neumf = space.weighted, new_neumf(space, run)
@@ -99,15 +113,15 @@ class DefaultTrainer:
         stable, share = start(False), extras.ANTI_SHARE if choices.anti_preference else 0.0
         item_bias = weighted.first_item_bias
         if weighted.data.item_user_counts.mean() < _SPARSE:
-            item_bias = self._prior.item_bias(weighted, np.full(len(item_bias), 1 / len(item_bias)))
+            item_bias = prior.item_bias(weighted, np.full(len(item_bias), 1 / len(item_bias)))
         stable.fit(item_bias, run.stage("ranking", 0.1, 0.6), share)
         item_bias = item_bias + space.features @ to_numpy(neumf.offset)[:, 0]
         neumf.requires_grad_(False).offset.zero_()
-        item_bias = self._prior.item_bias(weighted, exposures(stable, item_bias))
+        item_bias = prior.item_bias(weighted, exposures(stable, item_bias))
         known = start(True) if True in structure.base_penalties else None
         if known is not None:
             known.fit(item_bias, run.stage("known environments", 0.7, 1), share)
-        return Parts(structure, stable, known, item_bias, self._prior)
+        return Parts(structure, stable, known, item_bias, prior)
 
     def _try_extras(self, parts: Parts, unseen: WeightedInteractions, run: Run) -> Parts:
         model, item_bias, choices = parts.stable, parts.item_bias, self._choices
@@ -122,7 +136,7 @@ class DefaultTrainer:
         choices.mlp = run.from_leader(extras.helps(candidate, model, item_bias, unseen, run))
         return replace(parts, stable=candidate if choices.mlp else model)
 
-    def _export(self, parts: Parts) -> Fitted:
+    def _export(self, parts: Parts, history: HistoryStage) -> Fitted:
         structure, choices = parts.structure, self._choices
         switches = {
             "the MLP branch": choices.mlp,
@@ -131,7 +145,7 @@ class DefaultTrainer:
                 :, len(structure.item_edges.strength) :
             ].any(),
             "single items' audiences": structure.has_audience_factors and choices.audience_penalty < _OFF,
-            "taste learned from histories": self._history.has_factors,
+            "taste learned from histories": history.has_factors,
         }
         notes = [
             f"{verb} by validation and the edge tests: {'; '.join(names)}."
@@ -142,8 +156,8 @@ class DefaultTrainer:
             notes.append(
                 "No user feature has a measurable effect on what users choose, so new users all get one list."
             )
-        chosen = asdict(choices) | {"history_factors": self._history.has_factors}
-        return replace(export(parts, self._history.model), notes=notes, choices=chosen)
+        chosen = asdict(choices) | {"history_factors": history.has_factors}
+        return replace(export(parts, history.model), notes=notes, choices=chosen)
 
 
 def _users_queries(model: ColdModel, weighted: WeightedInteractions, run: Run) -> Floats:

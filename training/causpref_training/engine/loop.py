@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from causpref.arrays import Rows
 from causpref.errors import TrainingError
 from causpref_training.engine import distributed
+from causpref_training.engine.adam import FusedAdam
 from causpref_training.engine.resume import ResumeFile, TrainState
 from causpref_training.engine.run import Run
 
@@ -46,14 +47,14 @@ def optimise(
     schedule: Schedule,
     run: Run,
     validate: Callable[[], float] | None = None,
-    optimisers: Sequence[Optimizer] = (),
+    optimisers: Sequence[Optimizer | FusedAdam] = (),
 ) -> TrainState:
     """Minimise `objective(batch of examples)`, by Adam at the schedule's rates unless given `optimisers`.
 
     With `validate`, whose higher values are better, the objective is left at its best epoch.
     """
     parameters = {name: p for name, p in objective.named_parameters() if p.requires_grad and p.numel()}
-    optimisers = optimisers or [_adam(parameters, schedule, run)]
+    optimisers = optimisers or [_adam(parameters, schedule)]
     file = ResumeFile(run, parameters, optimisers)
     state, model = file.restore(), objective
     if distributed.world_size() > 1 and torch.distributed.is_initialized() and not run.alone:
@@ -81,7 +82,7 @@ def optimise(
 
 def _train_epoch(
     model: nn.Module,
-    optimisers: Sequence[Optimizer],
+    optimisers: Sequence[Optimizer | FusedAdam],
     examples: Examples,
     schedule: Schedule,
     run: Run,
@@ -125,13 +126,12 @@ def _batches(rng: np.random.Generator, examples: int, steps: int, batch: int) ->
     return np.concatenate(order).reshape(steps, batch)
 
 
-def _adam(parameters: Mapping[str, nn.Parameter], schedule: Schedule, run: Run) -> torch.optim.Adam:
+def _adam(parameters: Mapping[str, nn.Parameter], schedule: Schedule) -> FusedAdam:
     by_rate: dict[float, list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
         rate = next((rate for start, rate in schedule.rates.items() if name.startswith(start)), schedule.rate)
         by_rate.setdefault(rate, []).append(parameter)
-    groups = [{"params": members, "lr": rate} for rate, members in by_rate.items()]
-    return torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-10, fused=run.device.type in ("cpu", "cuda"))
+    return FusedAdam([{"params": members, "lr": rate} for rate, members in by_rate.items()])
 
 
 def _check_finite(loss: Tensor, parameters: Mapping[str, nn.Parameter], run: Run) -> None:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+_BLOCK = 256  # queries
+
 
 def reconstruction(x: Tensor, rebuilt: Tensor) -> Tensor:
     """‖X − g(X)‖²_F / N, equation 7."""
@@ -56,6 +58,23 @@ def bpr(positive: Tensor, negative: Tensor) -> Tensor:
 def listwise(positive: Tensor, scores: Tensor) -> Tensor:
     """Each user's softmax cross-entropy: their mean `positive` score [n] among all `scores` [n, items]."""
     return scores.float().logsumexp(1) - positive
+
+
+@torch.no_grad()
+def softmax_means(queries: Tensor, vectors: Tensor, biases: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+    """Each query's log-sum-exp over `queries @ vectors.T + biases`, and its softmax-weighted mean of `items`.
+
+    Where a score is linear in the item, the first has the gradient of the second's score. That spares
+    autograd the matrix of scores, and a CPU works through it in blocks that stay in its cache.
+    """
+    totals, means = [], []
+    for block in queries.split(_BLOCK if queries.is_cpu else len(queries)):
+        scores = torch.addmm(biases, block, vectors.T)
+        top = scores.amax(1, keepdim=True)
+        total = scores.sub_(top).exp_().sum(1, keepdim=True)
+        totals.append(top + total.log())
+        means.append(scores @ items / total)
+    return torch.cat(totals)[:, 0], torch.cat(means)
 
 
 def sampled_listwise(positive: Tensor, scores: Tensor, log_expected: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from causpref.errors import TrainingError
 from causpref.files import atomic_write
 from causpref_training.engine import distributed
+from causpref_training.engine.adam import FusedAdam
 from causpref_training.engine.run import Run
 
 
@@ -31,7 +32,7 @@ class ResumeFile:
     """Named after its stage. The caller gives each data set and each choice of settings its own folder."""
 
     def __init__(
-        self, run: Run, parameters: Mapping[str, nn.Parameter], optimisers: Sequence[Optimizer]
+        self, run: Run, parameters: Mapping[str, nn.Parameter], optimisers: Sequence[Optimizer | FusedAdam]
     ) -> None:
         self._run, self._parameters, self._path = run, parameters, None
         if run.resume is not None and distributed.is_leader():

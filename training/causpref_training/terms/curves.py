@@ -15,7 +15,7 @@ from causpref_training.terms.examples import NEUMF_PARTS, WANTED, Examples
 
 KNOTS = 8
 _QUANTILES = (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # of the wanted items' signal: the inner knots
-_STEPS, _BATCH, _RATE = 400, 128, 0.05
+_STEPS, _PASSES, _BATCH, _RATE = 400, 24, 128, 0.05
 _SMOOTH, _STEADY, _SMALL = 2.0, 2.0, 0.5  # priors on bends, gains and slopes, each in visits' worth
 _WITHOUT_BIAS = 0.3  # the share of visits fitted without the item bias, where there is a trend
 
@@ -123,7 +123,8 @@ def fit_curves(model: CurveModel, examples: Examples, run: Run, share: float = 1
         parts = examples.parts.copy()
         parts[run.rng().random(len(parts)) < _WITHOUT_BIAS, :, 0] = 0
         examples = replace(examples, parts=parts)
-    schedule = Schedule(1, int(_STEPS * share), _BATCH, _RATE * share, decay=cosine)
+    steps = np.clip(_PASSES * len(examples) / _BATCH, _STEPS / 2, _STEPS)
+    schedule = Schedule(1, int(steps * share), _BATCH, _RATE * share, decay=cosine)
     optimise(VisitLoss(model, examples, run), len(examples), schedule, run)
 
 
