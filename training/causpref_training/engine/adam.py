@@ -13,7 +13,7 @@ class FusedAdam:
 
     def __init__(self, param_groups: list[dict[str, Any]]) -> None:
         self.param_groups = param_groups
-        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
+        self.state: dict[Tensor, Any] = defaultdict(dict)
 
     @torch.no_grad()
     def step(self) -> None:
@@ -38,7 +38,7 @@ class FusedAdam:
             )
 
     def _state_of(self, parameter: Tensor) -> dict[str, Tensor]:
-        state = self.state[parameter]
+        state: dict[str, Tensor] = self.state[parameter]
         if not state:
             state["step"] = torch.zeros((), device=parameter.device)
             state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)

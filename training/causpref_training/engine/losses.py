@@ -68,7 +68,7 @@ def softmax_means(queries: Tensor, vectors: Tensor, biases: Tensor, items: Tenso
     autograd the matrix of scores, and a CPU works through it in blocks that stay in its cache.
     """
     totals, means = [], []
-    for block in queries.split(_BLOCK if queries.is_cpu else len(queries)):
+    for block in torch.split(queries, _BLOCK if queries.is_cpu else len(queries)):
         scores = torch.addmm(biases, block, vectors.T)
         top = scores.amax(1, keepdim=True)
         total = scores.sub_(top).exp_().sum(1, keepdim=True)
