@@ -11,7 +11,8 @@ COPY docker/install.sh docker/
 COPY models models
 COPY training training
 COPY service service
-RUN --mount=type=cache,target=/root/.cache/pip TORCH=$TORCH FAISS=$FAISS sh docker/install.sh /opt/causpref
+RUN --mount=type=cache,target=/root/.cache/pip \
+    TORCH=$TORCH FAISS=$FAISS EXTRAS='[s3]' sh docker/install.sh /opt/causpref
 
 
 FROM python:3.11-slim-bookworm

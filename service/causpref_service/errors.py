@@ -13,3 +13,13 @@ class ConflictError(CausPrefError):
 
 class UnavailableError(CausPrefError):
     """Something needed is down or busy; the same request may succeed later."""
+
+
+class ModelStoreError(UnavailableError):
+    """The store that `models_url` names is unreachable, or refuses."""
+
+    def __init__(self, action: str, reason: str) -> None:
+        super().__init__(
+            f"Cannot {action} the model store: {reason}. "
+            "Check that it is running, and check CAUSPREF_MODELS_URL and its credentials."
+        )

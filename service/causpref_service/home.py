@@ -1,4 +1,4 @@
-"""The home folder, with the database and the Redis server that go with it."""
+"""The home folder, with the database, the Redis server and the model store that go with it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from causpref.errors import DataError
+from causpref_service.model_store import ModelStore
 from causpref_service.redis_client import RedisClient
 from causpref_service.settings import Settings, load_settings
 from causpref_service.storage.database import Database
@@ -19,11 +20,17 @@ class Home:
     settings: Settings
     database: Database
     redis: RedisClient
+    model_store: ModelStore | None = None
 
     @property
     def models(self) -> Path:
-        """One folder for each registered version."""
+        """One folder for each version that was registered without a model store."""
         return self.settings.home / "models"
+
+    @property
+    def cache(self) -> Path:
+        """This machine's copies of checkpoints in the model store."""
+        return self.settings.home / "cache"
 
     @property
     def scratch(self) -> Path:
@@ -43,12 +50,13 @@ def open_home(where: Settings | Path | None = None, *, create: bool = True) -> I
         raise DataError(
             f"{settings.home} holds no database. Run `causpref train DATA` first, or name another --home."
         )
+    model_store = None if settings.models_url is None else ModelStore(settings.models_url)
     _make_folder(settings.home)
     database = Database(settings.database_url.get_secret_value() if settings.database_url else embedded)
     redis = RedisClient(settings.redis_url)
     try:
         migrate(database)
-        yield Home(settings, database, redis)
+        yield Home(settings, database, redis, model_store)
     finally:
         redis.close()
         database.close()

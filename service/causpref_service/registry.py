@@ -1,6 +1,5 @@
-"""Registered versions: their folders in the home, promotion, rollback and pruning."""
+"""Registered versions: registration, promotion, rollback and pruning."""
 
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +12,9 @@ from typing_extensions import TypedDict
 
 from causpref.checkpoint import verify
 from causpref.errors import CheckpointError
-from causpref.files import atomic_write, move
-from causpref_service.errors import ConflictError, UnavailableError
+from causpref.files import atomic_write
+from causpref_service import checkpoints
+from causpref_service.errors import ConflictError
 from causpref_service.home import Home
 from causpref_service.storage import experiments, versions
 from causpref_service.storage.state import advance
@@ -71,28 +71,11 @@ def _describe(version: Version, live: int | None) -> VersionInfo:
     }
 
 
-@contextmanager
-def staging(home: Home) -> Iterator[Path]:
-    """A path to write a checkpoint to, on the same file system as its final place."""
-    home.models.mkdir(exist_ok=True)
-    suffix = secrets.token_hex(4)
-    try:
-        yield home.models / f".{suffix}"
-    except UnavailableError:
-        raise  # the commit may have happened although its answer was lost
-    except Exception:
-        for unregistered in home.models.glob(f"*-{suffix}"):
-            shutil.rmtree(unregistered, ignore_errors=True)
-        raise
-    finally:
-        shutil.rmtree(home.models / f".{suffix}", ignore_errors=True)
-
-
-def register(connection: Connection, staged: Path, **fields: object) -> Version:
-    """Move a staged checkpoint into place. Its files are on disk before the row can commit."""
+def register(home: Home, connection: Connection, staged: Path, **fields: object) -> Version:
+    """Add a version for a checkpoint from `checkpoints.staging`."""
     advance(connection, "registry")
     version = versions.add_version(connection, staged.name.lstrip("."), **fields)
-    move(staged, staged.with_name(version.folder))
+    checkpoints.keep(home, connection, staged, version)
     return version
 
 
@@ -106,8 +89,7 @@ def copy_checkpoint(source: Path, target: Path) -> None:
 
 def promote(home: Home, name: str) -> Version:
     """Make a version live, whatever the gate said. It ends any experiment and any hold on promotion."""
-    with home.database.reading() as connection:
-        check_intact(home, versions.find_version(connection, name))
+    check_servable(home, name)
     with home.database.writing() as connection:
         advance(connection, "registry")
         version = versions.find_version(connection, name)
@@ -119,26 +101,38 @@ def promote(home: Home, name: str) -> Version:
 
 
 def rollback(home: Home, leaving: str | None = None) -> Version:
-    """Return to the previously live version, and hold automatic promotion. `leaving` must still be live."""
-    with home.database.writing() as connection:
-        advance(connection, "registry")
-        lineage = versions.lineage(connection)
-        if lineage and leaving not in (None, str(lineage[0])):
-            raise ConflictError(
-                f"Version {leaving} is not live, so nothing has changed. Version {lineage[0]} is: "
-                "check whether it needs rolling back too."
-            )
-        if len(lineage) < 2:
-            raise ConflictError(
-                "No earlier version was live, so there is none to return to. Promote one by name."
-            )
-        previous = versions.find_version(connection, str(lineage[1]))
-        check_intact(home, previous)
-        versions.withdraw(connection, lineage[0])
-        versions.hold_promotion(connection, True)
-        experiments.end_experiment(connection, "rollback")
-    home.redis.announce_change()
-    return previous
+    """Return to the previously live version, and hold automatic promotion. `leaving` must still be live.
+
+    A copy on this machine is enough, so that an outage of the model store does not stand in the way.
+    """
+    while True:
+        with home.database.reading() as connection:
+            live, previous = _live_and_previous(connection, leaving)
+        with _refusing(previous):
+            checkpoints.read_checkpoint(home, previous, verify)
+        with home.database.writing() as connection:
+            advance(connection, "registry")
+            if _live_and_previous(connection, leaving) != (live, previous):
+                continue  # another change came first, so another checkpoint needs verifying
+            versions.withdraw(connection, live)
+            versions.hold_promotion(connection, True)
+            experiments.end_experiment(connection, "rollback")
+        home.redis.announce_change()
+        return previous
+
+
+def _live_and_previous(connection: Connection, leaving: str | None) -> tuple[int, Version]:
+    lineage = versions.lineage(connection)
+    if lineage and leaving not in (None, str(lineage[0])):
+        raise ConflictError(
+            f"Version {leaving} is not live, so nothing has changed. Version {lineage[0]} is: "
+            "check whether it needs rolling back too."
+        )
+    if len(lineage) < 2:
+        raise ConflictError(
+            "No earlier version was live, so there is none to return to. Promote one by name."
+        )
+    return lineage[0], versions.find_version(connection, str(lineage[1]))
 
 
 def lift_hold(home: Home) -> None:
@@ -159,13 +153,25 @@ def prune(home: Home) -> None:
             v for v in versions.all_versions(connection)[home.settings.keep_versions :] if v.id not in needed
         ]
         versions.remove_versions(connection, [version.id for version in old])
-    for version in old:
-        shutil.rmtree(home.models / version.folder, ignore_errors=True)
+        checkpoints.release(home, connection, old)
+    checkpoints.delete_released(home, old)
 
 
-def check_intact(home: Home, version: Version) -> None:
+def check_servable(home: Home, name: str) -> None:
+    """Verify the copy that every replica can get. It may take long, so call it outside any transaction."""
+    with home.database.reading() as connection:
+        version = versions.find_version(connection, name)
+    with _refusing(version):
+        if home.model_store is None:
+            checkpoints.read_checkpoint(home, version, verify)
+        else:
+            checkpoints.share_checkpoint(home, home.model_store, version)
+
+
+@contextmanager
+def _refusing(version: Version) -> Iterator[None]:
     try:
-        verify(home.models / version.folder)
+        yield
     except CheckpointError as error:
         raise ConflictError(
             f"Version {version.name} cannot be served, so nothing has changed. {error}"

@@ -34,7 +34,8 @@ def clear_abandoned(home: Home) -> None:
     for folder in filter(_is_stale, home.scratch.glob("train-*/")):
         with suppress(Timeout), _lock(folder).acquire(blocking=False):
             shutil.rmtree(folder, ignore_errors=True)
-    for folder in filter(_is_stale, [*home.scratch.glob("evaluate-*/"), *home.models.glob(".*/")]):
+    drafts = [*home.models.glob(".*/"), *home.cache.glob(".*/")]
+    for folder in filter(_is_stale, [*home.scratch.glob("evaluate-*/"), *drafts]):
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,6 +1,7 @@
 """Settings: from flags, then `CAUSPREF_*` variables, then `causpref.toml`."""
 
 import math
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -39,6 +40,7 @@ class Settings(BaseSettings):
     home: Path = DEFAULT_HOME
     database_url: SecretStr | None = None
     redis_url: SecretStr | None = None
+    models_url: SecretStr | None = None
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)
@@ -87,6 +89,13 @@ class Settings(BaseSettings):
             except ValueError:
                 raise ValueError("not a cron schedule; '0 3 * * *' is 03:00 UTC every day") from None
         return schedule
+
+    @field_validator("models_url")
+    @classmethod
+    def _is_the_same_place_for_every_process(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not re.match(r"[a-z][a-z0-9]+://|/", url.get_secret_value()):
+            raise ValueError("not a URL such as s3://bucket/path, nor an absolute path")
+        return url
 
     @model_validator(mode="after")
     def _has_one_source_for_each_key(self) -> Self:

@@ -1,6 +1,7 @@
-"""Checkpoints into the registry from another machine, and out again."""
+"""Checkpoints into the registry from another machine, out again, and up to the model store."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -8,8 +9,9 @@ import polars as pl
 from causpref import Recommender
 from causpref.checkpoint import verify
 from causpref.data.dataset import Dataset
+from causpref.errors import CheckpointError, DataError
 from causpref.files import new_folder
-from causpref_service import registry
+from causpref_service import checkpoints, registry
 from causpref_service.home import Home
 from causpref_service.storage import versions
 from causpref_service.storage.bulk import write_frame
@@ -26,15 +28,22 @@ class Added:
     unknown_items: int
 
 
+@dataclass(frozen=True)
+class Uploaded:
+    uploaded: list[str]
+    present: list[str]
+    missing: list[str]  # whole neither in the store nor on this machine
+
+
 def add_checkpoint(home: Home, source: Path) -> Added:
     """Register a copy. It goes live only if nothing else is."""
     verify(source)
-    with registry.staging(home) as staged:
-        registry.copy_checkpoint(source, staged)
+    with checkpoints.staging(home, partial(registry.copy_checkpoint, source)) as staged:
         model = Recommender.load(staged)
         with home.database.writing(patient=True) as connection:
             reconciled = reconcile(connection, _catalogue_of(model))
             version = registry.register(
+                home,
                 connection,
                 staged,
                 source="added",
@@ -56,10 +65,31 @@ def add_checkpoint(home: Home, source: Path) -> Added:
 
 def export_checkpoint(home: Home, name: str, target: Path) -> None:
     with home.database.reading() as connection:
-        source = home.models / versions.find_version(connection, name).folder
-    verify(source)
-    with new_folder(target) as partial:
-        registry.copy_checkpoint(source, partial)
+        version = versions.find_version(connection, name)
+
+    def copy(source: Path) -> None:
+        verify(source)
+        with new_folder(target) as draft:
+            registry.copy_checkpoint(source, draft)
+
+    checkpoints.read_checkpoint(home, version, copy)
+
+
+def upload_checkpoints(home: Home) -> Uploaded:
+    """Give the model store a whole copy of every version that this machine has one of."""
+    if home.model_store is None:
+        raise DataError("There is no model store to upload to. Set CAUSPREF_MODELS_URL to s3://bucket/path.")
+    with home.database.reading() as connection:
+        registered = versions.all_versions(connection)
+    result = Uploaded([], [], [])
+    for version in registered:
+        try:
+            uploaded = checkpoints.share_checkpoint(home, home.model_store, version)
+        except CheckpointError:
+            result.missing.append(version.name)
+        else:
+            (result.uploaded if uploaded else result.present).append(version.name)
+    return result
 
 
 def _catalogue_of(model: Recommender) -> Dataset:

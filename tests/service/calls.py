@@ -1,10 +1,15 @@
 """Short ways to say what most service tests do."""
 
+from causpref_service.jobs import attempt
+from causpref_service.storage import jobs
 from causpref_service.storage.importing import import_data
 from causpref_service.storage.incoming import Incoming
 from causpref_service.storage.snapshot import take_snapshot
 
 DINER = {"age": 31, "dining_spend": 260, "has_car": "yes"}
+LONG = 600  # seconds of a lease that outlasts a test
+WEAK = {"k": 20, "users": 500, "ndcg": 0.1, "popularity_ndcg": 0.3, "margin": 0.01}
+STRONG = WEAK | {"ndcg": 0.4}
 
 
 def store(home, dataset, **options):
@@ -17,6 +22,17 @@ def store(home, dataset, **options):
 def stored(home):
     with home.database.reading() as connection:
         return take_snapshot(connection, exporting=True).dataset
+
+
+def do(home, action, *arguments, **options):
+    with home.database.writing() as connection:
+        return action(connection, *arguments, **options)
+
+
+def run_job(home, **request):
+    job = do(home, jobs.enqueue, request)
+    attempt.run(home, do(home, jobs.claim, LONG))
+    return do(home, jobs.find_job, str(job.id))
 
 
 def post(client, path, **body):

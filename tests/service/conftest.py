@@ -6,12 +6,13 @@ import shutil
 import sys
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 import pytest
 
 from benchmarks.fault_drill.servers import PostgreSQL, Redis, postgresql_programs
+from causpref.checkpoint import Checkpoint
 from causpref_service import cli
 from causpref_service.api.app import create_app
 from causpref_service.api.service import open_service
@@ -119,6 +120,30 @@ def replica(settings):
 @pytest.fixture
 def client(stocked, replica):
     return replica()
+
+
+@pytest.fixture
+def training(monkeypatch, checkpoint):
+    """The shared checkpoint stands in for a fit, with a chosen validation. Other files train for real."""
+    from causpref_service.jobs import retraining
+    from causpref_training.fitting import TrainedModel
+
+    def arrange(validation, during=lambda: None):
+        asked = []
+
+        def fit(dataset, options, *, progress, resume):
+            during()
+            asked.append((dataset, options))
+            model = Checkpoint.load(checkpoint)
+            manifest = model.manifest.model_copy(
+                update={"metrics": model.manifest.metrics | {"validation": validation}}
+            )
+            return TrainedModel(replace(model, manifest=manifest), [], None)
+
+        monkeypatch.setattr(retraining, "fit", fit)
+        return asked
+
+    return arrange
 
 
 @dataclass

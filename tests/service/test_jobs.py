@@ -1,56 +1,16 @@
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 
-import pytest
-
-from causpref.checkpoint import Checkpoint
 from causpref_service import registry
-from causpref_service.jobs import attempt, retraining
+from causpref_service.jobs import attempt
 from causpref_service.jobs.request import JobRequest
 from causpref_service.jobs.schedule import CronSchedule
 from causpref_service.results import experiments
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs, users
-from causpref_training.fitting import TrainedModel
-from tests.service.calls import everything, post, problem
+from tests.service.calls import LONG, STRONG, WEAK, do, everything, post, problem, run_job
 
-EXPIRED, LONG = -1, 600
-WEAK = {"k": 20, "users": 500, "ndcg": 0.1, "popularity_ndcg": 0.3, "margin": 0.01}
-STRONG = WEAK | {"ndcg": 0.4}
-
-
-def do(home, action, *arguments, **options):
-    with home.database.writing() as connection:
-        return action(connection, *arguments, **options)
-
-
-@pytest.fixture
-def training(monkeypatch, checkpoint):
-    """The shared checkpoint stands in for a fit, with a chosen validation. Other files train for real."""
-
-    def arrange(validation, during=lambda: None):
-        asked = []
-
-        def fit(dataset, options, *, progress, resume):
-            during()
-            asked.append((dataset, options))
-            model = Checkpoint.load(checkpoint)
-            manifest = model.manifest.model_copy(
-                update={"metrics": model.manifest.metrics | {"validation": validation}}
-            )
-            return TrainedModel(replace(model, manifest=manifest), [], None)
-
-        monkeypatch.setattr(retraining, "fit", fit)
-        return asked
-
-    return arrange
-
-
-def run_job(home, **request):
-    job = do(home, jobs.enqueue, request)
-    attempt.run(home, do(home, jobs.claim, LONG))
-    return do(home, jobs.find_job, str(job.id))
+EXPIRED = -1
 
 
 def test_each_job_is_claimed_by_one_worker(home):

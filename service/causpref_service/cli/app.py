@@ -20,7 +20,7 @@ from causpref_service.cli.worker import worker
 
 COMMANDS = (demo, inspect, import_, export, train, evaluate, graph, serve, recommend, worker, migrate)
 GROUPS: dict[str, tuple[Sequence[Callable[..., None]], str]] = {
-    "models": (models.COMMANDS, "List, add, export, promote and roll back versions."),
+    "models": (models.COMMANDS, "List, add, export, upload, promote and roll back versions."),
     "experiments": (experiments.COMMANDS, "Compare a version with the live one on a share of users."),
 }
 

@@ -1,10 +1,12 @@
 """`causpref models`"""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from causpref.errors import CheckpointError
 from causpref_service.cli.options import AsJson, Home
 from causpref_service.cli.output import print_json, print_result, results, say, table, tell
 
@@ -72,7 +74,7 @@ def export(
     home: Home = None,
     as_json: AsJson = False,
 ) -> None:
-    """Copy a version's checkpoint out of the home."""
+    """Copy a version's checkpoint out of the registry."""
     from causpref_service.home import open_home
     from causpref_service.transfer import export_checkpoint
 
@@ -81,6 +83,22 @@ def export(
     print_result(
         as_json, {"model_version": version, "folder": folder}, f"Wrote version {version} to {folder}."
     )
+
+
+def upload(home: Home = None, as_json: AsJson = False) -> None:
+    """Copy to the model store each version that it lacks or holds damaged."""
+    from causpref_service.home import open_home
+    from causpref_service.transfer import upload_checkpoints
+
+    with open_home(home, create=False) as opened:
+        result = upload_checkpoints(opened)
+    text = f"Versions uploaded: {len(result.uploaded)}. Already in the store: {len(result.present)}."
+    print_result(as_json, asdict(result), text)
+    if result.missing:
+        raise CheckpointError(
+            f"Neither the store nor this machine has a whole copy of version {', '.join(result.missing)}. "
+            "Run this on the machine that registered it."
+        )
 
 
 def promote(version: VersionName, home: Home = None, as_json: AsJson = False) -> None:
@@ -106,4 +124,4 @@ def rollback(home: Home = None, as_json: AsJson = False) -> None:
     print_result(as_json, {"model_version": name, "promotion_held": True}, text)
 
 
-COMMANDS = (list_, add, export, promote, rollback)
+COMMANDS = (list_, add, export, upload, promote, rollback)

@@ -5,16 +5,18 @@ import os
 import shutil
 import sys
 import threading
-import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from time import monotonic, sleep
+from typing import TYPE_CHECKING, TypeVar
 
 from sqlalchemy import Connection
 
 from causpref.errors import CausPrefError
 from causpref.files import atomic_write
-from causpref_service.errors import UnavailableError
+from causpref_service.errors import ModelStoreError, UnavailableError
 from causpref_service.home import Home, open_home
 from causpref_service.jobs.request import JobRequest
 from causpref_service.logs import log_as_json
@@ -26,8 +28,11 @@ if TYPE_CHECKING:
     from causpref_service.storage.snapshot import DataSnapshot
 
 REPORT_SECONDS = 0.5
+STORE_PATIENCE_SECONDS = 15 * 60
+STORE_RETRY_SECONDS = 10
 TRY_AGAIN = 75  # EX_TEMPFAIL: the job is not to blame
 
+T = TypeVar("T")
 log = logging.getLogger("causpref_service.jobs.attempt")
 
 
@@ -42,12 +47,12 @@ class Reporter:
         self._home, self._lease, self._next = home, lease, 0.0
 
     def __call__(self, stage: str, done: float) -> None:
-        if time.monotonic() < self._next:
+        if monotonic() < self._next:
             return
         with suppress(UnavailableError), self._home.database.writing() as connection:
             if not jobs.report(connection, self._lease, stage, done):
                 raise LeaseLostError
-        self._next = time.monotonic() + REPORT_SECONDS
+        self._next = monotonic() + REPORT_SECONDS
 
 
 def scratch_of(home: Home, job: int) -> Path:
@@ -67,12 +72,29 @@ def attempt(home: Home, lease: Lease) -> None:
     with home.database.reading() as connection:
         request = JobRequest.model_validate(jobs.find_job(connection, str(lease.job)).request)
     spec = retraining.choose(home, request, inherit=True)
-    trained = retraining.train_and_judge(home, _snapshot(home, scratch), spec, progress, scratch / "fit")
-    outcome = retraining.publish(
-        home, trained, source=f"job {lease.job}", promote=request.promote, also=finish
+    train = partial(
+        retraining.train_and_judge, home, _snapshot(home, scratch), spec, progress, scratch / "fit"
     )
+    publish = partial(retraining.publish, source=f"job {lease.job}", promote=request.promote, also=finish)
+    trained = _outlasting_outage(train, progress)
+    outcome = _outlasting_outage(partial(publish, home, trained), progress)
     shutil.rmtree(scratch, ignore_errors=True)
     log.info(outcome.message, extra={"job": lease.job, "gate": outcome.verdict.reason})
+
+
+def _outlasting_outage(step: Callable[[], T], progress: Reporter) -> T:
+    """Repeat a step while the model store fails it, for a time. The worker keeps the lease meanwhile."""
+    deadline = None
+    while True:
+        try:
+            return step()
+        except ModelStoreError as error:
+            deadline = deadline or monotonic() + STORE_PATIENCE_SECONDS
+            if monotonic() >= deadline:
+                raise
+            log.warning("A job waits for the model store", extra={"reason": error})
+        progress("waiting for the model store", 0.0)
+        sleep(STORE_RETRY_SECONDS)
 
 
 def _snapshot(home: Home, scratch: Path) -> "DataSnapshot":
@@ -93,6 +115,8 @@ def run(home: Home, lease: Lease) -> None:
         return attempt(home, lease)
     except LeaseLostError:
         return None
+    except ModelStoreError as error:
+        reason = str(error)
     except UnavailableError:
         raise
     except (CausPrefError, OSError) as error:

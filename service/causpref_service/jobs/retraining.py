@@ -12,7 +12,7 @@ from causpref.data.cleaning import clean_category
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 from causpref.errors import CheckpointError, DataError
-from causpref_service import registry
+from causpref_service import checkpoints, registry
 from causpref_service.home import Home
 from causpref_service.jobs.request import JobRequest
 from causpref_service.serving.loading import load_version
@@ -90,6 +90,8 @@ def snapshot_for_training(home: Home, up_to: int | None = None) -> DataSnapshot:
 def train_and_judge(
     home: Home, snapshot: DataSnapshot, spec: TrainingSpec, progress: Progress, resume: Path | None
 ) -> Trained:
+    if home.model_store is not None:
+        home.model_store.check_writable()  # wrong credentials are better found before the training
     dataset = spec.applied_to(snapshot.dataset)
     model = fit(dataset, spec.options, progress=progress, resume=resume)
     with home.database.reading() as connection:
@@ -111,14 +113,15 @@ def publish(
 ) -> Publication:
     """Register and perhaps promote. `also` joins the transaction, and undoes it by raising."""
     unlisted = trained.snapshot.unlisted
-    with registry.staging(home) as staged:
-        trained.model.save(staged)
-        with home.database.writing(patient=True) as connection:
-            list_items(connection, unlisted.filter(~unlisted.is_in(trained.verdict.strays)))
-            version = registry.register(connection, staged, source=source, **_record(trained))
-            outcome = _decide(connection, version, trained, promote)
-            if also is not None:
-                also(connection, outcome)
+    with (
+        checkpoints.staging(home, trained.model.save) as staged,
+        home.database.writing(patient=True) as connection,
+    ):
+        list_items(connection, unlisted.filter(~unlisted.is_in(trained.verdict.strays)))
+        version = registry.register(home, connection, staged, source=source, **_record(trained))
+        outcome = _decide(connection, version, trained, promote)
+        if also is not None:
+            also(connection, outcome)
     home.redis.announce_change()
     registry.prune(home)
     return outcome
@@ -162,6 +165,7 @@ def _obstacle(connection: Connection, trained: Trained) -> str | None:
 
 
 def _incumbent(home: Home, rival: Version, snapshot: DataSnapshot) -> Incumbent | None:
+    """None if it is damaged. An outage of the model store raises instead, and so cannot weaken the gate."""
     try:
         served = load_version(home, rival, indexed=False)  # FAISS stays out of a process that holds torch
         return Incumbent(served.recommender, snapshot.arrivals > rival.last_event)

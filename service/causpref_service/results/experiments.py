@@ -9,7 +9,7 @@ from causpref.errors import QueryError
 from causpref.responses import Notice
 from causpref_service.errors import ConflictError
 from causpref_service.home import Home
-from causpref_service.registry import check_intact, iso_time
+from causpref_service.registry import check_servable, iso_time
 from causpref_service.results.lift import Lift, Verdict, lift_of, sizes_mismatch, verdict_of
 from causpref_service.serving.loading import NO_MODEL
 from causpref_service.storage import experiments, versions
@@ -53,8 +53,7 @@ def start(home: Home, name: str, share: float) -> Experiment:
         raise QueryError(
             "share", f"Give a share from {LEAST_SHARE} to {MOST_SHARE}; 0.1 is a tenth of users."
         )
-    with home.database.reading() as connection:
-        check_intact(home, versions.find_version(connection, name))
+    check_servable(home, name)
     with home.database.writing() as connection:
         advance(connection, "registry")
         treatment, live = versions.find_version(connection, name), versions.live_version(connection)

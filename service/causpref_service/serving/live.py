@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from causpref import Recommender
 from causpref.errors import CausPrefError, CheckpointError
-from causpref_service.errors import UnavailableError
+from causpref_service.errors import ModelStoreError, UnavailableError
 from causpref_service.home import Home
 from causpref_service.serving.loading import (
     NO_MODEL,
@@ -123,11 +123,11 @@ class Replica(LiveModel):
     def _load(self, version: Version, *, as_live: bool) -> bool:
         try:
             served = with_trend(self._home, load_version(self._home, version))
-        except UnavailableError:
-            raise
         except Exception as error:  # whatever is wrong with the new model, the old one keeps answering
+            if isinstance(error, UnavailableError) and not isinstance(error, ModelStoreError):
+                raise
             self.broken = self.broken | {version.id: time.monotonic()}
-            reason = str(error) if isinstance(error, CheckpointError) else None
+            reason = str(error) if isinstance(error, CheckpointError | ModelStoreError) else None
             log.error(
                 "A version would not load",
                 extra={"version": version.name, "reason": reason},

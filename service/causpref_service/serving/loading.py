@@ -1,6 +1,7 @@
 """A version's checkpoint, with the database's catalogue and latest events laid over it."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from sqlalchemy import Connection
 
@@ -9,6 +10,7 @@ from causpref.checkpoint import Checkpoint
 from causpref.data.columns import Column
 from causpref.errors import DataError
 from causpref.retrieval.catalogue import ItemChange
+from causpref_service.checkpoints import read_checkpoint
 from causpref_service.home import Home
 from causpref_service.serving.trend import TrendMark, continued, recounted
 from causpref_service.storage import items, versions
@@ -38,8 +40,12 @@ def load_live(home: Home) -> Served:
 
 def load_version(home: Home, version: Version, *, indexed: bool = True) -> Served:
     """Reads only the items that have changed since the version was made, never the whole catalogue."""
-    checkpoint = Checkpoint.load(home.models / version.folder)
-    recommender = Recommender(checkpoint if indexed else checkpoint.without_index(), version.name)
+
+    def load(folder: Path) -> Recommender:
+        checkpoint = Checkpoint.load(folder)
+        return Recommender(checkpoint if indexed else checkpoint.without_index(), version.name)
+
+    recommender = read_checkpoint(home, version, load)
     with home.database.reading() as connection:
         changes = items.corrections(connection, version.id, version.revision)
         return _applied(connection, Served(recommender, version), changes)
