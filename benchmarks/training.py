@@ -64,7 +64,7 @@ def train_lightfm(folder: Path) -> dict[str, Any]:
     items = sparse.hstack([_indicators(data.named), sparse.eye(data.item_count)], "csr", np.float32)
 
     def users(part: Interactions) -> Any:
-        return _indicators(part.profiles[part.profile_of_user])
+        return _indicators(part.profiles.dense()[part.profile_of_user])
 
     def epochs(part: Interactions, penalty: float) -> Any:
         model = LightFM(32, loss="warp", random_state=0, user_alpha=penalty, item_alpha=penalty)

@@ -271,7 +271,7 @@ def test_a_barred_pair_gets_no_edge_and_leaves_the_others_alone(market):
 
 def test_the_sign_flip_test_keeps_its_level_when_a_third_of_the_samples_freedom_is_spent():
     rng = np.random.default_rng(0)
-    draws = (np.split(rng.normal(size=(60, 26)), [20, 22], axis=1) for _ in range(1000))
+    draws = (torch.from_numpy(rng.normal(size=(60, 26))).split([20, 2, 4], 1) for _ in range(1000))
     p_values = [Conditioned(fixed, y, [slice(None)]).test(x)[0].p_value for fixed, y, x in draws]
     assert 0.002 < np.mean(np.array(p_values) < 0.01) < 0.02
 

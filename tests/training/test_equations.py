@@ -156,7 +156,9 @@ def test_the_joint_loss_is_bpr_plus_zeta_times_the_dag_loss(market):
     events = torch.arange(64)
     alone = joint_loss(market, zeta=0)(events)
     loss = joint_loss(market, zeta=0.5)
-    x = torch.cat([loss.profiles[loss.profile_of_event[events]], loss.items[loss.item_indices[events]]], 1)
+    x = torch.cat(
+        [(loss.slots @ loss.basis)[loss.profile_of_event[events]], loss.items[loss.item_indices[events]]], 1
+    )
     assert (loss(events) - alone).item() == pytest.approx(
         0.5 * dag_loss(loss.learner, x, loss.settings).item()
     )

@@ -166,12 +166,10 @@ def _validate_and_refit(
         .gather(np.argsort(-rest.counted.item_user_counts, kind="stable")[:10_000])
         .to_list()
     )
-    recommender, held_out = (
-        Recommender(assemble(selected, rest, dataset, {}, {}), "trial"),
-        HeldOut(data.among(held)),
-    )
+    checkpoint, held_out = assemble(selected, rest, dataset, {}, {}), HeldOut(data.among(held))
+    recommender = Recommender(checkpoint, "trial")
     trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular, data.counted)
-    validation = _by_time(terms) or held_out.report(recommender, popular)
+    validation = _by_time(terms) or held_out.report(checkpoint, popular, run)
     refitted = trainer.refit(data, run.stage("refitting", 0.65, 0.9))
     return content.join(terms.join(refitted, data) if terms else refitted), trial, validation
 

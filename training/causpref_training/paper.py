@@ -14,6 +14,7 @@ from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
+from causpref_training.engine.algebra import SparseRows
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import Sampler, anti_preference_sample
@@ -83,12 +84,14 @@ class JointLoss(nn.Module):
     ) -> None:
         super().__init__()
         self.learner, self.neumf, self.settings, self.items = learner, neumf, settings, items
-        self.profiles, self.item_indices = run.tensor(data.profiles), run.tensor(data.item_indices)
+        self.slots, self.basis = SparseRows(data.profiles.slots, run.device), run.tensor(data.profiles.basis)
+        self.item_indices = run.tensor(data.item_indices)
         self.profile_of_event = run.tensor(data.profile_of_user[data.user_of_event])
 
     def forward(self, events: Tensor) -> Tensor:
         settings = self.settings
-        users, liked = self.profiles[self.profile_of_event[events]], self.items[self.item_indices[events]]
+        users = self.slots.rows_times(self.profile_of_event[events], self.basis)
+        liked = self.items[self.item_indices[events]]
         preferences = self.learner.expected_preference(users)
         negatives = anti_preference_sample(preferences, self.items, settings.candidates, settings.sampler)
         positive, negative = self.neumf(preferences, torch.stack([liked, self.items[negatives]], 1)).unbind(1)

@@ -10,6 +10,10 @@ import torch
 from torch import Tensor
 
 from causpref.arrays import Floats, Mask, Rows
+from causpref.checkpoint import Checkpoint
+from causpref.data.profile import ProfileReader
+from causpref.pipeline import Pipeline
+from causpref.query import Query
 from causpref.recommender import Recommender
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run, to_numpy
@@ -44,23 +48,21 @@ class HeldOut:
     def ndcg_by_user(self, score: Callable[[Tensor, Tensor], Tensor], run: Run) -> Floats:
         """The NDCG of `score(encoded users, item rows)`, for early stopping and for comparing settings."""
         data, (users, items) = self.data, self._quick_sample
-        encoded, rows = run.tensor(data.profiles[data.profile_of_user[users]]), run.tensor(items)
+        encoded, rows = run.tensor(data.profiles[data.profile_of_user[users]].dense()), run.tensor(items)
         parts = torch.split(encoded, 2**17 // len(items) + 1)
         tops = torch.cat([score(part, rows).topk(min(K, len(items))).indices for part in parts])
         rankings = zip(users.tolist(), items[to_numpy(tops)].tolist(), strict=True)
         return np.array([ndcg(top, set(data.in_first_context(user).tolist()), K) for user, top in rankings])
 
-    def report(self, recommender: Recommender, popular: list[str]) -> dict[str, Any]:
+    def report(self, checkpoint: Checkpoint, popular: list[str], run: Run) -> dict[str, Any]:
         """NDCG against the whole catalogue, as served, beside that of the popularity list."""
-        data, ids = self.data, self.data.items["item_id"]
+        data, ids = self.data, self.data.items["item_id"].to_list()
         count = min(data.user_count, 2000, max(int(_MOST_SCORES / data.item_count), 100))
+        users = np.random.default_rng(0).permutation(data.user_count)[:count].tolist()
+        rankings = _rankings(checkpoint, [data.features_of(user) for user in users], run)
         ours, theirs = [], []
-        for user in np.random.default_rng(0).permutation(data.user_count)[:count].tolist():
-            features = data.features_of(user)
-            ranking = [
-                item["item_id"] for item in recommender.recommend(features, k=K, exhaustive=True)["items"]
-            ]
-            relevant = set(ids.gather(data.in_first_context(user)))
+        for user, ranking in zip(users, rankings, strict=True):
+            relevant = {ids[item] for item in data.in_first_context(user).tolist()}
             ours.append(ndcg(ranking, relevant, K))
             theirs.append(ndcg(popular, relevant, K))
         return {
@@ -70,3 +72,22 @@ class HeldOut:
             "popularity_ndcg": float(np.mean(theirs)),
             "margin": margin(np.subtract(ours, theirs)),  # of the difference
         }
+
+
+def _rankings(checkpoint: Checkpoint, features: list[dict[str, Any]], run: Run) -> list[list[str]]:
+    """Each new user's top K. Where the score is one inner product, the device takes them all at once."""
+    pipeline, reader, query = Pipeline(checkpoint), ProfileReader(checkpoint.schema), Query()
+    if pipeline.terms or pipeline.neumf.network.has_mlp:
+        recommender = Recommender(checkpoint, "trial")
+        replies = (recommender.recommend(own, k=K, exhaustive=True) for own in features)
+        return [[item["item_id"] for item in reply["items"]] for reply in replies]
+    users = (pipeline.user(query, reader.read(own)) for own in features)
+    queries = run.tensor(np.vstack([pipeline.neumf.scores(user).search_vectors() for user in users]))
+    vectors, ids = run.tensor(checkpoint.item_arrays["vectors"]), checkpoint.items["item_id"].to_list()
+    # Ties go to the earlier item, as in serving, and never to whichever the device happens to find.
+    order = torch.arange(len(ids), dtype=torch.float64, device=run.device) * 1e-14
+    tops = [
+        ((part @ vectors.T).double() - order).topk(min(K, len(ids))).indices
+        for part in torch.split(queries, 2**20 // len(ids) + 1)
+    ]
+    return [[ids[row] for row in top] for top in torch.cat(tops).tolist()]

@@ -19,6 +19,7 @@ from causpref.errors import DataError, suggestion
 from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.features import fit_blanks, fit_categories, fit_encodings
 from causpref_training.data.rejections import Rejections, likings_and_rejections
+from causpref_training.data.sparse_profiles import SparseProfiles
 
 MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
 MOST_ITEM_VALUES = 1000
@@ -34,7 +35,7 @@ class Interactions:
     schema: Schema
     users: pl.DataFrame
     items: pl.DataFrame  # in the order of their ids
-    profiles: Floats  # [profiles, U]: users with the same features, context and environment share a row
+    profiles: SparseProfiles  # [profiles, U]: one for users with the same features, context and environment
     environments: Rows  # [profiles]; -1 where missing or rare
     profile_of_user: Rows  # in the context of their first event
     named: Floats  # [items, V without taste]
@@ -245,7 +246,8 @@ class Interactions:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.schema.model_dump_json().encode())
-        sides = (self.profiles, self.environments, self.profile_of_user, self.named)
+        slots = self.profiles.slots
+        sides = (slots.indptr, slots.indices, slots.data, self.environments, self.profile_of_user, self.named)
         events = (
             self.starts,
             self.item_indices,
@@ -326,7 +328,7 @@ def _fit_environment(dataset: Dataset, users: pl.DataFrame, name: str) -> Catego
     return encoding
 
 
-def _profiles(schema: Schema, users: pl.DataFrame) -> tuple[Floats, Rows, Rows]:
+def _profiles(schema: Schema, users: pl.DataFrame) -> tuple[SparseProfiles, Rows, Rows]:
     names = [encoding.name for encoding in (*schema.given_users, schema.environment) if encoding is not None]
     keys = pl.DataFrame(
         {"": np.zeros(users.height)} | {str(n): users.get_column(name) for n, name in enumerate(names)}
@@ -337,4 +339,4 @@ def _profiles(schema: Schema, users: pl.DataFrame) -> tuple[Floats, Rows, Rows]:
     environments = np.full(len(examples), -1)
     if schema.environment is not None:
         environments = schema.environment.code_all(table.get_column(schema.environment.name))
-    return encode(schema.users, table), environments, profile_of_user
+    return SparseProfiles.encode(schema.users, table), environments, profile_of_user

@@ -15,6 +15,7 @@ from causpref_training.default.prior import Regression
 from causpref_training.default.space import ItemFeatureSpace
 from causpref_training.default.weighting import MOST_UNSAMPLED, WeightedInteractions
 from causpref_training.engine import losses
+from causpref_training.engine.algebra import SparseRows
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import NegativeSampler, anti_preference_sample, draw_between
@@ -62,7 +63,9 @@ class ColdLoss(nn.Module):
         super().__init__()
         space, weighted = model.regression.space, model.regression.space.weighted
         self.learner, self.neumf, self.anti_share = model.learner, model.neumf, anti_share
-        self.users = run.tensor(model.inputs(weighted))
+        inputs = model.regression.inputs.of(weighted.data)
+        self.slots, self.basis = SparseRows(inputs.slots, run.device), run.tensor(inputs.basis)
+        self.mean_user = run.tensor(model.regression.mean)
         self.penalties = run.tensor(model.penalties / weighted.weights.sum())
         self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
         self.weights = run.tensor(weighted.profile_weights / weighted.profile_weights.mean())
@@ -74,7 +77,8 @@ class ColdLoss(nn.Module):
         self.counts = run.tensor(weighted.profile_counts) if weighted.saturated else None
 
     def forward(self, rows: Tensor) -> Tensor:
-        preferences, liked = self.learner.expected_preference(self.users[rows]), self.mean_item[rows]
+        users = self.slots.rows_times(rows, self.basis) - self.mean_user
+        preferences, liked = self.learner.expected_preference(users), self.mean_item[rows]
         positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_bias[rows]
         if self.counts is not None:
             loss = logistic_loss(
@@ -142,14 +146,12 @@ class ColdModel:
     learner: DagLearner
     neumf: NeuMF
 
-    def inputs(self, weighted: WeightedInteractions) -> Floats:
-        centred: Floats = self.regression.inputs.of(weighted.data) - self.regression.mean.astype(np.float32)
-        return centred
-
     @torch.no_grad()
     def preferences(self, weighted: WeightedInteractions, run: Run) -> Tensor:
         """[profiles, V], centred."""
-        return self.learner.expected_preference(run.tensor(self.inputs(weighted)))
+        inputs, linear = self.regression.inputs.of(weighted.data), self.learner.expected_preference
+        preferences = SparseRows(inputs.slots, run.device) @ linear(run.tensor(inputs.basis))
+        return preferences.sub_(linear(run.tensor(self.regression.mean[None])))
 
     def direct_weights(self) -> Floats:
         """[columns, factors]: what each input column adds to the query."""

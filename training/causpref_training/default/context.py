@@ -14,10 +14,12 @@ from causpref.data.schema import Schema
 from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.features import fit_encodings
 from causpref_training.data.interactions import MOST_USER_VALUES, Interactions
+from causpref_training.data.sparse_profiles import SparseProfiles
 from causpref_training.default.discovery import EDGE_LEVEL, ENTRY_LEVEL, node_widths
 from causpref_training.default.sign_flip import Conditioned
 from causpref_training.default.structure import first_space
 from causpref_training.default.weighting import WeightedInteractions
+from causpref_training.engine.algebra import on
 
 _MOST_EVENTS = 50_000  # on which the hour and the weekday are tried
 _LEAST_SIZE = 0.1**2  # of their effect on a score: they were not asked for, and make lists vary with time
@@ -67,13 +69,15 @@ def _not_recurring(
     root = np.sqrt(weights / weights.mean())[:, None]
     day_means = sparse.csr_array((weights / np.bincount(days, weights)[days], (days, np.arange(len(days)))))
     responses = space.responses(standardised=True)[data.item_indices[events]] * root
-    by_day = Conditioned(root, responses, spans(node_widths(space)), days)
+    by_day = Conditioned(
+        on(weighted.device, root), on(weighted.device, responses), spans(node_widths(space)), days
+    )
     nodes, barred = [*(encoding.name for encoding in data.schema.items), TASTE], {}
     for encoding in encodings:
         columns = encode([encoding], context[events])
         if encoding.name.casefold() == HOUR.name:  # compared within a day, so that no day sets others' mean
             columns -= (day_means @ columns)[days]
-        tests = by_day.test(columns * root)
+        tests = by_day.test(on(weighted.device, columns * root))
         level = ENTRY_LEVEL / (len(encodings) * len(nodes))
         enters = any(test.p_value < level and test.size >= _LEAST_SIZE for test in tests)
         barred[encoding.name] = [
@@ -93,7 +97,9 @@ def _with_profiles(data: Interactions, encodings: list[Encoding], rng: np.random
     own = data.profile_of_event[examples]
     return replace(
         data,
-        profiles=np.hstack([data.profiles[own], encode(encodings, context[examples])]),
+        profiles=SparseProfiles.side_by_side(
+            [data.profiles[own], SparseProfiles.encode(encodings, context[examples])]
+        ),
         environments=data.environments[own],
         profile_of_user=profiles[data.starts[:-1]],
         profile_in_context=profiles,

@@ -3,16 +3,21 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import TASTE
 from causpref.data.encoding import spans
 from causpref_training.data.interactions import Interactions
+from causpref_training.data.sparse_profiles import SparseProfiles
 from causpref_training.default.inputs import OWN_EDGES, Inputs
 from causpref_training.default.over_items import ITEM_LEVEL, ItemTest
 from causpref_training.default.sign_flip import Conditioned, EdgeTest, fold_resamples
 from causpref_training.default.space import ItemFeatureSpace
 from causpref_training.default.weighting import Occasions, ridge
+from causpref_training.engine.algebra import SparseRows, on
+from causpref_training.engine.run import to_numpy
 
 _MOST_USERS = 30_000
 _MOST_OCCASIONS = 60_000
@@ -62,13 +67,17 @@ class Discovery:
         targets, occasions = node_widths(space), weighted.occasions
         rows, users = _tested(occasions, rng)
         self._users = None if data.profile_in_context is None else users
-        profiles, root = occasions.profiles[rows], np.sqrt(occasions.weights[rows])[:, None]
+        profiles, self._device = occasions.profiles[rows], weighted.device
+        self._root = on(self._device, np.sqrt(occasions.weights[rows])[:, None])
         inputs = Inputs(data.schema, data.schema.environment is not None)
-        columns = inputs.of(data)[profiles] * root
-        self._features = [columns[:, span] for span in spans(data.schema.user_widths)]
-        self._always = np.hstack([root, columns[:, data.profiles.shape[1] :]])
-        self._choices, self._root, self._items = weighted.surplus(rows), root, items
-        self._responses = self._choices @ space.responses(standardised=True) * root
+        columns = inputs.of(data)[profiles]
+        self._features = [columns.columns(span) for span in spans(data.schema.user_widths)]
+        environment = self._dense(columns.columns(slice(data.profiles.width, None)))
+        self._always = torch.hstack([self._root, environment])
+        choices, self._items = weighted.surplus(rows), items
+        self._by_item = SparseRows(choices[:, items.rows].T, self._device)
+        responses = on(self._device, space.responses(standardised=True), np.float32)
+        self._responses = (SparseRows(choices, self._device) @ responses) * self._root
         self._targets, self._barred = spans(targets), barred(data)
         self._environments: Rows | None = data.environments[profiles] if inputs.with_environment else None
         self._resamples = fold_resamples(int(users[-1]) + 1, rng)
@@ -83,12 +92,12 @@ class Discovery:
             return edges
         causes = self._select()
         tests: dict[int, list[EdgeTest]] = {}
-        audiences: dict[int, Floats] = {}
+        audiences: dict[int, Tensor] = {}
         for cause in sorted(causes):
             others = self._given(causes - {cause})
             tests[cause], audiences[cause] = (
                 self._test(cause, others),
-                self._audience(others.apart(self._features[cause])),
+                self._audience(others.apart(self._dense(self._features[cause]))),
             )
         strongest = max((test.size for own in tests.values() for test in own), default=0.0)
         for cause, own in tests.items():
@@ -107,24 +116,27 @@ class Discovery:
         level = Conditioned(self._always[:, :1], self._responses, self._targets, self._users)
         return level.test(self._always[:, 1:])[node].p_value < ENTRY_LEVEL
 
+    def _dense(self, block: SparseProfiles) -> Tensor:
+        """[tested rows, columns], weighted. Only the features in use are held so."""
+        return (SparseRows(block.slots, self._device) @ on(self._device, block.basis)).mul_(self._root)
+
     def _given(self, features: set[int]) -> Conditioned:
-        columns = np.hstack([self._always, *(self._features[feature] for feature in sorted(features))])
+        columns = torch.hstack([self._always, *(self._dense(self._features[n]) for n in sorted(features))])
         return Conditioned(columns, self._responses, self._targets, self._users)
 
-    def _test(self, feature: int, given: Conditioned, columns: Floats | None = None) -> list[EdgeTest]:
+    def _test(self, feature: int, given: Conditioned, columns: Tensor | None = None) -> list[EdgeTest]:
         """The evidence that a feature, or `columns` made of it, moves each node. A barred pair has none."""
-        tests = given.test(self._features[feature] if columns is None else columns)
+        tests = given.test(self._dense(self._features[feature]) if columns is None else columns)
         return [
             EdgeTest(0 * test.agreement, 0.0) if is_barred else test
             for test, is_barred in zip(tests, self._barred[feature], strict=True)
         ]
 
-    def _audience(self, columns: Floats) -> Floats:
+    def _audience(self, columns: Tensor) -> Tensor:
         """[tested items, columns]: user columns, summed over the choices of each item."""
-        audience: Floats = self._choices[:, self._items.rows].T @ (columns * self._root)
-        return audience
+        return (self._by_item @ (columns * self._root).float()).double()
 
-    def _test_over_items(self, edges: UserEdges, audiences: list[tuple[int, Floats]]) -> None:
+    def _test_over_items(self, edges: UserEdges, audiences: list[tuple[int, Tensor]]) -> None:
         """Move to taste each edge that none of its feature's audiences bears out."""
         if not audiences:
             return
@@ -176,26 +188,27 @@ class Discovery:
 
     def _mark_unstable(
         self, edges: UserEdges, causes: set[int], tests: dict[int, list[EdgeTest]], least: float
-    ) -> dict[int, Floats]:
+    ) -> dict[int, Tensor]:
         """Every feature is tried, since effects of opposite signs can cancel in the pooled test.
 
         Returns the audiences, by environment, of the features with an unstable edge.
         """
-        audiences: dict[int, Floats] = {}
+        audiences: dict[int, Tensor] = {}
         if self._environments is None:
             return audiences
         where = self._environments[:, None] == np.arange(min(self._environments.max() + 1, OWN_EDGES))
-        for feature, columns in enumerate(self._features):
+        for feature, block in enumerate(self._features):
             others = self._given(causes - {feature})
-            main = _main_directions(others.apart(columns), others.residuals if feature in causes else None)
-            local = (where[:, :, None] * main[:, None, :]).reshape(len(main), -1)
+            own, residuals = others.apart(self._dense(block)), others.residuals
+            main = to_numpy(_main_directions(own, residuals if feature in causes else None))
+            local = on(self._device, (where[:, :, None] * main[:, None, :]).reshape(len(main), -1))
             pooled_model = self._given(causes | {feature})
             differences = self._test(feature, pooled_model, local)
             unstable = np.array(
                 [
                     difference.p_value < (EDGE_LEVEL if edges.present[feature, node] else self._level)
                     and difference.size > least
-                    and held_out_miss(main, others.residuals[:, target], where) > _MOST_MISS
+                    and held_out_miss(main, to_numpy(residuals[:, target]), where) > _MOST_MISS
                     for node, (difference, target) in enumerate(zip(differences, self._targets, strict=True))
                 ]
             )
@@ -215,10 +228,10 @@ class Discovery:
         return audiences
 
 
-def _main_directions(columns: Floats, responses: Floats | None) -> Floats:
+def _main_directions(columns: Tensor, responses: Tensor | None) -> Tensor:
     """A feature's columns cut to the few combinations with most effect or, failing that, most variance."""
     moments = columns.T @ (columns if responses is None else responses)
-    main: Floats = columns @ np.linalg.svd(moments, full_matrices=False)[0][:, :4]
+    main: Tensor = columns @ torch.linalg.svd(moments, full_matrices=False)[0][:, :4]
     return main
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows
+from causpref.arrays import Rows
 from causpref.data.encoding import NumberEncoding, spans
 from causpref.data.schema import Schema
 from causpref_training.data.interactions import Interactions
+from causpref_training.data.sparse_profiles import SparseProfiles
 
 OWN_EDGES = 12  # the commonest environments, which get their own weights on unstable edges
 _OWN_COLUMNS = 16  # of an unstable feature
@@ -51,13 +52,11 @@ class Inputs:
             groups[span.start + 1 : span.stop] += isinstance(encoding, NumberEncoding)
         return groups
 
-    def of(self, data: Interactions) -> Floats:
+    def of(self, data: Interactions) -> SparseProfiles:
         """[profiles, columns]"""
         if not self.with_environment:
             return data.profiles
-        where = (data.environments[:, None] == np.arange(self.environment_count)).astype(np.float32)
-        local = [
-            (where[:, :OWN_EDGES, None] * data.profiles[:, None, own]).reshape(len(where), -1)
-            for own in self.own_columns()
-        ]
-        return np.hstack([data.profiles, where, *local])
+        where = SparseProfiles.one_hot(data.environments, self.environment_count)
+        count = min(self.environment_count, OWN_EDGES)
+        local = [data.profiles.columns(own).by_group(data.environments, count) for own in self.own_columns()]
+        return SparseProfiles.side_by_side([data.profiles, where, *local])

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 import torch
-from scipy.special import gammaln
+from torch import Tensor
 
 from causpref.arrays import Floats, Rows
 from causpref.data.encoding import NumberEncoding, encode, spans
 from causpref.scoring.item_tower import kernel_features
 from causpref_training.default.link import logistic_shares
-from causpref_training.default.weighting import WeightedInteractions, gram
+from causpref_training.default.weighting import WeightedInteractions
+from causpref_training.engine.algebra import gram, on
+from causpref_training.engine.run import to_numpy
 
 _LANDMARKS = 256
 _MOST_COLUMNS = 768  # read by the linear part: the commonest values
@@ -25,6 +27,7 @@ _WIDTHS = (0.1, 0.4, 1.2)  # of the kernel, as the exponent at the mean squared 
 _CONSTANT = 30.0  # so large that the penalty hardly touches the intercept
 _LINEAR = 2.0  # the linear part's size beside the kernel's
 _NUMBER = 3.0  # a number's weight beside a category's
+_SCORES_AT_ONCE = 2e6
 _PENALTIES = np.geomspace(0.03, 1000, 10)
 _SHAPES = np.geomspace(0.2, 200, 19)
 
@@ -40,18 +43,20 @@ def exposure(
     weights, most = weighted.profile_weights, int(np.clip(3e8 / len(factors), 300, 4000))
     counts = weighted.profile_counts
     if len(queries) > most:  # an even draw along the main direction of the queries
-        order = np.argsort(queries @ np.linalg.eigh(gram(queries, weights))[1][:, -1:].sum(1), kind="stable")
+        main = np.linalg.eigh(weighted.gram(queries, weights))[1][:, -1:].sum(1)
+        order = np.argsort(queries @ main.astype(np.float32), kind="stable")
         points = (np.arange(most) + rng.random(most)) / most * weights.sum()
         drawn = order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(order) - 1)]
         queries, counts, weights = queries[drawn], counts[drawn], np.ones(most)
-    total, step = np.zeros(len(factors)), int(8e6 / len(factors)) + 1
-    for start in range(0, len(queries), step):
-        part = slice(start, start + step)
-        scores = torch.from_numpy(queries[part] @ factors.T + item_bias.astype(np.float32))
-        own_counts = torch.from_numpy(counts[part].astype(np.float32))
+    device, step = weighted.device, int(_SCORES_AT_ONCE / len(factors)) + 1
+    vectors, biases = on(device, factors, np.float32), on(device, item_bias, np.float32)
+    total = torch.zeros(len(factors), dtype=torch.float64, device=device)
+    blocks = (torch.split(on(device, array, np.float32), step) for array in (queries, counts, weights))
+    for own_queries, own_counts, own_weights in zip(*blocks, strict=True):
+        scores = torch.addmm(biases, own_queries, vectors.T)
         probabilities = logistic_shares(scores, own_counts) if weighted.saturated else scores.softmax(1)
-        total += weights[part].astype(np.float32) @ probabilities.numpy()
-    shares: Floats = (total / weights.sum()).clip(1e-30) * np.exp(-item_bias)
+        total += own_weights @ probabilities
+    shares: Floats = (to_numpy(total) / weights.sum()).clip(1e-30) * np.exp(-item_bias)
     return shares
 
 
@@ -92,7 +97,7 @@ class ItemPrior:
 
     def __init__(self, weighted: WeightedInteractions, rng: np.random.Generator) -> None:
         data = weighted.data
-        self._encodings, self._items = data.schema.items, data.items
+        self._encodings, self._items, self._device = data.schema.items, data.items, weighted.device
         width = _LANDMARKS + sum(encoding.width for encoding in self._encodings)
         self._rows: Rows = np.sort(rng.permutation(data.item_count)[: int(_MOST_CELLS / width)])
         self._encoded = encode(self._encodings, data.items[self._rows])
@@ -105,13 +110,11 @@ class ItemPrior:
         weighted = weighted.counted
         counts = weighted.popularity * weighted.effective_events
         exposures = exposures * weighted.effective_events
-        own_counts, own_exposures = counts[self._rows], exposures[self._rows]
+        own_counts, own_exposures = (on(self._device, array[self._rows]) for array in (counts, exposures))
         designs = (
             [self._chosen] if self._chosen else map(self._design, _WIDTHS if self._encodings else _WIDTHS[:1])
         )
-        fits = [
-            (_fit_rates(design.of(self._encoded), own_counts, own_exposures), design) for design in designs
-        ]
+        fits = [(_fit_rates(self._matrix(design), own_counts, own_exposures), design) for design in designs]
         (_, self._rate_weights, shape), self._chosen = max(fits, key=lambda fit: fit[0][0])
         rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
         item_bias: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
@@ -123,12 +126,16 @@ class ItemPrior:
         """Arrays that predict `terms` [items, columns] and, in one more column, the item bias."""
         assert self._chosen is not None
         user_counts = weighted.data.item_user_counts[self._rows]
-        design = self._chosen.of(self._encoded)
         confidence = user_counts / (user_counts + 3 * max(user_counts.mean(), 5))
         weights, _ = _ridge_by_leaving_out(
-            design, terms[self._rows], confidence / max(confidence.mean(), 1e-9)
+            self._matrix(self._chosen),
+            on(self._device, terms[self._rows], np.float32),
+            on(self._device, confidence / max(confidence.mean(), 1e-9)),
         )
-        return self._chosen.export(np.column_stack([weights, self._rate_weights]))
+        return self._chosen.export(np.column_stack([to_numpy(weights), self._rate_weights]))
+
+    def _matrix(self, design: _Design) -> Tensor:
+        return on(self._device, design.of(self._encoded), np.float32)
 
     def _design(self, width: float) -> _Design:
         """A feature's weight in the distance between items does not grow with its number of columns."""
@@ -165,46 +172,45 @@ class ItemPrior:
         return np.concatenate(rates)[:, 0].astype(np.float64).clip(-30, 30)
 
 
-def _fit_rates(design: Floats, counts: Floats, exposures: Floats) -> tuple[float, Floats, float]:
+def _fit_rates(design: Tensor, counts: Tensor, exposures: Tensor) -> tuple[float, Floats, float]:
     """The left-out likelihood, the weights and the gamma's shape.
 
     The regression is Poisson, which cares most for the popular items that head a list.
     """
-    level = np.log((counts.sum() + 1) / exposures.sum())
-    fitted = left_out = np.full(len(counts), level)
+    level = float(((counts.sum() + 1) / exposures.sum()).log())
+    fitted = left_out = torch.full_like(counts, level)
     for _ in range(4):
-        shape, _ = _likeliest_shape(counts, exposures * np.exp(left_out))
-        means = exposures * np.exp(fitted)
-        working = fitted + (counts / means - 1).clip(max=15)
+        shape, _ = _likeliest_shape(counts, exposures * left_out.exp())
+        means = exposures * fitted.exp()
+        working = fitted + (counts / means - 1).clamp(max=15)
         solution, left_out = _ridge_by_leaving_out(
             design, working[:, None], means / (1 + means.mean() / shape)
         )
-        left_out = left_out[:, 0].clip(level - 12, level + 12)
-        fitted = (design @ solution[:, 0].astype(np.float32)).clip(level - 12, level + 12)
-    shape, likelihood = _likeliest_shape(counts, exposures * np.exp(left_out))
-    return likelihood, solution[:, 0], shape
+        left_out = left_out[:, 0].clamp(level - 12, level + 12)
+        fitted = (design @ solution[:, 0].float()).double().clamp(level - 12, level + 12)
+    shape, likelihood = _likeliest_shape(counts, exposures * left_out.exp())
+    return likelihood, to_numpy(solution[:, 0]), shape
 
 
-def _likeliest_shape(counts: Floats, means: Floats) -> tuple[float, float]:
-    shapes = _SHAPES[:, None]
-    terms = gammaln(counts + shapes) - gammaln(shapes) + shapes * np.log(shapes) + counts * np.log(means)
-    likelihoods = (terms - (counts + shapes) * np.log(means + shapes)).sum(1)
+def _likeliest_shape(counts: Tensor, means: Tensor) -> tuple[float, float]:
+    shapes = on(counts.device, _SHAPES[:, None])
+    terms = (counts + shapes).lgamma() - shapes.lgamma() + shapes * shapes.log() + counts * means.log()
+    likelihoods = to_numpy((terms - (counts + shapes) * (means + shapes).log()).sum(1))
     return float(_SHAPES[likelihoods.argmax()]), float(likelihoods.max())
 
 
-def _ridge_by_leaving_out(design: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _ridge_by_leaving_out(design: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The ridge solution with the least leave-one-out error, and each row's left-out prediction."""
-    variances, directions = np.linalg.eigh(gram(design, weights))
-    rotated = design @ directions.astype(np.float32)
-    moments, squares = gram(rotated, weights, targets), rotated**2
-    best: tuple[float, Floats, Floats] | None = None
-    for penalty in _PENALTIES:
-        shrink = 1 / (variances.clip(0) + penalty)
-        leverage = (weights * (squares @ shrink.astype(np.float32))).clip(max=0.99)
-        residuals = targets - rotated @ (shrink[:, None] * moments).astype(np.float32)
-        misses = residuals / (1 - leverage)[:, None]
-        error = float(weights @ (misses**2).sum(1))
-        if best is None or error < best[0]:
-            best = (error, directions @ (shrink[:, None] * moments), targets - misses)
-    assert best is not None
-    return best[1], best[2]
+    variances, directions = torch.linalg.eigh(gram(design, weights))
+    rotated = design @ directions.float()
+    moments = gram(rotated, weights, targets)
+    shrinks = 1 / (variances.clamp(min=0) + on(design.device, _PENALTIES[:, None]))
+    leverages = (weights * (shrinks.float() @ rotated.square().T)).clamp(max=0.99)
+
+    def misses(penalty: int) -> Tensor:
+        predicted = rotated @ (shrinks[penalty, :, None] * moments).float()
+        left_out: Tensor = (targets - predicted) / (1 - leverages[penalty, :, None])
+        return left_out
+
+    best = int(torch.stack([weights @ misses(n).square().sum(1) for n in range(len(shrinks))]).argmin())
+    return directions @ (shrinks[best, :, None] * moments), targets - misses(best)

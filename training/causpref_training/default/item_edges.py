@@ -11,7 +11,7 @@ import numpy as np
 from causpref.arrays import Floats, Mask
 from causpref.data.encoding import spans
 from causpref_training.default.over_items import ITEM_LEVEL, ItemTest
-from causpref_training.default.weighting import WeightedInteractions, gram, ridge
+from causpref_training.default.weighting import WeightedInteractions, ridge
 
 _LEAST_SHARE = 0.05  # of a feature's variance, beyond chance, that a parent must explain
 _RESAMPLES = 10
@@ -62,7 +62,7 @@ def item_edges(
         popularity = (resampled @ weighted.shares)[chosen]
         popularity /= popularity.sum()
         centred = named[chosen] - popularity @ named[chosen]
-        support += _parents(gram(centred, popularity), columns, order, items, refuted) > 0
+        support += _parents(weighted.gram(centred, popularity), columns, order, items, refuted) > 0
     for edge, test in tests.items():
         support[edge] *= (test.p_values(item_test.resamples) < ITEM_LEVEL).mean()
     return ItemEdges(weights, np.sqrt(shares), support / _RESAMPLES)

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.encoding import spans
 from causpref_training.default.inputs import Inputs
 from causpref_training.default.space import ItemFeatureSpace
-from causpref_training.default.weighting import gram, ridge
+from causpref_training.default.weighting import ridge
 
 _POOLING = 2.0  # pseudo-observations that draw a node's edges toward a common penalty
 _MOST_USERS = 50_000
@@ -29,10 +30,13 @@ class Regression:
     @classmethod
     def of(cls, inputs: Inputs, space: ItemFeatureSpace, allowed: Mask) -> "Regression":
         weighted, columns, responses = space.weighted, inputs.of(space.weighted.data), space.responses()
-        weights = weighted.profile_weights
-        mean = gram(np.ones((len(columns), 1)), weights, columns)[0] / weights.sum()
-        spread = gram(columns, weights) - weights.sum() * np.outer(mean, mean)
-        moments = gram(columns, weights, weighted.profile_means(responses))  # the responses are centred
+        weights, key = weighted.profile_weights, (inputs.with_environment, *inputs.unstable)
+        if key not in weighted.input_moments:
+            mean = columns.total(weights) / weights.sum()
+            weighted.input_moments[key] = mean, columns.gram(weights) - weights.sum() * np.outer(mean, mean)
+        mean, spread = weighted.input_moments[key]
+        by_slot = columns.slots.T @ sparse.diags_array(weights.astype(np.float32))
+        moments = columns.basis.T @ weighted.product(by_slot, weighted.profile_means(responses))  # centred
         return cls(inputs, space, allowed, mean, spread, moments, responses)
 
     def parents(self, node: int) -> Rows:
@@ -42,12 +46,13 @@ class Regression:
         """[columns, nodes]: the ridge penalties under which the data are likeliest."""
         weighted, groups = self.space.weighted, self.inputs.groups()
         users = np.arange(0, weighted.data.user_count, weighted.data.user_count // _MOST_USERS + 1)
-        chosen = (weighted.shares[users] - weighted.aversion[users]) @ self.responses
+        chosen = weighted.product(weighted.shares[users] - weighted.aversion[users], self.responses)
         weights = weighted.weights[users]
+        noise = weighted.gram(chosen, weights**2) / weights.sum()
         penalties = np.ones((len(self.mean), len(self.space.widths)))
         for node, span in enumerate(spans(self.space.factor_widths)):
             if len(rows := self.parents(node)) and span.stop > span.start:
-                variances, directions = np.linalg.eigh(gram(chosen[:, span], weights**2) / weights.sum())
+                variances, directions = np.linalg.eigh(noise[span, span])
                 whitened = self.moments[rows, span] @ (
                     directions / np.sqrt(variances.clip(0) + 1e-3 * variances[-1] + 1e-12)
                 )

@@ -8,10 +8,13 @@ null distribution is that of flipping the folds' signs, so nothing is assumed ab
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.special import chdtrc
+from torch import Tensor
 
 from causpref.arrays import Floats, Rows
-from causpref_training.default.weighting import ridge
+from causpref_training.engine.algebra import on
+from causpref_training.engine.run import to_numpy
 
 FOLDS = 100
 _RESAMPLES = 200
@@ -46,43 +49,46 @@ class EdgeTest:
 
 
 class Conditioned:
-    """Columns held fixed, and what they leave unexplained. Rows are weighted.
+    """Columns held fixed, and what they leave unexplained. Rows are weighted, and in double precision.
 
     Each row is a sample, in random order, unless `samples` numbers the one that each belongs to.
     """
 
     def __init__(
-        self, columns: Floats, responses: Floats, targets: list[slice], samples: Rows | None = None
+        self, columns: Tensor, responses: Tensor, targets: list[slice], samples: Rows | None = None
     ) -> None:
         self._columns, self._targets = columns, targets
         self._samples = len(columns) if samples is None else int(samples.max()) + 1
         folds = min(FOLDS, self._samples)
-        self._folds: list[slice | Rows] = [
-            slice(fold, None, folds) if samples is None else np.flatnonzero(samples % folds == fold)
+        self._folds: list[slice | Tensor] = [
+            slice(fold, None, folds)
+            if samples is None
+            else on(columns.device, np.flatnonzero(samples % folds == fold), np.int64)
             for fold in range(folds)
         ]
-        self._inverse = ridge(columns.T @ columns, np.eye(columns.shape[1]), 1e-6)
+        spread = columns.T @ columns
+        spread.diagonal().add_(1e-6)
+        self._inverse = torch.linalg.inv(spread)
         self.residuals = self.apart(responses)
 
-    def apart(self, columns: Floats) -> Floats:
-        residuals: Floats = columns - self._columns @ (self._inverse @ (self._columns.T @ columns))
-        return residuals
+    def apart(self, columns: Tensor) -> Tensor:
+        return torch.addmm(columns, self._columns, self._inverse @ (self._columns.T @ columns), alpha=-1)
 
-    def test(self, columns: Floats) -> list[EdgeTest]:
+    def test(self, columns: Tensor) -> list[EdgeTest]:
         """The evidence that `columns` move each target."""
         samples, folds = self._samples, len(self._folds)
         own = self.apart(columns)
-        own[:, (own**2).sum(0) < 1e-6 * (columns**2).sum(0)] = 0  # nothing but rounding is left of these
-        estimates = np.stack([own[fold].T @ self.residuals[fold] for fold in self._folds])
-        variances, directions = np.linalg.eigh(own.T @ own)
-        whitened = (directions / np.sqrt(variances.clip(0) + 5)).T @ estimates
+        own *= own.square().sum(0) >= 1e-6 * columns.square().sum(0)  # of the rest, only rounding is left
+        estimates = torch.stack([own[fold].T @ self.residuals[fold] for fold in self._folds])
+        variances, directions = torch.linalg.eigh(own.T @ own)
+        whitened = (directions / (variances.clamp(min=0) + 5).sqrt()).T @ estimates
         # Fitting the given columns ties the residuals together, which inflates the products' sum and spread.
         tied = min(self._columns.shape[1] / samples, 0.9)
         bias = tied / (1 - tied)
         tests = []
         for target in self._targets:
-            flat, white = (part[:, :, target].reshape(folds, -1) for part in (estimates, whitened))
-            agreement = flat @ flat.T
+            flat, white = (part[:, :, target].flatten(1) for part in (estimates, whitened))
+            agreement = to_numpy(flat @ flat.T)
             agreement -= bias * np.trace(agreement) / max(folds * (folds - 1), 1)
             np.fill_diagonal(agreement, 0)
             size = ((white.sum(0) ** 2).sum() - (1 + bias) * (white**2).sum()) / len(columns)

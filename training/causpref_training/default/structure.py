@@ -94,12 +94,11 @@ def _with_audience_factors(structure: Structure, parts: list[Floats]) -> Structu
     space, known = structure.space, True in structure.base_penalties
     weighted, regression, taste = space.weighted, structure.regression(known), len(space.widths) - 1
     rows = regression.parents(taste)
-    users = regression.inputs.of(weighted.data)[:, rows] - regression.mean[rows].astype(np.float32)
     penalties = structure.base_penalties[known][rows, taste] * PENALTY * AUDIENCE_PENALTY
     unnamed = structure.user_edges.unnamed
     by_block = np.pad(unnamed, ((0, len(regression.inputs.widths) - len(unnamed)), (0, 0)))
     kept = by_block.repeat(regression.inputs.widths, 0)[rows].repeat(space.widths, 1).T  # [V, rows]
-    extra = audience_factors(weighted, users, penalties, space.features, kept, AUDIENCE_RANK)
+    extra = audience_factors(regression, rows, penalties, kept, AUDIENCE_RANK)
     extra = beyond(extra, space.features[:, ~kept.any(1)], weighted)
     nodes = [*range(taste + 1), *[taste] * (extra.shape[1] > 0)]
     return replace(

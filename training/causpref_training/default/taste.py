@@ -1,10 +1,15 @@
 """Taste: item factors from the interactions, for what the named features leave unsaid."""
 
 import numpy as np
-from scipy import linalg, sparse
+import torch
+from scipy import sparse
+from torch import Tensor
 
-from causpref.arrays import Floats, Mask
-from causpref_training.default.weighting import WeightedInteractions, gram, ridge
+from causpref.arrays import Floats, Mask, Rows
+from causpref_training.default.prior import Regression
+from causpref_training.default.weighting import WeightedInteractions, ridge
+from causpref_training.engine.algebra import SparseRows, gram, on
+from causpref_training.engine.run import to_numpy
 
 _RARITY = 10.0  # an item under this many times the mean popularity has its factors damped
 _MOST_ITEMS = 20_000  # that get audience factors: the most popular
@@ -12,42 +17,49 @@ _MOST_ITEMS = 20_000  # that get audience factors: the most popular
 
 def shared_factors(weighted: WeightedInteractions, rank: int, rng: np.random.Generator) -> Floats:
     """[items, ≤ rank]: the main ways in which users' choices differ. They owe nothing to user features."""
-    damping = (weighted.popularity + _RARITY / weighted.data.item_count) ** -0.5
-    by_user, by_item = (
-        sparse.diags_array(part.astype(np.float32)) for part in (np.sqrt(weighted.weights), damping)
-    )
-    matrix = by_user @ weighted.shares @ by_item
-    width = min(rank + 8, *matrix.shape)
-    basis = rng.standard_normal((matrix.shape[1], width), np.float32)
+    device, (users, items) = weighted.device, weighted.shares.shape
+    damping = on(device, (weighted.popularity[:, None] + _RARITY / items) ** -0.5, np.float32)
+    weights = on(device, weighted.weights[:, None], np.float32)
+    by_user, by_item = SparseRows(weighted.shares, device), SparseRows(weighted.shares.T, device)
+
+    def spread(basis: Tensor) -> Tensor:
+        return damping * (by_item @ (by_user @ (damping * basis)).mul_(weights))
+
+    basis = on(device, rng.standard_normal((items, min(rank + 8, users, items)), np.float32), np.float32)
     for _ in range(5):  # subspace iteration
-        basis = _orthonormal(matrix.T @ (matrix @ basis))
-    projected = matrix @ basis
-    _, directions = np.linalg.eigh(projected.T @ projected)
-    factors: Floats = basis @ directions[:, ::-1][:, :rank] * damping[:, None].astype(np.float32)
-    return factors
+        basis = _orthonormal(spread(basis))
+    _, directions = torch.linalg.eigh(basis.T.double() @ spread(basis).double())
+    return to_numpy(basis @ directions.flip(1)[:, :rank].float() * damping)
 
 
-def audience_factors(
-    weighted: WeightedInteractions, users: Floats, penalties: Floats, known: Floats, kept: Mask, rank: int
-) -> Floats:
-    """[items, ≤ rank]: how single items' audiences differ in `users` [profiles, columns], beyond `known`.
+def audience_factors(regression: Regression, rows: Rows, penalties: Floats, kept: Mask, rank: int) -> Floats:
+    """[items, ≤ rank]: how single items' audiences differ in these `rows` of the inputs, beyond V.
 
-    This is a ridge regression from user columns to each item's lift, cut to a low rank. What a known column
-    explains of a user column stays in where `kept` [known, columns] says so.
+    This is a ridge regression from user columns to each item's lift, cut to a low rank. What a column of V
+    explains of a user column stays in where `kept` [V, rows] says so.
     """
-    head = np.argsort(-weighted.popularity, kind="stable")[:_MOST_ITEMS]
-    popularity, shares = weighted.popularity[head], weighted.profile_shares - weighted.profile_aversion
-    weighted_users = users * weighted.profile_weights[:, None].astype(np.float32)
-    explained = ridge(weighted.covariance(known), (shares @ known).T @ weighted_users, 1e-6)
+    weighted, known = regression.space.weighted, regression.space.features
+    device, users = weighted.device, regression.inputs.of(weighted.data).columns(rows)
+    by_item = (weighted.profile_shares - weighted.profile_aversion).T
+    weights = weighted.profile_weights.astype(np.float32)
+    by_slot = sparse.csr_array(by_item @ (sparse.diags_array(weights) @ users.slots))
+    counts, mean = by_item @ weights, regression.mean[rows]
+    moments = weighted.product(by_slot.T, known).T @ users.basis - np.outer(counts @ known, mean)
+    explained = ridge(weighted.covariance(known), moments, 1e-6)
     explained[kept] = 0
-    residuals = shares[:, head].T @ weighted_users - popularity[:, None] * (known[head] @ explained)
-    spread = gram(users, weighted.profile_weights)
-    lift = ridge(spread, residuals.T, penalties).T / weighted.smoothed_popularity[head, None]
-    lift = np.arcsinh(lift)  # scores are logarithms: a lift of 50 is not 50 times that of 1
-    root = linalg.cholesky(spread + 1e-6 * np.eye(len(spread)), lower=True)
-    _, directions = np.linalg.eigh(gram(lift @ root, popularity))
+    head = np.argsort(-weighted.popularity, kind="stable")[:_MOST_ITEMS]
+    popularity = on(device, weighted.popularity[head])
+    lift = SparseRows(by_slot[head], device) @ on(device, users.basis)
+    lift.addr_(on(device, counts[head]), on(device, mean), alpha=-1)
+    lift.addmm_(popularity[:, None] * on(device, known[head]), on(device, explained), alpha=-1)
+    spread, identity = regression.spread[np.ix_(rows, rows)], np.eye(len(rows))
+    lift = lift @ on(device, ridge(spread, identity, penalties))
+    lift /= on(device, weighted.smoothed_popularity[head, None])
+    # Scores are logarithms: a lift of 50 is not 50 times that of 1.
+    lift = lift.asinh_() @ on(device, np.linalg.cholesky(spread + 1e-6 * identity))
+    _, directions = torch.linalg.eigh(gram(lift, popularity))
     factors = np.zeros((weighted.data.item_count, min(rank, len(directions))), np.float32)
-    factors[head] = lift @ root @ directions[:, ::-1][:, :rank]
+    factors[head] = to_numpy(lift @ directions.flip(1)[:, :rank])
     return factors
 
 
@@ -64,8 +76,8 @@ def beyond(factors: Floats, known: Floats, weighted: WeightedInteractions) -> Fl
     return whitened
 
 
-def _orthonormal(columns: Floats) -> Floats:
-    lengths, directions = np.linalg.eigh(gram(columns, np.ones(len(columns))))
+def _orthonormal(columns: Tensor) -> Tensor:
+    lengths, directions = torch.linalg.eigh(gram(columns, columns.new_ones(len(columns))))
     kept = lengths > 1e-10 * lengths[-1]
-    basis: Floats = columns @ (directions[:, kept] / np.sqrt(lengths[kept])).astype(np.float32)
+    basis: Tensor = columns @ (directions[:, kept] / lengths[kept].sqrt()).float()
     return basis

@@ -41,8 +41,8 @@ class DefaultTrainer:
         self._prune, self._choices = prune, Selection()
 
     def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
-        weighted = WeightedInteractions(data)
-        unseen = WeightedInteractions(held_out.data) if held_out else None
+        weighted = WeightedInteractions(data, run.device)
+        unseen = WeightedInteractions(held_out.data, run.device) if held_out else None
         self._prior = ItemPrior(weighted, run.rng())
         structure = find_structure(weighted, run.stage("testing edges", 0, 0.1), prune=self._prune)
         parts = self._fit_features(structure, self._prior, run.stage("features", 0.1, 0.25))
@@ -57,7 +57,7 @@ class DefaultTrainer:
         return self._export(parts, self._history)
 
     def refit(self, data: Interactions, run: Run) -> Fitted:
-        weighted = WeightedInteractions(data)
+        weighted = WeightedInteractions(data, run.device)
         parts = self._fit_as_selected(weighted, self._prior, run)
         self._history.refit(
             _feature_model(parts), _users(parts, weighted, run), run.stage("history", 0.55, 1)
@@ -66,7 +66,7 @@ class DefaultTrainer:
 
     def fit_apart(self, data: Interactions, run: Run) -> Fitted:
         """With what `select` settled, but knowing no events or items beyond `data`. `refit` is unaffected."""
-        weighted = WeightedInteractions(data)
+        weighted = WeightedInteractions(data, run.device)
         parts = self._fit_as_selected(weighted, ItemPrior(weighted, run.rng()), run)
         base = _feature_model(parts)
         history = HistoryStage(base, run)

@@ -1,14 +1,17 @@
 """Users as the samples. One user's events are alike, so a thousand of them are not a thousand votes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows
 from causpref_training.data.interactions import Interactions
+from causpref_training.engine.algebra import Sparse, SparseRows, gram, on
+from causpref_training.engine.run import to_numpy
 from causpref_training.evaluation.metrics import ideal_gain
 from causpref_training.validation import K
 
@@ -17,6 +20,7 @@ _ACTIVITY_POWER = 0.8  # how a user's weight grows with their items, once those 
 _COMMON = 1 / 3  # of the users, who choose a common item
 _SATURATED = 0.15  # of all choices: where more go to common items, a softmax fits badly
 _REJECTION_POWER = 2.0  # so that an item which half its users reject keeps a quarter of its chance
+_CPU = torch.device("cpu")
 
 
 class Occasions(NamedTuple):
@@ -31,6 +35,8 @@ class Occasions(NamedTuple):
 @dataclass(frozen=True)
 class WeightedInteractions:
     data: Interactions
+    device: torch.device = _CPU  # for the closed-form steps
+    input_moments: dict[tuple[int, ...], tuple[Floats, Floats]] = field(default_factory=dict)  # a cache
 
     @property
     def counted(self) -> "WeightedInteractions":
@@ -182,7 +188,7 @@ class WeightedInteractions:
 
     def profile_means(self, columns: Floats) -> Floats:
         """[profiles, columns]: the mean chosen item, moved away from what each rejects more than usual."""
-        means: Floats = self.profile_shares @ columns
+        means = self.product(self.profile_shares, columns)
         if self.aversion.nnz:
             rejected = self.profile_aversion @ columns
             means -= rejected - np.average(rejected, 0, self.profile_weights)
@@ -195,7 +201,16 @@ class WeightedInteractions:
 
     def covariance(self, left: Floats, right: Floats | None = None) -> Floats:
         """Second moments of item columns, each item weighted by its popularity."""
-        return gram(left, self.popularity, right)
+        return self.gram(left, self.popularity, right)
+
+    def gram(self, left: Floats, weights: Floats, right: Floats | None = None) -> Floats:
+        """leftᵀ diag(weights) right, on the device."""
+        sides = [on(self.device, side, side.dtype.type) for side in (left, right) if side is not None]
+        return to_numpy(gram(sides[0], on(self.device, weights), sides[-1]))
+
+    def product(self, matrix: Sparse, columns: Floats) -> Floats:
+        """On the device, in single precision."""
+        return (SparseRows(matrix, self.device) @ on(self.device, columns, np.float32)).cpu().numpy()
 
 
 def _item_counts(shares: sparse.csr_array) -> Floats:
@@ -203,16 +218,6 @@ def _item_counts(shares: sparse.csr_array) -> Floats:
     starts = shares.indptr[:-1]
     counts: Floats = np.add.reduceat(shares.data, starts, dtype=np.float64)
     return counts / np.maximum.reduceat(shares.data, starts)
-
-
-def gram(left: Floats, weights: Floats, right: Floats | None = None) -> Floats:
-    """leftᵀ diag(weights) right in double precision, without a double-precision copy of either."""
-    right = left if right is None else right
-    total = np.zeros((left.shape[1], right.shape[1]))
-    for start in range(0, len(left), 20_000):
-        part = slice(start, start + 20_000)
-        total += (left[part].T * weights[part]) @ right[part]
-    return total
 
 
 def ridge(gram_matrix: Floats, moments: Floats, penalty: float | Floats) -> Floats:

@@ -31,7 +31,7 @@ class Pairwise(nn.Module):
     def __init__(self, data: Interactions, run: Run) -> None:
         super().__init__()
         self.run = run
-        self.users = run.tensor(data.profiles[data.profile_of_user])
+        self.users = run.tensor(data.profiles[data.profile_of_user].dense())
         self.items, self.item_user_counts = run.tensor(data.named), run.tensor(data.item_user_counts)
         self.user_of_event, self.item_indices = run.tensor(data.user_of_event), run.tensor(data.item_indices)
 
