@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from causpref.data.schema import TermSpec
+from causpref.retrieval.resemblance import strongest
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.base import Draft, TermTrainer
 
@@ -34,18 +35,18 @@ class BasketTrainer(TermTrainer):
         head = np.sort(np.argsort(-own, kind="stable")[: min(_MOST_ITEMS, max(np.count_nonzero(own), 1))])
         counts, neighbours, weights = np.zeros(data.item_count), [], []
         for items in np.array_split(head, len(head) // _ITEMS_AT_ONCE + 1):
-            together = by_item[items] @ members
-            for item, start, stop in zip(items, together.indptr, together.indptr[1:], strict=False):
-                others, both = together.indices[start:stop], together.data[start:stop]
-                others, both = others[others != item], both[others != item]
-                cosines = both / (np.sqrt(own[item] * own[others]) + _SHRINKAGE)
-                best = np.argsort(-cosines, kind="stable")[:_NEIGHBOURS]
-                expected = met[item] * met[others[best]] / max(met_in_all, 1)
-                counts[item] = len(best)
-                neighbours.append(others[best])
-                weights.append(
-                    np.column_stack([cosines[best], np.log((both[best] + _PRIOR) / (expected + _PRIOR))])
-                )
+            cosines = sparse.csr_array(by_item[items] @ members)
+            item = items.repeat(np.diff(cosines.indptr))
+            cosines.data *= (item != cosines.indices) / (
+                np.sqrt(own[item] * own[cosines.indices]) + _SHRINKAGE
+            )
+            best = strongest(cosines, _NEIGHBOURS)
+            counts[items] = np.diff(best.indptr)
+            item, others = items.repeat(np.diff(best.indptr)), best.indices
+            both = best.data * (np.sqrt(own[item] * own[others]) + _SHRINKAGE)
+            expected = met[item] * met[others] / max(met_in_all, 1)
+            neighbours.append(others.copy())
+            weights.append(np.column_stack([best.data, np.log((both + _PRIOR) / (expected + _PRIOR))]))
         return Draft(
             self.spec,
             {"counts": counts, "neighbours": np.concatenate(neighbours), "weights": np.vstack(weights)},

@@ -1,6 +1,8 @@
 """Fitting every term's curves, and the weights of NeuMF's parts beside them, by a softmax over each visit."""
 
-from dataclasses import dataclass, replace
+import copy
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from causpref_training.engine.run import Run, to_numpy
 from causpref_training.terms.examples import NEUMF_PARTS, WANTED, Examples
 
 KNOTS = 8
+_CELLS = 36  # from knot to knot: the fit looks a curve up in a table, by one byte
 _QUANTILES = (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # of the wanted items' signal: the inner knots
 _STEPS, _PASSES, _BATCH, _RATE = 400, 24, 128, 0.05
 _SMOOTH, _STEADY, _SMALL = 2.0, 2.0, 0.5  # priors on bends, gains and slopes, each in visits' worth
@@ -80,13 +83,17 @@ class CurveModel(nn.Module):
 class VisitLoss(nn.Module):
     def __init__(self, model: CurveModel, examples: Examples, run: Run) -> None:
         super().__init__()
-        self.model, count = model, len(model.knots)
-        places = np.stack(
-            [np.interp(examples.signals[:, :, n], model.knots[n], np.arange(KNOTS)) for n in range(count)],
-            1,
-            dtype=np.float32,
+        self.model, places = model, np.arange(KNOTS) * _CELLS
+        cells = np.empty(
+            (len(model.knots), *examples.log_weights.shape), np.uint8
+        )  # [signals, visits, items]
+        for n, knots in enumerate(model.knots):
+            cells[n] = np.fmin(np.interp(examples.signals[:, :, n], knots, places).round(), places[-1] + 1)
+        self.cells = torch.from_numpy(cells).to(run.device)
+        every = np.arange(places[-1] + 2)  # the last is for a signal that is missing
+        self.from_knots = run.tensor(
+            np.array([np.interp(every, places, own, right=0) for own in np.eye(KNOTS)])
         )
-        self.places = run.tensor(np.nan_to_num(places, nan=KNOTS + 1))  # [visits, signals, items]
         self.parts, self.log_weights = run.tensor(examples.parts), run.tensor(examples.log_weights)
         self.by_length = run.tensor(
             gains_by_length(np.eye(len(LENGTHS))).take(examples.lengths, 0, mode="clip")
@@ -94,20 +101,28 @@ class VisitLoss(nn.Module):
         hits = np.exp(examples.log_weights[:, :WANTED])
         self.hits = run.tensor(hits / hits.sum(1, keepdims=True))
 
+    def to_fit(self, count: int, run: Run) -> Self:
+        """The first visits, some without the item bias: in a new city live counts must do alone."""
+        part = copy.copy(self)
+        part.hits = self.hits[:count]
+        if self.model.shared.any():
+            part.parts = self.parts[:count].clone()
+            part.parts[:, :, 0] *= run.tensor(run.rng().random((count, 1)) >= _WITHOUT_BIAS)
+        return part
+
     def forward(self, visits: Tensor) -> Tensor:
         return self.by_visit(visits).mean() + self.model.penalty() / len(self.hits)
 
     @torch.no_grad()
-    def losses(self) -> Floats:
-        visits = torch.arange(len(self.hits), device=self.hits.device)
+    def losses(self, start: int) -> Floats:
+        visits = torch.arange(start, len(self.hits), device=self.hits.device)
         return to_numpy(torch.cat([self.by_visit(part) for part in torch.split(visits, 256)]))
 
     def scores(self, visits: Tensor) -> Tensor:
-        model, by_length, places = self.model, self.by_length[visits], self.places[visits]
+        model, by_length, cells = self.model, self.by_length[visits], self.cells.index_select(1, visits)
         part_gains, gains = model.gains()
-        heights = pad(model.heights(), (0, 3)) * (by_length @ gains.T)[:, :, None]
-        below = places.long()
-        curves = torch.lerp(heights.gather(2, below), heights.gather(2, below + 1), places - below).sum(1)
+        heights = (model.heights() @ self.from_knots).gather(1, cells.flatten(1).long()).view(cells.shape)
+        curves = (heights * (gains @ by_length.T)[:, :, None]).sum(0)
         total = curves + (self.parts[visits] @ (by_length @ part_gains.T)[:, :, None])[:, :, 0]
         return total * (by_length @ pad(model.log_sharpness, (1, 0)).exp())[:, None]
 
@@ -117,15 +132,11 @@ class VisitLoss(nn.Module):
         return (softplus(negatives - scores[:, :WANTED]) * self.hits[visits]).sum(1)
 
 
-def fit_curves(model: CurveModel, examples: Examples, run: Run, share: float = 1.0) -> None:
-    """Going on from a fitted model takes only a `share` of the steps and the rate."""
-    if model.shared.any():  # live counts must do alone for items that training never saw, as in a new city
-        parts = examples.parts.copy()
-        parts[run.rng().random(len(parts)) < _WITHOUT_BIAS, :, 0] = 0
-        examples = replace(examples, parts=parts)
-    steps = np.clip(_PASSES * len(examples) / _BATCH, _STEPS / 2, _STEPS)
+def fit_curves(loss: VisitLoss, count: int, run: Run, share: float = 1.0) -> None:
+    """To the first visits. Going on from a fitted model takes only a `share` of the steps and the rate."""
+    steps = np.clip(_PASSES * count / _BATCH, _STEPS / 2, _STEPS)
     schedule = Schedule(1, int(steps * share), _BATCH, _RATE * share, decay=cosine)
-    optimise(VisitLoss(model, examples, run), len(examples), schedule, run)
+    optimise(loss.to_fit(count, run), count, schedule, run)
 
 
 def _knots(examples: Examples, signal: int) -> Floats:

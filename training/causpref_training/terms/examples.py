@@ -1,21 +1,33 @@
 """Each visit as a short list: its wanted items and a weighted sample of the others, with their signals."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.pipeline import Pipeline
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.neumf import NeuMFScores
+from causpref.scoring.terms.trend import TrendTerm
+from causpref_training.engine.run import Run, to_numpy
 from causpref_training.terms.rehearsal import Question
 
 WANTED, OTHERS = 12, 116  # columns of a list
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")
 _MOST_SCANNED = 10_000  # items; of a larger catalogue, the terms' candidates and a sample
 _DEPTH, _SAMPLED = 8, 1500
+_POPULAR = 1 / 1000  # an item with this share of one of the trend's counts is a candidate
+_CELLS_AT_ONCE = 2**18  # visits × items
+
+Scored = list[tuple[CurveTerm, CurveScores | None]]
 
 
 @dataclass(frozen=True)
@@ -32,86 +44,127 @@ class Examples:
         return Examples(*(getattr(self, field.name)[visits] for field in fields(self)))
 
 
-def collect(pipeline: Pipeline, questions: Iterable[Question], rng: np.random.Generator) -> Examples | None:
-    terms = [term for term in pipeline.terms if isinstance(term, CurveTerm)]
-    slopes = np.array([slope for term in terms for slope in term.SLOPES.values()], np.float32)
-    columns = []
-    for _, users, eligible, wanted in questions:
-        neumf, scores = pipeline.neumf.scores(users), [term.scores(users) for term in terms]
-        pool, counts = _pool(pipeline, scores, eligible, wanted, rng)
-        parts = _parts(pipeline, neumf, pool)
-        signals = np.vstack(
-            [
-                own.signals(pool) if own else np.full((len(term.SLOPES), len(pool)), np.nan)
-                for term, own in zip(terms, scores, strict=True)
-            ],
-            dtype=np.float32,
-        )
-        hits = pool.searchsorted(rng.permutation(wanted)[:WANTED])
-        counts[pool.searchsorted(wanted)] = 0
-        misses, weights = _sample(parts, signals, slopes, counts, rng)
-        places, log_weights = (
-            np.zeros(WANTED + OTHERS, np.int64),
-            np.full(WANTED + OTHERS, -np.inf, np.float32),
-        )
-        places[: len(hits)], log_weights[: len(hits)] = hits, np.log(len(wanted) / len(hits))
-        places[WANTED : WANTED + len(misses)], log_weights[WANTED : WANTED + len(misses)] = (
-            misses,
-            np.log(weights),
-        )
-        if len(misses):
-            columns.append((parts[:, places].T, signals[:, places].T, log_weights, users.histories[0].length))
-    return Examples(*map(np.array, zip(*columns, strict=True))) if columns else None
+class _Pool(NamedTuple):
+    """One visit, with the items that its others are drawn from."""
+
+    scored: Scored
+    queries: Floats  # [NEUMF_PARTS, vector]
+    wanted: Rows
+    length: int
+    rows: Rows | slice
+    table: Floats  # [3, rows]: how many eligible items each stands for; the terms' sum; its known signals
 
 
-def _pool(
-    pipeline: Pipeline,
-    scores: list[CurveScores | None],
-    eligible: Mask,
-    wanted: Rows,
-    rng: np.random.Generator,
-) -> tuple[Rows, Floats]:
-    """Ascending rows, and how many eligible items each stands for."""
-    size = pipeline.catalogue.size
+def collect(pipeline: Pipeline, questions: Iterable[Question], run: Run) -> Examples | None:
+    """The terms are as drafted, with straight lines for curves."""
+    catalogue, rng, batches = pipeline.catalogue, run.rng(), []
+    vectors = run.tensor(np.vstack([catalogue.trained.vectors, catalogue.posted.vectors]))
+    pools = (_pool(pipeline, question, rng) for question in questions)
+    while batch := list(islice(pools, _CELLS_AT_ONCE // catalogue.size + 1)):
+        batches.append(_lists(batch, vectors, rng, run))
+    if not batches:
+        return None
+    examples = Examples(*map(np.concatenate, zip(*batches, strict=True)))
+    return examples.at(np.isfinite(examples.log_weights[:, WANTED]))
+
+
+def _pool(pipeline: Pipeline, question: Question, rng: np.random.Generator) -> _Pool:
+    _, users, eligible, wanted = question
+    # Copies, because the next question moves the trend before this one's signals are read.
+    terms = [copy.copy(term) for term in pipeline.terms if isinstance(term, CurveTerm)]
+    scored, size = [(term, term.scores(users)) for term in terms], pipeline.catalogue.size
+    rows: Rows | slice = slice(0, size)
     if size <= _MOST_SCANNED:
-        return np.arange(size), eligible.astype(np.float32)
-    certain = np.concatenate([wanted, *(own.candidates(_DEPTH).rows[0] for own in scores if own)])
-    pool = np.union1d(certain[certain >= 0], rng.choice(size, _SAMPLED, replace=False))
-    return pool, np.where(np.isin(pool, certain), 1, size / _SAMPLED) * eligible[pool]
+        counts = eligible.astype(np.float32)
+        counts[wanted] = 0
+    else:
+        certain = np.concatenate([wanted, *(_candidates(term, own) for term, own in scored if own)])
+        rows = np.union1d(certain[certain >= 0], rng.choice(size, _SAMPLED, replace=False))
+        counts = eligible[rows] * np.float32(size / _SAMPLED)
+        places = rows.searchsorted(certain[certain >= 0])
+        counts[places] = counts[places] > 0
+        counts[places[: len(wanted)]] = 0
+    table = np.zeros((3, len(counts)), np.float32)
+    table[0] = counts
+    for term, own in scored:
+        if own and isinstance(term, TrendTerm):  # its curves are dear to evaluate for every item
+            table[1] += np.array([*term.SLOPES.values()][:-1], np.float32) @ own.signals(rows)[:-1]
+        elif own:
+            table[1] += (values := own.values(rows)[0])
+            table[2] += np.float32(len(term.SLOPES)) * (values != 0)
+    queries = _queries(pipeline, pipeline.neumf.scores(users))
+    return _Pool(scored, queries, wanted, users.histories[0].length, rows, table)
 
 
-def _parts(pipeline: Pipeline, scores: NeuMFScores, pool: Rows) -> Floats:
-    """[NEUMF_PARTS, items]"""
-    state, tower, catalogue = scores.state, pipeline.neumf.network.user_tower, pipeline.catalogue
+def _candidates(term: CurveTerm, scores: CurveScores) -> Rows:
+    if not isinstance(term, TrendTerm):
+        rows: Rows = scores.candidates(_DEPTH).rows[0]
+        return rows
+    counts = term.counts.decayed
+    return np.flatnonzero((counts > _POPULAR * counts.sum(1, keepdims=True)).any(0))
+
+
+def _queries(pipeline: Pipeline, scores: NeuMFScores) -> Floats:
+    """[NEUMF_PARTS, vector]"""
+    state, tower = scores.state, pipeline.neumf.network.user_tower
     features = state.keep * (state.effects.sum(1) @ state.mechanism.propagation)
     own = state.own_share * np.vstack([features, state.evidence]) @ tower
-    queries = np.vstack([state.general, own, state.pull], dtype=np.float32)
-    if len(pool) < catalogue.size:
-        return (queries @ catalogue.vectors(pool).T).astype(np.float32)
-    return np.hstack([queries @ part.vectors.T for part in (catalogue.trained, catalogue.posted)])
+    return np.vstack([state.general, own, state.pull], dtype=np.float32)
 
 
-def _sample(
-    parts: Floats, signals: Floats, slopes: Floats, counts: Floats, rng: np.random.Generator
-) -> tuple[Rows, Floats]:
-    """Priority sampling, from a mixture of guesses at the score, so that high scorers are nearly certain."""
-    known = ~np.isnan(signals)
-    centred = np.where(known, signals, 0)
-    guesses = [
-        parts.sum(0),
-        slopes @ centred,
-        0.5 * (slopes @ centred + parts.sum(0)),
-        1.5 * known.sum(0).clip(max=known.sum(0).min() + 3),
-        np.zeros(len(counts)),
-    ]
-    with np.errstate(divide="ignore"):
-        shares = (
-            softmax(np.array(guesses, np.float32) + np.log(counts), axis=1).mean(0)
-            if counts.any()
-            else counts
-        )
-    priorities = shares / (1 - rng.random(len(shares)))
-    if np.count_nonzero(priorities) <= OTHERS:
-        return np.flatnonzero(priorities), counts[priorities > 0]
-    *picked, cut = np.argpartition(-priorities, OTHERS)[: OTHERS + 1]
-    return np.array(picked), counts[picked] * np.maximum(priorities[cut] / shares[picked], 1)
+def _lists(
+    pools: Sequence[_Pool], vectors: Tensor, rng: np.random.Generator, run: Run
+) -> tuple[Floats, Floats, Floats, Rows]:
+    """The fields of `Examples`."""
+    queries, table = run.tensor(np.array([pool.queries for pool in pools])), _padded([p.table for p in pools])
+    if len(vectors) <= _MOST_SCANNED:
+        rows, neumf = None, queries.sum(1) @ vectors.T
+    else:
+        rows = run.tensor(_padded([np.asarray(pool.rows) for pool in pools]))
+        neumf = (vectors[rows] * queries.sum(1, keepdim=True)).sum(2)
+    noise = run.tensor(rng.random(neumf.shape, np.float32))
+    picked, weights = priority_sample(neumf, *run.tensor(table).unbind(1), noise)
+
+    listed = np.pad(to_numpy(picked if rows is None else rows.gather(1, picked)), ((0, 0), (WANTED, 0)))
+    log_weights = to_numpy(pad(weights, (WANTED, 0)).log())
+    for n, pool in enumerate(pools):
+        hits = rng.permutation(pool.wanted)[:WANTED]
+        listed[n, : len(hits)], log_weights[n, : len(hits)] = hits, np.log(len(pool.wanted) / len(hits))
+    parts = to_numpy(vectors[run.tensor(listed)] @ queries.mT)
+    signals = np.array([_signals(pool.scored, own).T for pool, own in zip(pools, listed, strict=True)])
+    return parts, signals, log_weights, np.array([pool.length for pool in pools])
+
+
+def _padded(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    """Stacked, with zeros after the end of the shorter ones' last axis."""
+    stacked = np.zeros((len(arrays), *max(array.shape for array in arrays)), arrays[0].dtype)
+    for into, array in zip(stacked, arrays, strict=True):
+        into[..., : array.shape[-1]] = array
+    return stacked
+
+
+def _signals(scored: Scored, rows: Rows) -> Floats:
+    """[signals, items]"""
+    return np.vstack(
+        [
+            own.signals(rows) if own else np.full((len(term.SLOPES), len(rows)), np.nan)
+            for term, own in scored
+        ],
+        dtype=np.float32,
+    )
+
+
+def priority_sample(
+    neumf: Tensor, counts: Tensor, terms: Tensor, known: Tensor, noise: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Places and weights [visits, OTHERS] from [visits, items]. A weight of 0 is padding, and comes last.
+
+    Items are drawn by a mixture of guesses at their scores, so that high scorers are nearly certain.
+    """
+    unusual = 1.5 * (known - known.amin(1, keepdim=True)).clamp(max=3)
+    guesses = torch.stack([neumf, terms, (neumf + terms) / 2, unusual, torch.zeros_like(neumf)])
+    shares = (guesses + counts.log()).softmax(2).mean(0).nan_to_num()
+    priorities, picked = pad(shares / (1 - noise), (0, max(OTHERS + 1 - shares.shape[1], 0))).topk(OTHERS + 1)
+    picked, cut = picked[:, :OTHERS].clamp(max=shares.shape[1] - 1), priorities[:, OTHERS:]
+    weights = counts.gather(1, picked) * (cut / shares.gather(1, picked)).clamp(min=1)
+    return picked, weights.where(priorities[:, :OTHERS] > 0, 0)

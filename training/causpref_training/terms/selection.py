@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -77,15 +78,23 @@ def select(
     slopes = np.array([slope for spec in specs for slope in TERMS[spec.kind].SLOPES.values()])
     shared = np.array(owners) == "trend"
     signals, cut = Signals(slopes, shared, rising=slopes > 0), int(len(examples) * (1 - checked))
-    model, earlier = CurveModel(examples, signals, run), examples.at(slice(cut))
-    fit_curves(model, earlier, run.stage("fitting", 0, 0.5))
-    check, support, dropped = VisitLoss(model, examples, run), {}, []
+    model = CurveModel(examples, signals, run)
+    loss, support, dropped = VisitLoss(model, examples, run), {}, []
+    fit_curves(loss, cut, run.stage("fitting", 0, 0.5))
 
-    def gains_from(switches: torch.Tensor, own: Mask) -> Floats:
-        """How much likelier each visit's items are with a part than without. It is left off."""
-        before = check.losses()
+    losses = cache(loss.losses)  # of the model as it stands, from some visit on
+
+    def gains_from(switches: torch.Tensor, own: Mask, start: int) -> Floats:
+        """How much likelier the items of each visit from `start` on are with a part than without."""
+        before = losses(start)
         switches[run.tensor(own)] = 0
-        return check.losses() - before
+        gains = loss.losses(start) - before
+        switches[run.tensor(own)] = 1
+        return gains
+
+    def switch_off(switches: torch.Tensor, own: Mask) -> None:
+        switches[run.tensor(own)] = 0
+        losses.cache_clear()
 
     for spec in reversed(specs):
         own = np.array(owners) == spec.name
@@ -93,19 +102,20 @@ def select(
         is_edge = bool(
             spec.user_columns
         )  # an edge is one curve, too few numbers to overfit: all visits test it
-        gains = gains_from(model.on, own)[0 if is_edge else cut :]
+        gains = gains_from(model.on, own, 0 if is_edge else cut)
         if run.from_leader(bool(is_real and gains.mean() > _CLEAR[is_edge] * standard_error(gains))):
-            model.on[run.tensor(own)] = 1
             support[spec.name] = float((run.rng().choice(gains, (_RESAMPLES, len(gains))).mean(1) > 0).mean())
-    for n, part in enumerate(NEUMF_PARTS[1:], 1):
-        gains = gains_from(model.parts_on, np.arange(len(NEUMF_PARTS)) == n)[cut:]
-        if run.from_leader(bool(gains.mean() >= -2 * standard_error(gains))):
-            model.parts_on[n] = 1
         else:
+            switch_off(model.on, own)
+    for n, part in enumerate(NEUMF_PARTS[1:], 1):
+        own = np.arange(len(NEUMF_PARTS)) == n
+        gains = gains_from(model.parts_on, own, cut)
+        if not run.from_leader(bool(gains.mean() >= -2 * standard_error(gains))):
+            switch_off(model.parts_on, own)
             dropped.append(f"NeuMF's {part} part")
-    fit_curves(model, earlier, run.stage("without what was dropped", 0.5, 0.6), share=0.2)
+    fit_curves(loss, cut, run.stage("without what was dropped", 0.5, 0.6), share=0.2)
     first = _export(model, examples, owners, signals)
-    fit_curves(model, examples, run.stage("refitting", 0.6, 1), share=0.6)
+    fit_curves(loss, len(examples), run.stage("refitting", 0.6, 1), share=0.6)
     last = _export(model, examples, owners, signals)
     names = {
         on: [_NAMES.get(spec.name, spec.name) for spec in specs if (spec.name in support) == on]

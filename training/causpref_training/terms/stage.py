@@ -49,6 +49,10 @@ class FittedTerms:
     validation: dict[str, Any] | None = None
     notes: Sequence[str] = ()
 
+    def weigh(self, fitted: Fitted) -> Fitted:
+        """NeuMF alone, with its parts counting as they do beside the terms."""
+        return replace(fitted, weights=fitted.weights | self.curves.weights([])) if self.curves else fitted
+
     def join(self, fitted: Fitted, data: Interactions) -> Fitted:
         """NeuMF as fitted to `data`, with the terms' counts and lists from the same events."""
         drafts, weights, edges = (
@@ -75,6 +79,7 @@ class TermStage:
         """`data` becomes what NeuMF is to learn from: without what the terms carry."""
         rng, self._dataset = run.rng(), dataset
         self.trainers = [trainer for kind in TRAINERS for trainer in kind.propose(data, rng)]
+        self._trend = next((trainer for trainer in self.trainers if isinstance(trainer, TrendTrainer)), None)
         pairs = [trainer for trainer in self.trainers if isinstance(trainer, PairTrainer)]
         for spec in (pair.spec for pair in pairs if isinstance(pair, DistanceTrainer)):
             data = data.without_coordinates(spec.user_columns, spec.item_columns)
@@ -85,6 +90,8 @@ class TermStage:
         data = self.data
         times = np.sort(data.timestamps[np.isfinite(data.timestamps)])
         moment = max(times[int(_EARLY * len(times))], times[times > times[0]][0])
+        if self._trend:  # of a long log it holds only the latest events, and no others can be replayed
+            moment = max(moment, self._trend.events.times[0])
         early = before(data, moment)
         most = int(np.clip(_MOST_SCORES / data.item_count / 3, 200, _MOST_VISITS))
         return self._fit(train(early), early, visits_after(data, moment, most, run.rng()), run)
@@ -94,17 +101,16 @@ class TermStage:
         return self._fit(base, known, visits_of(self.data, users, _MOST_VISITS, run.rng()), run)
 
     def _fit(self, base: Fitted, known: Interactions, visits: list[Visit], run: Run) -> FittedTerms:
-        data, trainers = self.data, self.trainers
-        trend = next((trainer for trainer in trainers if isinstance(trainer, TrendTrainer)), None)
+        data, trainers, trend = self.data, self.trainers, self._trend
         repeats = any(isinstance(trainer, RepeatTrainer) for trainer in trainers)
-        rehearsal = Rehearsal(data, trend.counted(data.counted) if trend else None, hides_seen=not repeats)
+        rehearsal = Rehearsal(data, trend.events if trend else None, hides_seen=not repeats)
         drafted = FittedTerms(trainers, None).join(base, known)
 
         def checkpoint(weights: dict[str, Floats]) -> Checkpoint:
             return assemble(replace(drafted, weights=drafted.weights | weights), known, self._dataset, {}, {})
 
         pipeline, cut = rehearsal.open(checkpoint({})), int(len(visits) * (1 - _CHECKED))
-        examples = collect(pipeline, rehearsal.questions(pipeline, visits), run.rng())
+        examples = collect(pipeline, rehearsal.questions(pipeline, visits), run)
         if examples is None or len(examples) < _LEAST_VISITS:
             return FittedTerms(
                 (),
@@ -120,7 +126,7 @@ class TermStage:
             served = rehearsal.open(checkpoint(option.weights(specs)))
             assert served.trend is not None
             asked = [visit for visit in visits[cut:] if visit.basket is None]
-            return validate(served, served.trend, rehearsal.questions(served, asked))
+            return validate(served, served.trend, rehearsal.questions(served, asked), run)
 
         validation, notes = validated(checked) if trend else None, []
         for group in ("newcomers", "returning"):  # in this order, as the first can change the trend for both

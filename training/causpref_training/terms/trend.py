@@ -36,23 +36,23 @@ class TrendTrainer(TermTrainer):
             "oldest": 2 * longest,
         }
         self.spec = TermSpec(kind="trend", settings=settings)
+        self.events, self._size = counted.at(counted.counted > 0), len(data.item_indices)  # that count
 
     @classmethod
     def propose(cls, data: Interactions, rng: np.random.Generator) -> list[Self]:
         return [cls(data.counted)] if data.is_timed else []
 
     def draft(self, data: Interactions) -> Draft:
-        events, size = self.counted(data), data.item_count
+        events, size, settings = self.events, data.item_count, self.spec.settings
+        if len(data.item_indices) < self._size:
+            events = _latest(data, settings["most_weight"]).judged(settings["most_a_day"])
+            events = events.at(events.counted > 0)
         older = np.bincount(data.item_indices[~(data.timestamps >= events.times[0])], minlength=size) > 0
         start = Counts(np.zeros((_SCALES + 1, size)), np.where(older, float(MOST_EVENTS), np.nan))
-        counts = start.after(events.times, events.rows, events.counted, self.spec.settings["half_lives"])
-        settings = self.spec.settings | {"since": float(np.nanmax(data.timestamps))}
+        counts = start.after(events.times, events.rows, events.counted, settings["half_lives"])
+        settings = settings | {"since": float(np.nanmax(data.timestamps))}
         arrays = {"counts": counts.decayed, "ages": np.nan_to_num(counts.ages, nan=-1)}
         return Draft(self.spec.model_copy(update={"settings": settings}), arrays)
-
-    def counted(self, data: Interactions) -> TrendEvents:
-        events = _latest(data, self.spec.settings["most_weight"]).judged(self.spec.settings["most_a_day"])
-        return events.at(events.counted > 0)
 
 
 class TrendClock:
@@ -73,6 +73,8 @@ class TrendClock:
 
 def _latest(data: Interactions, most_weight: float) -> TrendEvents:
     timed = np.flatnonzero(np.isfinite(data.timestamps))
+    if len(timed) > _LATEST:
+        timed = timed[data.timestamps[timed] >= np.partition(data.timestamps[timed], -_LATEST)[-_LATEST]]
     timed = timed[np.argsort(data.timestamps[timed], kind="stable")][-_LATEST:]
     users, user_of_event = np.unique(data.user_of_event[timed], return_inverse=True)
     rows = data.item_indices[timed]

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from causpref.arrays import Floats, Mask, Rows
+from causpref.arrays import Floats
 from causpref.pipeline import Pipeline
 from causpref.scoring.terms.trend import TrendTerm
+from causpref_training.engine.run import Run
 from causpref_training.evaluation.intervals import margin
 from causpref_training.evaluation.metrics import ndcg
 from causpref_training.terms.rehearsal import Question
@@ -19,7 +20,7 @@ _TOLERANCE = 0.02  # a loss under this share is not clear, however many visits s
 
 
 def validate(
-    pipeline: Pipeline, trend: TrendTerm, questions: Iterable[Question]
+    pipeline: Pipeline, trend: TrendTerm, questions: Iterable[Question], run: Run
 ) -> dict[str, dict[str, Any]]:
     """NDCG for `newcomers` and `returning` users. Recent popularity takes whichever time scale does best."""
     catalogue, found = pipeline.catalogue, dict[str, list[list[float]]]()
@@ -28,8 +29,9 @@ def validate(
         score, counts = pipeline.score(users), trend.counts.decayed
         served = np.concatenate([score.values(rows)[0] for rows in segments if rows.stop > rows.start])
         own = np.bincount(np.array(users.histories[0].rows, np.int64), minlength=catalogue.size)
-        views = [served, own + counts[-2] / (counts[-2].max() + 1), *counts]
-        figures = [ndcg(_top(view, eligible).tolist(), set(wanted.tolist()), K) for view in views]
+        views = run.tensor(np.vstack([served, own + counts[-2] / (counts[-2].max() + 1), counts], dtype="f"))
+        tops = views.masked_fill_(run.tensor(~eligible), -np.inf).topk(min(K, catalogue.size)).indices
+        figures = [ndcg(top, set(wanted.tolist()), K) for top in tops.tolist()]
         found.setdefault("newcomers" if visit.is_new else "returning", []).append(figures)
     return {
         group: _summary(np.array(figures).T, group == "returning") for group, figures in sorted(found.items())
@@ -56,9 +58,3 @@ def _summary(figures: Floats, returning: bool) -> dict[str, Any]:
         "margin": margin(served - best),  # of the difference from the better baseline
         "time_scale": scale,
     }
-
-
-def _top(scores: Floats, eligible: Mask) -> Rows:
-    rows = np.flatnonzero(eligible)
-    best = rows[np.argpartition(-scores[rows], min(K, len(rows)) - 1)[:K]]
-    return best[np.argsort(-scores[best], kind="stable")]

@@ -91,15 +91,19 @@ class TrendTerm(CurveTerm):
 
     def use(self, counts: Counts) -> None:
         """Training moves a term of its own through time with this."""
-        catalogue, self.counts = self.catalogue, counts
-        # Nobody has chosen it yet: a trained item has had its chance, and a posted one has no age to go by.
-        unchosen = np.where(np.arange(catalogue.size) < catalogue.split, MOST_EVENTS, np.nan)
-        ages = np.where(np.isnan(counts.ages), unchosen, counts.ages).clip(max=self.spec.settings["oldest"])
-        self.signals = np.log(np.vstack([counts.decayed + _PRIOR, 1 / (ages + self.half_lives[0] / 4)]))
-        changed, now = catalogue.moved
-        self.signals[:, now] = self.signals[:, changed]
+        self.counts = counts
         self.__dict__.pop("values", None)
         self.__dict__.pop("leaders", None)
+
+    def signals(self, rows: Rows | slice) -> Floats:
+        """[signals, items], for rows as `rows_of` gives them."""
+        ages, numbers = self.counts.ages[rows], np.r_[rows]
+        # Nobody has chosen it yet: a trained item has had its chance, and a posted one has no age to go by.
+        ages = np.where(np.isnan(ages) & (numbers < self.catalogue.split), MOST_EVENTS, ages)
+        signals = np.empty((len(self.SLOPES), len(ages)), np.float32)
+        np.add(self.counts.decayed[:, rows], _PRIOR, out=signals[:-1])
+        signals[-1] = 1 / (np.minimum(ages, self.spec.settings["oldest"]) + self.half_lives[0] / 4)
+        return np.log(signals, out=signals)
 
     def rows_of(self, ids: list[str]) -> Rows:
         """Where these items are counted; -1 for one that is not in the catalogue."""
@@ -115,7 +119,12 @@ class TrendTerm(CurveTerm):
 
     @cached_property
     def values(self) -> Floats:
-        return self.curves(self.signals)
+        values, (changed, now) = (
+            self.curves(self.signals(slice(0, self.catalogue.size))),
+            self.catalogue.moved,
+        )
+        values[now] = values[changed]
+        return values
 
     @cached_property
     def leaders(self) -> Rows:
@@ -169,7 +178,7 @@ class TrendScores(CurveScores):
         return np.atleast_2d(self._popularity * self._term.values[rows])
 
     def signals(self, rows: Rows | slice) -> Floats:
-        return self._term.signals[:, rows]
+        return self._term.signals(rows)
 
     def candidates(self, depth: int) -> Candidates:
         rows = np.tile(self._term.leaders[: _LEADERS * depth], (self._users, 1))

@@ -85,7 +85,7 @@ class EvalLog:
 
     @cached_property
     def _trend_events(self) -> TrendEvents:
-        return TrendTrainer(self.data).counted(self.data)
+        return TrendTrainer(self.data).events
 
     def _visits(self, asked: pl.DataFrame, known: pl.DataFrame) -> list[EvalVisit]:
         """In time order. A history is what `known` has before the visit, less the visit's own events."""
