@@ -50,7 +50,7 @@ def validated(model, validation, **settings):
 
 def verdict(market, candidate, live, *, popular=(), unseen=LATER):
     held = market.users["user_id"].head(150).to_list()
-    trial = Trial(Recommender(candidate, "trial"), held, list(popular), Interactions.of(market))
+    trial = Trial(lambda: Recommender(candidate, "trial"), held, list(popular), Interactions.of(market))
     rival = Incumbent(Recommender(live, "7"), market.events.select(unseen).to_series())
     return judge(TrainedModel(candidate, [], trial), market, rival)
 

@@ -54,7 +54,7 @@ def test_validation_is_on_users_whose_events_the_trial_never_saw(small, model):
     other = trained(replace(small, events=small.events.with_columns(item_id=scrambled)))
     assert other.trial.user_ids == model.trial.user_ids
     assert other.trial.popular == model.trial.popular
-    graphs = [trial.recommender.graph()["edges"] for trial in (other.trial, model.trial)]
+    graphs = [trial.recommender().graph()["edges"] for trial in (other.trial, model.trial)]
     ours, theirs = ({(e["source"], e["target"], e["support"]) for e in edges} for edges in graphs)
     assert ours == theirs != set()
     assert other.metrics["validation"]["ndcg"] < model.metrics["validation"]["ndcg"]

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ from causpref_training.validation import HeldOut, choose_held_out
 class Trial:
     """The model before the final refit, and the users that it has not seen."""
 
-    recommender: Recommender
+    recommender: Callable[[], Recommender]  # built only if the gate asks
     user_ids: list[str]
     popular: list[str]  # the items that the other users chose most
     data: Interactions  # everyone's events
@@ -139,7 +140,7 @@ def _validate_and_refit(
     run: Run,
 ) -> tuple[Fitted, Trial | None, dict[str, Any] | None]:
     trainer, held = new_trainer(), choose_held_out(data, run.rng())
-    rest, share = data if held is None else without_users(data, held), 0.3 if stage else 0.62
+    share = 0.3 if stage else 0.62
     selected = _select(trainer, data, held, run.stage("fitting" if held is None else "choosing", 0.02, share))
 
     def earlier_model(early: Interactions) -> Fitted:
@@ -148,28 +149,34 @@ def _validate_and_refit(
             return trainer.fit_apart(early, earlier)
         return _select(new_trainer(), early, choose_held_out(early, run.rng()), earlier)
 
+    @cache
+    def rest() -> Interactions:
+        """Nearly as large as `data`, so it is not kept while another model is fitted."""
+        return data if held is None else without_users(data, held)
+
     terms = None
     if stage and data.is_timed:
         terms = stage.by_time(earlier_model, replace(run, name="terms").within(0.45, 0.62))
     elif stage:
         asked = np.arange(data.user_count) if held is None else np.flatnonzero(held)
-        terms = stage.by_users(selected, rest, asked, run.stage("terms", share, 0.62))
-    selected = terms.join(selected, rest) if terms else selected
-    content = ContentStage(data, dataset, run)
+        terms = stage.by_users(selected, rest(), asked, run.stage("terms", share, 0.62))
+    content, held_out = ContentStage(data, dataset, run), HeldOut(data if held is None else data.among(held))
     if isinstance(trainer, DefaultTrainer | SequenceTrainer):
-        content.select(selected, rest, data if held is None else data.among(held))
+        content.select(terms.weigh(selected) if terms else selected, rest(), held_out.data)
     if held is None:
-        return content.join(selected), None, _by_time(terms)
+        return content.join(terms.join(selected, data) if terms else selected), None, _by_time(terms)
+
+    @cache
+    def checkpoint() -> Checkpoint:
+        return assemble(terms.join(selected, rest()) if terms else selected, rest(), dataset, {}, {})
+
     run.stage("validating", 0.62, 0.65)
-    popular = (
-        data.items["item_id"]
-        .gather(np.argsort(-rest.counted.item_user_counts, kind="stable")[:10_000])
-        .to_list()
-    )
-    checkpoint, held_out = assemble(selected, rest, dataset, {}, {}), HeldOut(data.among(held))
-    recommender = Recommender(checkpoint, "trial")
-    trial = Trial(recommender, held_out.data.users["user_id"].to_list(), popular, data.counted)
-    validation = _by_time(terms) or held_out.report(checkpoint, popular, run)
+    most_chosen = np.argsort(-rest().counted.item_user_counts, kind="stable")[:10_000]
+    popular = data.items["item_id"].gather(most_chosen).to_list()
+    user_ids = held_out.data.users["user_id"].to_list()
+    trial = Trial(lambda: Recommender(checkpoint(), "trial"), user_ids, popular, data.counted)
+    validation = _by_time(terms) or held_out.report(checkpoint(), popular, run)
+    rest.cache_clear()
     refitted = trainer.refit(data, run.stage("refitting", 0.65, 0.9))
     return content.join(terms.join(refitted, data) if terms else refitted), trial, validation
 

@@ -55,7 +55,8 @@ class PositiveRule(BaseModel):
             for count in range(len(wanted) + 1)
             for dropped in combinations(wanted, count)
         ]
-        return next((rule for rule in rules if events.height and rule.mask(events).any()), rules[0])
+        parts = list(events.iter_slices(100_000))  # the first usually settles it
+        return next((rule for rule in rules if any(rule.mask(part).any() for part in parts)), rules[0])
 
     def weight(self, rating: float | None, event: str | None, weight: float | None = None) -> float:
         """The name's weight times the event's own, damped. One negative sign or several make it negative."""

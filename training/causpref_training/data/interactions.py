@@ -46,7 +46,7 @@ class Interactions:
     baskets: Rows  # [events]: a number for each basket; -1 where that is not known
     context: pl.DataFrame  # [events]: the columns that describe the moment
     rejections: Rejections
-    # [users, items], rows summing to 1: the choices expected from distance, shared values and popularity.
+    # [users, items], rows summing to 1 or empty: the choices expected from distance, matches and popularity.
     exposure: sparse.csr_array | None = None
     barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item node) to leave apart
     profile_in_context: Rows | None = None  # [events], once the schema has context
@@ -182,7 +182,8 @@ class Interactions:
         """These events alone, the users who have any of them, and what those had rejected by then."""
         lengths = np.bincount(self.user_of_event[events], minlength=self.user_count)
         users = lengths > 0
-        profiles, profile_of_event = np.unique(self.profile_of_event[events], return_inverse=True)
+        used = np.bincount(profile_of_event := self.profile_of_event[events]) > 0
+        profiles, profile_of_event = np.flatnonzero(used), (used.cumsum() - 1)[profile_of_event]
         starts = np.r_[0, lengths[users].cumsum()]
         later = self.rejections.timestamps > np.fmax.reduce(self.timestamps[events], initial=np.nan)
         return replace(

@@ -1,5 +1,6 @@
 """Context: user-side nodes of the graph whose value belongs to an event."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from causpref_training.default.structure import first_space
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.algebra import on
 
+_MOST_READ = 2_000_000  # events; of a longer log, some users settle the encodings and the nodes
 _MOST_EVENTS = 50_000  # on which the hour and the weekday are tried
 _LEAST_SIZE = 0.1**2  # of their effect on a score: they were not asked for, and make lists vary with time
 _MOST_OCCASIONS, _MOST_A_USER = 200_000, 3  # whichever allows more
@@ -32,12 +34,15 @@ def with_context(data: Interactions, listed: tuple[Column, ...], rng: np.random.
     derived = [column for column in CLOCK if data.is_timed and column.name not in taken]
     if not listed and not derived:
         return data
-    clock = clock_of(pl.Series(data.timestamps))
-    context = pl.DataFrame([*data.context, *(clock[column.name] for column in derived)])
-    visits = context.filter((data.baskets < 0) | pl.Series(data.baskets).is_first_distinct().to_numpy())
+    share = _MOST_READ / len(data.item_indices)
+    some = data.among(rng.permutation(data.user_count) < share * data.user_count) if share < 1 else data
+    context = _with_clock(some, [column.name for column in derived])
+    visits = context.filter((some.baskets < 0) | pl.Series(some.baskets).is_first_distinct().to_numpy())
     encodings = fit_encodings(visits, [*listed, *derived], MOST_USER_VALUES, curves=True)
-    of_time = [e for e in encodings if data.is_timed and e.name.casefold() in clock.columns]
-    barred = _not_recurring(data, context, of_time, rng) if of_time else {}
+    of_time = [
+        e for e in encodings if data.is_timed and e.name.casefold() in {column.name for column in CLOCK}
+    ]
+    barred = _not_recurring(some, context, of_time, rng) if of_time else {}
     idle = {name for name, nodes in barred.items() if len(nodes) > len(data.schema.items)}
     kept = [column for column in derived if column.name in barred.keys() - idle]
     names = [column.name for column in (*listed, *kept)]
@@ -46,10 +51,16 @@ def with_context(data: Interactions, listed: tuple[Column, ...], rng: np.random.
     data = replace(
         data,
         schema=Schema(**dict(data.schema) | added | {"users": (*data.schema.users, *encodings)}),
-        context=context.select(names),
+        context=_with_clock(data, [column.name for column in kept]).select(names),
         barred_edges=data.barred_edges | {(name, node) for name in barred for node in barred[name]},
     )
     return _with_profiles(data, encodings, rng) if encodings else data
+
+
+def _with_clock(data: Interactions, names: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame(
+        [*data.context, *(clock_of(pl.Series(data.timestamps)).select(names) if names else ())]
+    )
 
 
 def _not_recurring(

@@ -51,9 +51,13 @@ def node_widths(space: ItemFeatureSpace) -> list[int]:
     return [*space.factor_widths[:named], sum(space.factor_widths[named:])]
 
 
-def _tested(occasions: Occasions, rng: np.random.Generator) -> tuple[Rows, Rows]:
+def _tested(occasions: Occasions, data: Interactions, rng: np.random.Generator) -> tuple[Rows, Rows]:
     """The occasions of some users in random order, and each one's user, numbered in that order."""
-    place = np.argsort(rng.permutation(int(occasions.users[-1]) + 1))[occasions.users]
+    order, place = rng.permutation(data.user_count), np.full(data.user_count, _MOST_USERS)
+    if data.exposure is not None and data.exposure.nnz:
+        order = order[np.diff(data.exposure.indptr)[order] > 0]
+    place[order] = np.arange(len(order))
+    place = place[occasions.users]
     rows = np.argsort(place, kind="stable")[:_MOST_OCCASIONS]
     rows = rows[place[rows] < _MOST_USERS]
     return rows, place[rows]
@@ -65,7 +69,7 @@ class Discovery:
     def __init__(self, space: ItemFeatureSpace, items: ItemTest, rng: np.random.Generator) -> None:
         weighted, data = space.weighted, space.weighted.data
         targets, occasions = node_widths(space), weighted.occasions
-        rows, users = _tested(occasions, rng)
+        rows, users = _tested(occasions, data, rng)
         self._users = None if data.profile_in_context is None else users
         profiles, self._device = occasions.profiles[rows], weighted.device
         self._root = on(self._device, np.sqrt(occasions.weights[rows])[:, None])

@@ -13,32 +13,36 @@ from causpref.arrays import Floats, Rows
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.pairs import PairTrainer
 
-_MOST_PAIRS = 6e6
+_MOST_USERS, _MOST_PAIRS = 40_000, 3e6
 _BANDS = np.r_[0.02, np.arange(0.1, 1, 0.1), 0.97, 0.995]  # quantiles of the chosen items' remoteness
 _ROUNDS = 10
 _ACTIVITY = 0.5
 
 
 def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Generator) -> sparse.csr_array:
-    """[users, items], each row summing to 1."""
-    count = int(np.clip(_MOST_PAIRS / data.user_count / (2 * len(pairs) + 1), 4, 48))
+    """[users, items], each row summing to 1. Of many users, only enough to test edges on have a row."""
+    tested = np.arange(data.user_count)
+    if data.user_count > _MOST_USERS:
+        tested = np.sort(rng.choice(tested, _MOST_USERS, replace=False))
+    count = int(np.clip(_MOST_PAIRS / len(tested) / (2 * len(pairs) + 1), 4, 48))
     popularity = (data.item_user_counts + 0.3) / (data.item_user_counts + 0.3).sum()
-    proposals = [pair.draw(count, rng) for pair in pairs]
+    proposals = [pair.draw(tested, count, rng) for pair in pairs]
     items = np.hstack(
         [
-            rng.choice(data.item_count, (data.user_count, count), p=popularity),
+            rng.choice(data.item_count, (len(tested), count), p=popularity),
             *(drawn for drawn, _ in proposals),
         ]
     )
-    users, items = np.nonzero(items >= 0)[0], items[items >= 0]
+    places, items = np.nonzero(items >= 0)[0], items[items >= 0]
+    users = tested[places]
     weights = popularity[items] / (
-        count * popularity[items] + sum(expected(users, items) for _, expected in proposals)
+        count * popularity[items] + sum(expected(places, items) for _, expected in proposals)
     )
 
     # As the edge tests take them: each of a user's items once, and users with more items weighing more.
     choices, sizes = data.choices, np.diff(data.choices.indptr)
-    activity = sizes**_ACTIVITY / (sizes**_ACTIVITY).sum()
-    some = rng.choice(data.user_count, 200_000, p=activity)
+    activity = sizes[tested] ** _ACTIVITY / (sizes[tested] ** _ACTIVITY).sum()
+    some = rng.choice(tested, 200_000, p=activity)
     chosen = choices.indices[choices.indptr[some] + rng.integers(sizes[some])]
     margins = []
     for pair in pairs:
@@ -50,7 +54,7 @@ def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Ge
         )
     for band, observed in margins * _ROUNDS:
         weights = _by_user(weights, users)
-        drawn = np.bincount(band, weights * activity[users], len(observed))
+        drawn = np.bincount(band, weights * activity[places], len(observed))
         weights *= ((observed + 1e-7) / (drawn + 1e-7))[band]
     shape = (data.user_count, data.item_count)
     return sparse.csr_array((_by_user(weights, users).astype(np.float32), (users, items)), shape)

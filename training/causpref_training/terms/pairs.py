@@ -26,6 +26,8 @@ _FLAGS = {"yes", "no", "y", "n", "0", "1"}  # two flags share these by their typ
 _MOST_MATCHES = 8
 _WIDER = 10
 
+Expected = Callable[[Rows, Rows], Floats]  # of places among the users drawn for, and items
+
 
 class PairTrainer(TermTrainer):
     @abstractmethod
@@ -33,7 +35,7 @@ class PairTrainer(TermTrainer):
         """For each pair, the more the closer; NaN where it is not known."""
 
     @abstractmethod
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Rows, Callable[[Rows, Rows], Floats]]:
+    def draw(self, users: Rows, count: int, rng: np.random.Generator) -> tuple[Rows, Expected]:
         """Items close to each user [users, a few; -1: none], and how often a pair is expected among them."""
 
     def evidence(self, data: Interactions, rng: np.random.Generator) -> float:
@@ -64,19 +66,20 @@ class DistanceTrainer(PairTrainer):
     def closeness(self, users: Rows, items: Rows) -> Floats:
         return -log_distance(np.einsum("ij,ij->i", self.homes[users], self.places[items]))
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Rows, Callable[[Rows, Rows], Floats]]:
+    def draw(self, users: Rows, count: int, rng: np.random.Generator) -> tuple[Rows, Expected]:
         """The nearest items, and an even sample of many more."""
-        located, at_home = np.flatnonzero(~np.isnan(self.places[:, 0])), ~np.isnan(self.homes[:, 0])
+        homes = self.homes[users]
+        located, at_home = np.flatnonzero(~np.isnan(self.places[:, 0])), ~np.isnan(homes[:, 0])
         count = min(count, len(located))
         step = min(_WIDER, len(located) // count)
         ranks = np.r_[1 : count + 1, step : step * count + 1 : step]
-        chords, nearest = KDTree(self.places[located]).query(self.homes[at_home], ranks.tolist())
+        chords, nearest = KDTree(self.places[located]).query(homes[at_home], ranks.tolist(), workers=-1)
         drawn, reach = np.full((len(at_home), 2 * count), -1), np.zeros((len(at_home), 2))
         drawn[at_home], reach[at_home] = located[nearest], np.asarray(chords)[:, [count - 1, -1]] + 1e-12
 
-        def expected(users: Rows, items: Rows) -> Floats:
-            apart = np.linalg.norm(self.homes[users] - self.places[items], axis=1)
-            return np.asarray((apart[:, None] <= reach[users]) @ [1, 1 / step])
+        def expected(own: Rows, items: Rows) -> Floats:
+            apart = np.linalg.norm(homes[own] - self.places[items], axis=1)
+            return np.asarray((apart[:, None] <= reach[own]) @ [1, 1 / step])
 
         return drawn, expected
 
@@ -122,18 +125,17 @@ class MatchTrainer(PairTrainer):
     def closeness(self, users: Rows, items: Rows) -> Floats:
         return np.asarray(self.users[users].multiply(self.items[items]).sum(1))
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Rows, Callable[[Rows, Rows], Floats]]:
+    def draw(self, users: Rows, count: int, rng: np.random.Generator) -> tuple[Rows, Expected]:
         """One of the user's values at random, and then an item that has it."""
-        holders, theirs = sparse.csr_array(self.items.T), np.diff(self.users.indptr)
+        holders, held = sparse.csr_array(self.items.T), self.users[users]
+        theirs = np.diff(held.indptr)
         sizes, drawn = np.diff(holders.indptr), np.full((len(theirs), count), -1)
         offsets = rng.integers(theirs[theirs > 0, None], size=(np.count_nonzero(theirs), count))
-        values = self.users.indices[self.users.indptr[:-1][theirs > 0, None] + offsets]
+        values = held.indices[held.indptr[:-1][theirs > 0, None] + offsets]
         drawn[theirs > 0] = holders.indices[holders.indptr[values] + rng.integers(sizes[values])]
 
-        def expected(users: Rows, items: Rows) -> Floats:
-            return np.asarray(
-                self.users[users].multiply(self.items[items]) @ (count / sizes) / theirs[users].clip(1)
-            )
+        def expected(own: Rows, items: Rows) -> Floats:
+            return np.asarray(held[own].multiply(self.items[items]) @ (count / sizes) / theirs[own].clip(1))
 
         return drawn, expected
 

@@ -63,7 +63,7 @@ def judge(
 
     name, visits = f"version {rival.version}", log.new_visits(trial.user_ids)
     if (users := user_count(visits)) >= MIN_USERS:  # neither model has met these answers
-        ours = log.ndcg(trial.recommender.with_items(removals), visits)
+        ours = log.ndcg(trial.recommender().with_items(removals), visits)
         comparisons = [
             PairedComparison.of(name, ours, log.ndcg(rival, visits)),
             PairedComparison.of("popularity", ours, log.popularity_ndcg(trial.popular, visits)),
