@@ -1,6 +1,7 @@
 """Training time and memory.
 
 python -m benchmarks.training scale           one and ten million timed events; --events for other sizes
+python -m benchmarks.training scale DATA      the same figures for a folder
 python -m benchmarks.training lightfm DATA    beside LightFM with a search of its settings
 python -m benchmarks.training devices         CPU beside CUDA
 """
@@ -106,6 +107,8 @@ def main() -> None:
             parser.error("lightfm needs a DATA folder")
         ours, theirs = train(arguments.data), train_lightfm(arguments.data)
         show({"causpref": ours, "lightfm": theirs, "time_ratio": ours["seconds"] / theirs["seconds"]})
+    elif arguments.what == "scale" and arguments.data:
+        show(train(arguments.data))
     else:
         for events in arguments.events:
             train_simulated(events, ["cpu"] if arguments.what == "scale" else ["cpu", "cuda"])

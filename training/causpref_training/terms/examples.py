@@ -123,7 +123,8 @@ def _lists(
         rows = run.tensor(_padded([np.asarray(pool.rows) for pool in pools]))
         neumf = (vectors[rows] * queries.sum(1, keepdim=True)).sum(2)
     noise = run.tensor(rng.random(neumf.shape, np.float32))
-    picked, weights = priority_sample(neumf, *run.tensor(table).unbind(1), noise)
+    counts, terms, known = run.tensor(table).unbind(1)
+    picked, weights = priority_sample(neumf, counts, terms, known, noise)
 
     listed = np.pad(to_numpy(picked if rows is None else rows.gather(1, picked)), ((0, 0), (WANTED, 0)))
     log_weights = to_numpy(pad(weights, (WANTED, 0)).log())
