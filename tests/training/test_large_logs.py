@@ -20,7 +20,9 @@ def test_the_weighted_sample_of_items_sums_as_all_of_them_would():
     scores, counts = torch.linspace(-6, 6, 1000), torch.arange(1000.0) % 3
     picked, weights = sample(scores, counts, 300)
     for values in (scores.exp(), torch.ones(1000)):
-        assert float((weights * values[picked]).sum(1).mean()) == pytest.approx(values @ counts, rel=0.02)
+        assert float((weights * values[picked]).sum(1).mean()) == pytest.approx(
+            float(values @ counts), rel=0.02
+        )
 
 
 @pytest.mark.parametrize("eligible", [0, 5])
