@@ -4,6 +4,9 @@ python -m benchmarks.training scale           one and ten million timed events; 
 python -m benchmarks.training scale DATA      the same figures for a folder
 python -m benchmarks.training lightfm DATA    beside LightFM with a search of its settings
 python -m benchmarks.training devices         CPU beside CUDA
+python -m benchmarks.training device-share    how much of a mid-sized fit a GPU would take over
+python -m benchmarks.training profiles        peak memory with many distinct users and wide categories
+python -m benchmarks.training processes       peak memory and quality in one process and in two
 """
 
 import argparse
@@ -18,10 +21,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from benchmarks.device_share import device_share
 from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
 from benchmarks.timed_market import timed_market
+from benchmarks.training_memory import processes, wide_profiles
 from causpref_training.data.interactions import Interactions
+from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.baselines.classical import lightfm_choices
 from causpref_training.evaluation.metrics import ndcg
 from causpref_training.tables import Sources, read_dataset, write_dataset
@@ -98,7 +104,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["scale", "lightfm", "devices"])
+    parser.add_argument(
+        "what", choices=["scale", "lightfm", "devices", "device-share", "profiles", "processes"]
+    )
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--events", type=int, nargs="+", default=[1_000_000, 10_000_000])
     arguments = parser.parse_args()
@@ -109,6 +117,12 @@ def main() -> None:
         show({"causpref": ours, "lightfm": theirs, "time_ratio": ours["seconds"] / theirs["seconds"]})
     elif arguments.what == "scale" and arguments.data:
         show(train(arguments.data))
+    elif arguments.what == "device-share":
+        show(device_share(dining_market(50_000, 10_000, visits=_EVENTS_A_USER)))
+    elif arguments.what == "profiles":
+        show(wide_profiles())
+    elif arguments.what == "processes":
+        show(processes(250_000, 10_000, _EVENTS_A_USER))
     else:
         for events in arguments.events:
             train_simulated(events, ["cpu"] if arguments.what == "scale" else ["cpu", "cuda"])

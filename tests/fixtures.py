@@ -1,5 +1,9 @@
 """Ways to make the models and files that tests share."""
 
+import os
+
+import pytest
+
 from causpref_training.options import TrainingOptions
 
 
@@ -20,3 +24,8 @@ def write_csvs(dataset, folder):
     dataset.items.write_csv(folder / "items.csv")
     dataset.events.write_csv(folder / "interactions.csv")
     return folder
+
+
+def require_gpu(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CAUSPREF_TEST_GPU") == "1" else pytest.skip)(f"no {what}")

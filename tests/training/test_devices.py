@@ -6,6 +6,8 @@ import sys
 from dataclasses import replace
 
 import faiss
+import numpy as np
+import polars as pl
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.fault_drill.servers import free_port
 from causpref import Recommender
+from causpref.checkpoint import Checkpoint
 from causpref.errors import TrainingError
 from causpref.retrieval import index
 from causpref_training.data.interactions import Interactions
@@ -25,7 +28,8 @@ from causpref_training.engine.run import Run, choose_device
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import JointLoss, PaperSettings, PaperTrainer
-from tests.fixtures import served
+from causpref_training.tables import Sources, read_dataset
+from tests.fixtures import require_gpu, served
 
 META = torch.device("meta")
 
@@ -81,7 +85,9 @@ def test_the_default_steps_stay_on_the_device_and_never_wait_for_it(items, monke
     step_on_meta(HistoryLoss(history, weighted, priors, run))
 
 
-def test_two_processes_under_torchrun_train_to_the_same_quality(market_folder, recommender, tmp_path):
+def test_two_processes_under_torchrun_share_the_users_and_learn_the_same(
+    market_folder, checkpoint, recommender, tmp_path
+):
     launch = [
         "-m",
         "torch.distributed.run",
@@ -102,12 +108,27 @@ def test_two_processes_under_torchrun_train_to_the_same_quality(market_folder, r
     )
     assert done.returncode == 0, done.stderr
     spread = Recommender.load(tmp_path / "model")
-    assert spread.metrics["validation"]["ndcg"] == pytest.approx(
-        recommender.metrics["validation"]["ndcg"], rel=0.03
-    )
+    assert "rows of other processes' users" in " ".join(done.stderr.split())
+    assert spread.metrics["data"] == recommender.metrics["data"]
+    counts = [Checkpoint.load(path).item_arrays["evidence"] for path in (tmp_path / "model", checkpoint)]
+    assert np.array_equal(*counts)  # which only everyone's events can give
+    validation = spread.metrics["validation"]
+    assert validation["ndcg"] > validation["popularity_ndcg"] + validation["margin"]
     ours, theirs = (model.recommend(EXAMPLE_FEATURES, k=20)["items"] for model in (spread, recommender))
     assert len({item["item_id"] for item in ours} & {item["item_id"] for item in theirs}) >= 17
-    assert ours != theirs  # each process drew its own share of every batch
+
+
+def test_every_users_events_are_in_exactly_one_share(market_folder):
+    whole, *shares = (
+        read_dataset(Sources(market_folder), share=share).dataset.events for share in ((0, 1), (0, 2), (1, 2))
+    )
+    assert (
+        pl.concat(shares)
+        .sort("user_id", maintain_order=True)
+        .equals(whole.sort("user_id", maintain_order=True))
+    )
+    assert not set(shares[0]["user_id"]) & set(shares[1]["user_id"])
+    assert 0.45 < shares[0].height / whole.height < 0.55
 
 
 def test_a_card_that_cannot_run_a_kernel_is_passed_over_unless_it_was_asked_for(monkeypatch, caplog):
@@ -134,11 +155,6 @@ def test_indexes_on_a_gpu_share_one_set_of_resources(monkeypatch):
         index.Index(faiss.IndexFlatIP(2))
     index._gpu_resources.cache_clear()
     assert given[0] is given[1]
-
-
-def require_gpu(present, what):
-    if not present:
-        (pytest.fail if os.environ.get("CAUSPREF_TEST_GPU") == "1" else pytest.skip)(f"no {what}")
 
 
 @pytest.mark.gpu

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from causpref.data.dataset import PositiveRule
 from causpref.errors import DataError
+from causpref_training.engine import distributed
 from causpref_training.fitting import TrainedModel, fit
 from causpref_training.options import Device, Preset, TrainingOptions
 from causpref_training.tables import Sources, read_dataset
@@ -47,7 +48,9 @@ def train(
         raise DataError(f"{mistake['loc'][0]}: {mistake['msg']}.") from None
     users, items, interactions = (Path(t) if isinstance(t, str) else t for t in (users, items, interactions))
     reading = read_dataset(
-        Sources(users=users, items=items, interactions=interactions), environment=environment
+        Sources(users=users, items=items, interactions=interactions),
+        environment=environment,
+        share=distributed.share(),
     )
     rule = rule.model_copy(update={"event_weights": reading.dataset.rule.event_weights})
     cautions = reading.report.cautions()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from causpref.data.schema import Schema
 from causpref.errors import DataError
 from causpref.recommender import Recommender
 from causpref.responses import GraphReply
+from causpref_training import shares
 from causpref_training.content.stage import ContentStage
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.user_sample import draw_users, without_users
@@ -33,6 +34,8 @@ from causpref_training.sequences.blending import SequenceTrainer
 from causpref_training.terms.stage import FittedTerms, TermStage
 from causpref_training.terms.validation import LEAST_VISITS, K
 from causpref_training.validation import HeldOut, choose_held_out
+
+NewTrainer = Callable[[Interactions, Run], Trainer]
 
 
 @dataclass(frozen=True)
@@ -71,21 +74,52 @@ def fit(
     *,
     progress: Progress | None = None,
     resume: Path | None = None,
-    trainer: Callable[[Interactions, Run], Trainer] | None = None,
+    trainer: NewTrainer | None = None,
 ) -> TrainedModel:
     """Train a model. With a `resume` folder, a run on the same data and options continues an interrupted one.
 
-    `trainer` replaces the preset's, for ablations.
+    `trainer` replaces the preset's, for ablations. Under `torchrun`, `dataset` is this process's share of the
+    users, and every process returns the same model.
     """
     if options.preset != "default" and (options.environment or options.sequences):
         raise DataError(
             "The paper's model has neither environments nor sequences. Use the default preset for those."
         )
     run = Run(choose_device(options.device), options.seed, progress)
+    if distributed.world_size() == 1:
+        return _fit(dataset, None, options, run, resume, trainer)
+    if options.max_users:
+        raise DataError("max_users samples the users, and torchrun shares out all of them. Leave one out.")
+    with process_group(run.device):
+        dataset = shares.agreed(dataset, run)
+        if (log := shares.gathered_log(dataset)) is None:
+            return _follow(dataset, options, run, trainer)
+        model = _fit(dataset, log, options, replace(run, alone=True), resume, trainer)
+        run.from_leader(replace(model, trial=None))
+    return model
+
+
+def _follow(share: Dataset, options: TrainingOptions, run: Run, custom: NewTrainer | None) -> TrainedModel:
+    schema, has_terms = cast(tuple[Schema, bool], run.from_leader(None))
+    data = shares.with_totals(shares.under_leaders_schema(share, schema, run), run)
+    model = shares.follow(data, lambda: _trainer(data, options, run, has_terms, custom), run)
+    assert isinstance(model, TrainedModel)
+    return model
+
+
+def _fit(
+    dataset: Dataset,
+    gathered: Interactions | None,
+    options: TrainingOptions,
+    run: Run,
+    resume: Path | None,
+    custom: NewTrainer | None,
+) -> TrainedModel:
+    """Alone, or as the leader, which has `gathered` a part of everyone's events."""
     run.stage("encoding features")
     dataset = replace(dataset, rule=dataset.rule.resolved(dataset.events))
     sample, whole = (
-        draw_users(dataset, options.max_users, run.rng()) if options.max_users else (dataset, None)
+        draw_users(dataset, options.max_users, run.rng()) if options.max_users else (dataset, gathered)
     )
     data = Interactions.of(sample, options.environment, curves=options.preset == "default")
     data = replace(data, whole=whole)
@@ -99,30 +133,38 @@ def fit(
     data = stage.data if stage else data
     if options.preset == "default":
         data = with_context(data, dataset.context_columns, replace(run, name="context").rng())
+    if gathered:
+        replace(run, alone=False).from_leader((data.schema, stage is not None))
+        data = shares.with_totals(data, run)
     if stage:
         stage.data = data
 
     def new_trainer() -> Trainer:
-        return trainer(data, run) if trainer else _trainer(data, options, run, alone=stage is None)
+        trainer = _trainer(data, options, run, stage is not None, custom)
+        trainer = shares.SharedTrainer(trainer) if gathered else trainer
+        return SequenceTrainer(trainer) if options.sequences and not custom else trainer
 
-    with process_group(run.device):
-        fitted, trial, validation = _validate_and_refit(new_trainer, stage, data, dataset, run)
-    counts = {"users": data.user_count, "items": data.item_count, "events": len(data.item_indices)}
+    fitted, trial, validation = _validate_and_refit(new_trainer, stage, data, dataset, run)
+    counts = {"users": data.everyone.users, "items": data.item_count, "events": data.everyone.events}
     metrics = {"validation": validation, "data": counts, "choices": fitted.choices}
     settings = options.model_dump() | {"device": run.device.type}
     checkpoint = with_index(
         assemble(fitted, data, dataset, settings, metrics), data, run.stage("index", 0.9, 1)
     )
-    if run.resume is not None and distributed.is_leader():
+    if run.resume is not None:
         shutil.rmtree(run.resume, ignore_errors=True)
     run.stage("done", 1, 1)
     return TrainedModel(checkpoint, _notes(dataset, data, fitted.schema) + fitted.notes, trial)
 
 
-def _trainer(data: Interactions, options: TrainingOptions, run: Run, alone: bool) -> Trainer:
+def _trainer(
+    data: Interactions, options: TrainingOptions, run: Run, has_terms: bool, custom: NewTrainer | None
+) -> Trainer:
     """Beside other terms NeuMF's parts are weighed one by one, which an MLP branch would not allow."""
+    if custom:
+        return custom(data, run)
     if options.preset == "default":
-        return SequenceTrainer(DefaultTrainer(mlp=alone)) if options.sequences else DefaultTrainer(mlp=alone)
+        return DefaultTrainer(mlp=not has_terms)
     return PaperTrainer(data, PaperSettings() if options.preset == "paper" else PaperSettings(mlp=()), run)
 
 
@@ -140,13 +182,14 @@ def _validate_and_refit(
     run: Run,
 ) -> tuple[Fitted, Trial | None, dict[str, Any] | None]:
     trainer, held = new_trainer(), choose_held_out(data, run.rng())
+    inner = trainer.inner if isinstance(trainer, shares.SharedTrainer) else trainer
     share = 0.3 if stage else 0.62
     selected = _select(trainer, data, held, run.stage("fitting" if held is None else "choosing", 0.02, share))
 
     def earlier_model(early: Interactions) -> Fitted:
         earlier = run.stage("earlier events", share, 0.45)
-        if isinstance(trainer, DefaultTrainer):
-            return trainer.fit_apart(early, earlier)
+        if isinstance(inner, DefaultTrainer):
+            return cast(DefaultTrainer, trainer).fit_apart(early, earlier)
         return _select(new_trainer(), early, choose_held_out(early, run.rng()), earlier)
 
     @cache
@@ -161,7 +204,7 @@ def _validate_and_refit(
         asked = np.arange(data.user_count) if held is None else np.flatnonzero(held)
         terms = stage.by_users(selected, rest(), asked, run.stage("terms", share, 0.62))
     content, held_out = ContentStage(data, dataset, run), HeldOut(data if held is None else data.among(held))
-    if isinstance(trainer, DefaultTrainer | SequenceTrainer):
+    if isinstance(inner, DefaultTrainer | SequenceTrainer):
         content.select(terms.weigh(selected) if terms else selected, rest(), held_out.data)
     if held is None:
         return content.join(terms.join(selected, data) if terms else selected), None, _by_time(terms)
@@ -206,10 +249,15 @@ def _resume_folder(parent: Path | None, data: Interactions, options: TrainingOpt
 
 
 def _notes(dataset: Dataset, data: Interactions, schema: Schema) -> list[str]:
-    notes, positive = [], len(data.counted.item_indices)
+    notes, positive = [], len((data if data.totals else data.counted).item_indices)
     if any(name in dataset.events.columns and dataset.events[name].count() for name in ("rating", "event")):
         notes.append(f"Rule: {dataset.rule} ({positive:,} of {dataset.events.height:,}).")
-    if data.whole:
+    if data.totals:
+        notes.append(
+            f"{distributed.world_size()} processes shared {data.totals.users:,} users. Edge tests, terms and "
+            f"validation are from the leader's {data.user_count:,}, as are the counts of rows."
+        )
+    elif data.whole:
         notes.append(
             f"max_users sampled {data.user_count:,} of the {data.whole.user_count:,} users. "
             f"Item counts are from all {positive:,} events."

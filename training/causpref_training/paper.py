@@ -46,7 +46,7 @@ class PaperSettings:
 
 
 def schedule_for(data: Interactions, settings: PaperSettings) -> Schedule:
-    steps = int(np.clip(len(data.item_indices) // settings.batch, 25, 400))
+    steps = int(np.clip(data.everyone.events // settings.batch, 25, 400))
     return Schedule(settings.epochs, steps, settings.batch, settings.rate, patience=4, mixed=True)
 
 

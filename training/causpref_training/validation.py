@@ -83,11 +83,15 @@ def _rankings(checkpoint: Checkpoint, features: list[dict[str, Any]], run: Run) 
         return [[item["item_id"] for item in reply["items"]] for reply in replies]
     users = (pipeline.user(query, reader.read(own)) for own in features)
     queries = run.tensor(np.vstack([pipeline.neumf.scores(user).search_vectors() for user in users]))
-    vectors, ids = run.tensor(checkpoint.item_arrays["vectors"]), checkpoint.items["item_id"].to_list()
-    # Ties go to the earlier item, as in serving, and never to whichever the device happens to find.
-    order = torch.arange(len(ids), dtype=torch.float64, device=run.device) * 1e-14
-    tops = [
-        ((part @ vectors.T).double() - order).topk(min(K, len(ids))).indices
-        for part in torch.split(queries, 2**20 // len(ids) + 1)
-    ]
-    return [[ids[row] for row in top] for top in torch.cat(tops).tolist()]
+    ids, rows = (
+        checkpoint.items["item_id"].to_list(),
+        _top_rows(queries, run.tensor(checkpoint.item_arrays["vectors"])),
+    )
+    return [[ids[row] for row in top] for top in rows.tolist()]
+
+
+def _top_rows(queries: Tensor, vectors: Tensor) -> Tensor:
+    """Ties go to the earlier item, as in serving, and not to whichever the device happens to find."""
+    order = torch.arange(len(vectors), dtype=torch.float64, device=vectors.device) * 1e-14
+    parts = torch.split(queries, 2**20 // len(vectors) + 1)
+    return torch.cat([(part @ vectors.T - order).topk(min(K, len(vectors))).indices for part in parts])

@@ -27,7 +27,7 @@ from causpref_service.jobs.request import JobRequest
 from causpref_service.scratch import clear_abandoned, resumable
 from causpref_service.settings import Settings
 from causpref_service.storage import jobs
-from causpref_training.engine.distributed import is_leader
+from causpref_training.engine.distributed import is_leader, share
 from causpref_training.tables import Sources, read_dataset
 
 if TYPE_CHECKING:
@@ -64,11 +64,14 @@ def train_in_home(command: TrainCommand, tables: Sources | None, *, replace_item
 
 
 def train_to_folder(command: TrainCommand, tables: Sources, out: Path) -> None:
-    """Under torchrun every process trains, and only the first one saves and prints."""
+    """Under torchrun every process trains on its share of the users, and the first saves and prints."""
     check_destination(out)
-    reading, leader = read_dataset(tables, environment=command.request.environment or None), is_leader()
-    if leader:
+    reading = read_dataset(tables, environment=command.request.environment or None, share=share())
+    if leader := is_leader():
         messages().print(reading.report.summary())
+    else:
+        for caution in reading.report.cautions():
+            tell(f"Process {share()[0]}: {caution}")
     from causpref_service.jobs.retraining import TrainingSpec
     from causpref_training.fitting import fit
 

@@ -4,6 +4,7 @@ import hashlib
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,6 +27,14 @@ MOST_ITEM_VALUES = 1000
 MOST_NAMED_VALUES = 32  # of those, how many are columns of V
 _BASKET_SECONDS = 1800
 _LEAST_IN_ENVIRONMENT = 10  # users
+
+
+class Totals(NamedTuple):
+    users: int
+    events: int
+    choices: int  # distinct pairs of a user and an item
+    weight: float  # of the events
+    item_user_counts: Rows
 
 
 @dataclass(frozen=True)
@@ -51,9 +60,18 @@ class Interactions:
     barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item node) to leave apart
     profile_in_context: Rows | None = None  # [events], once the schema has context
     whole: "Interactions | None" = None  # where these users are a sample: everyone's events, without features
+    totals: Totals | None = None  # where these users are one process's share: those of all the shares
+    until: float | None = None  # where the log is cut short: the time of the first event left out
 
     @classmethod
-    def of(cls, dataset: Dataset, environment: str | None = None, curves: bool = True) -> "Interactions":
+    def of(
+        cls,
+        dataset: Dataset,
+        environment: str | None = None,
+        curves: bool = True,
+        schema: Schema | None = None,
+    ) -> "Interactions":
+        """The encodings are fitted to these users and items, unless a `schema` gives them."""
         weights = dataset.rule.weights(dataset.events)
         liked, rejected = likings_and_rejections(dataset.events, weights)
         events, negatives = dataset.events.filter(liked), dataset.events.filter(rejected)
@@ -69,7 +87,7 @@ class Interactions:
             rows_of(events["user_id"], users["user_id"]),
             rows_of(events["item_id"], items["item_id"]),
         )
-        schema = _fit_schema(dataset, users, environment, curves)
+        schema = schema or _fit_schema(dataset, users, environment, curves)
         profiles, environments, profile_of_user = _profiles(schema, users)
         starts = np.r_[0, np.bincount(user_rows, minlength=users.height).cumsum()]
         order = np.argsort(user_rows, kind="stable")
@@ -124,7 +142,19 @@ class Interactions:
 
     @cached_property
     def usual_weight(self) -> float:
-        return float(self.weights.mean(dtype=np.float64))
+        return (
+            self.totals.weight / self.totals.events
+            if self.totals
+            else float(self.weights.mean(dtype=np.float64))
+        )
+
+    @cached_property
+    def everyone(self) -> Totals:
+        """Of these users and of any other processes'."""
+        weight = float(self.weights.sum(dtype=np.float64))
+        return self.totals or Totals(
+            self.user_count, len(self.weights), self.choices.nnz, weight, self.item_user_counts
+        )
 
     @cached_property
     def choices(self) -> sparse.csr_array:
@@ -140,6 +170,8 @@ class Interactions:
     @cached_property
     def item_user_counts(self) -> Rows:
         """[items]: how many users chose each."""
+        if self.totals:
+            return self.totals.item_user_counts
         return np.bincount(self.choices.indices, minlength=self.item_count)
 
     @cached_property
@@ -201,6 +233,7 @@ class Interactions:
             baskets=self.baskets[events],
             context=self.context.filter(events) if self.context.width else self.context,
             exposure=None if self.exposure is None else self.exposure[np.flatnonzero(users)],
+            totals=None,
         )
 
     def of_items(self, items: Mask) -> "Interactions":
@@ -217,6 +250,7 @@ class Interactions:
             item_indices=indices,
             rejections=self.rejections.of_items(items),
             exposure=exposure,
+            totals=None,
         )
 
     def without_coordinates(self, theirs: tuple[str, ...], its: tuple[str, ...]) -> "Interactions":

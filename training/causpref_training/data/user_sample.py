@@ -17,16 +17,20 @@ def draw_users(dataset: Dataset, most: int, rng: np.random.Generator) -> tuple[D
     """
     if dataset.users.height <= most:
         return dataset, None
-    events = dataset.events.drop(column.name for column in dataset.context_columns)
-    whole = Interactions.of(
-        Dataset(dataset.users.select("user_id"), dataset.items.select("item_id"), events, rule=dataset.rule)
-    )
+    whole = without_features(dataset)
     if whole.user_count <= most:
         return dataset, None
     drawn = pl.col("user_id").is_in(
         whole.users["user_id"][rng.permutation(whole.user_count)[:most]].implode()
     )
     return replace(dataset, users=dataset.users.filter(drawn), events=dataset.events.filter(drawn)), whole
+
+
+def without_features(dataset: Dataset) -> Interactions:
+    events = dataset.events.drop(column.name for column in dataset.context_columns)
+    return Interactions.of(
+        Dataset(dataset.users.select("user_id"), dataset.items.select("item_id"), events, rule=dataset.rule)
+    )
 
 
 def without_users(data: Interactions, users: Mask) -> Interactions:
@@ -43,4 +47,4 @@ def before(data: Interactions, moment: float) -> Interactions:
     early = data.with_only(~(data.timestamps >= moment))
     whole = data.whole and data.whole.with_only(~(data.whole.timestamps >= moment))
     listed = ((whole or early).item_user_counts > 0) | (data.counted.item_user_counts == 0)
-    return replace(early.of_items(listed), whole=whole and whole.of_items(listed))
+    return replace(early.of_items(listed), whole=whole and whole.of_items(listed), until=moment)

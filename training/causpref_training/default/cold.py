@@ -66,7 +66,7 @@ class ColdLoss(nn.Module):
         inputs = model.regression.inputs.of(weighted.data)
         self.slots, self.basis = SparseRows(inputs.slots, run.device), run.tensor(inputs.basis)
         self.mean_user = run.tensor(model.regression.mean)
-        self.penalties = run.tensor(model.penalties / weighted.weights.sum())
+        self.penalties = run.tensor(model.penalties / weighted.total_weight)
         self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
         self.weights = run.tensor(weighted.profile_weights / weighted.profile_weights.mean())
         shares = weighted.profile_shares
@@ -162,9 +162,9 @@ class ColdModel:
         """Move the user → item weights to the posterior's peak; item → item ones are there already."""
         if not self.regression.allowed.any():
             return
-        data = self.regression.space.weighted.data
-        profiles = len(data.profiles)
-        steps = int(np.clip(min(profiles, data.user_count) // _BATCH, 20, 100))
+        weighted = self.regression.space.weighted
+        data, profiles = weighted.data, int(weighted.summed(len(weighted.data.profiles)))
+        steps = int(np.clip(min(profiles, data.everyone.users) // _BATCH, 20, 100))
         if profiles <= _BATCH and data.item_count <= MOST_UNSAMPLED:
             steps = _EXACT_STEPS
         schedule = Schedule(epochs, steps, _BATCH, 0.15, decay=cosine, rates={"neumf": 0.01})
@@ -172,7 +172,7 @@ class ColdModel:
             self.learner, "first", _InSteps(self.learner.first, run.tensor(self._steps()))
         )
         try:
-            optimise(ColdLoss(self, item_bias, run, anti_share), profiles, schedule, run)
+            optimise(ColdLoss(self, item_bias, run, anti_share), len(data.profiles), schedule, run)
         finally:
             parametrize.remove_parametrizations(self.learner, "first")
 

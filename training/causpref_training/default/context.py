@@ -57,6 +57,20 @@ def with_context(data: Interactions, listed: tuple[Column, ...], rng: np.random.
     return _with_profiles(data, encodings, rng) if encodings else data
 
 
+def without_context(schema: Schema) -> Schema:
+    names = {column.name for column in schema.context_columns}
+    users = [encoding for encoding in schema.users if encoding.name not in names]
+    return Schema(**dict(schema) | {"users": users, "context_columns": (), "clock": ()})
+
+
+def with_context_of(data: Interactions, schema: Schema, rng: np.random.Generator) -> Interactions:
+    """With the nodes that `with_context` settled on other users' events."""
+    encodings = list(schema.users[len(data.schema.users) :])
+    context = _with_clock(data, schema.clock) if encodings else data.context
+    data = replace(data, schema=schema, context=context)
+    return _with_profiles(data, encodings, rng) if encodings else data
+
+
 def _with_clock(data: Interactions, names: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(
         [*data.context, *(clock_of(pl.Series(data.timestamps)).select(names) if names else ())]

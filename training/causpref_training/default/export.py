@@ -122,7 +122,7 @@ def _graph(parts: Parts, schema: Schema) -> Graph:
             @ block
             * (block @ space.covariance[np.ix_(factors, factors)])
         ).sum()
-        strength = np.sqrt(max(variance, 0) / space.weighted.weights.sum())
+        strength = np.sqrt(max(variance, 0) / space.weighted.total_weight)
         support, stable = user_edges.support[feature, node], user_edges.stable[feature, node]
         edges.append(
             Edge(

@@ -76,7 +76,7 @@ def with_mlp(model: ColdModel, item_bias: Floats, run: Run) -> ColdModel:
         model.neumf.set_mlp(_MLP)
     nn.init.zeros_(model.neumf.mlp[-1].get_parameter("weight"))
     schedule = Schedule(
-        3, int(np.clip(weighted.data.user_count // 256, 60, 150)), 256, 0.02, decay=cosine, mixed=True
+        3, int(np.clip(weighted.data.everyone.users // 256, 60, 150)), 256, 0.02, decay=cosine, mixed=True
     )
     optimise(EventLoss(model, item_bias, weighted, run, 64), weighted.data.user_count, schedule, run)
     return model

@@ -105,13 +105,13 @@ class HistoryLoss(nn.Module):
         super().__init__()
         data, self.model, self.priors = weighted.data, model, priors
         users = np.flatnonzero(data.lengths > 1)
-        self.count, self.decay = len(users), _DECAY / len(data.item_indices) ** 0.5
+        self.count, self.decay = len(users), _DECAY / data.everyone.events**0.5
         self.starts, self.lengths = run.tensor(data.starts[users]), run.tensor(data.lengths[users])
         self.profile = run.tensor(data.profile_of_event)
         self.sizes = run.tensor(data.weights / data.usual_weight)
         self.item_indices = run.tensor(data.item_indices)
         self.sampler = negative_sampler(weighted, run, 4096 if data.item_count <= 8192 else 2048)
-        self.hide_seen = data.choices.nnz > (1 - _REPEATS) * len(data.item_indices)
+        self.hide_seen = data.everyone.choices > (1 - _REPEATS) * data.everyone.events
         self.every_item = torch.arange(data.item_count, device=run.device)
         self.steps = torch.arange(max(min(_SEEN, int(data.lengths.max())), 1), device=run.device)
 

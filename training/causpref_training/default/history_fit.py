@@ -37,12 +37,12 @@ class HistoryStage:
 
     def select(self, base: FeatureModel, users: Users, held_out: Users | None, run: Run) -> None:
         data = users.weighted.data
-        steps = int(np.clip(len(data.item_indices) // 4000, 15, 25))
+        steps = int(np.clip(data.everyone.events // 4000, 15, 25))
         plain = self._fit(
             users, held_out, Schedule(2, steps, _BATCH, 0.1, mixed=True), run.stage("history", 0, 0.1)
         )
         needed = base.factors.shape[1] == 0  # nothing else could carry a history
-        too_thin = np.median(data.item_user_counts[data.item_indices]) < _LEAST_TYPICAL_USERS
+        too_thin = run.from_leader(np.median(data.item_user_counts[data.item_indices]) < _LEAST_TYPICAL_USERS)
         simple = self.model
         if plain is None or (too_thin and not needed) or not self._add_factors(base, users, run):
             return
@@ -84,7 +84,7 @@ class HistoryStage:
         self._fit(users, None, self._schedule(users, (self._epochs + 2) // 2, decay=cosine), run)
 
     def _schedule(self, users: Users, epochs: int, decay: Callable[[float], float] = constant) -> Schedule:
-        steps = int(np.clip(len(users.weighted.data.item_indices) // 8000, 20, 250))
+        steps = int(np.clip(users.weighted.data.everyone.events // 8000, 20, 250))
         rates = {"model.taste_mix": 0.05, "model.taste": 0.025, "model.terms": 0.025}
         return Schedule(epochs, steps, _BATCH, 0.1, patience=2, decay=decay, mixed=True, rates=rates)
 
@@ -92,7 +92,7 @@ class HistoryStage:
         """The best held-out log-likelihood; None if there was none to measure."""
         objective = HistoryLoss(self.model, users.weighted, users.priors, run)
         check = HistoryLoss(self.model, held_out.weighted, held_out.priors, run) if held_out else None
-        if objective.count == 0:
+        if users.weighted.summed(objective.count == 0):
             return None
         if check is None or check.count == 0:
             optimise(objective, objective.count, schedule, run)

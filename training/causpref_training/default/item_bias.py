@@ -56,7 +56,8 @@ def exposure(
         scores = torch.addmm(biases, own_queries, vectors.T)
         probabilities = logistic_shares(scores, own_counts) if weighted.saturated else scores.softmax(1)
         total += own_weights @ probabilities
-    shares: Floats = (to_numpy(total) / weights.sum()).clip(1e-30) * np.exp(-item_bias)
+    own = to_numpy(total) / weights.sum() * weighted.profile_weights.sum()
+    shares: Floats = (weighted.summed(own) / weighted.total_weight).clip(1e-30) * np.exp(-item_bias)
     return shares
 
 

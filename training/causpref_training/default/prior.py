@@ -32,12 +32,13 @@ class Regression:
         weighted, columns, responses = space.weighted, inputs.of(space.weighted.data), space.responses()
         weights, key = weighted.profile_weights, (inputs.with_environment, *inputs.unstable)
         if key not in weighted.input_moments:
-            mean = columns.total(weights) / weights.sum()
-            weighted.input_moments[key] = mean, columns.gram(weights) - weights.sum() * np.outer(mean, mean)
+            mean: Floats = weighted.summed(columns.total(weights)) / weighted.total_weight
+            squares = weighted.summed(columns.gram(weights))
+            weighted.input_moments[key] = mean, squares - weighted.total_weight * np.outer(mean, mean)
         mean, spread = weighted.input_moments[key]
         by_slot = columns.slots.T @ sparse.diags_array(weights.astype(np.float32))
         moments = columns.basis.T @ weighted.product(by_slot, weighted.profile_means(responses))  # centred
-        return cls(inputs, space, allowed, mean, spread, moments, responses)
+        return cls(inputs, space, allowed, mean, spread, weighted.summed(moments), responses)
 
     def parents(self, node: int) -> Rows:
         return np.flatnonzero(np.repeat(self.allowed[:, node], self.inputs.widths))
@@ -45,10 +46,10 @@ class Regression:
     def penalties(self) -> Floats:
         """[columns, nodes]: the ridge penalties under which the data are likeliest."""
         weighted, groups = self.space.weighted, self.inputs.groups()
-        users = np.arange(0, weighted.data.user_count, weighted.data.user_count // _MOST_USERS + 1)
+        users = np.arange(0, weighted.data.user_count, weighted.data.everyone.users // _MOST_USERS + 1)
         chosen = weighted.product(weighted.shares[users] - weighted.aversion[users], self.responses)
         weights = weighted.weights[users]
-        noise = weighted.gram(chosen, weights**2) / weights.sum()
+        noise = weighted.summed(weighted.gram(chosen, weights**2)) / weighted.summed(weights.sum())
         penalties = np.ones((len(self.mean), len(self.space.widths)))
         for node, span in enumerate(spans(self.space.factor_widths)):
             if len(rows := self.parents(node)) and span.stop > span.start:

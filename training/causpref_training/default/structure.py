@@ -58,9 +58,10 @@ def find_structure(
     shared = shared_factors(weighted, SHARED_RANK, rng)
     taste, item_test = beyond(shared, named, weighted), ItemTest(weighted, named, widths, rng)
     space = _space(weighted, [named, taste], widths)
-    edges, with_taste = _user_edges(space, item_test, prune, rng)
+    edges, with_taste = run.on_leader(lambda: _user_edges(space, item_test, prune, rng))
     run.report(0.5)
-    among_items = item_edges(weighted, named, widths, _by_pull(space, edges, len(widths)), item_test, rng)
+    order = _by_pull(space, edges, len(widths))
+    among_items = run.on_leader(lambda: item_edges(weighted, named, widths, order, item_test, rng))
     refuted = edges.unnamed[:, :-1].any(0) & ~edges.present[:, :-1].any(0)
     if refuted.any():  # taste takes back what these features only seemed to explain
         taste = beyond(shared, named[:, np.repeat(~refuted, widths)], weighted)

@@ -9,6 +9,7 @@ from causpref.arrays import Floats, Mask, Rows
 from causpref_training.default.prior import Regression
 from causpref_training.default.weighting import WeightedInteractions, ridge
 from causpref_training.engine.algebra import SparseRows, gram, on
+from causpref_training.engine.collectives import summed
 from causpref_training.engine.run import to_numpy
 
 _RARITY = 10.0  # an item under this many times the mean popularity has its factors damped
@@ -17,13 +18,13 @@ _MOST_ITEMS = 20_000  # that get audience factors: the most popular
 
 def shared_factors(weighted: WeightedInteractions, rank: int, rng: np.random.Generator) -> Floats:
     """[items, ≤ rank]: the main ways in which users' choices differ. They owe nothing to user features."""
-    device, (users, items) = weighted.device, weighted.shares.shape
+    device, users, items = weighted.device, weighted.data.everyone.users, weighted.data.item_count
     damping = on(device, (weighted.popularity[:, None] + _RARITY / items) ** -0.5, np.float32)
     weights = on(device, weighted.weights[:, None], np.float32)
     by_user, by_item = SparseRows(weighted.shares, device), SparseRows(weighted.shares.T, device)
 
     def spread(basis: Tensor) -> Tensor:
-        return damping * (by_item @ (by_user @ (damping * basis)).mul_(weights))
+        return damping * _summed(weighted, by_item @ (by_user @ (damping * basis)).mul_(weights))
 
     basis = on(device, rng.standard_normal((items, min(rank + 8, users, items)), np.float32), np.float32)
     for _ in range(5):  # subspace iteration
@@ -43,13 +44,15 @@ def audience_factors(regression: Regression, rows: Rows, penalties: Floats, kept
     by_item = (weighted.profile_shares - weighted.profile_aversion).T
     weights = weighted.profile_weights.astype(np.float32)
     by_slot = sparse.csr_array(by_item @ (sparse.diags_array(weights) @ users.slots))
-    counts, mean = by_item @ weights, regression.mean[rows]
-    moments = weighted.product(by_slot.T, known).T @ users.basis - np.outer(counts @ known, mean)
+    counts, mean = weighted.summed(by_item @ weights), regression.mean[rows]
+    moments = weighted.summed(weighted.product(by_slot.T, known)).T @ users.basis - np.outer(
+        counts @ known, mean
+    )
     explained = ridge(weighted.covariance(known), moments, 1e-6)
     explained[kept] = 0
     head = np.argsort(-weighted.popularity, kind="stable")[:_MOST_ITEMS]
     popularity = on(device, weighted.popularity[head])
-    lift = SparseRows(by_slot[head], device) @ on(device, users.basis)
+    lift = _summed(weighted, SparseRows(by_slot[head], device) @ on(device, users.basis))
     lift.addr_(on(device, counts[head]), on(device, mean), alpha=-1)
     lift.addmm_(popularity[:, None] * on(device, known[head]), on(device, explained), alpha=-1)
     spread, identity = regression.spread[np.ix_(rows, rows)], np.eye(len(rows))
@@ -74,6 +77,10 @@ def beyond(factors: Floats, known: Floats, weighted: WeightedInteractions) -> Fl
     kept = variances > 0.01
     whitened: Floats = factors @ (directions[:, kept] / np.sqrt(variances[kept])).astype(np.float32)
     return whitened
+
+
+def _summed(weighted: WeightedInteractions, own: Tensor) -> Tensor:
+    return summed(own) if weighted.data.totals else own
 
 
 def _orthonormal(columns: Tensor) -> Tensor:

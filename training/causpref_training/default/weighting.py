@@ -11,6 +11,7 @@ from scipy import sparse
 from causpref.arrays import Floats, Rows
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.algebra import Sparse, SparseRows, gram, on
+from causpref_training.engine.collectives import summed_array
 from causpref_training.engine.run import to_numpy
 from causpref_training.evaluation.metrics import ideal_gain
 from causpref_training.validation import K
@@ -47,6 +48,14 @@ class WeightedInteractions:
     def _whole(self) -> "WeightedInteractions | None":
         return WeightedInteractions(self.data.whole) if self.data.whole else None
 
+    def summed(self, own: Floats | Rows | float) -> Floats:
+        """A sum over these users, with those of any other processes added. All must ask in step."""
+        return summed_array(own, self.device) if self.data.totals else np.asarray(own)
+
+    @property
+    def total_weight(self) -> int:
+        return self.data.everyone.users
+
     @cached_property
     def _choice_of_event(self) -> Rows:
         """[events]: where each one's user and item stand among the entries of `data.choices`."""
@@ -73,7 +82,7 @@ class WeightedInteractions:
         counts = np.diff(self.data.choices.indptr)
         listed, ideal = counts.clip(max=K), np.array([ideal_gain(hits) for hits in range(K + 1)])
         weights = listed / ideal[listed] * (counts / listed) ** _ACTIVITY_POWER * (self._totals / counts)
-        normalised: Floats = weights / weights.mean()
+        normalised: Floats = weights * (self.total_weight / self.summed(weights.sum()))
         return normalised
 
     @cached_property
@@ -121,17 +130,20 @@ class WeightedInteractions:
     def rejection_penalty(self) -> Floats | None:
         """[items], at most 0: from the share of each one's verdicts that are likings, given one more."""
         data = self.data
-        if not len(data.rejections.items):
+        if not self.summed(len(data.rejections.items)):
             return None
-        liked = np.bincount(data.choices.indices, self._strengths, data.item_count) + data.usual_weight
-        rejected = np.bincount(data.rejections.items, data.rejections.weights, data.item_count)
+        liked = (
+            self.summed(np.bincount(data.choices.indices, self._strengths, data.item_count))
+            + data.usual_weight
+        )
+        rejected = self.summed(np.bincount(data.rejections.items, data.rejections.weights, data.item_count))
         penalty: Floats = -_REJECTION_POWER * np.log1p(rejected / liked)
         return penalty
 
     @cached_property
     def popularity(self) -> Floats:
         """[items], summing to 1."""
-        shares: Floats = self.weights @ self.shares / self.weights.sum()
+        shares: Floats = self.summed(self.weights @ self.shares) / self.total_weight
         return shares
 
     @property
@@ -142,7 +154,9 @@ class WeightedInteractions:
     def effective_events(self) -> float:
         """How many equally weighted events would be as informative."""
         squares = np.add.reduceat(self._strengths**2, self.shares.indptr[:-1])
-        return float(self.weights.sum() ** 2 / (self.weights**2 / (self._totals**2 / squares)).sum())
+        return float(
+            self.total_weight**2 / self.summed((self.weights**2 / (self._totals**2 / squares)).sum())
+        )
 
     @cached_property
     def profile_weights(self) -> Floats:
@@ -159,7 +173,9 @@ class WeightedInteractions:
     def _reach(self) -> Floats:
         """[items]: the weighted share of users who chose each."""
         reach: Floats = (
-            self.popularity * self.weights.sum() / (self.weights / _item_counts(self.shares)).sum()
+            self.popularity
+            * self.total_weight
+            / self.summed((self.weights / _item_counts(self.shares)).sum())
         )
         return reach
 
@@ -189,9 +205,9 @@ class WeightedInteractions:
     def profile_means(self, columns: Floats) -> Floats:
         """[profiles, columns]: the mean chosen item, moved away from what each rejects more than usual."""
         means = self.product(self.profile_shares, columns)
-        if self.aversion.nnz:
+        if self.summed(self.aversion.nnz):
             rejected = self.profile_aversion @ columns
-            means -= rejected - np.average(rejected, 0, self.profile_weights)
+            means -= rejected - self.summed(self.profile_weights @ rejected) / self.total_weight
         return means
 
     def _by_profile(self, row_of_occasion: Rows, table: sparse.csr_array) -> sparse.csr_array:

@@ -11,6 +11,11 @@ def rank() -> int:
     return int(os.environ["RANK"]) if world_size() > 1 else 0
 
 
+def share() -> tuple[int, int]:
+    """Which share of the users this process reads, and of how many."""
+    return rank(), world_size()
+
+
 def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", "0")) if world_size() > 1 else 0
 

@@ -51,7 +51,8 @@ def optimise(
 ) -> TrainState:
     """Minimise `objective(batch of examples)`, by Adam at the schedule's rates unless given `optimisers`.
 
-    With `validate`, whose higher values are better, the objective is left at its best epoch.
+    With `validate`, whose higher values are better, the objective is left at its best epoch. Under `torchrun`
+    each process brings its own examples, and the same schedule.
     """
     parameters = {name: p for name, p in objective.named_parameters() if p.requires_grad and p.numel()}
     optimisers = optimisers or [_adam(parameters, schedule)]
@@ -98,8 +99,8 @@ def _train_epoch(
     )
     spread = isinstance(model, DistributedDataParallel)
     rank, world = (distributed.rank(), distributed.world_size()) if spread else (0, 1)
-    batch = max(min(schedule.batch * (4 if mixed else 1), len(pool)), world)
-    batches = run.tensor(pool[_batches(rng, len(pool), schedule.steps, batch)[:, rank::world]])
+    batch = min(math.ceil(schedule.batch * (4 if mixed else 1) / world), len(pool))
+    batches = run.tensor(pool[_batches(rng, len(pool), schedule.steps, batch)])
     total = torch.zeros((), device=run.device)
     model.train()
     with run.seeded(epoch, rank):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from causpref.errors import TrainingError
 from causpref_training.engine import distributed
 from causpref_training.options import Device
 
-_PATIENCE = timedelta(days=1)  # the others wait while the leader alone trains a sequence model
+_PATIENCE = timedelta(days=1)  # the others wait through the stages that the leader runs alone
 T = TypeVar("T")
 Progress = Callable[[str, float], None]  # the stage, and the share of the whole that is done
 
@@ -54,6 +54,10 @@ class Run:
         box = [value]
         torch.distributed.broadcast_object_list(box)
         return box[0]
+
+    def on_leader(self, compute: Callable[[], T]) -> T:
+        """What the leader alone computes, in every process that runs this stage."""
+        return cast(T, self.from_leader(compute() if self.alone or distributed.is_leader() else None))
 
     def rng(self, *more: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, zlib.crc32(self.name.encode()), *more])

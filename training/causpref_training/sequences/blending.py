@@ -15,7 +15,6 @@ from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.terms.base import Users
 from causpref.scoring.user_tower import UserTower
 from causpref_training.data.interactions import Interactions
-from causpref_training.engine import distributed
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, Trainer
 from causpref_training.sequences.histories import Histories
@@ -39,9 +38,7 @@ class SequenceTrainer:
         fitted = self._inner.select(data, held_out, run.within(0, 0.15))
         self._trial = self._fit(data, held_out, None, run.stage("sequences", 0.15, 1))
         if held_out is not None and (held_out.data.lengths > 1).any():
-            self._ceiling, self._half = run.from_leader(
-                _choose_blend(fitted, self._trial, held_out.data, run.rng())
-            )
+            self._ceiling, self._half = _choose_blend(fitted, self._trial, held_out.data, run.rng())
         return self._join(fitted, self._trial, data)
 
     def refit(self, data: Interactions, run: Run) -> Fitted:
@@ -51,15 +48,8 @@ class SequenceTrainer:
     def _fit(
         self, data: Interactions, held_out: HeldOut | None, start: SequenceFit | None, run: Run
     ) -> SequenceFit:
-        """On the leader alone: this stage is not spread over processes."""
-        fit = None
-        if distributed.is_leader():
-            training, unseen = _histories(data), _histories(held_out.data) if held_out else None
-            features = sparse.csr_array(data.named)
-            fit = fit_sequences(training, unseen, features, self._settings, replace(run, alone=True), start)
-        fit = run.from_leader(fit)
-        assert fit is not None
-        return fit
+        training, unseen = _histories(data), _histories(held_out.data) if held_out else None
+        return fit_sequences(training, unseen, sparse.csr_array(data.named), self._settings, run, start)
 
     def _join(self, fitted: Fitted, fit: SequenceFit, data: Interactions) -> Fitted:
         """The sequence model's item vectors become further columns, just before the offset."""

@@ -10,7 +10,7 @@ from causpref_training.tables.cells import as_text, masked
 from causpref_training.tables.context import context_specs, read_context
 from causpref_training.tables.event_fields import FIELDS, read_fields, unclaimed
 from causpref_training.tables.formats import read_table
-from causpref_training.tables.ids import find_id, with_ids, without_footer
+from causpref_training.tables.ids import find_id, users_share, with_ids, without_footer
 from causpref_training.tables.names import matching
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import Finding, quoted
@@ -18,10 +18,17 @@ from causpref_training.tables.settings import EventSettings
 
 
 def read_events(
-    origin: Origin, settings: EventSettings, remembered: Sequence[Column], *, partial: bool
+    origin: Origin,
+    settings: EventSettings,
+    remembered: Sequence[Column],
+    *,
+    partial: bool,
+    share: tuple[int, int] = (0, 1),
 ) -> tuple[RawTable, tuple[Column, ...]]:
     """The events in file order, under the names of `EVENT_DTYPES` and of the context columns; and those."""
-    table = read_table(origin)
+    table = (
+        read_table(origin, lambda chunk: users_share(chunk, *share)) if share[1] > 1 else read_table(origin)
+    )
     ids = {field: find_id(table, field) for field in origin.id_names}
     table = with_ids(without_footer(table, ids["user_id"]), list(ids.values()))
     specs = context_specs(table, settings, remembered, partial=partial)

@@ -19,9 +19,9 @@ from causpref_training.tables.text import open_bytes
 from causpref_training.tables.workbooks import read_workbook
 
 
-def read_table(origin: Origin) -> RawTable:
-    """The whole table, without the nameless empty columns that trailing separators leave."""
-    table = concatenated(list(read_chunks(origin)))
+def read_table(origin: Origin, kept: Callable[[RawTable], RawTable] = lambda chunk: chunk) -> RawTable:
+    """What is `kept` of each chunk, without the nameless empty columns that trailing separators leave."""
+    table = concatenated(list(map(kept, read_chunks(origin))))
     check_columns(origin.name, len(table.columns))
     if origin.settings.exported:
         return table

@@ -64,6 +64,14 @@ def find_id(table: RawTable, field: str) -> str:
     raise DataError(message)
 
 
+def users_share(chunk: RawTable, rank: int, count: int) -> RawTable:
+    """The rows of one of `count` shares of the users. A user is in the same share in every chunk."""
+    origin = chunk.origin
+    source = find_column(origin, list(chunk.columns), "user_id", *origin.id_names["user_id"])
+    ids = chunk.lines if source is None else as_text(chunk.single(chunk.columns[source]))
+    return chunk.set_aside(Finding("other_share", "of other processes' users"), ids.hash() % count != rank)
+
+
 def with_ids(table: RawTable, sources: Sequence[str]) -> RawTable:
     """The rows that have an id in each of `sources`, with those columns as text."""
     table = table.with_columns(table.columns | {name: id_text(table, name) for name in sources})

@@ -50,17 +50,19 @@ def read_dataset(
     context_columns: Sequence[Column] = (),
     environment: str | None = None,
     partial: bool = False,
+    share: tuple[int, int] = (0, 1),
 ) -> Reading:
     """Read and check the tables. Raises DataError, naming the file, line, column and remedy.
 
     The three lists of columns are remembered from earlier imports, and hold unless `causpref.toml`
     overrides them. `environment` is a user column to read as a category. With `partial`, the tables add to
-    earlier ones, so any of them may be absent.
+    earlier ones, so any of them may be absent. `share` (n, count) keeps the events of the nth of so many
+    shares of the users.
     """
     located = locate(sources)
     _check_present(sources, located, partial=partial)
     reader = _Reader(located, Report(str(located.settings_path) if located.settings_path else None), partial)
-    events, context = reader.events(context_columns)
+    events, context = reader.events(context_columns, share)
     users, listed_users = reader.entities("users", events, user_columns, environment)
     items, listed_items = reader.entities("items", events, item_columns, None)
     rule = PositiveRule(
@@ -91,7 +93,9 @@ class _Reader:
     report: Report
     partial: bool
 
-    def events(self, remembered: Sequence[Column]) -> tuple[RawTable | None, tuple[Column, ...]]:
+    def events(
+        self, remembered: Sequence[Column], share: tuple[int, int]
+    ) -> tuple[RawTable | None, tuple[Column, ...]]:
         if (source := self.located.tables.get("interactions")) is None:
             return None, ()
         everything = self.located.settings
@@ -101,7 +105,7 @@ class _Reader:
             "item_id": [settings.item_id, everything.items.id],
         }
         origin = self._reported(Origin(source, settings, "interactions", id_names))
-        events, context = read_events(origin, settings, remembered, partial=self.partial)
+        events, context = read_events(origin, settings, remembered, partial=self.partial, share=share)
         if not len(events) and not self.partial and not settings.exported:
             report = events.origin.report
             reasons = "".join(f" Set aside: {finding}" for finding in report.set_aside)
