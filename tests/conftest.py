@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,23 @@ from tests.fixtures import trained, write_csvs
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# Fixtures that train a model or start a browser for several files.
+GROUPS = {"any_model": "models", "paper": "models", "with_sequences": "models", "browser": "console"}
+
+
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one xdist worker, so that it is made once."""
+    for item in items:
+        definitions = item._fixtureinfo.name2fixturedefs
+        groups = [group for name, group in GROUPS.items() if name in definitions]
+        groups += [item.module.__name__ for found in definitions.values() if found[-1].scope == "module"]
+        if groups and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(groups[0]))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of torch
 
 
 @pytest.fixture(scope="session")

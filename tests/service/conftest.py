@@ -60,6 +60,13 @@ def postgresql(postgresql_bin):
 
 
 @pytest.fixture(scope="session")
+def chromium():
+    """The headless shell, if it is installed, takes half the CPU time of the whole browser."""
+    programs = map(shutil.which, ("chromium-headless-shell", "chromium", "chromium-browser"))
+    return require(next(filter(None, programs), None), "Chromium (Debian: chromium-headless-shell)")
+
+
+@pytest.fixture(scope="session")
 def redis_installed():
     return require(shutil.which("redis-server"), "Redis (Debian: redis-server)")
 

@@ -1,4 +1,3 @@
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +6,6 @@ import pytest
 from causpref_training.data.simulation import city_market, dining_market
 from causpref_training.evaluation import study
 from tests.fixtures import write_csvs
-from tests.service.conftest import require
 
 ODD_NAME = "<b>[red]age"
 QUICK = ("--models", "ridge", "--seeds", "1")
@@ -39,10 +37,10 @@ def test_the_terminal_and_the_json_give_the_same_figures_and_verdict(causpref, f
     assert not list(Path().iterdir())  # no home, and no scratch files
 
 
-def test_the_report_stands_alone_in_a_browser_and_shows_names_as_text(causpref, folder, tmp_path):
+def test_the_report_stands_alone_in_a_browser_and_shows_names_as_text(causpref, chromium, folder, tmp_path):
     from playwright.sync_api import sync_playwright
 
-    chromium, report = require(shutil.which("chromium"), "Chromium"), tmp_path / "new" / "report.html"
+    report = tmp_path / "new" / "report.html"
     options = ("--shift", "none,sweep", "--models", "ridge", "--seeds", 1, "--report", report, "--json")
     figures = causpref("evaluate", folder, *options).json()
     options = ("--shift", "region", "--region", ODD_NAME, "--models", "causpref-linear", "--epochs", 1)

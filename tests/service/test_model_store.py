@@ -33,8 +33,6 @@ from tests.service.calls import DINER, STRONG, do, post, problem, run_job, store
 from tests.service.conftest import require
 from tests.service.seaweedfs import BUCKET, SeaweedFS
 
-pytestmark = pytest.mark.xdist_group("seaweedfs")
-
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):

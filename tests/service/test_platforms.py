@@ -10,7 +10,6 @@ import pytest
 from causpref.checkpoint import verify
 from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.models import all_models
-from causpref_training.indexing.plan import MOST_FLAT
 from causpref_training.tables import write_dataset
 
 ROOT = Path(__file__).parents[2]
@@ -23,12 +22,14 @@ atexit.register(lambda: print(*sorted({"faiss", "torch"} & {*sys.modules}), file
 
 def test_no_process_of_a_training_loads_both_torch_and_faiss(tmp_path, monkeypatch):
     """The second training's gate opens the first one's model, which has inverted lists."""
-    write_dataset(dining_market(users=40, items=MOST_FLAT + 1), tmp_path / "large")
+    write_dataset(dining_market(users=40, items=501), tmp_path / "large")
     write_dataset(dining_market(users=40, items=30), tmp_path / "small")
     (tmp_path / "sitecustomize.py").write_text(WITNESS)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     program = """
 from causpref_service.cli.app import create_app
+from causpref_training.indexing import plan
+plan.MOST_FLAT = 500
 for arguments in ("train large --home a", "train --home a", "train small --home b"):
     create_app()(arguments.split(), standalone_mode=False)
 """

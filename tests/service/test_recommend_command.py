@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import polars as pl
 import pytest
@@ -14,18 +12,15 @@ from tests.fixtures import trained
 from tests.service.calls import problem, top
 
 
-def causpref(*arguments):
-    command = [sys.executable, "-m", "causpref_service", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
-
-
 @pytest.mark.parametrize(
     ("name", "read"), [("a.csv", pl.read_csv), ("a.parquet", pl.read_parquet), ("a.jsonl", pl.read_ndjson)]
 )
-def test_a_file_of_users_gets_the_services_scores_and_parents(checkpoint, recommender, tmp_path, name, read):
+def test_a_file_of_users_gets_the_services_scores_and_parents(
+    causpref, checkpoint, recommender, tmp_path, name, read
+):
     (tmp_path / "new.csv").write_text("user_id;age;has_car\nfirst;31;yes\nsecond;;\n")
     done = causpref("recommend", tmp_path / "new.csv", "-o", tmp_path / name, "-k", 2, "--model", checkpoint)
-    assert done.returncode == 0, done.stderr
+    assert done.code == 0, done.err
     expected = [
         item
         for user in ({"age": 31, "has_car": "yes"}, {})
@@ -39,12 +34,12 @@ def test_a_file_of_users_gets_the_services_scores_and_parents(checkpoint, recomm
     ]
 
 
-def test_stored_users_bring_their_features_and_history(checkpoint, market, market_folder, tmp_path):
+def test_stored_users_bring_their_features_and_history(causpref, checkpoint, market, market_folder, tmp_path):
     for step in (["import", market_folder], ["models", "add", checkpoint], ["models", "promote", "1"]):
-        assert causpref(*step).returncode == 0
+        assert causpref(*step).code == 0
     (tmp_path / "some.csv").write_text("user_id,age\nu5,70\n")
     done = causpref("recommend", tmp_path / "some.csv", "-o", tmp_path / "out.csv")
-    assert done.returncode == 0, done.stderr
+    assert done.code == 0, done.err
     features = market.users.filter(user_id="u5").drop("user_id").row(0, named=True) | {"age": 70}
     with open_home(None) as home:
         expected = load_live(home).recommender.recommend(
@@ -55,15 +50,15 @@ def test_stored_users_bring_their_features_and_history(checkpoint, market, marke
     )
 
 
-def test_the_users_file_is_never_overwritten(checkpoint, tmp_path):
+def test_the_users_file_is_never_overwritten(causpref, checkpoint, tmp_path):
     (users := tmp_path / "new.csv").write_text("user_id\na\n")
     done = causpref("recommend", users, "-o", users, "--model", checkpoint)
-    assert (done.returncode, users.read_text()) == (2, "user_id\na\n")
-    assert "another file" in done.stderr
+    assert (done.code, users.read_text()) == (2, "user_id\na\n")
+    assert "another file" in done.err
 
 
 @pytest.mark.parametrize("database_url", [None])
-def test_near_keeps_the_same_items_in_a_batch_and_over_http(replica, tmp_path):
+def test_near_keeps_the_same_items_in_a_batch_and_over_http(causpref, replica, tmp_path):
     market, place = dining_market(users=40, items=30), [Column(name=n, type="number") for n in ("lat", "lon")]
     along_the_equator = {"lat": 0.0, "lon": pl.int_range(pl.len()) / 100}  # 1.1 km apart
     placed = Dataset(
@@ -76,7 +71,7 @@ def test_near_keeps_the_same_items_in_a_batch_and_over_http(replica, tmp_path):
     trained(placed).save(tmp_path / "model")
     (tmp_path / "new.csv").write_text("user_id,lat,lon\nhere,0,0\nnowhere,,\n")
     done = causpref("recommend", "new.csv", "-o", "out.csv", "--near", 3, "--model", "model")
-    assert done.returncode == 0, done.stderr
+    assert done.code == 0, done.err
     client = replica(model=tmp_path / "model")
     served = top(client, features={"lat": 0, "lon": 0}, near={"km": 3})
     assert pl.read_csv("out.csv")["item_id"].to_list() == served
@@ -85,7 +80,7 @@ def test_near_keeps_the_same_items_in_a_batch_and_over_http(replica, tmp_path):
     assert problem(client.post("/recommend", json={"near": {"km": 3}}), 422)["field"] == "near"
 
 
-def test_a_campaign_takes_the_options_of_a_request(checkpoint, recommender, tmp_path):
+def test_a_campaign_takes_the_options_of_a_request(causpref, checkpoint, recommender, tmp_path):
     (tmp_path / "new.csv").write_text("user_id,age\nfirst,31\n")
     query = {
         "filter": [{"price": {"lte": 60}}, {"parking": {"eq": "yes"}}],
@@ -97,7 +92,7 @@ def test_a_campaign_takes_the_options_of_a_request(checkpoint, recommender, tmp_
     flags = [f"--{name.replace('_', '-')}={json.dumps(value)}" for name, value in query.items()]
     files = [tmp_path / "new.csv", "-o", tmp_path / "out.csv", "--model", checkpoint]
     done = causpref("recommend", *files, *flags, "--fields", "price,cuisine")
-    assert done.returncode == 0, done.stderr
+    assert done.code == 0, done.err
     assert pl.read_csv(tmp_path / "out.csv").select("item_id", "explored", "fields.cuisine").rows() == [
         (item["item_id"], "explored" in item, item["fields"]["cuisine"])
         for item in recommender.recommend({"age": 31}, fields=["cuisine"], **query)["items"]

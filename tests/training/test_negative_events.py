@@ -44,6 +44,9 @@ def shop(timed):
     )
 
 
+pytestmark = pytest.mark.xdist_group("negative events")  # one worker trains each model once
+
+
 @cache
 def trained(timed):
     return Recommender(fit(shop(timed), TrainingOptions()).checkpoint, "1")

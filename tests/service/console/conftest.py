@@ -1,6 +1,5 @@
 """A real browser, on a real server in this process."""
 
-import shutil
 import socket
 import threading
 from contextlib import ExitStack
@@ -18,7 +17,6 @@ from causpref_service.api.service import open_service
 from causpref_service.settings import Settings
 from causpref_training.data.simulation import dining_market
 from tests.fixtures import trained
-from tests.service.conftest import require
 from tests.service.console.markup import FEATURE, TITLE, VALUE
 
 PATIENCE_MS = 30_000  # only a failing test waits this long
@@ -30,10 +28,7 @@ def database_url():
 
 
 @pytest.fixture(scope="module")  # Playwright holds this thread's event loop, which other tests need back
-def browser():
-    chromium = require(
-        shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium (Debian: chromium)"
-    )
+def browser(chromium):
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=chromium)
