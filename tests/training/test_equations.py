@@ -164,18 +164,13 @@ def test_the_joint_loss_is_bpr_plus_zeta_times_the_dag_loss(market):
     )
 
 
-def test_the_listwise_loss_is_cross_entropy():
-    scores = T([[0.0, math.log(3)]])
-    assert losses.listwise(scores[:, 1], scores).item() == pytest.approx(-math.log(0.75))
-
-
 def test_the_sampled_loss_is_corrected_for_its_proposal():
     scores, probabilities = torch.randn(1, 5000), torch.rand(5000) ** 2 + 0.05
     sampler, estimates = NegativeSampler(probabilities, 500), []
     for _ in range(100):
         rows, log_expected = sampler.draw()
         estimates.append(losses.sampled_listwise(scores[:, 0], scores[:, rows], log_expected).item())
-    assert np.mean(estimates) == pytest.approx(losses.listwise(scores[:, 0], scores).item(), abs=0.03)
+    assert np.mean(estimates) == pytest.approx(-scores.log_softmax(1)[0, 0].item(), abs=0.03)
 
 
 def test_pruning_breaks_a_long_cycle_at_its_weakest_edge_and_drops_item_to_user_edges():

@@ -55,11 +55,6 @@ def bpr(positive: Tensor, negative: Tensor) -> Tensor:
     return -logsigmoid(positive - negative).mean()
 
 
-def listwise(positive: Tensor, scores: Tensor) -> Tensor:
-    """Each user's softmax cross-entropy: their mean `positive` score [n] among all `scores` [n, items]."""
-    return scores.float().logsumexp(1) - positive
-
-
 @torch.no_grad()
 def softmax_means(queries: Tensor, vectors: Tensor, biases: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
     """Each query's log-sum-exp over `queries @ vectors.T + biases`, and its softmax-weighted mean of `items`.
@@ -78,8 +73,9 @@ def softmax_means(queries: Tensor, vectors: Tensor, biases: Tensor, items: Tenso
 
 
 def sampled_listwise(positive: Tensor, scores: Tensor, log_expected: Tensor) -> Tensor:
-    """`listwise` from a sample of items, each corrected by the log of its expected number of draws.
+    """Each user's softmax cross-entropy, from their mean `positive` score [n] and `scores` of sampled items.
 
+    Each is corrected by the log of its expected number of draws.
     The positive joins the sum, which keeps the loss above zero when the sample misses a user's niche.
     """
     return torch.logaddexp((scores.float() - log_expected).logsumexp(1), positive.float()) - positive

@@ -103,14 +103,14 @@ def select(
             spec.user_columns
         )  # an edge is one curve, too few numbers to overfit: all visits test it
         gains = gains_from(model.on, own, 0 if is_edge else cut)
-        if run.from_leader(bool(is_real and gains.mean() > _CLEAR[is_edge] * standard_error(gains))):
+        if is_real and gains.mean() > _CLEAR[is_edge] * standard_error(gains):
             support[spec.name] = float((run.rng().choice(gains, (_RESAMPLES, len(gains))).mean(1) > 0).mean())
         else:
             switch_off(model.on, own)
     for n, part in enumerate(NEUMF_PARTS[1:], 1):
         own = np.arange(len(NEUMF_PARTS)) == n
         gains = gains_from(model.parts_on, own, cut)
-        if not run.from_leader(bool(gains.mean() >= -2 * standard_error(gains))):
+        if not gains.mean() >= -2 * standard_error(gains):
             switch_off(model.parts_on, own)
             dropped.append(f"NeuMF's {part} part")
     fit_curves(loss, cut, run.stage("without what was dropped", 0.5, 0.6), share=0.2)
