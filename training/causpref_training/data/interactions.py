@@ -81,16 +81,18 @@ class Interactions:
             raise DataError(
                 f"There is nothing to learn from: {cause if dataset.events.height else 'no events'}. {remedy}"
             )
-        users = dataset.users.join(events.select("user_id"), on="user_id", how="semi").sort("user_id")
-        items = dataset.items.sort("item_id")
+        users, items = dataset.users.sort("user_id"), dataset.items.sort("item_id")
         user_rows, item_rows = (
             rows_of(events["user_id"], users["user_id"]),
             rows_of(events["item_id"], items["item_id"]),
         )
+        active = np.bincount(user_rows, minlength=users.height) > 0
+        users, user_rows = users.filter(active), (active.cumsum() - 1)[user_rows]
         schema = schema or _fit_schema(dataset, users, environment, curves)
         profiles, environments, profile_of_user = _profiles(schema, users)
         starts = np.r_[0, np.bincount(user_rows, minlength=users.height).cumsum()]
-        order = np.argsort(user_rows, kind="stable")
+        # A stable argsort, several times as fast.
+        order = np.sort(user_rows * events.height + np.arange(events.height)) % events.height
         timestamps = _timestamps(events)[order]
         return cls(
             schema=schema,

@@ -5,6 +5,7 @@ its features predicts. So a much-chosen item has its own bias, and a new one tha
 the same scale. The rest of a new item's vector comes from the same kernel.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,8 +97,11 @@ class _Design:
 class ItemPrior:
     """The kernel regression. Its width and penalties best predict each item from the others."""
 
-    def __init__(self, weighted: WeightedInteractions, rng: np.random.Generator) -> None:
+    def __init__(
+        self, weighted: WeightedInteractions, rng: np.random.Generator, widths: Sequence[float] = _WIDTHS
+    ) -> None:
         data = weighted.data
+        self.widths = widths if data.schema.items else widths[:1]  # those still in the running
         self._encodings, self._items, self._device = data.schema.items, data.items, weighted.device
         width = _LANDMARKS + sum(encoding.width for encoding in self._encodings)
         self._rows: Rows = np.sort(rng.permutation(data.item_count)[: int(_MOST_CELLS / width)])
@@ -112,11 +116,14 @@ class ItemPrior:
         counts = weighted.popularity * weighted.effective_events
         exposures = exposures * weighted.effective_events
         own_counts, own_exposures = (on(self._device, array[self._rows]) for array in (counts, exposures))
-        designs = (
-            [self._chosen] if self._chosen else map(self._design, _WIDTHS if self._encodings else _WIDTHS[:1])
+        designs = [self._chosen] if self._chosen else list(map(self._design, self.widths))
+        fits = [_fit_rates(self._matrix(design), own_counts, own_exposures) for design in designs]
+        best = int(np.argmax([likelihood for likelihood, _, _ in fits]))
+        (_, self._rate_weights, shape), self._chosen, self.widths = (
+            fits[best],
+            designs[best],
+            [self.widths[best]],
         )
-        fits = [(_fit_rates(self._matrix(design), own_counts, own_exposures), design) for design in designs]
-        (_, self._rate_weights, shape), self._chosen = max(fits, key=lambda fit: fit[0][0])
         rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
         item_bias: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
         level = weighted.popularity @ item_bias  # taken off old and new items, so that scores centre on zero

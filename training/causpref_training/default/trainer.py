@@ -67,7 +67,7 @@ class DefaultTrainer:
     def fit_apart(self, data: Interactions, run: Run) -> Fitted:
         """With what `select` settled, but knowing no events or items beyond `data`. `refit` is unaffected."""
         weighted = WeightedInteractions(data, run.device)
-        parts = self._fit_as_selected(weighted, ItemPrior(weighted, run.rng()), run)
+        parts = self._fit_as_selected(weighted, ItemPrior(weighted, run.rng(), self._prior.widths), run)
         base = _feature_model(parts)
         history = HistoryStage(base, run)
         history.follow(self._history, base, _users(parts, weighted, run), run.stage("history", 0.55, 1))
