@@ -127,7 +127,8 @@ def test_the_numpy_pass_gives_the_default_models_torch_scores_with_item_edges_an
         query = history.queries(
             prior, run.tensor(past[None, ::-1].copy()), torch.ones(1, len(past), dtype=torch.bool)
         )
-        expected = history.vectors(torch.arange(data.item_count)) @ query[0] + history.item_bias
+        terms = history.by_item(history.terms, torch.arange(data.item_count))
+        expected = torch.hstack([history.factors, terms]) @ query[0] + history.item_bias
     asked = {"history": data.items["item_id"].gather(past), "exclude_seen": False, "k": 1000}
     items = sorted(
         recommender.recommend(data.features_of(3), **asked)["items"], key=lambda item: item["item_id"]

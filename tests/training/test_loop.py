@@ -52,6 +52,17 @@ def test_its_adam_takes_the_steps_of_torchs_class():
     assert ours.weight.tolist() == pytest.approx(theirs.weight.tolist(), rel=1e-5)
 
 
+def test_a_penalty_in_the_schedule_acts_as_one_in_the_loss():
+    class Penalised(Noisy):
+        def forward(self, batch):
+            return super().forward(batch) + 3 * self.weight.square().sum()
+
+    ours, theirs = Noisy(), Penalised()
+    optimise(ours, 20, Schedule(2, 4, 5, 0.1, l2={"weight": 3}), Run(CPU, 0))
+    optimise(theirs, 20, Schedule(2, 4, 5, 0.1), Run(CPU, 0))
+    assert ours.weight.tolist() == pytest.approx(theirs.weight.tolist(), rel=1e-4)
+
+
 def test_every_example_comes_once_before_any_comes_twice():
     model = Noisy()
     optimise(model, 20, Schedule(1, 4, 5, 0.1), Run(CPU, 0))

@@ -53,9 +53,9 @@ class HistoryModel(nn.Module):
         self.node_mix = nn.Parameter(torch.full((scales, base.nodes), -2.0))
         self.taste_mix = nn.Parameter(torch.zeros(scales, start.shape[1]))
         self.taste, self.terms = (nn.Parameter(torch.from_numpy(start.astype(np.float32))) for _ in range(2))
-        slot = np.full(len(base.item_bias), len(members))
+        slot = np.full(len(base.item_bias), -1)
         slot[members] = np.arange(len(members))
-        self.slot = run.tensor(slot)
+        self.slot, self.is_member = run.tensor(slot.clip(0)), run.tensor((slot >= 0).astype(np.float32))
         self.to(run.device)
         self.use_base(base, run)
 
@@ -75,11 +75,10 @@ class HistoryModel(nn.Module):
 
     def by_item(self, table: Tensor, rows: Tensor) -> Tensor:
         """Zero for an item that is not a member."""
-        found = pad(table, (0, 0, 0, 1)).index_select(0, self.slot[rows.flatten()])
-        return found.view(*rows.shape, table.shape[1])
-
-    def vectors(self, rows: Tensor) -> Tensor:
-        return torch.cat([self.factors[rows], self.by_item(self.terms, rows)], -1)
+        if not len(table):
+            return table.new_zeros((*rows.shape, table.shape[1]))
+        found = table.index_select(0, self.slot[rows.flatten()])
+        return found.view(*rows.shape, table.shape[1]) * self.is_member[rows][..., None]
 
     def queries(self, prior: Tensor, past: Tensor, sizes: Tensor) -> Tensor:
         """[n, factors + taste] from the features' query and item rows `past` [n, window], latest first.
@@ -105,7 +104,8 @@ class HistoryLoss(nn.Module):
         super().__init__()
         data, self.model, self.priors = weighted.data, model, priors
         users = np.flatnonzero(data.lengths > 1)
-        self.count, self.decay = len(users), _DECAY / data.everyone.events**0.5
+        self.count = len(users)
+        self.l2 = dict.fromkeys(("model.taste", "model.terms"), _DECAY / data.everyone.events**0.5)
         self.starts, self.lengths = run.tensor(data.starts[users]), run.tensor(data.lengths[users])
         self.profile = run.tensor(data.profile_of_event)
         self.sizes = run.tensor(data.weights / data.usual_weight)
@@ -117,9 +117,7 @@ class HistoryLoss(nn.Module):
 
     def forward(self, users: Tensor) -> Tensor:
         losses_, weights = self.by_user(users)
-        size = self.model.taste.square().sum() + self.model.terms.square().sum()
-        loss: Tensor = (losses_ * weights).sum() / weights.sum() + self.decay * size
-        return loss
+        return (losses_ * weights).sum() / weights.sum()
 
     def by_user(self, users: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of one random cut of each user's events, and its weight."""
@@ -152,8 +150,13 @@ class HistoryLoss(nn.Module):
     def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
         assert self.sampler is not None
         model, (drawn, log_expected) = self.model, self.sampler.draw()
+        width = model.factors.shape[1]
+        # One look-up, since each has a gradient as large as the whole table.
+        rows = torch.cat([later.flatten(), drawn])
+        own, others = model.by_item(model.terms, rows).split([later.numel(), len(drawn)])
         # Not a bmm: its gradient is an outer product, which on CUDA goes to Triton and needs a C compiler.
-        liked = (wanted[:, :, None] * model.vectors(later)).sum(1)
+        terms = (wanted[:, :, None] * own.view(*later.shape, own.shape[1])).sum(1)
+        liked = torch.cat([(wanted[:, None] @ embedding(later, model.factors))[:, 0], terms], 1)
         positive = (queries * liked).sum(1) + (model.item_bias[later] * wanted).sum(1)
-        scores = queries @ model.vectors(drawn).T
+        scores = torch.addmm(queries[:, :width] @ model.factors[drawn].T, queries[:, width:], others.T)
         return losses.sampled_listwise(positive, scores, log_expected - model.item_bias[drawn])

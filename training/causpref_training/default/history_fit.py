@@ -91,6 +91,7 @@ class HistoryStage:
     def _fit(self, users: Users, held_out: Users | None, schedule: Schedule, run: Run) -> float | None:
         """The best held-out log-likelihood; None if there was none to measure."""
         objective = HistoryLoss(self.model, users.weighted, users.priors, run)
+        schedule = replace(schedule, l2=objective.l2)
         check = HistoryLoss(self.model, held_out.weighted, held_out.priors, run) if held_out else None
         if users.weighted.summed(objective.count == 0):
             return None

@@ -32,7 +32,7 @@ class FusedAdam:
                 beta1=0.9,
                 beta2=0.99,
                 lr=group["lr"],
-                weight_decay=0.0,
+                weight_decay=group["weight_decay"],
                 eps=1e-10,
                 maximize=False,
             )

@@ -39,6 +39,8 @@ class Schedule:
     cool_down: bool = False  # before stopping early, lower the rate to zero over one more epoch
     mixed: bool = False  # on CUDA, compute in bfloat16 with batches four times the size
     rates: Mapping[str, float] = field(default_factory=dict)  # for parameters whose names start so
+    # By parameter, the weight of its sum of squares in the loss. Adam adds that gradient as it steps.
+    l2: Mapping[str, float] = field(default_factory=dict)
 
 
 def optimise(
@@ -128,11 +130,13 @@ def _batches(rng: np.random.Generator, examples: int, steps: int, batch: int) ->
 
 
 def _adam(parameters: Mapping[str, nn.Parameter], schedule: Schedule) -> FusedAdam:
-    by_rate: dict[float, list[nn.Parameter]] = {}
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
         rate = next((rate for start, rate in schedule.rates.items() if name.startswith(start)), schedule.rate)
-        by_rate.setdefault(rate, []).append(parameter)
-    return FusedAdam([{"params": members, "lr": rate} for rate, members in by_rate.items()])
+        groups.setdefault((rate, schedule.l2.get(name, 0.0)), []).append(parameter)
+    return FusedAdam(
+        [{"params": members, "lr": rate, "weight_decay": 2 * l2} for (rate, l2), members in groups.items()]
+    )
 
 
 def _check_finite(loss: Tensor, parameters: Mapping[str, nn.Parameter], run: Run) -> None:
