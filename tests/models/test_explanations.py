@@ -116,7 +116,7 @@ def test_the_numpy_pass_gives_the_default_models_torch_scores_with_item_edges_an
         DefaultTrainer(),
     )
     parts, export = [], trainer._export
-    trainer._export = lambda fitted: parts.append(fitted) or export(fitted)
+    trainer._export = lambda fitted, history: parts.append(fitted) or export(fitted, history)
     recommender = Recommender(assemble(trainer.select(data, None, run), data, market, {}, {}), "test")
     assert any(edge["source"].startswith("item.") for edge in recommender.graph()["edges"])
     cold, history, past = parts[0].stable, trainer._history.model, data.events_of(3)

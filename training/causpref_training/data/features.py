@@ -42,18 +42,17 @@ def fit_categories(
     values: pl.Series, most_values: int, least_rows: int = _LEAST_ROWS
 ) -> CategoryEncoding | None:
     is_list = isinstance(values.dtype, pl.List)
-    cells = pl.DataFrame({"value": values}).with_row_index()
-    cells = (cells.explode("value") if is_list else cells).drop_nulls()
-    spellings = cells["value"].value_counts().sort("count", "value", descending=[True, False])
+    distinct = values.alias("value").value_counts().with_row_index()
+    cells = (distinct.explode("value") if is_list else distinct).drop_nulls()
+    spellings = _commonest(cells, "value")
     keys = pl.Series([category_key(text) for text in spellings["value"]], dtype=pl.String)
     spellings = spellings.with_columns(key=keys).with_columns(shown=pl.col("value").first().over("key"))
-    cells = cells.join(spellings, on="value").select("index", "shown").unique()
-    counts = cells["shown"].value_counts().sort("count", "shown", descending=[True, False])
-    counts = counts.filter(pl.col("count") >= least_rows).head(most_values)
-    holders = cells.join(counts, on="shown")["index"].n_unique()
+    cells = cells.join(spellings, on="value").select("index", "shown", "count").unique()
+    counts = _commonest(cells, "shown").filter(pl.col("count") >= least_rows).head(most_values)
+    holders = int(cells.join(counts, on="shown").unique("index")["count"].sum())
     if not (counts["count"] < holders).any():
         return None
-    present = cells["index"].n_unique()
+    present = int(cells.unique("index")["count"].sum())
     return CategoryEncoding(
         kind="list" if is_list else "category",
         name=values.name,
@@ -62,6 +61,10 @@ def fit_categories(
         missing=1 - present / len(values),
         rare=(present - holders) / len(values),
     )
+
+
+def _commonest(cells: pl.DataFrame, name: str) -> pl.DataFrame:
+    return cells.group_by(name).agg(pl.sum("count")).sort("count", name, descending=[True, False])
 
 
 def fit_blanks(users: pl.DataFrame, names: Sequence[str], most_values: int) -> CategoryEncoding | None:

@@ -153,7 +153,7 @@ class HistoryLoss(nn.Module):
         width = model.factors.shape[1]
         # One look-up, since each has a gradient as large as the whole table.
         rows = torch.cat([later.flatten(), drawn])
-        own, others = model.by_item(model.terms, rows).split([later.numel(), len(drawn)])
+        own, others = torch.split(model.by_item(model.terms, rows), [later.numel(), len(drawn)])
         # Not a bmm: its gradient is an outer product, which on CUDA goes to Triton and needs a C compiler.
         terms = (wanted[:, :, None] * own.view(*later.shape, own.shape[1])).sum(1)
         liked = torch.cat([(wanted[:, None] @ embedding(later, model.factors))[:, 0], terms], 1)
