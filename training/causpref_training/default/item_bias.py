@@ -211,7 +211,7 @@ def _ridge_by_leaving_out(design: Tensor, targets: Tensor, weights: Tensor) -> t
     """The ridge solution with the least leave-one-out error, and each row's left-out prediction."""
     variances, directions = torch.linalg.eigh(gram(design, weights))
     rotated = design @ directions.float()
-    moments = gram(rotated, weights, targets)
+    moments = gram(targets, weights, rotated).T
     shrinks = 1 / (variances.clamp(min=0) + on(design.device, _PENALTIES[:, None]))
     leverages = (weights * (shrinks.float() @ rotated.square().T)).clamp(max=0.99)
 

@@ -1,8 +1,9 @@
 """Each visit as a short list: its wanted items and a weighted sample of the others, with their signals."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from causpref.arrays import Floats, Mask, Rows
+from causpref.arrays import Floats, Mask, Rows, distinct
 from causpref.pipeline import Pipeline
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.neumf import NeuMFScores
@@ -23,7 +24,7 @@ from causpref_training.terms.rehearsal import Question
 WANTED, OTHERS = 12, 116  # columns of a list
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")
 _MOST_SCANNED = 10_000  # items; of a larger catalogue, the terms' candidates and a sample
-_DEPTH, _SAMPLED = 8, 1500
+_DEPTH, _SAMPLED, _REUSED = 8, 1500, 16
 _POPULAR = 1 / 1000  # an item with this share of one of the trend's counts is a candidate
 _CELLS_AT_ONCE = 2**18  # visits × items
 
@@ -59,8 +60,9 @@ def collect(pipeline: Pipeline, questions: Iterable[Question], run: Run) -> Exam
     """The terms are as drafted, with straight lines for curves."""
     catalogue, rng, batches = pipeline.catalogue, run.rng(), []
     vectors = run.tensor(np.vstack([catalogue.trained.vectors, catalogue.posted.vectors]))
-    pools = (_pool(pipeline, question, rng) for question in questions)
-    while batch := list(islice(pools, _CELLS_AT_ONCE // catalogue.size + 1)):
+    pools = map(partial(_pool, pipeline), questions, _samples(catalogue.size, rng))
+    held = catalogue.size if pipeline.trend else min(catalogue.size, _MOST_SCANNED)  # items, for each visit
+    while batch := list(islice(pools, _CELLS_AT_ONCE // held + 1)):
         batches.append(_lists(batch, vectors, rng, run))
     if not batches:
         return None
@@ -68,21 +70,26 @@ def collect(pipeline: Pipeline, questions: Iterable[Question], run: Run) -> Exam
     return examples.at(np.isfinite(examples.log_weights[:, WANTED]))
 
 
-def _pool(pipeline: Pipeline, question: Question, rng: np.random.Generator) -> _Pool:
+def _samples(size: int, rng: np.random.Generator) -> Iterator[Rows | None]:
+    """Of the catalogue, for each visit; None for all of it. One serves a few, which keeps it in the cache."""
+    while True:
+        yield from [rng.choice(size, _SAMPLED, replace=False) if size > _MOST_SCANNED else None] * _REUSED
+
+
+def _pool(pipeline: Pipeline, question: Question, sample: Rows | None) -> _Pool:
     _, users, eligible, wanted = question
     # Copies, because the next question moves the trend before this one's signals are read.
     terms = [copy.copy(term) for term in pipeline.terms if isinstance(term, CurveTerm)]
     scored, size = [(term, term.scores(users)) for term in terms], pipeline.catalogue.size
     rows: Rows | slice = slice(0, size)
-    if size <= _MOST_SCANNED:
+    if sample is None:
         counts = eligible.astype(np.float32)
         counts[wanted] = 0
     else:
         certain = np.concatenate([wanted, *(_candidates(term, own) for term, own in scored if own)])
-        rows = np.union1d(certain[certain >= 0], rng.choice(size, _SAMPLED, replace=False))
-        counts = eligible[rows] * np.float32(size / _SAMPLED)
-        places = rows.searchsorted(certain[certain >= 0])
-        counts[places] = counts[places] > 0
+        rows, places = distinct(np.concatenate([certain[certain >= 0], sample]))
+        counts = eligible[rows] * np.float32(size / len(sample))
+        counts[places[: -len(sample)]] = eligible[certain[certain >= 0]]
         counts[places[: len(wanted)]] = 0
     table = np.zeros((3, len(counts)), np.float32)
     table[0] = counts
