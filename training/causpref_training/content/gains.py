@@ -135,7 +135,8 @@ def _ask(
 ) -> tuple[Floats, Floats, sparse.csr_array, Mask]:
     """For each question: NeuMF's two queries, the items given, and which of `rows` are wanted."""
     reader, questions, pasts = ProfileReader(pipeline.schema), [], []
-    for user in rng.permutation(data.user_count)[:_MOST_USERS].tolist():
+    order, can_be_asked = rng.permutation(data.user_count), data.choices[:, rows].sum(1) > 0
+    for user in order[can_be_asked[order]][:_MOST_USERS].tolist():
         items = np.array(list(dict.fromkeys(data.events_of(user).tolist())))
         for length in sorted({0, int(len(items) * rng.uniform(0.1, 0.9) + 0.5) % len(items)}):
             given = np.isin(items, rng.choice(items, length, replace=False))
