@@ -14,13 +14,6 @@ Weights = Mapping[str, Floats]
 DECIMALS = 6  # scores are rounded, so that equal items tie whatever order the sums were taken in
 
 
-def distinct(rows: Rows) -> tuple[Rows, Rows]:
-    """The distinct rows, ascending, and each row's place among them: `np.unique`, but quicker for a few."""
-    ascending = np.sort(rows)
-    firsts = np.concatenate([ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]]])
-    return firsts, firsts.searchsorted(rows)
-
-
 def section(weights: Weights, prefix: str) -> dict[str, Floats]:
     """The arrays named `prefix.*`, without the prefix."""
     start = prefix + "."

@@ -15,7 +15,7 @@ from causpref.data.places import points_of
 from causpref.explain.attribution import SHOWN, Parents
 from causpref.query import Event, Query
 from causpref.recommender import Recommender
-from causpref.retrieval.ranker import Ranking
+from causpref.retrieval.ranker import Attempt, Ranking
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import Users
 
@@ -39,7 +39,7 @@ class Batch:
         self._query = query if timed else replace(query, timestamp=time.time())
         catalogue = self._pipeline.catalogue
         catalogue.fields(query.fields or (), np.zeros(0, np.int64))  # refuses an unknown column
-        items = pl.concat([catalogue.trained.table, catalogue.posted.table], how="diagonal_relaxed")
+        items = pl.concat([segment.table for segment in catalogue.segments], how="diagonal_relaxed")
         self._items = items.select("item_id", label=_flat(items, catalogue.label).cast(pl.String)).rechunk()
         self._fields = items.select(**{f"fields.{name}": _flat(items, name) for name in query.fields or ()})
 
@@ -83,7 +83,7 @@ class Batch:
         columns = place_columns(pipeline.schema.user_columns)
         if query.near and "latitude" not in query.near and columns:  # nothing is near a user without a place
             members = members[~np.isnan(points_of(users[members], columns)[:, 0])]
-        step, k = self._users_at_once(0, with_history=True), min(query.k, pipeline.catalogue.size)
+        step, k = self._users_at_once(None, with_history=True), min(query.k, pipeline.catalogue.size)
         for part in (members[start : start + step] for start in range(0, len(members), step)):
             some = Users(query, users[part], environment, [histories[n] for n in part.tolist()])
             rows, scores = np.zeros((len(part), k), np.int64), np.full((len(part), k), -np.inf)
@@ -93,7 +93,7 @@ class Batch:
                 page = pipeline.page(score)
                 rows[n, : len(page.rows)], scores[n, : len(page.rows)] = page.rows, page.scores
                 explored[n, list(page.explored)] = True
-            lines = _lines(part, Ranking(rows, scores, np.ones(len(part), bool)), pipeline.score(some), k)
+            lines = _lines(part, Ranking(rows, scores, [True] * len(part)), pipeline.score(some), k)
             yield lines.with_columns(explored=explored[np.isfinite(scores)])
 
     def _answer(
@@ -106,24 +106,22 @@ class Batch:
             return Users(query, users[part], environment, [histories[n] for n in part.tolist()])
 
         first = pipeline.eligible(asking(members[:1]))
-        for depth in pipeline.ranker.depths(pipeline.tuning(query, with_history), first, query.k + 1):
-            step, unsettled = self._users_at_once(depth, with_history), [members[:0]]
+        for attempt in pipeline.ranker.attempts(pipeline.search(query, with_history), first, query.k + 1):
+            step, unsettled = self._users_at_once(attempt, with_history), [members[:0]]
             for part in (members[start : start + step] for start in range(0, len(members), step)):
                 score = pipeline.score(asking(part))
                 eligible = pipeline.eligible(score.users) if first.excluded else first
-                ranking = pipeline.ranker.attempt(score, eligible, query.k + 1, depth)
-                unsettled.append(part[~ranking.settled])
+                ranking = pipeline.ranker.attempt(score, eligible, query.k + 1, attempt)
+                unsettled.append(part[~np.array(ranking.settled)])
                 yield _lines(part, ranking, score, query.k)
             members = np.concatenate(unsettled)
 
-    def _users_at_once(self, depth: int | None, with_history: bool) -> int:
-        pipeline = self._pipeline
-        scanned = (
-            (pipeline.catalogue.size if depth is None else len(pipeline.catalogue.posted))
-            * pipeline.cost
-            // 8
-        )
-        candidates = max((depth or 0) * pipeline.ranker.breadth, 2 * self._query.k, len(pipeline.graph.edges))
+    def _users_at_once(self, attempt: Attempt | None, with_history: bool) -> int:
+        pipeline, scanned, offered = self._pipeline, 0, 0
+        if attempt is not None:
+            scanned = (pipeline.catalogue.size - sum(map(len, attempt.searched))) * pipeline.cost // 8
+            offered = attempt.depth * pipeline.ranker.breadth * len(attempt.searched)
+        candidates = max(offered, 2 * self._query.k, len(pipeline.graph.edges))
         step = _MOST_CELLS // (scanned + candidates * max(pipeline.neumf.network.user_tower.shape)) + 1
         return min(step, _MOST_HISTORIES) if with_history else step
 
@@ -137,15 +135,13 @@ def _flat(items: pl.DataFrame, name: str | None) -> pl.Series:
 def _lines(users: Rows, ranking: Ranking, score: Score, k: int) -> pl.DataFrame:
     """A line for each item of the settled lists, with its largest parents."""
     parents = Parents(score, ranking.rows[:, :k])
-    who, places = np.nonzero(np.isfinite(ranking.scores[:, :k]) & ranking.settled[:, None])
+    who, places = np.nonzero(np.isfinite(ranking.scores[:, :k]) & np.c_[ranking.settled])
     columns = {"user": users[who], "rank": places + 1, "row": ranking.rows[who, places]}
     lines = pl.DataFrame(columns | {"score": ranking.scores[who, places]})
     names = [(kind, name) if kind == "boost" else (name, via) for kind, name, via in parents.paths]
     features, vias = (pl.Series(column, dtype=pl.String) for column in zip((None, None), *names, strict=True))
-    strongest = parents.strongest_paths()
-    for n, sources in enumerate(parents.order[who, places].T[:SHOWN], 1):
-        contributions = parents.contributions[who, places, sources]
-        paths = np.where(contributions > 0, strongest[who, places, sources] + 1, 0)
+    for n, contributions in enumerate(parents.contributions[who, places].T, 1):
+        paths = np.where(contributions > 0, parents.strongest[who, places, n - 1, 0] + 1, 0)
         lines = lines.with_columns(
             features.gather(paths).alias(f"parent_{n}"),
             vias.gather(paths).alias(f"via_{n}"),

@@ -11,20 +11,22 @@ from causpref.arrays import Floats, section
 from causpref.checkpoint import Checkpoint
 from causpref.data.clock import clock_at
 from causpref.data.columns import Value, place_columns
-from causpref.data.history import History
+from causpref.data.history import History, StoredEvents
 from causpref.data.places import points_of
 from causpref.data.profile import Profile
 from causpref.data.words import unpacked
 from causpref.errors import QueryError
+from causpref.posted_index import index_of
 from causpref.query import Event, Query
 from causpref.responses import Notice
-from causpref.retrieval.catalogue import Catalogue, Segment
+from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.exploration import ExplorationPool
-from causpref.retrieval.index import Index, Tuning, flat_index, stored_index
+from causpref.retrieval.index import KINDS, Index, flat_index, stored_index
 from causpref.retrieval.page import Page, page_of
-from causpref.retrieval.ranker import Ranker
+from causpref.retrieval.ranker import Ranker, Search
 from causpref.retrieval.resemblance import Traits
+from causpref.retrieval.segment import Segment
 from causpref.retrieval.similarity import Similarity
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
@@ -33,14 +35,15 @@ from causpref.scoring.terms.base import Term, Users
 from causpref.scoring.terms.basket import BasketTerm
 from causpref.scoring.terms.boost import BoostScores
 from causpref.scoring.terms.kinds import TERMS
-from causpref.scoring.terms.neumf import NeuMFTerm
+from causpref.scoring.terms.neumf import NeuMFTerm, SegmentIndex, query_kind
 from causpref.scoring.terms.trend import TrendTerm
 from causpref.scoring.terms.words import WordsTerm
 from causpref.scoring.user_tower import UserTower
 
-_NO_HISTORY = History()
+_NO_HISTORY = History.liking([])
+MOST_UNINDEXED = 1000  # posted items, which cost little to scan
 _TERM_COST = 40
-_TERM_BREADTH = 48
+_TERM_BREADTH = 32
 
 
 class Pipeline:
@@ -57,13 +60,15 @@ class Pipeline:
             Traits(self.schema.items, checkpoint.items, words),
             place_columns(self.schema.item_columns),
         )
-        self.catalogue = Catalogue(self.schema.item_columns, items, items.emptied(), None)
+        self.catalogue = Catalogue({column.name: column for column in self.schema.item_columns}, items)
         self.ranker = Ranker(self.catalogue, 1 + _TERM_BREADTH * len(self.schema.terms))
         network = NeuMFReader(section(weights, "neumf"))
         self.item_tower = ItemTower(self.schema, network.item_tower, section(weights, "new_items"))
         indexes = {name: Index(stored_index(source)) for name, source in checkpoint.indexes.items()}
         user_tower = UserTower(self.schema, self.graph.stability, weights, network)
-        self.neumf = NeuMFTerm(user_tower, self.item_tower, network, self.catalogue, self.plan, indexes)
+        self.neumf = NeuMFTerm(
+            user_tower, self.item_tower, network, self.catalogue, SegmentIndex(self.plan, indexes)
+        )
         if self.plan.type == "flat" and self.plan.tuning:
             indexes |= {
                 name: Index(flat_index(self.neumf.indexed(name, items))) for name in ("main", "niche")
@@ -77,24 +82,34 @@ class Pipeline:
         ]
         if "words.curves" in weights:
             self.terms.append(WordsTerm(self.schema, weights, self.catalogue))
+        self._reads_baskets = any(isinstance(term, BasketTerm | WordsTerm) for term in self.terms)
         self.similarity = Similarity(section(weights, "similar"), len(items))
         self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item
         self._confidence_when_new = float(weights["new_items.evidence"][0])
         self._pool: ExplorationPool | None = None  # made when first needed
+        self._view = object()  # stands for this model with this catalogue
 
     def over(self, catalogue: Catalogue) -> "Pipeline":
         """The same model with another view of its catalogue."""
         changed = copy.copy(self)
-        changed.catalogue, changed.ranker, changed._pool = (
-            catalogue,
-            replace(self.ranker, catalogue=catalogue),
-            None,
-        )
-        changed.neumf, changed.terms = (
-            self.neumf.over(catalogue),
-            [term.over(catalogue) for term in self.terms],
-        )
+        changed.catalogue, changed.ranker = catalogue, replace(self.ranker, catalogue=catalogue)
+        changed.neumf, changed._pool, changed._view = self.neumf.over(catalogue), None, object()
+        changed.terms = [term.over(catalogue) for term in self.terms]
         return changed
+
+    def with_posted_indexed(self) -> "Pipeline":
+        """The same model and items, with an index over all that were posted. It takes a second or so."""
+        changed = self.over(self.catalogue.merged())
+        indexed, changed.neumf = changed.catalogue.indexed, replace(changed.neumf, posted_index=None)
+        if indexed and len(indexed) >= MOST_UNINDEXED:
+            changed.neumf = replace(changed.neumf, posted_index=index_of(indexed, changed.neumf, self.schema))
+        return changed
+
+    def prepare(self) -> None:
+        """Work out now what searching needs."""
+        searched = {segment: None for kind in KINDS for segment in self.neumf.search(kind).segments}
+        for term in self.terms:
+            term.prepare(list(searched))
 
     def with_terms(self, terms: list[Term]) -> "Pipeline":
         changed = copy.copy(self)
@@ -106,7 +121,14 @@ class Pipeline:
         return next((term for term in self.terms if isinstance(term, TrendTerm)), None)
 
     def history(self, entries: Sequence[str | Event]) -> History:
-        return History.of(entries, self.rule, self.catalogue.remembered) if entries else _NO_HISTORY
+        if not entries:
+            return _NO_HISTORY
+        if isinstance(entries, StoredEvents) and (read := entries.read) and read[0] is self._view:
+            return read[1]
+        history = History.of(entries, self.rule, self.catalogue.remembered)
+        if isinstance(entries, StoredEvents):
+            entries.read = self._view, history
+        return history
 
     def clock(self, query: Query) -> dict[str, Value]:
         """The hour and the weekday at which the query is asked, where they have edges."""
@@ -126,7 +148,7 @@ class Pipeline:
             warnings.append(Notice(code="history_unused", field="history", message=message))
         if query.basket:
             warnings += self._unknown("basket", query.basket)
-            if not any(isinstance(term, BasketTerm | WordsTerm) for term in self.terms):
+            if not self._reads_baskets:
                 message = "This model learned nothing from baskets, so the basket's items are only left out."
                 warnings.append(Notice(code="basket_unused", field="basket", message=message))
         if query.candidates:
@@ -137,7 +159,7 @@ class Pipeline:
         """`only_seen`, and `near` without a place of its own, are for one user at a time."""
         query, always = users.query, [*users.query.exclude, *users.query.basket, *served]
         hides_seen = query.exclude_seen and not query.only_seen
-        excluded = (always + (own.seen if hides_seen else own.rejected) for own in users.histories)
+        excluded = [[*always, *(own.seen if hides_seen else own.rejected)] for own in users.histories]
         eligible = Eligibility.of(
             self.catalogue, query, excluded, self._centre(users) if query.near else None
         )
@@ -154,18 +176,22 @@ class Pipeline:
             others.append(BoostScores(self.catalogue, users))
         return Score(users, self.neumf.scores(users), others)
 
-    def page(self, score: Score, served: Sequence[str] = ()) -> Page:
-        """One user's list, without the ids that earlier pages have `served`."""
-        users, query = score.users, score.users.query
+    def page(self, score: Score, served: Sequence[str] = (), most_work: float | None = None) -> Page:
+        """One user's list, without the ids that earlier pages have `served`.
+
+        It raises LongSearchError rather than make an attempt of over `most_work` multiplications.
+        """
+        users, query, ranker = score.users, score.users.query, self.ranker
         if query.explore and self._pool is None:
             live = None if self.trend is None else self.trend.live_counts()
             self._pool = ExplorationPool(self.catalogue, self._confidence_when_new, live)
-        tuning, eligible = self.tuning(query, any(users.histories)), self.eligible(users, served)
-        return page_of(self.ranker, score, tuning, eligible, query, self._pool if query.explore else None)
+        if most_work is not None:
+            ranker = Ranker(self.catalogue, ranker.breadth, most_work / self.cost)
+        search, eligible = self.search(query, any(users.histories)), self.eligible(users, served)
+        return page_of(ranker, score, search, eligible, query, self._pool if query.explore else None)
 
-    def tuning(self, query: Query, with_history: bool) -> Tuning | None:
-        """How to search for this query; None if every item is to be scored."""
-        return None if query.exhaustive else self.neumf.tuning(query.popularity, with_history)
+    def search(self, query: Query, with_history: bool) -> Search:
+        return Search() if query.exhaustive else self.neumf.search(query_kind(query.popularity, with_history))
 
     def _centre(self, users: Users) -> Floats:
         near, columns = users.query.near or {}, place_columns(self.schema.user_columns)
@@ -183,7 +209,13 @@ class Pipeline:
         return centre
 
     def _unknown(self, field: str, ids: Sequence[str]) -> list[Notice]:
-        if not (absent := [item for item in ids if self.catalogue.row(item) is None]):
+        rows, listed = self.catalogue.remembered(ids), self.catalogue.listed
+        absent = [
+            item
+            for item, row in zip(ids, rows, strict=True)
+            if row is None or not (listed is None or listed[row])
+        ]
+        if not absent:
             return []
         message = f"Ids not in the catalogue were passed over: {len(absent)}, such as {absent[0]!r}."
         return [Notice(code="unknown_item", field=field, message=message)]

@@ -12,13 +12,15 @@ import numpy as np
 import polars as pl
 
 from causpref.checkpoint import Checkpoint
+from causpref.compiled import load_kernels
 from causpref.data.columns import Column
 from causpref.data.encoding import ScalarEncoding, VectorEncoding
+from causpref.data.history import StoredEvents
 from causpref.data.profile import ProfileReader
 from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
 from causpref.explain.explanation import explain_score
-from causpref.pipeline import Pipeline
+from causpref.pipeline import MOST_UNINDEXED, Pipeline
 from causpref.query import Features, Ids, Past, Query, Time, checked_event
 from causpref.query import item_id as checked_id
 from causpref.responses import (
@@ -34,6 +36,7 @@ from causpref.retrieval.catalogue import ItemChange
 from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, write_cursor
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.filters import comparable_column
+from causpref.retrieval.ranker import LongSearchError
 from causpref.scoring.terms.base import Feedback
 from causpref.steering import Boosts, Filter
 
@@ -53,16 +56,12 @@ class Recommender:
         self.user_columns, self.item_columns = manifest.user_columns, manifest.item_columns
         self.request_columns = checkpoint.schema.request_columns  # the user columns, and the context
         self.pipeline, self._profiles = Pipeline(checkpoint), ProfileReader(checkpoint.schema)
-        catalogue = self.pipeline.catalogue
-        shown = {catalogue.label, *(edge.target.removeprefix("item.") for edge in checkpoint.graph.edges)}
-        for name in filter(None, shown - catalogue.vector_columns):
-            catalogue.trained.reader(name)  # now, so that no request pays for it
 
     @classmethod
     def load(cls, path: str | Path, *, version: str | None = None) -> "Recommender":
         """Open a checkpoint folder. Raises CheckpointError if it is damaged or too new."""
         checkpoint = Checkpoint.load(Path(path))
-        return cls(checkpoint, version or checkpoint.manifest.digest())
+        return cls(checkpoint, version or checkpoint.manifest.digest()).prepared()
 
     def recommend(
         self,
@@ -191,7 +190,31 @@ class Recommender:
     def without_events(self) -> "Recommender":
         return self._using(self.pipeline.with_terms([term.without_events() for term in self.pipeline.terms]))
 
-    def answer(self, query: Query) -> Recommendations:
+    def prepared(self) -> "Recommender":
+        """This recommender, having done now whatever its first request would otherwise wait for."""
+        load_kernels()
+        self.pipeline.prepare()
+        catalogue = self.pipeline.catalogue
+        shown = {catalogue.label, *(edge.target.removeprefix("item.") for edge in self.pipeline.graph.edges)}
+        for name in shown - catalogue.vector_columns:
+            catalogue.reader(name)
+        return self
+
+    @property
+    def needs_indexing(self) -> bool:
+        return self.pipeline.catalogue.unmerged >= MOST_UNINDEXED
+
+    def with_posted_indexed(self) -> "Recommender":
+        return self._using(self.pipeline.with_posted_indexed()).prepared()
+
+    def quick_answer(self, query: Query) -> Recommendations | None:
+        """None if the query needs so much time that it is worth handing to a thread."""
+        try:
+            return self.answer(query, _QUICK_WORK) if self.is_quick(query) else None
+        except LongSearchError:
+            return None
+
+    def answer(self, query: Query, most_work: float | None = None) -> Recommendations:
         pipeline, catalogue = self.pipeline, self.pipeline.catalogue
         profile = self._profiles.read(query.features)
         fixed: list[object] = [
@@ -210,7 +233,7 @@ class Recommender:
         served = read_cursor(query.cursor, self.version, asked, catalogue) if query.cursor else []
 
         score = pipeline.score(pipeline.user(query, profile))
-        rows, scores, has_more, explored = pipeline.page(score, served)
+        rows, scores, has_more, explored = pipeline.page(score, served, most_work)
         parents = Parents(score, rows[None]).listed(pipeline.schema.shown(profile.values), catalogue)
 
         ids, labels = catalogue.ids(rows), catalogue.values(catalogue.label, rows)
@@ -276,20 +299,20 @@ class Recommender:
         return lenient
 
     def is_quick(self, query: Query) -> bool:
-        """Whether this query takes so little time that handing it to a thread would cost more."""
+        """Whether this query takes about a millisecond at most, unless its search goes deep."""
         pipeline, catalogue = self.pipeline, self.pipeline.catalogue
         if query.history and pipeline.neumf.user_tower.sequence is not None:
             return False
-        all_tie = query.popularity == 0 and not (query.features or query.history)
-        searched = (
-            not pipeline.terms  # their search may go deep, and end in a scan
-            and not (query.filter or query.near or all_tie or query.boost or query.max_per or query.explore)
-            and (not query.fields or catalogue.trained.has_read(query.fields))
-            and pipeline.tuning(query, bool(query.history)) is not None
+        reads_all = (
+            query.exhaustive or query.filter or query.near or query.boost or query.max_per or query.explore
         )
-        work = (len(catalogue.posted) if searched else catalogue.size) * pipeline.cost
-        ids = len(query.history) + len(query.exclude) + len(query.basket) + len(query.candidates or ())
-        return query.k <= 50 and ids + len(query.cursor or "") // BYTES_PER_ID <= 500 and work <= _QUICK_WORK
+        if catalogue.size * pipeline.cost > _QUICK_WORK and (
+            reads_all or (query.fields and not catalogue.trained.has_read(query.fields))
+        ):
+            return False
+        events = len(query.history) // (8 if isinstance(query.history, StoredEvents) else 1)
+        ids = events + len(query.exclude) + len(query.basket) + len(query.candidates or ())
+        return query.k <= 50 and ids + len(query.cursor or "") // BYTES_PER_ID <= 500
 
     def _using(self, pipeline: Pipeline) -> "Recommender":
         changed = copy.copy(self)

@@ -2,31 +2,36 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
+from causpref.arrays import Floats, Rows
 from causpref.data.dataset import PositiveRule
+from causpref.distinct import Distinct, distinct
 from causpref.query import Event
 
 _PLAIN = Event("")[1:]
 
 
-@dataclass(slots=True)
+@dataclass
 class History:
     """The events that teach something, oldest first: by their times if all have one, and else as given."""
 
-    rows: list[int] = field(default_factory=list)
-    weights: list[float] = field(default_factory=list)  # below zero for a negative event
-    timestamps: list[float] = field(default_factory=list)  # NaN where there is none
-    repeats: list[int] = field(default_factory=list)
-    length: int = 0  # the sum of `repeats`
-    seen: list[str] = field(default_factory=list)  # the ids of all the events, whatever they teach
-    rejected: list[str] = field(default_factory=list)  # the ids whose latest such event is negative
+    rows: Rows
+    weights: Floats  # below zero for a negative event
+    timestamps: Floats  # NaN where there is none
+    repeats: Rows
+    length: int  # the sum of `repeats`
+    seen: Sequence[str] = ()  # the ids of all the events, whatever they teach
+    rejected: Sequence[str] = ()  # the ids whose latest such event is negative
 
     def __bool__(self) -> bool:
-        return bool(self.rows)
+        return self.length > 0
 
     @classmethod
     def of(
@@ -54,7 +59,7 @@ class History:
         if None in rows or 0 in judged.values():
             teaches = [row is not None and weight != 0 for row, weight in zip(rows, weights, strict=True)]
             columns = [list(compress(column, teaches)) for column in columns]
-        return cls(columns[0], columns[1], columns[2], columns[3], sum(columns[3]), ids, rejected)
+        return cls._from_lists(*columns, seen=ids, rejected=rejected)
 
     @classmethod
     def liking(
@@ -62,10 +67,27 @@ class History:
     ) -> "History":
         """From training's arrays."""
         count = len(rows)
-        return cls(rows, weights or [1.0] * count, timestamps or [math.nan] * count, [1] * count, count)
+        return cls._from_lists(rows, weights or [1.0] * count, timestamps or [math.nan] * count, [1] * count)
+
+    @classmethod
+    def _from_lists(
+        cls, *columns: list[Any], seen: Sequence[str] = (), rejected: Sequence[str] = ()
+    ) -> "History":
+        rows, weights, timestamps, repeats = map(np.array, columns, (np.int64, float, float, np.int64))
+        return cls(rows, weights, timestamps, repeats, sum(columns[-1]), seen, rejected)
+
+    @cached_property
+    def chosen(self) -> tuple[Distinct, Rows]:
+        """The items of the positive events, and the place among them of each one's."""
+        return distinct(self.rows[self.weights > 0])
 
     def liked(self, most: int) -> list[int]:
         """The rows of the latest positive events, among the last `most` of any kind; 0 is all of them."""
-        return [
-            row for row, weight in zip(self.rows[-most:], self.weights[-most:], strict=True) if weight > 0
-        ]
+        events = zip(self.rows[-most:].tolist(), self.weights[-most:].tolist(), strict=True)
+        return [row for row, weight in events if weight > 0]
+
+
+class StoredEvents(list[Event]):
+    """A stored user's events, which remember how they were last read. They must not be changed."""
+
+    read: tuple[object, History] | None = None  # by which view of which model, and as what

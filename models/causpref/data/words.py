@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 from scipy import sparse
 
-from causpref.arrays import Floats, Rows
+from causpref.arrays import Floats
 
 _MOST_CHARACTERS = 4000  # read of each cell
 _MOST_WORDS = 48  # kept of each item: its heaviest
@@ -54,9 +54,10 @@ class Vocabulary(BaseModel):
         parts = [self._weigh(table.slice(start, _ITEMS_AT_ONCE)) for start in starts]
         return sparse.csr_array(sparse.vstack(parts))
 
-    def weightiest(self, codes: Rows, weights: Floats) -> list[str]:
-        """The few words to name, of those with a weight above zero."""
-        return [self.words[codes[n]] for n in np.argsort(-weights, kind="stable")[:_NAMED] if weights[n] > 0]
+    def weightiest(self, weights: Mapping[int, float]) -> list[str]:
+        """The few words to name, of those whose code has a weight above zero."""
+        best = sorted(weights, key=weights.__getitem__, reverse=True)[:_NAMED]
+        return [self.words[code] for code in best if weights[code] > 0]
 
     def _weigh(self, table: pl.DataFrame) -> sparse.csr_array:
         weight = pl.col("weight")

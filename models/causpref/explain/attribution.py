@@ -1,156 +1,178 @@
 """Causal parents: a score, less its baseline, split exactly among what is known of the user."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from causpref.arrays import DECIMALS, Floats, Rows, distinct
+from causpref.arrays import DECIMALS, Floats, Rows
+from causpref.compiled import Doubles2, Doubles3, Ints, kernel
 from causpref.data.columns import TASTE, Value
+from causpref.distinct import numbered
 from causpref.responses import Parent, ParentKind, PastEvent, Via
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import Attribution, CausalPath
+from causpref.scoring.terms.base import CausalPath
 
 SHOWN = 3  # parents of a recommended item, item features behind each, and past events named
+_UNIT = 10.0**DECIMALS
 
 
 class Source(NamedTuple):
-    """A parent, and where its paths lie among an attribution's."""
-
     kind: ParentKind
     feature: str
-    paths: list[int]
-
-
-class _Vias(dict[int, list[list[Via]]]):
-    """By path, what each of some items shows under `via`; fetched when first needed."""
-
-    def __init__(self, attribution: Attribution, rows: Rows, catalogue: Catalogue) -> None:
-        self._attribution, self._rows, self._catalogue = attribution, rows, catalogue
-
-    def __missing__(self, path: int) -> list[list[Via]]:
-        name, measured = self._attribution.paths[path].via, self._attribution.measured
-        if name is None:
-            self[path] = [[] for _ in self._rows]
-        elif name in measured:  # NaN for an item that the term does not apply to
-            values = measured[name]().tolist()
-            self[path] = [[{"feature": name, "value": value}] if value == value else [] for value in values]
-        else:
-            is_shown = name != TASTE and name not in self._catalogue.vector_columns
-            values = self._catalogue.values(name if is_shown else None, self._rows)
-            self[path] = [[{"feature": name, "value": value}] for value in values]
-            if is_shown and None in values:
-                for (via,) in self[path]:
-                    if via["value"] is None:
-                        via["missing"] = True
-        return self[path]
 
 
 class Parents:
-    """Each item's contributions by source, and the sources in order from the largest."""
+    """Each item's largest contributions by source, and the paths behind each: a few, or `every` one."""
 
-    def __init__(self, score: Score, rows: Rows) -> None:
-        self._score, self._rows = score, rows
-        self._attribution = score.attribution(rows)
-        self.paths, self.shares, _ = self._attribution
-        self.sources, membership = _sources(self.paths)
-        totals = self.shares @ membership
-        self.order: Rows = (-totals).argsort(kind="stable")  # [users, items, sources]
-        self.contributions: Floats = totals.round(DECIMALS)
+    def __init__(self, score: Score, rows: Rows, every: bool = False) -> None:
+        self._score, self._rows, self._every = score, rows, every
+        self.paths, shares, self._measured = score.attribution(rows)
+        self._sources, self._source_of_path = _sources(self.paths)
+        most = len(self.paths) if every else SHOWN
+        # [users, items, parents] and, padded with -1, [users, items, parents, paths]
+        self.contributions, self.strongest = _largest(shares, self._source_of_path, len(self._sources), most)
 
-    def listed(
-        self, features: Mapping[str, Value], catalogue: Catalogue, every: bool = False
-    ) -> list[list[Parent]]:
-        """For one user's items: the few parents that raised each, or `every` one."""
-        most, vias = None if every else SHOWN, _Vias(self._attribution, self._rows[0], catalogue)
-        users, events = self._score.users, {}
-        lengths = {
-            "history": users.histories[0].length,
-            "basket": len(set(users.query.basket)),
-            "boost": None,
-        }
-        values = [lengths[kind] if kind in lengths else features.get(name) for kind, name, _ in self.sources]
+    def listed(self, features: Mapping[str, Value], catalogue: Catalogue) -> list[list[Parent]]:
+        """For one user's items. Unless `every` parent is wanted, only those that raised the score."""
+        users, rows, paths, events = self._score.users, self._rows[0].tolist(), self.paths, {}
+        values = {"history": users.histories[0].length, "basket": len(set(users.query.basket)), "boost": None}
+        vias: list[Callable[[int], Via | None] | None] = [None] * len(paths)
         result = []
-        orders, contributions = self.order[0, :, :most].tolist(), self.contributions[0].tolist()
-        for item, (order, totals) in enumerate(zip(orders, contributions, strict=True)):
+        for item, ranked in enumerate(
+            zip(self.contributions[0].tolist(), self.strongest[0].tolist(), strict=True)
+        ):
             parents: list[Parent] = []
-            for source in order:
-                (kind, name, through), total = self.sources[source], totals[source]
-                if total <= 0 and not every:
+            for total, strongest in zip(*ranked, strict=True):
+                if total <= 0 and not self._every:
                     break
-                if len(through) == 1:
-                    via = vias[through[0]][item]
-                else:
-                    strongest = _strongest(through, self.shares[0, item], total)[:most]
-                    # A match and an effect can act through one feature.
-                    via = [*{one["feature"]: one for path in strongest for one in vias[path][item]}.values()]
-                parents.append(
-                    {
-                        "kind": kind,
-                        "feature": name,
-                        "value": values[source],
-                        "contribution": total,
-                        "via": via,
-                    }
-                )
+                (kind, name, _), shown = paths[strongest[0]], {}
+                for path in strongest:
+                    if path < 0:
+                        break
+                    if (via_of := vias[path]) is None:
+                        via_of = vias[path] = self._via(paths[path].via, rows, catalogue)
+                    if via := via_of(item):  # by feature, as a match and an effect can act through one
+                        shown[via["feature"]] = via
+                value = features.get(name) if kind == "feature" else values[kind]
+                parent: Parent = {
+                    "kind": kind,
+                    "feature": name,
+                    "value": value,
+                    "contribution": total,
+                    "via": [*shown.values()],
+                }
                 if kind in ("history", "basket"):
                     if kind not in events:
-                        events[kind] = past_events(self._score, kind, self._rows, catalogue)
-                    parents[-1]["events"] = events[kind][item]
+                        events[kind] = _PastEvents(self._score, kind, self._rows, catalogue)
+                    parent["events"] = events[kind].of(item)
+                parents.append(parent)
             result.append(parents)
         return result
 
-    def strongest_paths(self) -> Rows:
-        """[users, items, sources]: the path that does most to raise each score."""
-        strongest = np.zeros(self.order.shape, np.int64)
-        for n, source in enumerate(self.sources):
-            strongest[:, :, n] = np.take(source.paths, self.shares[:, :, source.paths].argmax(2))
-        return strongest
+    def _via(self, name: str | None, rows: list[int], catalogue: Catalogue) -> Callable[[int], Via | None]:
+        """What an item, by its place, shows of a path."""
+        if name is None:
+            return lambda item: None
+        measure = self._measured.get(name)
+        if name == TASTE or (measure is None and name in catalogue.vector_columns):
+            return lambda item: {"feature": name, "value": None if measure is None else measure(item)}
+        if measure is not None:
+            return lambda item: (
+                None if (value := measure(item)) is None else {"feature": name, "value": value}
+            )
+        read = catalogue.reader(name)
+
+        def of_column(item: int) -> Via:
+            if (value := read(rows[item])) is None:
+                return {"feature": name, "value": None, "missing": True}
+            return {"feature": name, "value": value}
+
+        return of_column
 
 
-def past_events(score: Score, kind: ParentKind, items: Rows, catalogue: Catalogue) -> list[list[PastEvent]]:
+class _PastEvents:
     """For each of one user's items, the items of their events that moved its score most, either way."""
-    rows, shares = score.events(kind, items)
-    rows, which = distinct(rows)
-    cells = (np.arange(len(shares))[:, None] * len(rows) + which).ravel()
-    effects = (
-        np.bincount(cells, shares.ravel(), len(shares) * len(rows)).reshape(len(shares), -1).round(DECIMALS)
-    )
-    if catalogue.listed is not None:  # a withdrawn item counts, and is named nowhere
-        effects *= catalogue.listed[rows]
-    top = (-np.abs(effects)).argsort(kind="stable")[:, :SHOWN]
-    named = rows.take(top.ravel())
-    ids, labels = catalogue.ids(named), catalogue.values(catalogue.label, named)
-    names = zip(ids, labels, strict=True)
-    events: list[list[PastEvent]] = [
-        [
-            {"item_id": item_id, "label": label, "contribution": effect}
-            for effect, (item_id, label) in zip(own, names, strict=False)
+
+    def __init__(self, score: Score, kind: ParentKind, items: Rows, catalogue: Catalogue) -> None:
+        rows, shares = score.events(kind, items)
+        if catalogue.listed is not None:  # a withdrawn item counts, and is named nowhere
+            shares = shares * catalogue.listed[rows]
+        named, effects = _weightiest(shares, rows)
+        self._rows, self._effects = named.tolist(), effects.tolist()
+        self._id, self._label = catalogue.reader("item_id"), catalogue.reader(catalogue.label)
+        self._rejected = score.users.histories[0].rejected if kind == "history" else ()
+
+    def of(self, item: int) -> list[PastEvent]:
+        events: list[PastEvent] = [
+            {"item_id": self._id(row), "label": self._label(row), "contribution": effect}
+            for row, effect in zip(self._rows[item], self._effects[item], strict=True)
             if effect
         ]
-        for own in effects[np.arange(len(top))[:, None], top].tolist()
-    ]
-    if kind == "history" and (rejected := set(score.users.histories[0].rejected)):
-        for event in chain.from_iterable(events):
-            if event["item_id"] in rejected:
+        for event in events if self._rejected else ():
+            if event["item_id"] in self._rejected:
                 event["negative"] = True
-    return events
+        return events
 
 
 @lru_cache(1024)
-def _sources(paths: tuple[CausalPath, ...]) -> tuple[list[Source], Floats]:
-    """The distinct parents, and which paths are whose [paths, sources]."""
-    parents = list(dict.fromkeys((path.kind, path.feature) for path in paths))
-    membership = np.eye(len(parents))[[parents.index((path.kind, path.feature)) for path in paths]]
-    own = [np.flatnonzero(column).tolist() for column in membership.T]
-    return [Source(*parent, its) for parent, its in zip(parents, own, strict=True)], membership
+def _sources(paths: tuple[CausalPath, ...]) -> tuple[list[Source], Rows]:
+    """The distinct parents, and the place among them of each path's."""
+    own = [Source(path.kind, path.feature) for path in paths]
+    sources = list(dict.fromkeys(own))
+    return sources, np.array(list(map(sources.index, own)), np.int64)
 
 
-def _strongest(paths: list[int], shares: Floats, total: float) -> list[int]:
-    """The paths that pull the same way as the total, hardest first."""
-    pulls = (shares if total >= 0 else -shares).tolist()
-    ranked = sorted(paths, key=pulls.__getitem__, reverse=True)
-    return ranked[:1] + [path for path in ranked[1:] if pulls[path] > 0]
+@kernel
+def _largest(shares: Doubles3, source_of_path: Ints, sources: int, most: int) -> tuple[Floats, Rows]:
+    """Each item's `most` largest totals by source, and the paths that pull each one's way, hardest first."""
+    users, items, paths = shares.shape
+    contributions = np.empty((users, items, min(most, sources)))
+    strongest, totals = np.full((users, items, min(most, sources), most), -1, np.int64), np.empty(sources)
+    pulls = np.empty(paths)
+    for user in range(users):
+        for item in range(items):
+            totals[:] = 0
+            for path in range(paths):
+                totals[source_of_path[path]] += shares[user, item, path]
+            for place in range(min(most, sources)):
+                source = 0
+                for other in range(sources):
+                    source = other if totals[other] > totals[source] else source
+                total = contributions[user, item, place] = np.rint(totals[source] * _UNIT) / _UNIT
+                totals[source], sign = -np.inf, 1 if total >= 0 else -1
+                for path in range(paths):
+                    pulls[path] = (
+                        sign * shares[user, item, path] if source_of_path[path] == source else -np.inf
+                    )
+                for rank in range(most):
+                    best = 0
+                    for path in range(paths):
+                        best = path if pulls[path] > pulls[best] else best
+                    if rank and pulls[best] <= 0:
+                        break
+                    strongest[user, item, place, rank], pulls[best] = best, -np.inf
+    return contributions, strongest
+
+
+@kernel
+def _weightiest(shares: Doubles2, events: Ints) -> tuple[Rows, Floats]:
+    """[items, SHOWN]: the items whose events' shares add up to most either way, and those sums."""
+    named, effects = np.zeros((len(shares), SHOWN), np.int64), np.zeros((len(shares), SHOWN))
+    _, rows, places = numbered(events)
+    sums = np.empty(len(rows))
+    for item in range(len(shares)):
+        sums[:] = 0
+        for event in range(len(places)):
+            sums[places[event]] += shares[item, event]
+        for place in range(len(rows)):
+            sums[place] = np.rint(sums[place] * _UNIT)
+        for rank in range(min(SHOWN, len(rows))):
+            best = 0
+            for place in range(len(rows)):
+                lead = abs(sums[place]) - abs(sums[best])
+                best = place if lead > 0 or (lead == 0 and rows[place] < rows[best]) else best
+            named[item, rank], effects[item, rank], sums[best] = rows[best], sums[best] / _UNIT, 0
+    return named, effects

@@ -34,7 +34,7 @@ def explain_score(
     value = score.values(rows).round(DECIMALS).item() + 0.0
     parts = {"trend": 0.0} | {name: part.item() for name, part in score.baseline(rows).items()}
     baseline = round(sum(parts.values()), DECIMALS) + 0.0
-    (parents,) = Parents(score, rows).listed(schema.shown(profile.values), catalogue, every=True)
+    (parents,) = Parents(score, rows, every=True).listed(schema.shown(profile.values), catalogue)
     causes = zip(state.mechanism.causes, state.effects[0], strict=True)
     active = {cause.name: effect.any() for cause, effect in causes}  # false for a missing or unseen value
     by_terms = {name for term in schema.terms for name in term.user_columns}

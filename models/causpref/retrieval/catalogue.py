@@ -1,21 +1,19 @@
 """The items that can be recommended: those trained on, and those posted or changed since."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import Column, Value
-from causpref.retrieval.filters import Alternatives, FilterableTable, item_column
-from causpref.retrieval.places import Places
-from causpref.retrieval.resemblance import Traits
+from causpref.retrieval.filters import Alternatives, item_column
+from causpref.retrieval.segment import SMALL, Reader, Segment, Stacked
 
 _FILTERS_REMEMBERED = 32
-_BEST_KNOWN = 200
 
 
 @dataclass(frozen=True)
@@ -26,157 +24,156 @@ class ItemChange:
     values: Mapping[str, Value] | None
 
 
-class Segment:
-    """Items in the order of their ids, with what scoring needs of each."""
-
-    def __init__(
-        self,
-        table: pl.DataFrame,
-        features: Floats,
-        vectors: Floats,
-        confidence: Floats,
-        traits: Traits | None = None,
-        place: tuple[str, str] | None = None,
-    ) -> None:
-        self.place = place  # the columns of latitude and longitude
-        self.table = table  # item_id and the stored values
-        self.features = features  # [items, V]
-        self.vectors = vectors  # [items, vector]
-        self.confidence = confidence  # [items]: from 0, never chosen, toward 1
-        self.traits = traits or Traits((), table, None)
-        self.ids: list[str] = table["item_id"].to_list()
-        self.row_of = dict(zip(self.ids, range(table.height), strict=True))
-        self.filterable = FilterableTable(table)
-        self._readers: dict[str, Callable[[Rows], list[Any]]] = {}
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def emptied(self) -> "Segment":
-        table = self.table.clear()
-        traits = Traits(self.traits.encodings, table, self.traits.words[:0])
-        return Segment(table, self.features[:0], self.vectors[:0], self.confidence[:0], traits, self.place)
-
-    @cached_property
-    def places(self) -> Places:
-        return Places(self.table, self.place)
-
-    @cached_property
-    def lengths(self) -> Floats:
-        """Of the vectors without the item bias; never zero."""
-        body = self.vectors[:, :-1]
-        lengths: Floats = np.sqrt(np.einsum("ij,ij->i", body, body)).clip(1e-12)
-        return lengths
-
-    @cached_property
-    def low_confidence(self) -> float:
-        """The lower quartile."""
-        return float(np.quantile(self.confidence, 0.25, method="lower"))
-
-    @cached_property
-    def best_known(self) -> Rows:
-        """The items that most users chose: a few hundred, and no more than half of all."""
-        return np.argsort(-self.confidence, kind="stable")[: min(_BEST_KNOWN, len(self) // 2 + 1)]
-
-    def has_read(self, names: Iterable[str]) -> bool:
-        """A column's first reading takes a pass over it."""
-        return all(name in self._readers for name in names)
-
-    def reader(self, name: str) -> Callable[[Rows], list[Any]]:
-        """A quick way to one column's values at some rows."""
-        if name not in self._readers:
-            self._readers[name] = _reader(self.table.get_column(name, default=None))
-        return self._readers[name]
-
-
-def _reader(column: pl.Series | None) -> Callable[[Rows], list[Any]]:
-    if column is None:
-        return lambda rows: [None] * len(rows)
-    if column.dtype.is_numeric():
-        numbers = column.to_numpy()
-        if column.has_nulls():
-            return lambda rows: [
-                None if number != number else number for number in numbers.take(rows).tolist()
-            ]
-        return lambda rows: numbers.take(rows).tolist()
-    groups = pl.DataFrame({"value": column}).with_row_index().group_by("value").agg("index")
-    codes = np.empty(len(column), np.int32)
-    codes[groups["index"].explode().to_numpy()] = np.repeat(
-        np.arange(groups.height), groups["index"].list.len()
-    )
-    distinct = np.fromiter(groups["value"].to_list(), object, groups.height)
-    if isinstance(column.dtype, pl.List):  # copies, since the caller may change what it is given
-        return lambda rows: [cell and cell[:] for cell in distinct.take(codes.take(rows)).tolist()]
-    return lambda rows: distinct.take(codes.take(rows)).tolist()
-
-
+@dataclass(eq=False)
 class Catalogue:
-    """An unchanging view. Rows count through `trained`, then on through `posted`.
+    """An unchanging view. Rows count through up to three segments, as in a log-structured merge tree.
 
-    A trained item that has changed is `gone` from the first segment and stands anew in the second.
+    A posted item joins `fresh`, which is small and is rebuilt at each change. Now and then that is merged
+    into `indexed`. An item that changes is no longer `listed` where it stood, and stands anew in `fresh`.
     """
 
-    def __init__(
-        self, columns: Sequence[Column], trained: Segment, posted: Segment, gone: Mask | None
-    ) -> None:
-        self.columns = {column.name: column for column in columns}
-        self.trained, self.posted, self.gone = trained, posted, gone
-        self.split = len(trained)
-        self.size = len(trained) + len(posted)
-        self.label = next((column.name for column in columns if column.role == "label"), None)
-        self.vector_columns = {column.name for column in columns if column.type == "vector"}
-        self.passing = lru_cache(_FILTERS_REMEMBERED)(_masks(trained, posted, self.listed))
+    columns: Mapping[str, Column]
+    trained: Segment
+    indexed: Segment | None = None
+    fresh: Segment | None = None
+    listed: Mask | None = None  # which rows are current; None if all are
+    withdrawn: Mapping[str, int | None] = field(default_factory=dict)  # from `indexed`: their trained rows
+    new_serials: int = 0  # given so far
 
-    @cached_property
-    def listed(self) -> Mask | None:
-        """Which rows are current; None if all are."""
-        return None if self.gone is None else np.r_[~self.gone, np.ones(len(self.posted), bool)]
+    def __post_init__(self) -> None:
+        self.posted = [segment for segment in (self.indexed, self.fresh) if segment]
+        self.segments = [self.trained, *self.posted]
+        self.split, self.size = len(self.trained), self.segments[-1].stop
+        self.label = next((name for name, column in self.columns.items() if column.role == "label"), None)
+        self.vector_columns = {name for name, column in self.columns.items() if column.type == "vector"}
+        self.passing = lru_cache(_FILTERS_REMEMBERED)(_masks(self.segments, self.listed))
+        self._readers: dict[str | None, Reader] = {}
+        self._rows_of: list[Mapping[str, int | None]] = [segment.row_of for segment in self.segments]
+        if self.withdrawn:
+            self._rows_of.insert(2, self.withdrawn)
+
+    def with_changes(
+        self, changed: Sequence[str], arrived: Segment, columns: Iterable[Column]
+    ) -> "Catalogue":
+        """Without the `changed` items as they were, and with those that have `arrived`."""
+        start, parts = (self.indexed or self.trained).stop, [(arrived, np.ones(len(arrived), bool))]
+        serials, new_serials = [], self.new_serials
+        for item in arrived.ids:
+            if (row := self.remembered([item])[0]) is None:
+                serials.append(self.split + new_serials)
+                new_serials += 1
+            else:
+                serials.append(int((home := self.segment_of(row)).serials[row - home.start]))
+        arrived.serials = np.array(serials, np.int64)
+        listed = np.ones(self.size, bool) if self.listed is None else self.listed.copy()
+        rows = self.rows(changed)
+        listed[rows] = False
+        if self.fresh:
+            parts.append((self.fresh, listed[start:]))
+        fresh = Segment.merged(parts, start, self.trained.place)
+        stale = [row for row in rows if self.split <= row < start]
+        return replace(
+            self,
+            columns={column.name: column for column in columns},
+            fresh=fresh,
+            listed=_listed(listed[:start], len(fresh)),
+            withdrawn={
+                **self.withdrawn,
+                **{i: self.trained.row_of.get(i) for i in self.ids(np.array(stale))},
+            },
+            new_serials=new_serials,
+        )
+
+    @property
+    def unmerged(self) -> int:
+        """How many changes `merged` would take in."""
+        return len(self.fresh or ()) + len(self.withdrawn)
+
+    def merged(self) -> "Catalogue":
+        """The same items, with all that were posted in `indexed`."""
+        listed = np.ones(self.size, bool) if self.listed is None else self.listed
+        parts = [(segment, listed[segment.start : segment.stop]) for segment in self.posted]
+        indexed = Segment.merged(parts, self.split, self.trained.place)
+        return replace(
+            self,
+            indexed=indexed,
+            fresh=None,
+            listed=_listed(listed[: self.split], len(indexed)),
+            withdrawn={},
+        )
+
+    def segment_of(self, row: int) -> Segment:
+        return next(segment for segment in self.segments if row < segment.stop)
 
     def row(self, item_id: str) -> int | None:
-        if (row := self.posted.row_of.get(item_id)) is not None:
-            return self.split + row
-        row = self.trained.row_of.get(item_id)
-        return None if row is None or (self.gone is not None and self.gone[row]) else row
+        rows = self.rows([item_id])
+        return rows[0] if rows else None
 
     def rows(self, item_ids: Iterable[str]) -> list[int]:
         """The rows of those ids that are current."""
-        return [row for row in map(self.row, item_ids) if row is not None]
+        rows, listed = self.remembered(list(item_ids)), None if self.listed is None else self.listed.data
+        return [row for row in rows if row is not None and (listed is None or listed[row])]
 
     def remembered(self, item_ids: Sequence[str]) -> list[int | None]:
         """Rows for a history: a trained item that has been withdrawn still says what a user likes."""
-        return list(map(self._posted_rows.get, item_ids, map(self.trained.row_of.get, item_ids)))
+        rows: Iterable[int | None] = map(self.trained.row_of.get, item_ids)
+        for row_of in self._rows_of[1:]:
+            rows = map(row_of.get, item_ids, rows)
+        return list(rows)
 
-    @cached_property
-    def _posted_rows(self) -> dict[str, int]:
-        return dict(zip(self.posted.ids, range(self.split, self.size), strict=True))
-
-    @cached_property
-    def moved(self) -> tuple[Rows, Rows]:
-        """The trained rows of the items that have changed, ascending, and their rows now."""
-        rows = np.array([self.trained.row_of.get(item, -1) for item in self.posted.ids], np.int64)
-        return rows[rows >= 0], np.flatnonzero(rows >= 0) + self.split
+    def serials(self, rows: Rows) -> Rows:
+        return self._serials[rows] if self.posted else rows
 
     def trained_rows(self, rows: Rows) -> Rows:
         """Where these items stood in training; -1 for a new one."""
-        before, now = self.moved
-        return _translated(rows, now, before, np.where(rows < self.split, rows, -1))
+        if not self.posted:
+            return rows
+        serials = self.serials(rows)
+        return np.where(serials < self.split, serials, -1)
 
-    def current_rows(self, trained_rows: Rows) -> Rows:
-        return _translated(trained_rows, *self.moved, trained_rows)
+    def current_rows(self, serials: Rows) -> Rows:
+        """Where these items stand now. A trained row is a serial."""
+        rows = serials
+        for known, their_rows in (segment.by_serial for segment in self.posted):
+            places = known.searchsorted(serials)
+            rows = np.where(
+                known.take(places, mode="clip") == serials, their_rows.take(places, mode="clip"), rows
+            )
+        return rows
+
+    @cached_property
+    def has_moved(self) -> bool:
+        """Whether any trained item has changed, and so stands in another row."""
+        return any(segment.by_serial[0][0] < self.split for segment in self.posted)
+
+    def listed_serials(self) -> Mask:
+        """Whether each serial is a current item's, and last an entry for -1."""
+        listed = np.zeros(self.split + self.new_serials + 1, bool)
+        listed[: self.split] = True if self.listed is None else self.listed[: self.split]
+        for segment in self.posted:
+            own = slice(None) if self.listed is None else self.listed[segment.start : segment.stop]
+            listed[segment.serials[own]] = True
+        return listed
 
     def ids(self, rows: Rows) -> list[str]:
-        trained, posted, split = self.trained.ids, self.posted.ids, self.split
-        return [trained[row] if row < split else posted[row - split] for row in rows.tolist()]
+        return self.values("item_id", rows)
 
     def values(self, name: str | None, rows: Rows) -> list[Any]:
-        if name is None:
-            return [None] * len(rows)
-        if self.size == self.split:
-            return self.trained.reader(name)(rows)
-        old = rows < self.split
-        trained = iter(self.trained.reader(name)(rows[old]))
-        posted = iter(self.posted.reader(name)(rows[~old] - self.split))
-        return [next(trained if is_old else posted) for is_old in old.tolist()]
+        return list(map(self.reader(name), rows.tolist()))
+
+    def reader(self, name: str | None) -> Reader:
+        """A quick way to one column's value at a row. No column has None everywhere."""
+        if name not in self._readers:
+            own = name or ""
+            if self.posted and self.size <= SMALL:
+                read: Reader = list(chain.from_iterable(s.cells(own) for s in self.segments)).__getitem__
+            else:
+                read = self.trained.reader(own)
+                for segment in self.posted:
+                    read = _continued(read, segment.start, segment.reader(own))
+            is_list = own in self.columns and self.columns[own].type in ("list", "vector")
+            self._readers[name] = _copying(read) if is_list else read
+        return self._readers[name]
 
     def fields(self, names: Sequence[str], rows: Rows) -> list[dict[str, Value]]:
         """Each item's current values of the columns that a query's `fields` names."""
@@ -186,68 +183,91 @@ class Catalogue:
         return [{name: values[n] for name, values in columns.items()} for n in range(len(rows))]
 
     def vectors(self, rows: Rows | slice) -> Floats:
-        return self._gather(self.trained.vectors, self.posted.vectors, rows)
+        return _exact_if_gathered(self.stored_vectors, rows)
 
     def features(self, rows: Rows | slice) -> Floats:
-        return self._gather(self.trained.features, self.posted.features, rows)
+        return _exact_if_gathered(self._features, rows)
 
     def confidence(self, rows: Rows | slice) -> Floats:
-        return self._gather(self.trained.confidence, self.posted.confidence, rows)
+        return _exact_if_gathered(self._confidence, rows)
 
     @cached_property
-    def axes(self) -> Floats:
-        """[3, items]: each one's point on the unit sphere; NaN for an item without a place."""
-        trained, posted = self.trained.places.axes, self.posted.places.axes
-        return np.hstack([trained, posted]) if len(self.posted) else trained
+    def listed_share(self) -> float:
+        return 1.0 if self.listed is None else float(self.listed.mean())
 
-    def words(self, row: int) -> tuple[Rows, Floats]:
-        """An item's words, by their places in the vocabulary, and their weights."""
-        segment, row = (self.trained, row) if row < self.split else (self.posted, row - self.split)
-        words = segment.traits.words
-        cells = slice(words.indptr[row], words.indptr[row + 1])
-        return words.indices[cells], words.data[cells]
+    @cached_property
+    def points(self) -> Stacked:
+        """[items, 3]: each one's point on the unit sphere; NaN for an item without a place."""
+        return Stacked([segment.places.points for segment in self.segments])
+
+    def words(self, row: int) -> dict[int, float]:
+        """The weights of an item's words, by their places in the vocabulary."""
+        segment = self.trained if row < self.split else self.segment_of(row)
+        (starts, codes, weights), place = segment.word_cells, row - segment.start
+        start, stop = starts[place], starts[place + 1]
+        return dict(zip(codes[start:stop], weights[start:stop], strict=True))
 
     def id_order(self, rows: Rows) -> Floats | Rows:
         """Numbers that sort as these rows' ids do."""
-        if self.size == self.split:
+        if not self.posted:
             return rows
-        return np.where(rows < self.split, rows, self._posted_order.take(rows - self.split, mode="clip"))
+        return np.where(rows < self.split, rows, self.posted_order.take(rows - self.split, mode="clip"))
 
     @cached_property
-    def _posted_order(self) -> Floats:
-        after = self.trained.table["item_id"].search_sorted(self.posted.table["item_id"]).to_numpy()
-        order: Floats = after - np.arange(len(after), 0, -1) / (len(after) + 1)
-        return order
+    def posted_order(self) -> Floats:
+        """Each posted id lies a fraction above the last id before it in the segments that come earlier."""
+        orders, step = list[Floats](), 1.0
+        for segment in self.posted:
+            floor = segment.places_among(self.trained) - 1.0
+            if orders:
+                before = segment.places_among(self.posted[0]) - 1
+                floor = np.where(before < 0, floor, np.maximum(floor, orders[0][before]))
+            step /= len(segment) + 1
+            orders.append(floor + step * np.arange(1, len(segment) + 1))
+        return np.concatenate([np.zeros(0), *orders])
 
-    def _gather(self, trained: Floats, posted: Floats, rows: Rows | slice) -> Floats:
-        """Rows come in double precision. A slice, which lies within one segment, comes as it is stored."""
-        if isinstance(rows, slice):
-            return (
-                trained[rows]
-                if rows.start < self.split
-                else posted[rows.start - self.split : rows.stop - self.split]
-            )
-        gathered = trained.take(rows, 0, mode="clip").astype(np.float64)
-        if len(posted):
-            new = rows >= self.split
-            gathered[new] = posted[rows[new] - self.split]
-        return gathered
+    @cached_property
+    def stored_vectors(self) -> Stacked:
+        return Stacked([segment.vectors for segment in self.segments])
+
+    @cached_property
+    def _features(self) -> Stacked:
+        return Stacked([segment.features for segment in self.segments])
+
+    @cached_property
+    def _confidence(self) -> Stacked:
+        return Stacked([segment.confidence for segment in self.segments])
+
+    @cached_property
+    def _serials(self) -> Stacked:
+        return Stacked([segment.serials for segment in self.segments])
 
 
-def _translated(rows: Rows, sources: Rows, targets: Rows, otherwise: Rows) -> Rows:
-    if not len(sources):
-        return otherwise
-    places = sources.searchsorted(rows).clip(max=len(sources) - 1)
-    return np.where(sources[places] == rows, targets[places], otherwise)
+def _exact_if_gathered(arrays: Stacked, rows: Rows | slice) -> Floats:
+    """Rows come in double precision, and a slice as it is stored."""
+    return arrays[rows] if isinstance(rows, slice) else arrays[rows].astype(np.float64)
 
 
-def _masks(trained: Segment, posted: Segment, listed: Mask | None) -> Callable[[Alternatives], Mask]:
+def _continued(earlier: Reader, start: int, later: Reader) -> Reader:
+    return lambda row: earlier(row) if row < start else later(row - start)
+
+
+def _copying(read: Reader) -> Reader:
+    """The caller may change a list that it is given."""
+    return lambda row: (cell := read(row)) and cell[:]
+
+
+def _listed(earlier: Mask, later: int) -> Mask | None:
+    return None if earlier.all() else np.concatenate([earlier, np.ones(later, bool)])
+
+
+def _masks(segments: Sequence[Segment], listed: Mask | None) -> Callable[[Alternatives], Mask]:
     """Holds no reference to the catalogue, so a replaced one is freed without waiting for the collector."""
 
     def passing(alternatives: Alternatives) -> Mask:
-        mask = np.zeros(len(trained) + len(posted), bool)
+        mask = np.zeros(segments[-1].stop, bool)
         for conditions in alternatives:
-            mask |= np.r_[trained.filterable.passing(conditions), posted.filterable.passing(conditions)]
+            mask |= np.concatenate([segment.filterable.passing(conditions) for segment in segments])
         return mask if listed is None else mask & listed
 
     return passing

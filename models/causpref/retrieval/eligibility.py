@@ -7,9 +7,11 @@ import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.places import cosine
+from causpref.distinct import distinct
 from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.filters import parse_filter
+from causpref.retrieval.selection import strike_out
 
 
 @dataclass(slots=True)
@@ -17,7 +19,8 @@ class Eligibility:
     size: int  # of the catalogue, in rows
     passing: Mask | None  # None: all
     candidates: list[int] | None
-    excluded: dict[int, set[int]]  # by user, for those who have any
+    excluded: dict[int, list[int]]  # by user, for those who have any
+    share: float = 1.0  # about, of the items that are `passing`
 
     @classmethod
     def of(
@@ -28,19 +31,25 @@ class Eligibility:
         centre: Floats | None = None,
     ) -> "Eligibility":
         """`excluded` has each user's own ids. The conditions are everyone's, and `near` needs a `centre`."""
-        passing = catalogue.listed
+        passing, share = catalogue.listed, catalogue.listed_share
         if query.filter is not None and query.filter != {}:
             passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
         if centre is not None and query.near is not None:
-            within = centre @ catalogue.axes >= cosine(query.near["km"])
+            cosines = np.concatenate([segment.places.points @ centre for segment in catalogue.segments])
+            within = cosines >= cosine(query.near["km"])
             passing = within if passing is None else within & passing
         only = None if query.candidates is None else catalogue.rows(query.candidates)
-        own = {user: set(catalogue.rows(ids)) for user, ids in enumerate(excluded) if ids}
-        return cls(catalogue.size, passing, only, own)
+        own = {user: catalogue.rows(ids) for user, ids in enumerate(excluded) if ids}
+        eligible = cls(catalogue.size, passing, only, own, share)
+        return eligible if passing is None or passing is catalogue.listed else eligible.within(passing)
+
+    def within(self, passing: Mask) -> "Eligibility":
+        """With these conditions instead."""
+        return replace(self, passing=passing, share=max(np.count_nonzero(passing), 1) / self.size)
 
     def without(self, rows: Iterable[int]) -> "Eligibility":
         """For one user."""
-        own = {*self.excluded.get(0, ()), *rows}
+        own = [*self.excluded.get(0, ()), *rows]
         return replace(self, excluded={0: own} if own else {})
 
     def passes(self, rows: Rows) -> Mask:
@@ -48,27 +57,29 @@ class Eligibility:
         passes = np.ones(len(rows), bool) if self.passing is None else self.passing[rows]
         return passes if self.candidates is None else passes & np.isin(rows, self.candidates)
 
-    def bars(self, rows: Rows) -> Mask:
-        """Which of each user's rows [users, items] are padding, filtered out or excluded."""
-        barred = rows < 0 if self.passing is None else (rows < 0) | ~self.passing[rows]
+    def admitted(self, rows: Rows) -> Rows:
+        """Each user's rows [users, items], with -1 for those that are filtered out or excluded."""
+        if self.passing is None and not self.excluded:
+            return rows
+        rows = rows.copy() if self.passing is None else np.where(self.passing[rows], rows, -1)
         for user, own in self.excluded.items():
-            barred[user] |= np.array([row in own for row in rows[user].tolist()], bool)
-        return barred
+            excluded, _ = distinct(np.array(own, np.int64))
+            rows[user, excluded.find(rows[user]) >= 0] = -1
+        return rows
 
-    def rows(self, start: int = 0) -> Rows:
-        """The rows from `start` on that pass the query's conditions, ascending."""
+    def rows(self, start: int = 0, stop: int | None = None) -> Rows:
+        """The rows from `start` to `stop` that pass the query's conditions, ascending."""
+        stop = self.size if stop is None else stop
         if self.candidates is None:
             return (
-                np.arange(start, self.size)
+                np.arange(start, stop)
                 if self.passing is None
-                else np.flatnonzero(self.passing[start:]) + start
+                else self.passing[start:stop].nonzero()[0] + start
             )
-        rows = np.array(sorted({row for row in self.candidates if row >= start}), np.int64)
+        rows = np.array(sorted({row for row in self.candidates if start <= row < stop}), np.int64)
         return rows if self.passing is None else rows[self.passing[rows]]
 
     def exclude(self, rows: Rows, scores: Floats) -> None:
         """In scores [users, rows] of ascending rows, set those of each user's excluded items to −∞."""
         for user, own in self.excluded.items():
-            excluded = np.fromiter(own, np.int64, len(own))
-            places = np.searchsorted(rows, excluded).clip(max=len(rows) - 1)
-            scores[user, places[rows[places] == excluded]] = -np.inf
+            strike_out(scores, user, rows, np.array(own, np.int64))

@@ -22,7 +22,7 @@ class ExplorationPool:
             return counts
 
         bar = catalogue.trained.low_confidence
-        rows = np.flatnonzero(np.r_[catalogue.trained.confidence, catalogue.posted.confidence] <= bar)
+        rows = np.flatnonzero(catalogue.confidence(slice(0, catalogue.size)) <= bar)
         live = np.zeros(len(rows)) if live_counts is None else live_counts[rows]
         evidence = users(catalogue.confidence(rows)) + live
         untried = evidence < users(np.array([bar])) + FAIR_CHANCE
@@ -40,7 +40,7 @@ class ExplorationPool:
         allowed, size = eligible.passes(self._rows), max(_SAMPLE, 2 * places)
         groups = (np.flatnonzero(allowed & self._fresh), np.flatnonzero(allowed & ~self._fresh))
         sample = np.concatenate([g if len(g) <= size else rng.choice(g, size, replace=False) for g in groups])
-        sample = sample[~eligible.bars(self._rows[sample][None])[0]]
+        sample = sample[eligible.admitted(self._rows[sample][None])[0] >= 0]
         rows = self._rows[sample]
         if not len(rows):
             return rows, np.zeros(0)

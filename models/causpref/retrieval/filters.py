@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -125,9 +126,8 @@ class FilterableTable:
 
     def categories(self, name: str) -> "InvertedColumn":
         if name not in self._cells:
-            self._cells[name] = InvertedColumn(
-                self._table.get_column(name, default=pl.Series(dtype=pl.String))
-            )
+            missing = pl.Series(dtype=pl.String).extend_constant(None, self._table.height)
+            self._cells[name] = InvertedColumn(self._table.get_column(name, default=missing))
         return self._cells[name]
 
 
@@ -135,7 +135,7 @@ class InvertedColumn:
     """A column of categories or lists, inverted: the rows that hold each category."""
 
     def __init__(self, values: pl.Series) -> None:
-        cells = pl.DataFrame({"value": values}).with_row_index()
+        cells, self._size = pl.DataFrame({"value": values}).with_row_index(), len(values)
         if isinstance(values.dtype, pl.List):
             cells = cells.explode("value")
         cells = cells.drop_nulls().cast({"value": pl.String})
@@ -144,6 +144,21 @@ class InvertedColumn:
         code_of_cell = cells["value"].replace_strict(spellings, codes, return_dtype=pl.Int64).to_numpy()
         self._rows = cells["index"].to_numpy().astype(np.int64)[np.argsort(code_of_cell, kind="stable")]
         self._starts = np.r_[0, np.bincount(code_of_cell.astype(np.int64)).cumsum()]
+
+    @cached_property
+    def by_row(self) -> tuple[Rows, Rows]:
+        """Where each row's codes start, and the codes. If no row has two, there is one each and no starts."""
+        codes = np.arange(len(self._starts) - 1, dtype=np.int32).repeat(np.diff(self._starts))
+        counts = np.bincount(self._rows, minlength=self._size)
+        if counts.max(initial=0) > 1:
+            return np.r_[0, counts.cumsum()], codes[np.argsort(self._rows, kind="stable")]
+        one_each = np.full(self._size, -2, np.int32)
+        one_each[self._rows] = codes
+        return counts[:0], one_each
+
+    def code(self, key: str) -> int:
+        """-1 if no row holds it."""
+        return self._codes.get(key, -1)
 
     def rows(self, key: str) -> Rows:
         """Ascending."""

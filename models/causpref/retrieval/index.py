@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from causpref.arrays import Floats, Rows
 from causpref.errors import CheckpointError
 
+TARGET = 0.995  # the recall that a search is tuned to
 DEPTHS = (16, 128, 2048)  # the list lengths that are tuned; the last is also the most a GPU returns
 QueryKind = Literal["features", "history", "niche"]  # niche: popularity below 1
 KINDS: dict[QueryKind, str] = {

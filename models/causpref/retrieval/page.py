@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +14,7 @@ from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.exploration import ExplorationPool
 from causpref.retrieval.filters import Condition, comparable_column
-from causpref.retrieval.index import Tuning
-from causpref.retrieval.ranker import Ranker, Scores
+from causpref.retrieval.ranker import Ranker, Scores, Search
 
 _SPARE = 4  # under max_per the first ranking is so many pages long
 
@@ -59,14 +57,15 @@ class Caps:
             Condition(name, "not_in", tuple(key for column, key in self._full if column == name))
             for name in self._most
         )
-        segments = (self._catalogue.trained, self._catalogue.posted)
-        return np.concatenate([segment.filterable.passing(conditions) for segment in segments])
+        return np.concatenate(
+            [segment.filterable.passing(conditions) for segment in self._catalogue.segments]
+        )
 
 
 def page_of(
     ranker: Ranker,
     scores: Scores,
-    tuning: Tuning | None,
+    search: Search,
     eligible: Eligibility,
     query: Query,
     pool: ExplorationPool | None,
@@ -74,9 +73,9 @@ def page_of(
     """`pool` is given if the query explores."""
 
     def best(among: Eligibility, count: int) -> tuple[Rows, Floats]:
-        (rows,), (values,), _ = ranker.top(scores, tuning, among, count)
-        found = np.count_nonzero(values > -math.inf)
-        return rows[:found], values[:found]
+        rows, values, _ = ranker.top(scores, search, among, count)
+        found = values.shape[1] - values[0].tolist().count(-math.inf)
+        return rows[0, :found], values[0, :found]
 
     k = query.k
     width = k * _SPARE if query.max_per else k + 1
@@ -98,7 +97,7 @@ def page_of(
     picks = caps.take(rows[unpicked], values[unpicked], places)
     while len(picks) < places and found == width:  # search on among the items that still fit
         fitting, width = caps.fitting(), 2 * width
-        among = replace(eligible, passing=fitting if eligible.passing is None else fitting & eligible.passing)
+        among = eligible.within(fitting if eligible.passing is None else fitting & eligible.passing)
         more = best(among.without([*picks, *explored]), width)
         picks, found = picks | caps.take(*more, places - len(picks)), len(more[0])
     for row, value in zip(rows[unpicked].tolist(), values[unpicked].tolist(), strict=True):

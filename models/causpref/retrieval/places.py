@@ -1,23 +1,112 @@
 """Where a table's items are, and a k-d tree that finds the nearest."""
 
 from functools import cached_property
-from typing import Any
+from heapq import heappop, heappush
 
 import numpy as np
 import polars as pl
 
+from causpref.arrays import Floats, Rows
+from causpref.compiled import Doubles2, Doubles3, Ints, Ints2, WrittenDoubles2, WrittenInts, kernel
 from causpref.data.places import points_of
+
+_LEAF = 24  # items, at most
 
 
 class Places:
     def __init__(self, table: pl.DataFrame, columns: tuple[str, str] | None) -> None:
-        points = points_of(table, columns) if columns else np.full((table.height, 3), np.nan)
-        self.axes = np.ascontiguousarray(points.T)  # [3, items]
-        self.located = np.flatnonzero(~np.isnan(points[:, 0]))
+        self.points = points_of(table, columns) if columns else np.full((table.height, 3), np.nan)
+        self.has_all = not np.isnan(self.points[:, 0]).any()
 
     @cached_property
-    def tree(self) -> Any:
-        """Of the `located` rows."""
-        from scipy.spatial import KDTree  # slow to import, and most models have no places
+    def axes(self) -> Floats:
+        """[3, items], in single precision, for a scan."""
+        return np.ascontiguousarray(self.points.T, np.float32)
 
-        return KDTree(self.axes.T[self.located], balanced_tree=False)
+    @cached_property
+    def tree(self) -> tuple[Rows, Floats, Rows, Floats]:
+        """The rows that have a place and their points, both in the tree's order; its nodes; their boxes."""
+        rows = np.flatnonzero(~np.isnan(self.points[:, 0]))
+        points = self.points[rows]
+        nodes, boxes = _grow(rows, points)
+        return rows, points, nodes.copy(), boxes.copy()
+
+    def nearest(self, places: Floats, count: int, start: int) -> tuple[Rows, Floats]:
+        """Up to about `count` rows nearest to any of each user's places [users, places, 3], padded with -1.
+
+        Also, for each user, a squared chord within which there is no other; infinite if no other is left.
+        Rows count from `start`.
+        """
+        return _nearest(*self.tree, places, count, start)
+
+
+@kernel
+def _grow(rows: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
+    """Each box is cut across the middle of its longest side, which reorders `rows` and `points`.
+
+    A node is its first item, the one after its last, and its first child or 0. A box is lows, then highs.
+    """
+    nodes, boxes = np.zeros((2 * len(rows) + 1, 3), np.int64), np.empty((2 * len(rows) + 1, 6))
+    nodes[0, 1], node, count = len(rows), 0, 1
+    while node < count:
+        start, stop, box, longest = nodes[node, 0], nodes[node, 1], boxes[node], 0
+        for axis in range(3):
+            low, high = np.inf, -np.inf
+            for item in range(start, stop):
+                low, high = min(low, points[item, axis]), max(high, points[item, axis])
+            box[axis], box[axis + 3] = low, high
+            longest = axis if high - low > box[longest + 3] - box[longest] else longest
+        if stop - start > _LEAF:
+            cut, middle = start, (box[longest] + box[longest + 3]) / 2
+            for item in range(start, stop):
+                if points[item, longest] < middle:
+                    rows[item], rows[cut] = rows[cut], rows[item]
+                    for axis in range(3):
+                        points[item, axis], points[cut, axis] = points[cut, axis], points[item, axis]
+                    cut += 1
+            cut = cut if cut > start else (start + stop) // 2  # they all have one place
+            nodes[count, 0], nodes[count, 1], nodes[count + 1, 0], nodes[count + 1, 1] = start, cut, cut, stop
+            nodes[node, 2], count = count, count + 2
+        node += 1
+    return nodes[:count], boxes[:count]
+
+
+@kernel
+def _nearest(
+    rows: Ints, points: Doubles2, nodes: Ints2, boxes: Doubles2, places: Doubles3, count: int, start: int
+) -> tuple[Rows, Floats]:
+    """Leaves are opened best first. Of their items, those beyond the nearest unopened box are dropped."""
+    found, reach = np.full((len(places), count + _LEAF), -1, np.int64), np.full(len(places), np.inf)
+    widest = 0
+    for user in range(len(places)):
+        own, heap, taken, kept = places[user], [(0.0, 0)], 0, 0
+        while heap and taken < count:
+            node = heappop(heap)[1]
+            if not nodes[node, 2]:
+                for item in range(nodes[node, 0], nodes[node, 1]):
+                    found[user, taken] = item
+                    taken += 1
+                continue
+            for child in range(nodes[node, 2], nodes[node, 2] + 2):
+                least = np.inf
+                for place in range(len(own)):
+                    square = 0.0 * own[place, 0]  # NaN for padding, which is never the least
+                    for axis in range(3):
+                        at = own[place, axis]
+                        square += max(0.0, boxes[child, axis] - at, at - boxes[child, axis + 3]) ** 2
+                    least = square if square < least else least
+                if least < np.inf:
+                    heappush(heap, (least, child))
+        limit = reach[user] = heap[0][0] if heap else np.inf
+        for n in range(taken):
+            item, is_within = found[user, n], False
+            for place in range(len(own)):
+                square = 0.0
+                for axis in range(3):
+                    square += (points[item, axis] - own[place, axis]) ** 2
+                is_within |= square <= limit
+            found[user, kept] = rows[item] + start
+            kept += is_within
+        found[user, kept:] = -1
+        widest = max(widest, kept)
+    return found[:, :widest], reach

@@ -5,82 +5,115 @@ score, as in Fagin's threshold algorithm. Until then the search goes deeper, and
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from causpref.arrays import DECIMALS, Floats, Mask, Rows
+from causpref.arrays import DECIMALS, Floats, Rows
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
-from causpref.retrieval.index import DEPTHS, Tuning
+from causpref.retrieval.index import DEPTHS
+from causpref.retrieval.segment import Segment
+from causpref.retrieval.selection import ROUNDING, best, leading
 
-ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
 _MOST_TIES = 4096  # beyond this many near-ties, the first by id stand for the rest
 _CHUNK = 65_536
+_GATHER_COST = 4  # of scoring a candidate, in items scanned
 
 
 class Candidates(NamedTuple):
     rows: Rows  # [users, items], padded with -1
-    ceiling: Floats  # [users]: no other trained item is worth more
+    ceiling: Floats  # [users]: no other item of the segment is worth more
 
 
 class Scores(Protocol):
-    slack: float
+    @property
+    def slack(self) -> float:
+        """How far the values of the slices asked for so far may be from the exact ones."""
 
     def values(self, rows: Rows | slice) -> Floats: ...
-    def candidates(self, depth: int) -> Candidates: ...
+    def candidates(self, depth: int, segment: Segment) -> Candidates: ...
+
+
+class Search(NamedTuple):
+    segments: Sequence[Segment] = ()  # those with an index for the query; any other is scanned
+    overfetch: float = 1.0
 
 
 class Ranking(NamedTuple):
     rows: Rows  # [users, up to k], best first
     scores: Floats  # −∞ where a user has run out of items
-    settled: Mask  # [users]
+    settled: list[bool]  # by user
+
+
+class Attempt(NamedTuple):
+    depth: int
+    searched: Sequence[Segment]
+    work: int  # for each user, in items scanned
+
+
+class LongSearchError(Exception):
+    """The list needs more work than the caller would wait for."""
 
 
 @dataclass(frozen=True)
 class Ranker:
     catalogue: Catalogue
     breadth: int = 1  # about how many items the terms offer for each unit of depth
+    most_work: float = math.inf  # of one attempt
 
-    def depths(self, tuning: Tuning | None, eligible: Eligibility, k: int) -> list[int | None]:
-        """How deep each attempt searches. The last is None, a scan, which settles every list."""
-        depths: list[int | None] = []
-        if tuning is not None and eligible.candidates is None:
+    def attempts(self, search: Search, eligible: Eligibility, k: int) -> Iterator[Attempt]:
+        """Each searches deeper. The last only scans, which settles every list."""
+        size = self.catalogue.size
+        if search.segments and eligible.candidates is None:
             # An overfetch was tuned on lists of ten, so a shorter list fetches as many.
-            depth = 1 + (k if tuning.overfetch == 1 else math.ceil(max(k, 11) * tuning.overfetch))
+            depth = 1 + (k if search.overfetch == 1 else math.ceil(max(k, 11) * search.overfetch))
             depth *= 3 if eligible.excluded else 1
-            if eligible.passing is not None:
-                depth = int(depth * 1.25 * eligible.size / max(int(np.count_nonzero(eligible.passing)), 1))
-            while depth <= min(DEPTHS[-1], self.catalogue.split // self.breadth):
-                depths.append(depth)
+            if eligible.share < 1:
+                depth = int(depth * 1.25 / eligible.share)
+            while depth <= DEPTHS[-1]:
+                offered = depth * self.breadth
+                if not (searched := [segment for segment in search.segments if offered <= len(segment)]):
+                    break
+                spared = sum([len(segment) - _GATHER_COST * offered for segment in searched])
+                yield Attempt(depth, searched, size - spared)
                 depth *= 4
-        return [*depths, None]
+        yield Attempt(0, (), size if eligible.candidates is None else len(eligible.candidates))
 
-    def top(self, scores: Scores, tuning: Tuning | None, eligible: Eligibility, k: int) -> Ranking:
-        """The best k for all the users. Without a `tuning`, by a scan."""
-        for depth in self.depths(tuning, eligible, k):
-            if (ranking := self.attempt(scores, eligible, k, depth)).settled.all():
+    def top(self, scores: Scores, search: Search, eligible: Eligibility, k: int) -> Ranking:
+        """The best k for all the users."""
+        for attempt in self.attempts(search, eligible, k):
+            if attempt.work > self.most_work:
+                raise LongSearchError
+            if all((ranking := self.attempt(scores, eligible, k, attempt)).settled):
                 break
         return ranking
 
-    def attempt(self, scores: Scores, eligible: Eligibility, k: int, depth: int | None) -> Ranking:
-        if depth is None:
-            rows, values = self._order(scores, eligible, self._scan(scores, eligible, eligible.rows(), k), k)
-            return Ranking(rows, values, np.ones(len(rows), bool))
-        rows, ceiling = scores.candidates(depth)
-        if len(self.catalogue.posted):
-            posted = self._scan(scores, eligible, eligible.rows(self.catalogue.split), k)
-            rows = np.hstack([np.where(rows < self.catalogue.split, rows, -1), posted])
-        rows, values = self._order(scores, eligible, rows, k)
-        return Ranking(rows, values, values[:, -1] > ceiling + _margin(ceiling))
+    def attempt(self, scores: Scores, eligible: Eligibility, k: int, attempt: Attempt) -> Ranking:
+        found, ceiling, done, size = [], None, 0, self.catalogue.size
+        for segment in attempt.searched:
+            if done < segment.start:
+                found.append(self._scan(scores, eligible, eligible.rows(done, segment.start), k))
+            rows, most = scores.candidates(attempt.depth, segment)
+            found.append(eligible.admitted(rows))
+            ceiling, done = most if ceiling is None else np.maximum(ceiling, most), segment.stop
+        if done < size or not found:
+            found.append(self._scan(scores, eligible, eligible.rows(done, size), k))
+        rows, values = self._order(scores, found[0] if len(found) == 1 else np.concatenate(found, axis=1), k)
+        if ceiling is None or values.shape[1] < k:
+            return Ranking(rows, values, [ceiling is None] * len(rows))
+        pairs = zip(values[:, -1].tolist(), ceiling.tolist(), strict=True)
+        return Ranking(rows, values, [last > most + _margin(most) for last, most in pairs])
 
     def rank(self, scores: Scores, eligible: Eligibility, row: int, score: float) -> int | None:
         """For one user, the place of an item with this score among all the eligible ones, from 1."""
-        rows, margin = eligible.rows(), _margin(np.array(score)) + scores.slack
+        rows = eligible.rows()
         if row not in rows or row in eligible.excluded.get(0, ()):
             return None
         (rough,), own_place = self._rough(scores, eligible, rows), self.catalogue.id_order(np.array([row]))
+        margin = _margin(score) + scores.slack
         ahead, near = np.count_nonzero(rough > score + margin), rows[np.abs(rough - score) <= margin]
         for part in np.array_split(near, len(near) // _CHUNK + 1):
             (exact,) = scores.values(part[None]).round(DECIMALS)
@@ -89,39 +122,33 @@ class Ranker:
             )
         return int(ahead) + 1
 
-    def _order(self, scores: Scores, eligible: Eligibility, rows: Rows, k: int) -> tuple[Rows, Floats]:
+    def _order(self, scores: Scores, rows: Rows, k: int) -> tuple[Rows, Floats]:
         """The best k of each user's rows, by their scores in double precision."""
-        values = scores.values(rows).round(DECIMALS)
-        values[eligible.bars(rows)] = -np.inf
-        best = np.lexsort((self.catalogue.id_order(rows), -values))[:, :k]
-        if len(rows) > 1:
-            best += np.arange(len(rows))[:, None] * rows.shape[1]
-        return rows.take(best), values.take(best)
+        if rows.size <= _CHUNK:
+            values = scores.values(rows)
+        else:
+            parts = np.array_split(
+                rows, min(rows.size // _CHUNK + 1, rows.shape[1] // _MOST_TIES + 1), axis=1
+            )
+            values = np.hstack([scores.values(part) for part in parts])
+        return best(values, rows, min(k, rows.shape[1]), self.catalogue.split, self.catalogue.posted_order)
 
     def _scan(self, scores: Scores, eligible: Eligibility, rows: Rows, k: int) -> Rows:
         """[users, a few]: of ascending rows, those that may be among each user's best k."""
         rough = self._rough(scores, eligible, rows)
-        if len(rows) <= k:
-            return np.tile(rows, (len(rough), 1))
-        last = np.partition(rough, -k)[:, -k, None].clip(-1e30)
-        near = rough >= (last - _margin(last) - 2 * scores.slack).astype(rough.dtype)
-        if len(near) == 1 and len(places := np.flatnonzero(near)) <= k + _MOST_TIES:
-            return rows[places][None]
-        if (counts := np.count_nonzero(near, axis=1)).max() > k + _MOST_TIES:
-            tied, cut = (
-                near & (np.abs(rough - last) <= _margin(last)),
-                np.searchsorted(rows, self.catalogue.split),
-            )
-            near &= ~tied | (np.hstack([tied[:, :cut].cumsum(1), tied[:, cut:].cumsum(1)]) <= k)
-            counts = np.count_nonzero(near, axis=1)
-        found = np.full((len(rough), counts.max()), -1)
-        found[np.arange(found.shape[1]) < counts[:, None]] = rows[np.flatnonzero(near) % len(rows)]
+        found, lasts = leading(rough, rows, min(k, len(rows)), scores.slack)
+        if found.shape[1] > k + _MOST_TIES and not scores.slack:
+            for own, values, last in zip(found, rough, lasts.tolist(), strict=True):
+                tied = values[rows.searchsorted(own)] <= last + _margin(last)
+                for segment in self.catalogue.segments:  # each is in the order of its ids
+                    own[np.flatnonzero(tied & (segment.start <= own) & (own < segment.stop))[k:]] = -1
+            found = np.sort(found)[:, -np.count_nonzero(found >= 0, axis=1).max() :]
         return found
 
     def _rough(self, scores: Scores, eligible: Eligibility, rows: Rows) -> Floats:
         """[users, rows]: single-precision scores of ascending rows, a chunk at a time."""
         if not len(rows):
-            return scores.values(slice(0, 0))
+            return scores.values(slice(0, 0)).astype(np.float32)
         parts = []
         for start in range(0, len(rows), _CHUNK):
             part = rows[start : start + _CHUNK]
@@ -131,11 +158,10 @@ class Ranker:
             else:  # scoring the gaps too is cheaper than gathering
                 values = scores.values(slice(first, stop))
                 parts.append(values if stop - first == len(part) else values.take(part - first, 1))
-        rough = parts[0] if len(parts) == 1 else np.hstack(parts)
+        rough = np.ascontiguousarray(parts[0] if len(parts) == 1 else np.hstack(parts), np.float32)
         eligible.exclude(rows, rough)
         return rough
 
 
-def _margin(scores: Floats) -> Floats:
-    margin: Floats = ROUNDING * np.maximum(np.abs(scores), 1)
-    return margin
+def _margin(score: float) -> float:
+    return ROUNDING * max(abs(score), 1)

@@ -34,8 +34,8 @@ class Similarity:
 
     def _scores(self, catalogue: Catalogue, row: int) -> Floats:
         assert self._weights is not None and self._together is not None
-        weights, segments = self._weights, (catalogue.trained, catalogue.posted)
-        segment, place = (segments[0], row) if row < catalogue.split else (segments[1], row - catalogue.split)
+        weights, segments, segment = self._weights, catalogue.segments, catalogue.segment_of(row)
+        place = row - segment.start
         agreements = np.hstack([part.traits.agreements(segment.traits, place) for part in segments])
         if catalogue.label and not segment.traits.words[[place]].nnz:  # the same label still agrees
             (label,) = catalogue.values(catalogue.label, np.array([row]))
@@ -56,9 +56,7 @@ def _cosines(catalogue: Catalogue, row: int) -> Floats:
     target = catalogue.vectors(np.array([row]))[0].astype(np.float32)
     target[-1] = 0
     target /= max(float(np.linalg.norm(target)), 1e-12)
-    return np.concatenate(
-        [part.vectors @ target / part.lengths for part in (catalogue.trained, catalogue.posted)]
-    )
+    return np.concatenate([part.vectors @ target / part.lengths for part in catalogue.segments])
 
 
 def _best(catalogue: Catalogue, scores: Floats, row: int, eligible: Eligibility, k: int) -> list[ScoredItem]:
@@ -68,8 +66,8 @@ def _best(catalogue: Catalogue, scores: Floats, row: int, eligible: Eligibility,
     if len(rows) > k:
         last = np.partition(scores, -k)[-k]
         tied = np.flatnonzero(scores == last)  # each segment is in the order of its ids
-        posted = rows[tied] >= catalogue.split
-        near = np.r_[np.flatnonzero(scores > last), tied[~posted][:k], tied[posted][:k]]
+        firsts = [tied[rows[tied] >= segment.start][:k] for segment in catalogue.segments]
+        near = np.union1d(np.flatnonzero(scores > last), np.concatenate(firsts))
         rows, scores = rows[near], scores[near]
     found = zip(catalogue.ids(rows), catalogue.values(catalogue.label, rows), scores.tolist(), strict=True)
     items = [ScoredItem(item_id=item, label=label, score=score) for item, label, score in found]

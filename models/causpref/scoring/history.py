@@ -3,6 +3,7 @@
 import numpy as np
 
 from causpref.arrays import Floats, Weights
+from causpref.compiled import Doubles, Doubles2, kernel
 
 
 class HistoryRule:
@@ -13,24 +14,57 @@ class HistoryRule:
     """
 
     def __init__(self, weights: Weights) -> None:
-        self._recency = weights["recency"].astype(np.float64)  # [scales, window], the latest event first
-        self._gain = weights["gain"].astype(np.float64)  # [scales, window + 1], by number of events
-        self._mix = weights["mix"].astype(np.float64)  # [scales, V]
-        self._centre = weights["centre"].astype(np.float64)  # [V]: the mean chosen item, which is no evidence
-        self._keep = weights["keep"].astype(np.float64)  # [window + 1], by number of events
+        self._recency = weights["recency"].astype(
+            np.float64, order="C"
+        )  # [scales, window], the latest event first
+        self._gain = weights["gain"].astype(
+            np.float64, order="C"
+        )  # [scales, window + 1], by number of events
+        self._mix = weights["mix"].astype(np.float64, order="C")  # [scales, V]
+        self._centre = weights["centre"].astype(
+            np.float64, order="C"
+        )  # [V]: the mean chosen item, which is no evidence
+        self._keep = weights["keep"].astype(np.float64, order="C")  # [window + 1], by number of events
         self._unit = float(weights.get("unit", np.ones(1))[0])  # the weight of a usual event
         self.window: int = self._recency.shape[1]  # older events only count as seen
 
-    def apply(self, features: Floats, weights: Floats) -> tuple[float, Floats]:
-        """keep, and what each event adds to the preference [events, V], from its item's V; oldest first.
+    def apply(self, features: Floats, weights: Floats) -> tuple[float, Floats, Floats]:
+        """keep, what each event adds to the preference [events, V], and their sum; oldest first.
 
-        An event counts as much as it weighs, in the mean and in n. A negative one pushes away from its item.
+        `features` has the V of each event's item, for no more events than the window. An event counts as much
+        as it weighs, in the mean and in n. A negative one pushes away from its item.
         """
-        sizes = np.abs(weights) / self._unit
-        count = min(float(sizes.sum()), self.window)
-        below = min(int(count), self.window - 1)
-        between = (below + 1 - count, count - below)
-        gain, keep = self._gain[:, below : below + 2] @ between, self._keep[below : below + 2] @ between
-        recency = self._recency[:, len(features) - 1 :: -1]
-        shares = recency * (weights / self._unit) * (gain / (recency @ sizes))[:, None]
-        return float(keep), (shares.T @ self._mix) * (features - self._centre)
+        return _apply(
+            features, weights / self._unit, self._recency, self._gain, self._mix, self._centre, self._keep
+        )
+
+
+@kernel
+def _apply(
+    features: Doubles2,
+    weights: Doubles,
+    recency: Doubles2,
+    gain: Doubles2,
+    mix: Doubles2,
+    centre: Doubles,
+    keep: Doubles,
+) -> tuple[float, Floats, Floats]:
+    (events, width), window, count = features.shape, recency.shape[1], 0.0
+    for weight in weights:
+        count += abs(weight)
+    below = int(min(count, window - 1))
+    along, by_event, total = min(count, window) - below, np.zeros((events, width)), np.zeros(width)
+    for scale in range(len(recency)):
+        size = 0.0
+        for event in range(events):
+            size += recency[scale, events - 1 - event] * abs(weights[event])
+        scaled = (gain[scale, below] * (1 - along) + gain[scale, below + 1] * along) / size
+        for event in range(events):
+            share = recency[scale, events - 1 - event] * weights[event] * scaled
+            for column in range(width):
+                by_event[event, column] += share * mix[scale, column]
+    for event in range(events):
+        for column in range(width):
+            by_event[event, column] *= features[event, column] - centre[column]
+            total[column] += by_event[event, column]
+    return keep[below] * (1 - along) + keep[below + 1] * along, by_event, total

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
-from causpref.arrays import Floats, Rows, Weights
+from causpref.arrays import Floats, Weights
 from causpref.data.columns import DTYPES, Column
 from causpref.data.encoding import encode
 from causpref.data.schema import Schema
-from causpref.retrieval.catalogue import Catalogue, ItemChange, Segment
+from causpref.retrieval.catalogue import Catalogue, ItemChange
 from causpref.retrieval.resemblance import Traits
+from causpref.retrieval.segment import Segment
 
 _ITEMS_AT_ONCE = 4096
 
@@ -32,33 +32,15 @@ class ItemTower:
         self, catalogue: Catalogue, changes: Sequence[ItemChange], columns: Sequence[Column]
     ) -> Catalogue:
         """The catalogue after `changes`, the later of two for one id winning."""
-        columns = list((catalogue.columns | {column.name: column for column in columns}).values())
+        columns = list({**catalogue.columns, **{column.name: column for column in columns}}.values())
         latest = {change.item_id: change.values for change in changes}
-        trained, posted, gone = catalogue.trained, catalogue.posted, catalogue.gone
-        if replaced := [trained.row_of[item] for item in latest if item in trained.row_of]:
-            gone = np.zeros(len(trained), bool) if gone is None else gone.copy()
-            gone[replaced] = True
-        present = {item: values for item, values in latest.items() if values is not None}
+        present = {item: values for item in sorted(latest) if (values := latest[item]) is not None}
         cells = {
             c.name: pl.Series([v.get(c.name) for v in present.values()], dtype=DTYPES[c.type])
             for c in columns
         }
-        fresh = self._embed(
-            pl.DataFrame({"item_id": pl.Series(list(present), dtype=pl.String)} | cells), trained
-        )
-        kept = np.flatnonzero(~posted.table["item_id"].is_in(list(latest)).to_numpy())
-        table = pl.concat([posted.table[kept], fresh.table], how="diagonal_relaxed")
-        order = table["item_id"].arg_sort().to_numpy()
-        table, words = table[order], sparse.vstack([posted.traits.words[kept], fresh.traits.words])
-        merged = Segment(
-            table,
-            np.concatenate([posted.features[kept], fresh.features])[order],
-            np.concatenate([posted.vectors[kept], fresh.vectors])[order],
-            np.concatenate([posted.confidence[kept], fresh.confidence])[order],
-            Traits(self._schema.items, table, sparse.csr_array(words)[order]),
-            trained.place,
-        )
-        return Catalogue(columns, trained, merged, gone)
+        table = pl.DataFrame({"item_id": pl.Series(list(present), dtype=pl.String)} | cells)
+        return catalogue.with_changes(list(latest), self._embed(table, catalogue.trained), columns)
 
     def predict(self, table: pl.DataFrame) -> tuple[Floats, Floats]:
         """V and the vectors of these items, were they new and without words."""
@@ -68,15 +50,19 @@ class ItemTower:
         features = np.hstack([encode(self._schema.items, table, self._schema.named_widths), taste])
         return features, features @ self._tower + own
 
-    def placing_words(self, catalogue: Catalogue, rows: Rows, query: Floats) -> Floats:
-        """For each new item, the words that do most for its inner product with `query`; otherwise None."""
-        named, vocabulary = np.full(len(rows), None), self._schema.vocabulary
-        if vocabulary is not None and "from_words" in self._prior:
-            for place in np.flatnonzero(catalogue.trained_rows(rows) < 0):
-                codes, weights = catalogue.words(rows[place])
-                pulls = weights * (self._prior["from_words"][codes, -len(query) :] @ query)
-                named[place] = vocabulary.weightiest(codes, pulls) or None
-        return named
+    def placing_words(self, catalogue: Catalogue, row: int, queries: Floats) -> list[str] | None:
+        """For a new item, the words that do most for its inner product with the first query."""
+        vocabulary = self._schema.vocabulary
+        if row < catalogue.split or vocabulary is None or "from_words" not in self._prior:
+            return None
+        if (segment := catalogue.segment_of(row)).serials[row - segment.start] < catalogue.split:
+            return None
+        words = catalogue.words(row)
+        pulls = (self._prior["from_words"].take(list(words), 0)[:, -queries.shape[1] :] @ queries[0]).tolist()
+        return (
+            vocabulary.weightiest({code: words[code] * pull for code, pull in zip(words, pulls, strict=True)})
+            or None
+        )
 
     def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
         schema, (features, vectors) = self._schema, self.predict(table)

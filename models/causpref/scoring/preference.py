@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Weights, layers, rescale, section
+from causpref.compiled import Doubles, Doubles2, kernel
 from causpref.data.columns import Value
 from causpref.data.encoding import Encoding, spans
 from causpref.data.schema import Schema
@@ -32,19 +33,19 @@ class Mechanism:
         self._last = weights.get("last")
         self.propagation = weights["propagation"]  # [V, V]: all paths along item → item edges
         self.causes: list[Cause] = []
-        tables = [np.zeros((1, weights["first"].shape[1]))]  # the first slot stands for a missing value
-        paths, ends = [], []
+        tables = [np.zeros((0, weights["first"].shape[1]))]
+        paths, ends, starts = [], [], np.cumsum([0, *schema.item_widths])
         for encoding, span in zip(schema.users, spans(schema.user_widths), strict=True):
             source = f"user.{encoding.name}"
             children = [n for n, node in enumerate(schema.item_nodes) if (source, f"item.{node}") in edges]
             if children:
                 paths += [CausalPath("feature", encoding.name, schema.item_nodes[n]) for n in children]
-                ends += [(len(self.causes), child) for child in children]
+                ends += [(len(self.causes), starts[child], starts[child + 1]) for child in children]
                 self.causes.append(Cause(encoding.name, encoding, sum(map(len, tables))))
                 tables.append(encoding.basis() @ weights["first"][span])
-        self._table = np.vstack(tables)  # what each slot adds to the first layer
-        self._cause_of_edge, child_of_edge = np.array(ends, np.int64).reshape(-1, 2).T
-        self.paths, self._columns_of_edge = tuple(paths), child_of_edge[:, None] == self._node_of_column
+        self._table = np.ascontiguousarray(np.vstack(tables))  # what each slot adds to the first layer
+        self.paths = tuple(paths)
+        self.edges = np.array(ends, np.int64).reshape(-1, 3)  # each one's cause, and its child's span in V
 
     def effects(self, features: Mapping[str, Value] | pl.DataFrame) -> Floats:
         """[users, causes, V]: each feature's direct effect, zero where its value is missing."""
@@ -55,22 +56,19 @@ class Mechanism:
 
     def by_edge(self, effects: Floats) -> Floats:
         """[users, edges, V]: the part of `effects` that each of `paths` carries."""
-        parts: Floats = effects.take(self._cause_of_edge, 1) * self._columns_of_edge
+        cause, start, stop = self.edges.T
+        columns = np.arange(effects.shape[2])
+        parts: Floats = effects.take(cause, 1) * ((start[:, None] <= columns) & (columns < stop[:, None]))
         return parts
 
     def _for_one(self, features: Mapping[str, Value]) -> Floats:
         """`_first_layer` without a table. This is a request's fast path; see docs/architecture.md."""
-        starts: list[int] = []
-        slots: list[int] = []
-        shares: list[float] = []
-        for cause in self.causes:
-            value = features.get(cause.name)
-            lit, weights = ([], []) if value is None else cause.encoding.light(value)
-            starts.append(len(slots))
-            slots += [cause.first_slot + slot for slot in lit] or [0]
-            shares += weights or [0.0]
-        inputs: Floats = np.add.reduceat(self._table.take(slots, 0) * np.array(shares)[:, None], starts)
-        return inputs[None]
+        lit: list[float] = []
+        for n, cause in enumerate(self.causes):
+            if (value := features.get(cause.name)) is not None:
+                for slot, share in zip(*cause.encoding.light(value), strict=True):
+                    lit += n, cause.first_slot + slot, share
+        return _added_up(self._table, np.array(lit, float), len(self.causes))
 
     def _first_layer(self, users: pl.DataFrame) -> Floats:
         inputs = np.zeros((users.height, len(self.causes), self._table.shape[1]))
@@ -93,6 +91,16 @@ class Mechanism:
                 deltas, before = deltas @ layer[0], np.maximum(before, 0) @ layer[0] + layer[1]
         effects: Floats = (deltas[..., self._node_of_column, :] * self._last).sum(-1)
         return effects
+
+
+@kernel
+def _added_up(table: Doubles2, lit: Doubles, causes: int) -> Floats:
+    """[1, causes, width], from a run of triples: a cause, a row of the table, and its weight."""
+    inputs = np.zeros((1, causes, table.shape[1]))
+    for n in range(0, len(lit), 3):
+        for column in range(table.shape[1]):
+            inputs[0, int(lit[n]), column] += lit[n + 2] * table[int(lit[n + 1]), column]
+    return inputs
 
 
 class PreferenceModel:

@@ -1,6 +1,5 @@
 """A score is the sum of its terms, so its candidates are theirs and its attribution is exact."""
 
-from collections import ChainMap
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,41 +7,54 @@ import numpy as np
 from causpref.arrays import Floats, Rows
 from causpref.responses import ParentKind
 from causpref.retrieval.ranker import Candidates
-from causpref.scoring.terms.base import Attribution, TermScores, Users
+from causpref.retrieval.segment import Segment
+from causpref.scoring.terms.base import Attribution, TermScores, Users, listed_rows
 from causpref.scoring.terms.neumf import NeuMFScores
 
 
 @dataclass
-class Score(TermScores):
+class Score:
     users: Users
     neumf: NeuMFScores
     others: list[TermScores]
 
-    def __post_init__(self) -> None:
-        self.slack = sum([term.slack for term in self.others])
+    @property
+    def slack(self) -> float:
+        return sum([term.slack for term in self.others], self.neumf.slack)
 
     def values(self, rows: Rows | slice) -> Floats:
+        """[users, items]. Those of a slice are for a scan, and may be off by the `slack`."""
         total = self.neumf.values(rows)
-        for term in self.others:
-            total += term.values(rows)
+        if isinstance(rows, slice):
+            total = np.ascontiguousarray(total, np.float32)
+            for term in self.others:
+                term.add_rough(total, rows)
+        else:
+            rows = listed_rows(rows)
+            for term in self.others:
+                term.add(total, rows)
         return total
 
-    def candidates(self, depth: int) -> Candidates:
-        rows, ceiling = self.neumf.candidates(depth)
-        for more, higher in (term.candidates(depth) for term in self.others):
-            rows, ceiling = np.hstack([rows, more]), ceiling + higher
-        if self.others:
-            rows.sort()
-            rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = -1
-        return Candidates(rows, ceiling)
+    def candidates(self, depth: int, segment: Segment) -> Candidates:
+        own = self.neumf.candidates(depth, segment)
+        if not self.others:
+            return own
+        offers, ceilings = zip(own, *[term.candidates(depth, segment) for term in self.others], strict=True)
+        rows = np.concatenate(offers, axis=1)
+        rows.sort()  # which puts an item that is offered twice beside itself
+        return Candidates(rows, sum(ceilings[1:], ceilings[0]))
 
     def attribution(self, rows: Rows) -> Attribution:
+        own = self.neumf.attribution(rows)
         if not self.others:
-            return self.neumf.attribution(rows)
-        paths, shares, measured = zip(
-            *(term.attribution(rows) for term in (self.neumf, *self.others)), strict=True
-        )
-        return Attribution(sum(paths, ()), np.concatenate(shares, axis=2), ChainMap(*measured))
+            return own
+        paths, shares, measured = own.paths, [own.shares], dict(own.measured)
+        for term in self.others:
+            if (more := term.attribution(rows)) is not None:
+                paths += more.paths
+                shares.append(more.shares)
+                measured.update(more.measured)
+        return Attribution(paths, np.concatenate(shares, axis=2), measured)
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         return {
@@ -50,6 +62,8 @@ class Score(TermScores):
         }
 
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
-        found = (term.events(kind, rows) for term in (self.neumf, *self.others))
+        found = [term.events(kind, rows) for term in (self.neumf, *self.others)]
         events, shares = zip(*filter(None, found), strict=True)
+        if len(events) == 1:
+            return events[0], shares[0]
         return np.concatenate(events), np.concatenate(shares, axis=1)

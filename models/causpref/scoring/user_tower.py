@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights, section
+from causpref.compiled import Doubles2, Doubles3, Ints, Ints2, kernel
+from causpref.data.columns import TASTE
 from causpref.data.schema import Schema
 from causpref.query import RECENT_EVENTS
 from causpref.retrieval.catalogue import Catalogue
@@ -13,32 +15,48 @@ from causpref.scoring.history import HistoryRule
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.preference import Mechanism, PreferenceModel
 from causpref.scoring.sequence_blend import SequenceBlend, SequenceState
-from causpref.scoring.terms.base import Users
+from causpref.scoring.terms.base import CausalPath, Users
 from causpref.scoring.terms.curves import gains_by_length
 
 
 @dataclass(slots=True)
 class HistoryState:
     rows: Rows  # the latest events, oldest first
-    evidence: Floats  # [events, V]: what each adds to the preference
-    sequence: SequenceState | None
+    keep: float  # of what the features say
+    by_event: Floats  # [events, V]: what each adds to the preference
+    sequence: SequenceState | None = None
 
 
 @dataclass(slots=True)
 class UserState:
-    """personal = own_share × (keep × effects.sum(1) @ mechanism.propagation + evidence) @ tower + pull"""
+    """preference = baseline + keep × effects.sum(1) @ mechanism.propagation + evidence"""
 
     mechanism: Mechanism
     baseline: Floats  # [V]: the preference of a user of this environment of whom nothing else is known
     effects: Floats  # [users, causes, V]: each feature's direct effect on its children
     histories: dict[int, HistoryState]  # of the users who have one
-    keep: Floats  # [users, 1]
-    evidence: Floats  # [users, V]
-    preference: Floats  # [users, V]
-    own_share: Floats  # [users, 1]: of the preference's effect; a sequence model has the rest
-    pull: Floats  # [users, vector]: what the sequence model adds to `personal`
+    evidence: Floats  # [users, V]; of no users if none has a history
+    factors: Floats  # [users, 3]: how much the effects, the evidence and a sequence model count in the score
     general: Floats  # [vector]: the baseline through the user tower, with 1 against the item bias
-    personal: Floats  # [users, vector]: what is known of each user adds this
+    paths: tuple[CausalPath, ...]  # the edges, then the history by node
+    by_path: Floats  # [users, paths, vector]
+    personal: Floats  # [users, vector]: their sum, which each user adds to `general`
+
+    @property
+    def preference(self) -> Floats:
+        """[users, V]"""
+        preference: Floats = self.effects.sum(1) @ self.mechanism.propagation
+        for user, history in self.histories.items():
+            preference[user] = history.keep * preference[user] + self.evidence[user]
+        return self.baseline + preference
+
+    @property
+    def own_share(self) -> Floats:
+        """[users, 1]: of the preference's effect; a sequence model has the rest."""
+        shares = np.ones((len(self.effects), 1))
+        for user, history in self.histories.items():
+            shares[user] -= history.sequence.share if history.sequence else 0
+        return shares
 
 
 class UserTower:
@@ -51,55 +69,79 @@ class UserTower:
         history, sequence = section(weights, "history"), section(weights, "sequence")
         self.history = HistoryRule(history) if history else None
         self.sequence = SequenceBlend(schema.sequence, sequence) if schema.sequence else None
-        self.nodes = schema.via_nodes
-        self.node_of_column = np.repeat(
-            np.eye(len(self.nodes))[: len(schema.item_widths)], schema.item_widths, 0
-        )
-        self._network = network
+        self.nodes, self._network = schema.via_nodes, network
+        self._history_paths = tuple(CausalPath("history", "history", node) for node in self.nodes)
+        self.node_starts = np.cumsum([0, *schema.item_widths, 0])[: len(self.nodes) + 1]  # in V
+        self._tower, self._no_evidence = np.ascontiguousarray(network.user_tower), np.zeros((0, 0))
         # Beside other terms, how much the features, the history and the sequence model count, by its length.
-        self.gains = gains_by_length(weights["neumf.gains"]) if "neumf.gains" in weights else None
+        gains = gains_by_length(weights["neumf.gains"]) if "neumf.gains" in weights else np.ones((1, 3))
+        self._gains: list[list[float]] = gains.tolist()
         self.bias_gain = float(weights.get("neumf.bias_gain", np.ones(1))[0])
+        self._generals: dict[
+            int | None, tuple[Floats, Floats]
+        ] = {}  # by environment: plain, and with its gain
+        self._reaches: dict[Mechanism, Floats] = {}  # [V, vector]: from a direct effect to the query
 
     def state(self, users: Users, catalogue: Catalogue) -> UserState:
         mechanism, baseline = self.preferences.in_environment(users.environment)
-        effects, general = mechanism.effects(users.features), self._network.general(baseline)
-        delta = effects.sum(1) @ mechanism.propagation
-        keep, own_share, histories = np.ones((len(delta), 1)), np.ones((len(delta), 1)), {}
-        evidence, pull = np.zeros(delta.shape), np.zeros((len(delta), len(general)))
+        if users.environment not in self._generals:
+            if mechanism not in self._reaches:
+                self._reaches[mechanism] = mechanism.propagation @ self._tower
+            general = self._network.general(baseline)
+            self._generals[users.environment] = general, general * self.bias_gain
+        (plain, general), effects = self._generals[users.environment], mechanism.effects(users.features)
+        histories, evidence, paths, counted = {}, self._no_evidence, mechanism.paths, []
+        if self.history is not None and any(users.histories):
+            evidence, paths = np.zeros((len(effects), len(baseline))), paths + self._history_paths
         for user, history in enumerate(users.histories):
-            if history and self.history is not None:
-                rows, weights = (
-                    np.array(part[-self.history.window :]) for part in (history.rows, history.weights)
-                )
-                keep[user], by_event = self.history.apply(catalogue.features(rows), weights)
-                evidence[user], histories[user] = by_event.sum(0), HistoryState(rows, by_event, None)
+            of_features, of_history, of_sequence = self._gains[min(history.length, len(self._gains) - 1)]
+            keep, share = 1.0, 1.0
+            if history.length and self.history is not None:
+                rows, weights = history.rows[-self.history.window :], history.weights[-self.history.window :]
+                keep, by_event, evidence[user] = self.history.apply(catalogue.features(rows), weights)
+                histories[user] = HistoryState(rows, keep, by_event)
                 if self.sequence is not None and (liked := history.liked(RECENT_EVENTS)):
-                    sequence = histories[user].sequence = self.sequence.follow(liked, catalogue, general)
-                    own_share[user], pull[user] = 1 - sequence.share, sequence.pull
-        preference = baseline + (keep * delta + evidence if histories else delta)
-        if self.gains is not None:
-            gains = self.gains.take([history.length for history in users.histories], 0, mode="clip")
-            general = general * self.bias_gain
-            for part, gain in zip((keep, evidence, pull), gains.T, strict=True):
-                part *= gain[:, None]
-            for user, state in histories.items():
-                state.evidence *= gains[user, 1]
-                if state.sequence is not None:
-                    state.sequence.by_event *= gains[user, 2]
-        if histories or self.gains is not None:
-            personal = own_share * ((keep * delta + evidence) @ self._network.user_tower) + pull
-        else:
-            personal = delta @ self._network.user_tower
-        return UserState(
-            mechanism,
-            baseline,
-            effects,
-            histories,
-            keep,
-            evidence,
-            preference,
-            own_share,
-            pull,
-            general,
-            personal,
+                    sequence = histories[user].sequence = self.sequence.follow(liked, catalogue, plain)
+                    share = 1 - sequence.share
+            counted.append((share * keep * of_features, share * of_history, of_sequence))
+        factors, reach = np.array(counted), self._reaches[mechanism]
+        by_path, personal = _by_path(
+            effects, mechanism.edges, reach, evidence, self.node_starts, self._tower, factors
         )
+        for user, state in histories.items():
+            if state.sequence is not None:
+                pull = factors[user, 2] * state.sequence.pull
+                by_path[user, len(mechanism.paths) + self.nodes.index(TASTE)] += pull
+                personal[user] += pull
+        return UserState(
+            mechanism, baseline, effects, histories, evidence, factors, general, paths, by_path, personal
+        )
+
+
+@kernel
+def _by_path(
+    effects: Doubles3,
+    edges: Ints2,
+    reach: Doubles2,
+    evidence: Doubles2,
+    starts: Ints,
+    tower: Doubles2,
+    factors: Doubles2,
+) -> tuple[Floats, Floats]:
+    """What each edge, and the evidence on each node, adds to the query; and the sum."""
+    paths, width = len(edges) + (len(starts) - 1 if len(evidence) else 0), tower.shape[1]
+    by_path, personal = np.zeros((len(effects), paths, width)), np.zeros((len(effects), width))
+    for user in range(len(effects)):
+        for path in range(paths):
+            own, node = by_path[user, path], path - len(edges)
+            start, stop = (edges[path, 1], edges[path, 2]) if node < 0 else (starts[node], starts[node + 1])
+            for column in range(start, stop):
+                if node < 0:
+                    move, through = factors[user, 0] * effects[user, edges[path, 0], column], reach[column]
+                else:
+                    move, through = factors[user, 1] * evidence[user, column], tower[column]
+                for n in range(width if move else 0):
+                    own[n] += move * through[n]
+            for n in range(width):
+                personal[user, n] += own[n]
+    return by_path, personal

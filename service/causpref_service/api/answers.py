@@ -48,8 +48,7 @@ async def recommend(service: Service, body: RecommendQuery, trial: bool = False)
     recommender, assignment = service.model.for_user(body.user_id)
     query = _query(service, recommender, body, profile)
     query.k, query.cursor = body.k, body.cursor
-    work = partial(recommender.answer, query)
-    reply = work() if recommender.is_quick(query) else await service.scoring.run(work)
+    reply = recommender.quick_answer(query) or await service.scoring.run(partial(recommender.answer, query))
     if body.user_id is not None:
         reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
     if body.cursor is None and not trial:
@@ -144,5 +143,5 @@ def _query(
     )
     if profile is not None:
         query.features = {**readable_features(recommender.user_columns, profile.features), **query.features}
-        query.history = [*profile.history, *query.history]
+        query.history = [*profile.history, *query.history] if query.history else profile.history
     return query

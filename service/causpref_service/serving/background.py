@@ -51,6 +51,7 @@ def following(replica: Replica, home: Home) -> list[Task]:
     def follow_models() -> None:
         replica.follow_registry()
         replica.recount_trend()
+        replica.index_posted()
 
     return [
         lambda stop: _poll(replica, follow_data, catalogue, stop),

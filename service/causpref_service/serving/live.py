@@ -19,6 +19,7 @@ from causpref_service.serving.loading import (
     caught_up,
     load_version,
     with_new_events,
+    with_posted_indexed,
     with_trend,
 )
 from causpref_service.serving.trend import needs_recount
@@ -69,6 +70,7 @@ class Replica(LiveModel):
         self._loaded: dict[int, Served] = {}  # the version that answers, and an experiment's treatment
         self._live: int | None = None
         self._experiment: StoredExperiment | None = None
+        self._rested_at = 0.0
         self._updating = threading.Lock()
         self._loading = threading.Lock()
 
@@ -94,6 +96,16 @@ class Replica(LiveModel):
                     served = with_trend(self._home, served)
                     with self._updating:
                         self._serve(self._up_to_date(served))
+
+    def index_posted(self) -> None:
+        """Index the items posted since training, once they are many. It takes half the time at most."""
+        with self._loading:
+            for served in self._loaded.values():
+                if served.recommender.needs_indexing and (started := time.monotonic()) > self._rested_at:
+                    served = with_posted_indexed(served)
+                    with self._updating:
+                        self._serve(self._up_to_date(served))
+                    self._rested_at = 2 * time.monotonic() - started
 
     def follow_registry(self, *, insist: bool = False) -> None:
         """Load the live version. If that fails keep what is served, or else fall back to an earlier one."""
@@ -122,7 +134,8 @@ class Replica(LiveModel):
 
     def _load(self, version: Version, *, as_live: bool) -> bool:
         try:
-            served = with_trend(self._home, load_version(self._home, version))
+            served = with_posted_indexed(with_trend(self._home, load_version(self._home, version)))
+            served.recommender.prepared()
         except Exception as error:  # whatever is wrong with the new model, the old one keeps answering
             if isinstance(error, UnavailableError) and not isinstance(error, ModelStoreError):
                 raise
@@ -149,6 +162,8 @@ class Replica(LiveModel):
 
     def _serve(self, *changed: Served) -> None:
         """An experiment counts here only once both its versions answer, so that neither arm gains users."""
+        for served in changed:
+            served.recommender.prepared()
         experiment, loaded = self._experiment, self._loaded | {s.version.id: s for s in changed}
         needed = self._live, experiment and experiment.treatment
         self._loaded = {number: served for number, served in loaded.items() if number in needed}

@@ -35,7 +35,7 @@ def load_live(home: Home) -> Served:
         version = versions.live_version(connection)
     if version is None:
         raise DataError(NO_MODEL)
-    return with_trend(home, load_version(home, version))
+    return with_posted_indexed(with_trend(home, load_version(home, version)))
 
 
 def load_version(home: Home, version: Version, *, indexed: bool = True) -> Served:
@@ -49,6 +49,16 @@ def load_version(home: Home, version: Version, *, indexed: bool = True) -> Serve
     with home.database.reading() as connection:
         changes = items.corrections(connection, version.id, version.revision)
         return _applied(connection, Served(recommender, version), changes)
+
+
+def with_posted_indexed(served: Served) -> Served:
+    """If enough items have been posted for that to pay."""
+    recommender = served.recommender
+    return (
+        replace(served, recommender=recommender.with_posted_indexed())
+        if recommender.needs_indexing
+        else served
+    )
 
 
 def with_trend(home: Home, served: Served) -> Served:

@@ -4,14 +4,13 @@ import numpy as np
 import polars as pl
 
 from causpref.responses import NamedItem
-from causpref.retrieval.catalogue import Catalogue, Segment
+from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.segment import Segment
 
 
 def search_items(catalogue: Catalogue, text: str, limit: int) -> list[NamedItem]:
     """The listed items that hold every word, in any case. Whole matches come first, then starts."""
-    closeness = np.concatenate(
-        [_closeness(segment, catalogue.label, text) for segment in (catalogue.trained, catalogue.posted)]
-    )
+    closeness = np.concatenate([_closeness(segment, catalogue.label, text) for segment in catalogue.segments])
     rows = np.flatnonzero(closeness if catalogue.listed is None else closeness * catalogue.listed)
     rows = rows[np.lexsort((catalogue.id_order(rows), -catalogue.confidence(rows), -closeness[rows]))[:limit]]
     labels = catalogue.values(catalogue.label, rows)

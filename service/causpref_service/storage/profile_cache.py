@@ -5,7 +5,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, literal_column, select
 from sqlalchemy.dialects import sqlite
 
 from causpref_service.redis_client import RedisClient
@@ -15,7 +15,11 @@ from causpref_service.storage.tables import users
 
 MOST_EVENTS = 500_000  # held in all, about 100 MB; a user counts as ten more
 STAMP = select(users.c.stamp, IMPORTS).where(users.c.user_id == bindparam("user_id"))
-_STAMP_IN_SQLITE = STAMP.compile(dialect=sqlite.dialect(paramstyle="named"))
+_STAMP_IN_SQLITE = str(
+    select(users.c.stamp, IMPORTS)
+    .where(users.c.user_id == literal_column(":user_id"))
+    .compile(dialect=sqlite.dialect(), compile_kwargs={"literal_binds": True})
+)
 
 
 class _Entry(NamedTuple):
@@ -39,11 +43,8 @@ class ProfileCache:
         """For the event loop: a profile known to be current without waiting, as only SQLite can tell."""
         if self._sqlite is None or (entry := self._entries.get(user_id)) is None:
             return None
-        values = {"user_id": user_id}
         try:
-            stamps = self._sqlite.execute(
-                _STAMP_IN_SQLITE.string, _STAMP_IN_SQLITE.construct_params(values) or {}
-            )
+            stamps = self._sqlite.execute(_STAMP_IN_SQLITE, {"user_id": user_id})
             return entry.profile if stamps.fetchall() == [entry.stamp] else None
         except sqlite3.Error:  # `load` waits, or names the fault
             return None

@@ -7,6 +7,7 @@ import orjson
 from sqlalchemy import bindparam, select
 
 from causpref.data.columns import Value
+from causpref.data.history import StoredEvents
 from causpref.query import Event
 from causpref_service.redis_client import RedisClient
 from causpref_service.storage import features
@@ -47,9 +48,9 @@ def load_profile(database: Database, redis: RedisClient, user_id: str) -> Stored
             return None
         stamp, cached = b"%d.%d.%d:" % (CACHE_FORMAT, row[1], row[2]), redis.get(cache_key(user_id))
         if cached is not None and cached.startswith(stamp):
-            history = list(map(Event._make, orjson.loads(cached[len(stamp) :])))
+            history = StoredEvents(map(Event._make, orjson.loads(cached[len(stamp) :])))
             return StoredProfile(features.decode(row.features), history)
-        history = read_histories(connection, [user_id]).get(user_id, [])
+        history = StoredEvents(read_histories(connection, [user_id]).get(user_id, ()))
     if redis.configured:
         _cache(database, redis, user_id, row.stamp, stamp + orjson.dumps(list(map(tuple, history))))
     return StoredProfile(features.decode(row.features), history)

@@ -1,23 +1,18 @@
-"""IVF indexes for a large catalogue. It runs as a program of its own, and must never import torch."""
+"""Building a large catalogue's indexes. It runs as a program of its own, and must never import torch."""
 
-import math
 import pickle
 import sys
-from typing import Any
 
 import faiss
 import numpy as np
 
-from causpref.arrays import Floats, Rows
+from causpref.arrays import Floats
 from causpref.checkpoint import Checkpoint
 from causpref.pipeline import Pipeline
-from causpref.retrieval.index import DEPTHS, KINDS, Index, IndexPlan, Tuning, flat_index
+from causpref.retrieval.index import KINDS, Index, IndexPlan
+from causpref.retrieval.inverted_lists import inverted_lists, tuned
 from causpref.scoring.terms.base import Users
-from causpref_training.indexing.tuning import QUERIES, TARGET, Samples, tune
-
-_WINNERS = 100  # of one query
-_WINNERS_PER_CELL, _ITEMS_PER_CELL = 32, 250
-_MOST_CELLS = 1024  # of each of those two sorts
+from causpref_training.indexing.tuning import QUERIES, Samples, tune
 
 
 def build(
@@ -27,66 +22,17 @@ def build(
     for name in ("main", "niche"):
         held = pipeline.neumf.indexed(name, pipeline.catalogue.trained)
         kinds = [kind for kind in KINDS if KINDS[kind] == name]
-        raw = _inverted_lists(held, np.vstack([_vectors(pipeline, shaping[kind]) for kind in kinds]), rng)
+        raw = inverted_lists(held, np.vstack([_vectors(pipeline, shaping[kind]) for kind in kinds]), rng)
         index, cells[name], stored[name] = Index(raw), raw.nlist, faiss.serialize_index(raw).tobytes()
         for kind in kinds:
-            queries = _vectors(pipeline, testing[kind][:QUERIES])
-            exact, _ = faiss.knn(queries, held, DEPTHS[-1], faiss.METRIC_INNER_PRODUCT)
-            probes = tuple(_probes(index, raw.nlist, queries, exact, depth) for depth in DEPTHS)
-            if tuning := tune(kind, testing[kind], pipeline, index, Tuning(probes=probes)):
+            probing = tuned(index, raw.nlist, held, _vectors(pipeline, testing[kind][:QUERIES]))
+            if tuning := tune(kind, testing[kind], pipeline, index, probing):
                 tunings[kind] = tuning
     return IndexPlan(type="ivf", cells=cells["main"], tuning=tunings), stored
 
 
 def _vectors(pipeline: Pipeline, users: list[Users]) -> Floats:
     return np.vstack([pipeline.neumf.scores(user).search_vectors() for user in users])
-
-
-def _inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator) -> Any:
-    """Cells of items that real queries score alike. The items that win queries get small cells of their own.
-
-    Plain k-means would spend its cells on directions that no query has and on items that none wants,
-    and would hide each winner behind the mean of its cell.
-    """
-    wins = np.zeros(len(held), bool)
-    wins[faiss.knn(queries, held, _WINNERS, faiss.METRIC_INNER_PRODUCT)[1]] = True
-    directions = queries / np.linalg.norm(queries, axis=1, keepdims=True).clip(1e-12)
-    variances, axes = np.linalg.eigh(directions.T.astype(np.float64) @ directions / len(queries))
-    metric = (axes * np.sqrt(variances.clip(0) + 1e-3 * variances.mean() + 1e-12))[:, -32:].astype(np.float32)
-    points, cell_of_item = held @ metric, np.zeros(len(held), np.int64)
-    for part, size, first in ((wins, _WINNERS_PER_CELL, 0), (~wins, _ITEMS_PER_CELL, _MOST_CELLS)):
-        if part.any():
-            cell_of_item[part] = first + _cluster(points[part], size, rng)
-    _, cell_of_item, sizes = np.unique(cell_of_item, return_inverse=True, return_counts=True)
-    centroids = np.column_stack([np.bincount(cell_of_item, column) / sizes for column in held.T])
-    index = faiss.IndexIVFFlat(
-        flat_index(centroids.astype(np.float32)), held.shape[1], len(sizes), faiss.METRIC_INNER_PRODUCT
-    )
-    index.add_core(len(held), faiss.swig_ptr(held), None, faiss.swig_ptr(cell_of_item))
-    return index
-
-
-def _cluster(points: Floats, size: int, rng: np.random.Generator) -> Rows:
-    cells, seed = min(len(points) // size + 1, _MOST_CELLS), int(rng.integers(2**31))
-    kmeans = faiss.Kmeans(
-        points.shape[1], cells, niter=8, seed=seed, min_points_per_centroid=1, max_points_per_centroid=40
-    )
-    kmeans.train(points)
-    nearest: Rows = kmeans.index.search(points, 1)[1][:, 0]
-    return nearest
-
-
-def _probes(index: Index, cells: int, queries: Floats, exact_scores: Floats, depth: int) -> int:
-    queries = queries[: max(20_000 // depth, 24)]  # a long list says more, and costs more
-    bars = exact_scores[: len(queries), depth - 1 : depth]
-    bars = bars - 1e-5 * np.abs(bars).clip(1)
-    probes = 2
-    while probes < cells:
-        scores, _ = index.search(queries, depth, Tuning(probes=(probes,) * len(DEPTHS)))
-        if np.mean(scores >= bars) >= TARGET:
-            break
-        probes = math.ceil(probes * 1.4)
-    return min(math.ceil(probes * 1.2), cells)  # a margin for the queries that the sample lacks
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ import numpy as np
 from causpref.arrays import Floats
 from causpref.pipeline import Pipeline
 from causpref.retrieval.eligibility import Eligibility
-from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Searcher, Tuning
+from causpref.retrieval.index import KINDS, TARGET, IndexPlan, QueryKind, Searcher, Tuning
 from causpref.scoring.terms.base import Users
+from causpref.scoring.terms.neumf import SegmentIndex
 
-TARGET = 0.995  # recall of the exhaustive top ten
 QUERIES = 96  # of each kind to tune on, and as many again to measure with
 _OVERFETCH = (2, 4, 8, 16, 32, 64, 128)
 Samples = dict[QueryKind, list[Users]]
@@ -24,8 +24,10 @@ def tune(
 
     def top_ten(tuning: Tuning | None, some: slice) -> Floats:
         plan = IndexPlan(tuning={kind: tuning} if tuning else {})
-        term = replace(pipeline.neumf, plan=plan, indexes={KINDS[kind]: index})
-        rankings = (pipeline.ranker.top(term.scores(user), tuning, everything, 11) for user in users[some])
+        term = replace(pipeline.neumf, trained_index=SegmentIndex(plan, {KINDS[kind]: index}))
+        rankings = (
+            pipeline.ranker.top(term.scores(user), term.search(kind), everything, 11) for user in users[some]
+        )
         return np.vstack([ranking.scores[:, :10] for ranking in rankings])
 
     best = top_ten(None, slice(None))

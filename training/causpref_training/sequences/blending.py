@@ -10,7 +10,8 @@ from causpref.arrays import Floats, prefixed, section
 from causpref.data.history import History
 from causpref.data.profile import ProfileReader
 from causpref.query import Query
-from causpref.retrieval.catalogue import Catalogue, Segment
+from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.segment import Segment
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.terms.base import Users
 from causpref.scoring.user_tower import UserTower
@@ -108,7 +109,7 @@ def _choose_blend(
     )
     tower = UserTower(fitted.schema, fitted.graph.stability, fitted.weights, network)
     items = Segment(unseen.items, fitted.features, fitted.vectors, np.ones(unseen.item_count))
-    catalogue = Catalogue((), items, items.emptied(), None)
+    catalogue = Catalogue({}, items)
     users = rng.choice(np.flatnonzero(unseen.lengths > 1), _CUTS)
     lengths = unseen.lengths[users]
     cuts = np.where(rng.random(_CUTS) < 0.5, lengths ** rng.random(_CUTS), rng.integers(1, lengths)).astype(

@@ -17,14 +17,14 @@ from causpref.arrays import Floats, Mask, Rows, distinct
 from causpref.pipeline import Pipeline
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.neumf import NeuMFScores
-from causpref.scoring.terms.trend import TrendTerm
+from causpref.scoring.terms.trend import PRIOR, TrendTerm
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.terms.rehearsal import Question
 
 WANTED, OTHERS = 12, 116  # columns of a list
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")
 _MOST_SCANNED = 10_000  # items; of a larger catalogue, the terms' candidates and a sample
-_DEPTH, _SAMPLED, _REUSED = 8, 1500, 16
+_DEPTH, _SAMPLED, _REUSED = 5, 1500, 16
 _POPULAR = 1 / 1000  # an item with this share of one of the trend's counts is a candidate
 _CELLS_AT_ONCE = 2**18  # visits × items
 
@@ -59,7 +59,7 @@ class _Pool(NamedTuple):
 def collect(pipeline: Pipeline, questions: Iterable[Question], run: Run) -> Examples | None:
     """The terms are as drafted, with straight lines for curves."""
     catalogue, rng, batches = pipeline.catalogue, run.rng(), []
-    vectors = run.tensor(np.vstack([catalogue.trained.vectors, catalogue.posted.vectors]))
+    vectors = run.tensor(np.vstack([segment.vectors for segment in catalogue.segments]))
     pools = map(partial(_pool, pipeline), questions, _samples(catalogue.size, rng))
     held = catalogue.size if pipeline.trend else min(catalogue.size, _MOST_SCANNED)  # items, for each visit
     while batch := list(islice(pools, _CELLS_AT_ONCE // held + 1)):
@@ -95,28 +95,30 @@ def _pool(pipeline: Pipeline, question: Question, sample: Rows | None) -> _Pool:
     table[0] = counts
     for term, own in scored:
         if own and isinstance(term, TrendTerm):  # its curves are dear to evaluate for every item
-            table[1] += np.array([*term.SLOPES.values()][:-1], np.float32) @ own.signals(rows)[:-1]
+            signals = np.log(term.counts.decayed[:, rows] + PRIOR, dtype=np.float32)
+            table[1] += np.array([*term.SLOPES.values()][:-1], np.float32) @ signals
         elif own:
             table[1] += (values := own.values(rows)[0])
             table[2] += np.float32(len(term.SLOPES)) * (values != 0)
-    queries = _queries(pipeline, pipeline.neumf.scores(users))
+    queries = _queries(pipeline.neumf.scores(users))
     return _Pool(scored, queries, wanted, users.histories[0].length, rows, table)
 
 
 def _candidates(term: CurveTerm, scores: CurveScores) -> Rows:
     if not isinstance(term, TrendTerm):
-        rows: Rows = scores.candidates(_DEPTH).rows[0]
-        return rows
+        return np.concatenate([scores.candidates(_DEPTH, part).rows[0] for part in term.catalogue.segments])
     counts = term.counts.decayed
     return np.flatnonzero((counts > _POPULAR * counts.sum(1, keepdims=True)).any(0))
 
 
-def _queries(pipeline: Pipeline, scores: NeuMFScores) -> Floats:
+def _queries(scores: NeuMFScores) -> Floats:
     """[NEUMF_PARTS, vector]"""
-    state, tower = scores.state, pipeline.neumf.network.user_tower
-    features = state.keep * (state.effects.sum(1) @ state.mechanism.propagation)
-    own = state.own_share * np.vstack([features, state.evidence]) @ tower
-    return np.vstack([state.general, own, state.pull], dtype=np.float32)
+    state, (by_path,) = scores.state, scores.state.by_path
+    edges, history = len(state.mechanism.paths), state.histories.get(0)
+    pull = history.sequence.pull if history and history.sequence else np.zeros(len(state.general))
+    return np.vstack(
+        [state.general, by_path[:edges].sum(0), by_path[edges:].sum(0) - pull, pull], dtype=np.float32
+    )
 
 
 def _lists(

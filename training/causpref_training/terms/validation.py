@@ -7,6 +7,7 @@ import numpy as np
 
 from causpref.arrays import Floats
 from causpref.pipeline import Pipeline
+from causpref.retrieval.selection import leading
 from causpref.scoring.terms.trend import TrendTerm
 from causpref_training.engine.run import Run
 from causpref_training.evaluation.intervals import margin
@@ -24,11 +25,13 @@ def validate(
 ) -> dict[str, dict[str, Any]]:
     """NDCG for `newcomers` and `returning` users. Recent popularity takes whichever time scale does best."""
     catalogue, found = pipeline.catalogue, dict[str, list[list[float]]]()
-    segments = [slice(0, catalogue.split), slice(catalogue.split, catalogue.size)]
+    everything = slice(0, catalogue.size)
     for visit, users, eligible, wanted in questions:
         score, counts = pipeline.score(users), trend.counts.decayed
-        served = np.concatenate([score.values(rows)[0] for rows in segments if rows.stop > rows.start])
-        own = np.bincount(np.array(users.histories[0].rows, np.int64), minlength=catalogue.size)
+        (served,) = score.values(everything)
+        best = leading(np.where(eligible, served, -np.inf)[None], np.arange(len(served)), K, score.slack)[0]
+        served[:], served[best[0]] = -1e30, score.values(best)[0]  # a scan's values are rough
+        own = np.bincount(users.histories[0].rows, minlength=catalogue.size)
         views = run.tensor(np.vstack([served, own + counts[-2] / (counts[-2].max() + 1), counts], dtype="f"))
         tops = views.masked_fill_(run.tensor(~eligible), -np.inf).topk(min(K, catalogue.size)).indices
         figures = [ndcg(top, set(wanted.tolist()), K) for top in tops.tolist()]

@@ -4,11 +4,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows, Weights, distinct
+from causpref.arrays import Floats, Rows, Weights
+from causpref.compiled import WrittenDoubles2, kernel
+from causpref.distinct import Distinct, distinct
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import Attribution, CausalPath, Users
-from causpref.scoring.terms.curves import CurveTerm, OwnItems, SparseScores
+from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
+from causpref.scoring.terms.links import Links
 
 _PATH = CausalPath("basket", "basket", None)
 
@@ -19,36 +22,38 @@ class BasketTerm(CurveTerm):
     SLOPES: ClassVar = {"cosine": 1.0, "lift": 1.0}
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        self._starts: list[int] = [0, *arrays["counts"].astype(np.int64).cumsum().tolist()]
-        self._neighbours, self._weights = arrays["neighbours"].astype(np.int64), arrays["weights"]
+        starts = np.r_[0, arrays["counts"].astype(np.int64).cumsum()]
+        weights = np.ascontiguousarray(arrays["weights"], np.float32)
+        self.links = Links(starts, arrays["neighbours"].astype(np.int64), weights)
 
     def scores(self, users: Users) -> "BasketScores | None":
-        catalogue, starts = self.catalogue, self._starts
-        trained = sorted({catalogue.trained.row_of.get(item, -1) for item in users.query.basket} - {-1})
-        lists = [np.arange(starts[row], starts[row + 1]) for row in trained]
-        if not any(map(len, lists)):
+        if not users.query.basket:
             return None
-        entries = np.concatenate(lists)
-        rows, item = distinct(catalogue.current_rows(self._neighbours[entries]))
-        cosines, lifts = self._weights[entries].T
-        together = np.bincount(item, cosines)
-        signals = np.array([np.log(together + 1e-3), np.bincount(item, lifts) / len(trained) ** 0.5])
-        own = {}
-        for user, history in enumerate(users.histories):
-            values = self.curves(signals, history.length)
-            own[user] = OwnItems(rows, signals, values, values.max())
-        sources = np.arange(len(trained)).repeat(list(map(len, lists)))
-        basket = catalogue.current_rows(np.array(trained))
-        return BasketScores(own, basket, sources, rows[item], cosines / together[item])
+        catalogue, row_of = self.catalogue, self.catalogue.trained.row_of
+        trained = np.array(sorted({row_of[item] for item in users.query.basket if item in row_of}), np.int64)
+        signs = np.ones(len(trained))
+        items, signals = self.links.spread(trained, signs)
+        if not len(items.rows):
+            return None
+        _scale(signals, len(trained))
+        if catalogue.has_moved:
+            items, _ = distinct(catalogue.current_rows(items.rows))
+        return BasketScores(self, users, trained, signs, items, signals)
 
 
-class BasketScores(SparseScores):
+@kernel
+def _scale(sums: WrittenDoubles2, size: int) -> None:
+    """From the sums of cosines and of lifts, over a basket of this size, to the signals."""
+    for item in range(sums.shape[1]):
+        sums[0, item], sums[1, item] = np.log(sums[0, item] + 1e-3), sums[1, item] / size**0.5
+
+
+class BasketScores(SparseCurveScores):
     def __init__(
-        self, own: dict[int, OwnItems], basket: Rows, sources: Rows, targets: Rows, shares: Floats
+        self, term: BasketTerm, users: Users, basket: Rows, signs: Floats, items: Distinct, signals: Floats
     ) -> None:
-        """For each entry of the lists: which of the `basket` it is from, its item, and its share in that."""
-        super().__init__(own, len(own))
-        self._basket, self._sources, self._targets, self._shares = basket, sources, targets, shares
+        super().__init__(term, dict.fromkeys(range(len(users)), (items, signals)), users)
+        self._term, self._basket, self._signs = term, basket, signs
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((_PATH,), self.values(rows)[:, :, None])
@@ -56,7 +61,7 @@ class BasketScores(SparseScores):
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "basket":
             return None
-        shares = np.zeros((rows.shape[1], len(self._basket)))
-        items, entries = np.nonzero(rows[0, :, None] == self._targets)
-        shares[items, self._sources[entries]] = self._shares[entries]
-        return self._basket, shares * self.values(rows).T
+        catalogue, shares = self._term.catalogue, np.zeros((rows.shape[1], len(self._basket)))
+        targets = catalogue.serials(rows[0]) if catalogue.has_moved else rows[0]
+        self._term.links.add_shares(shares, targets, self._basket, self._signs, self.values(rows)[0])
+        return catalogue.current_rows(self._basket) if catalogue.has_moved else self._basket, shares

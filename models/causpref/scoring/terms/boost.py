@@ -7,6 +7,7 @@ from causpref.errors import QueryError
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.filters import parse_filter
 from causpref.retrieval.ranker import Candidates
+from causpref.retrieval.segment import Segment
 from causpref.scoring.terms.base import Attribution, CausalPath, TermScores, Users
 
 _OFFERED = 32  # a boost offers all its items, up to this many times the search's depth
@@ -28,14 +29,15 @@ class BoostScores(TermScores):
             np.eye(len(distinct))[[distinct.index(name) for name in names]] * self._amounts[:, None]
         )
 
-    def values(self, rows: Rows | slice) -> Floats:
-        return np.atleast_2d(self._passes(rows) @ self._amounts)
+    def add(self, total: Floats, rows: Rows) -> None:
+        total += self._passes(rows) @ self._amounts
 
-    def candidates(self, depth: int) -> Candidates:
+    def candidates(self, depth: int, segment: Segment) -> Candidates:
         offered, ceiling = [np.zeros(0, np.int64)], 0.0
         for mask, amount in zip(self._masks, self._amounts.tolist(), strict=True):
-            if amount > 0 and np.count_nonzero(mask) <= _OFFERED * depth:
-                offered.append(np.flatnonzero(mask))
+            own = mask[segment.start : segment.stop]
+            if amount > 0 and np.count_nonzero(own) <= _OFFERED * depth:
+                offered.append(np.flatnonzero(own) + segment.start)
             elif amount > 0:
                 ceiling += amount
         return Candidates(np.tile(np.concatenate(offered), (self._users, 1)), np.full(self._users, ceiling))
@@ -43,6 +45,6 @@ class BoostScores(TermScores):
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution(self._paths, self._passes(rows) @ self._by_path)
 
-    def _passes(self, rows: Rows | slice) -> Floats:
+    def _passes(self, rows: Rows) -> Floats:
         """[..., items, boosts]"""
         return np.stack([mask[rows] for mask in self._masks], -1, dtype=np.float64)

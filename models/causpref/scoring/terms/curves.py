@@ -2,19 +2,21 @@
 
 import copy
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights
+from causpref.compiled import Doubles, Doubles2, kernel, subroutine
 from causpref.data.schema import TermSpec
+from causpref.distinct import Distinct
 from causpref.retrieval.catalogue import Catalogue
-from causpref.retrieval.ranker import Candidates
 from causpref.scoring.terms.base import Term, TermScores, Users
+from causpref.scoring.terms.sparse import OwnItems, SparseScores
 
 LENGTHS = (0, 1, 8, 64, 512)  # a gain is learned for histories of these lengths, and interpolated between
 _GAINS_AT = np.log1p(LENGTHS)
-_SPARSE_DEPTH = 16  # a sparse term offers all its items, up to this many times the search's depth
+_ONE = np.ones(1)
 
 
 def gains_by_length(gains: Floats) -> Floats:
@@ -29,17 +31,42 @@ class Curves:
     def __init__(self, knots: Floats, heights: Floats, gains: Floats) -> None:
         self.knots, self.heights = knots, heights  # [signals, knots]
         self.gains = gains  # [lengths of history, signals]
-        # Laid end to end, the curves are one, and a single interpolation serves all the signals.
-        self._shifts = np.c_[np.arange(len(knots))] * (np.ptp(knots) + 1)
-        self._line = ((knots + self._shifts).ravel(), heights.ravel())
 
     def __call__(self, signals: Floats, length: int = 0) -> Floats:
         """[items]: the sum for signals [signals, items], after a history of this length."""
-        within = np.minimum(np.maximum(signals, self.knots[:, :1]), self.knots[:, -1:])
-        parts = np.interp(within + self._shifts, *self._line)
-        parts[np.isnan(parts)] = 0
-        total: Floats = self.gains[min(length, LENGTHS[-1])] @ parts
-        return total
+        return _summed(signals, self.knots, self.heights, self.gains[min(length, LENGTHS[-1])])
+
+    def heights_at(self, signal: Floats) -> Floats:
+        """Of a term with one signal, before its gain. The signal may have any shape."""
+        return _summed(signal.reshape(1, -1), self.knots, self.heights, _ONE).reshape(signal.shape)
+
+    def gains_of(self, users: Users) -> Floats:
+        """[users, signals]"""
+        if len(users.histories) == 1:
+            return self.gains[None, min(users.histories[0].length, LENGTHS[-1])]
+        return self.gains.take([history.length for history in users.histories], 0, mode="clip")
+
+
+@kernel
+def _summed(signals: Doubles2, knots: Doubles2, heights: Doubles2, gains: Doubles) -> Floats:
+    return summed(signals, knots, heights, gains)
+
+
+@subroutine
+def summed(signals: Floats, knots: Floats, heights: Floats, gains: Floats) -> Floats:
+    """A curve is its first height and a ramp for each stretch between knots, which can be vectorised."""
+    total = np.zeros(signals.shape[1])
+    for curve in range(len(signals)):
+        signal = signals[curve]
+        for knot in range(knots.shape[1] - 1):
+            low, width = knots[curve, knot], knots[curve, knot + 1] - knots[curve, knot]
+            slope = gains[curve] * (heights[curve, knot + 1] - heights[curve, knot]) / width if width else 0.0
+            start = 0.0 if knot else gains[curve] * heights[curve, 0]
+            for n in range(len(total)):
+                along = signal[n] - low
+                along = 0.0 if along < 0 else width if along > width else along
+                total[n] += 0.0 if np.isnan(along) else start + slope * along
+    return total
 
 
 class CurveTerm(Term):
@@ -55,7 +82,7 @@ class CurveTerm(Term):
             "gains": np.ones((len(ends), len(LENGTHS))),
         }
         knots, heights, gains = (
-            np.array(arrays.get(name, line), np.float64) for name, line in straight.items()
+            np.array(arrays.get(name, line), np.float64, order="C") for name, line in straight.items()
         )
         self.spec, self.curves = spec, Curves(knots, heights, gains_by_length(gains))
         self._open(arrays, catalogue)
@@ -78,65 +105,20 @@ class CurveTerm(Term):
 
 class CurveScores(TermScores):
     @abstractmethod
-    def signals(self, rows: Rows | slice) -> Floats:
+    def signals(self, rows: Rows) -> Floats:
         """[signals, items] for the first user: what the curves read, and what training fits them to."""
 
 
-class OwnItems(NamedTuple):
-    """The few items that a term has a value for, for one user."""
+class SparseCurveScores(SparseScores, CurveScores):
+    def __init__(self, term: CurveTerm, own: dict[int, tuple[Distinct, Floats]], users: Users) -> None:
+        """`own` has the items of each user who has any, and their signals."""
+        valued = [
+            OwnItems(user, items, term.curves(signals, users.histories[user].length))
+            for user, (items, signals) in own.items()
+        ]
+        super().__init__(valued, len(users))
+        _, self._signals = next(iter(own.values()))
 
-    rows: Rows  # ascending
-    signals: Floats  # [signals, items]
-    values: Floats
-    peak: float
-
-
-class SparseScores(CurveScores):
-    """Of a term that is zero for most items."""
-
-    def __init__(self, own: dict[int, OwnItems], users: int) -> None:
-        self._own, self._users = own, users
-
-    def values(self, rows: Rows | slice) -> Floats:
-        each = not isinstance(rows, slice) and rows.ndim == 2
-        values = np.zeros((self._users, _width(rows)))
-        for user, own in self._own.items():
-            places, found = locate(own.rows, rows[user] if each else rows)  # type: ignore[index]
-            values[user, places] = own.values[found]
-        return values
-
-    def signals(self, rows: Rows | slice) -> Floats:
-        own = self._own[0]
-        places, found = locate(own.rows, rows)
-        signals = np.full((len(own.signals), _width(rows)), np.nan)
-        signals[:, places] = own.signals[:, found]
-        return signals
-
-    def candidates(self, depth: int) -> Candidates:
-        offered = {
-            user: own.rows for user, own in self._own.items() if len(own.rows) <= _SPARSE_DEPTH * depth
-        }
-        rows, ceiling = (
-            np.full((self._users, max(map(len, offered.values()), default=0)), -1),
-            np.zeros(self._users),
-        )
-        for user, own in self._own.items():
-            if user in offered:
-                rows[user, : len(own.rows)] = own.rows
-            else:
-                ceiling[user] = max(own.peak, 0)
-        return Candidates(rows, ceiling)
-
-
-def _width(rows: Rows | slice) -> int:
-    return int(rows.stop - rows.start) if isinstance(rows, slice) else rows.shape[-1]
-
-
-def locate(own: Rows, rows: Rows | slice) -> tuple[Rows, Rows | slice]:
-    """The places among `rows` of those in the ascending `own`, and their places in `own`."""
-    if isinstance(rows, slice):
-        found = slice(*own.searchsorted((rows.start, rows.stop)).tolist())
-        return own[found] - rows.start, found
-    nearest = own.searchsorted(rows)
-    (places,) = (own.take(nearest, mode="clip") == rows).nonzero() if len(own) else (nearest[:0],)
-    return places, nearest[places]
+    def signals(self, rows: Rows) -> Floats:
+        places = self._own[0].items.find(rows)
+        return np.where(places < 0, np.nan, self._signals.take(places, 1))

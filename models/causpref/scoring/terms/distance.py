@@ -1,135 +1,235 @@
 """Distance: from where the user is, and from the nearest of the places that they chose lately."""
 
+import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights
+from causpref.compiled import (
+    Doubles,
+    Doubles2,
+    Doubles3,
+    Ints2,
+    Singles,
+    Singles2,
+    WrittenDoubles,
+    WrittenDoubles2,
+    WrittenInts,
+    WrittenSingles2,
+    kernel,
+    subroutine,
+)
 from causpref.data.history import History
-from causpref.data.places import EARTH_KM, kilometres, points_of
+from causpref.data.places import EARTH_KM, points_of
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
-from causpref.scoring.terms.base import Attribution, CausalPath, Users
-from causpref.scoring.terms.curves import CurveScores, CurveTerm
+from causpref.retrieval.segment import Segment
+from causpref.scoring.terms.base import Attribution, CausalPath, Users, diagonal
+from causpref.scoring.terms.curves import CurveScores, CurveTerm, summed
 
 _SOFT_KM = 0.1  # distances under this are much alike
-_NEAREST = 48  # items offered, as a multiple of the search's depth
+_NEAREST = 96  # items read, as a multiple of the search's depth
 _DROPPED_BITS = 16  # of a single-precision number
+_SINGLE_ERROR = 1.1e-7  # of a chord between two points held in single precision
 _VISITS = 10  # the latest events whose places count
 
 
 def log_distance(cosines: Floats) -> Floats:
     """The logarithm of the chord in km, softened near zero."""
-    squares = (1 - cosines) * (2 * EARTH_KM**2) + _SOFT_KM**2
-    signal: Floats = np.log(squares, out=squares) / 2
+    return _log_chord(2 * (1 - cosines))
+
+
+@subroutine
+def _log_chord(squares: Floats) -> Floats:
+    signal: Floats = np.log(squares * EARTH_KM**2 + _SOFT_KM**2) / 2
     return signal
 
 
 class DistanceTerm(CurveTerm):
     SLOPES: ClassVar = {"km": -1.5}
 
-    @property
-    def path(self) -> CausalPath:
+    def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
+        self.path = self._path()
+        catalogue.trained.places.axes  # noqa: B018  now, so that no request pays
+        # A scan looks the curve up by the leading bits of the squared chord, which spares it a logarithm.
+        with np.errstate(invalid="ignore"):
+            squares = (np.arange(2 ** (31 - _DROPPED_BITS), dtype=np.uint32) << _DROPPED_BITS).view(
+                np.float32
+            )
+            squares = np.where(np.isfinite(squares), squares.astype(np.float64), np.nan)
+        heights, possible = self.curve(squares), squares <= 4.1
+        moved = self.curve((np.sqrt(squares) + _SINGLE_ERROR) ** 2) - heights
+        self.table = heights.astype(np.float32)
+        self.error = float(np.abs(np.diff(heights[possible])).max() + np.abs(moved[possible]).max())
+        self.peaks = np.maximum.accumulate(np.where(possible, heights, -np.inf)[::-1])[::-1] + self.error
+
+    def prepare(self, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            segment.places.tree  # noqa: B018
+
+    def _path(self) -> CausalPath:
         return CausalPath("feature", self.spec.settings["node"], "distance_km")
 
-    def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        self.tree = catalogue.trained.places.tree  # now, so that no request pays
-        # A scan looks the curve up by the leading bits of 1 − cosine, which spares it a logarithm.
-        with np.errstate(invalid="ignore"):
-            gaps = (np.arange(2 ** (32 - _DROPPED_BITS), dtype=np.uint32) << _DROPPED_BITS).view(np.float32)
-            self.table = self.curve(1 - np.abs(gaps).astype(np.float64)).astype(np.float32)
-        self.step = float(np.abs(np.diff(self.table[(gaps >= 0) & (gaps <= 2.1)][:-1])).max())
-
-    def curve(self, cosines: Floats) -> Floats:
-        heights: Floats = np.interp(log_distance(cosines), self.curves.knots[0], self.curves.heights[0])
-        heights[np.isnan(heights)] = 0
-        return heights
+    def curve(self, squares: Floats) -> Floats:
+        """Of squared chords on the unit sphere; zero for NaN."""
+        return self.curves.heights_at(_log_chord(squares))
 
     def scores(self, users: Users) -> "DistanceScores | None":
         latitude, longitude = self.spec.user_columns
         places = points_of(users.features, (latitude, longitude))
-        return None if np.isnan(places).all() else DistanceScores(self, users, places[:, None], None)
+        return DistanceScores(self, users, places[:, None], None) if _any_known(places) else None
 
 
 class VisitedTerm(DistanceTerm):
     SLOPES: ClassVar = {"km": -0.5}
 
-    @property
-    def path(self) -> CausalPath:
+    def _path(self) -> CausalPath:
         return CausalPath("history", "history", "km_from_chosen")
 
     def scores(self, users: Users) -> "DistanceScores | None":
-        visited = [self._visited(history) for history in users.histories]
+        visited = [self._visited(history) if history else [] for history in users.histories]
         if not (most := max(map(len, visited))):
             return None
         rows = np.array([own + [-1] * (most - len(own)) for own in visited])
-        places = self.catalogue.axes.T[rows]
-        places[rows < 0] = np.nan
-        return None if np.isnan(places).all() else DistanceScores(self, users, places, rows[0])
+        places = self.catalogue.points[rows]
+        if len(rows) > 1:
+            places[rows < 0] = np.nan
+        return DistanceScores(self, users, places, rows[0]) if _any_known(places) else None
 
     def _visited(self, history: History) -> list[int]:
-        rejected = self.catalogue.remembered(history.rejected)
+        rejected = self.catalogue.remembered(history.rejected) if history.rejected else ()
         return [row for row in dict.fromkeys(history.liked(_VISITS)) if row not in rejected]
+
+
+def _any_known(places: Floats) -> bool:
+    return not math.isnan(places.item(0)) or not np.isnan(places).all()
 
 
 class DistanceScores(CurveScores):
     def __init__(self, term: DistanceTerm, users: Users, places: Floats, visited: Rows | None) -> None:
         """`places` is [users, places, 3], padded with NaN, and `visited` has the first user's items."""
         self._term, self._places, self._visited = term, places, visited
-        self._gains = term.curves.gains.take([history.length for history in users.histories], 0, mode="clip")
-        self.slack = term.step * float(self._gains.max())
+        self._gains, self._users = term.curves.gains_of(users), len(places)
+        self.slack = term.error * max(self._gains.ravel().tolist())
+        self._measured: tuple[Floats, Rows]  # the first user's squared chords, and which place each is to
 
-    def values(self, rows: Rows | slice) -> Floats:
-        if not isinstance(rows, slice):
-            return self._term.curve(self._nearest(rows)) * self._gains
-        gaps = np.subtract(1, self._nearest(rows)).astype(np.float32)
-        return self._term.table.take(gaps.view(np.uint32) >> _DROPPED_BITS) * self._gains.astype(np.float32)
+    def add(self, total: Floats, rows: Rows) -> None:
+        curves, parts = self._term.curves, self._term.catalogue.points.parts
+        self._measured = np.empty(rows.shape[1]), np.zeros(rows.shape[1], np.int64)
+        for first, points in parts:
+            _add_exact(
+                total,
+                rows,
+                first,
+                points,
+                self._places,
+                curves.knots,
+                curves.heights,
+                self._gains,
+                *self._measured,
+            )
 
-    def signals(self, rows: Rows | slice) -> Floats:
-        return log_distance(self._nearest(rows))[:1]
+    def add_rough(self, total: Floats, rows: slice) -> None:
+        for segment in self._term.catalogue.segments:
+            start = rows.start - segment.start
+            _add_looked_up(total, start, segment.places.axes, self._places, self._term.table, self._gains)
 
-    def candidates(self, depth: int) -> Candidates:
-        term, places, trained = self._term, self._places, self._term.catalogue.trained.places
-        located = ~np.isnan(places[:, :, 0])
-        count = min(_NEAREST * depth // min(places.shape[1], 4), len(trained.located))
-        rows, reach = np.full((*located.shape, count), -1), np.full(located.shape, 2.0)
-        chords, nearest = term.tree.query(places[located], np.arange(1, count + 1))
-        rows[located], reach[located] = trained.located[nearest], chords[:, -1]
-        # Any other item is further than the last of every list, or has no place and gets nothing.
-        edge = 1 - reach.min(1, keepdims=True) ** 2 / 2
-        further = np.where(term.curves.knots > log_distance(edge), term.curves.heights, -np.inf).max(
-            1, keepdims=True
-        )
-        ceiling = (np.maximum(term.curve(edge), further) * self._gains)[:, 0]
-        if len(trained.located) < term.catalogue.split:
-            ceiling = ceiling.clip(0)
-        return Candidates(rows.reshape(len(rows), -1), ceiling * located.any(1))
+    def signals(self, rows: Rows) -> Floats:
+        self.values(rows)
+        return _log_chord(self._measured[0][None])
+
+    def candidates(self, depth: int, segment: Segment) -> Candidates:
+        rows, reach = segment.places.nearest(self._places, _NEAREST * depth, segment.start)
+        return Candidates(rows, _ceilings(reach, self._term.peaks, self._gains, segment.places.has_all))
 
     def attribution(self, rows: Rows) -> Attribution:
-        path, nearest = self._term.path, self._nearest(rows)
-        shares = (self._term.curve(nearest) * self._gains)[:, :, None]
-        return Attribution((path,), shares, {str(path.via): lambda: kilometres(nearest[0]).round(3)})
+        path, shares, squares = self._term.path, self.values(rows)[:, :, None], self._measured[0].tolist()
+
+        def kilometres(item: int) -> float | None:
+            half = math.sqrt(squares[item]) / 2
+            return None if math.isnan(half) else round(2 * EARTH_KM * math.asin(min(half, 1)), 3)
+
+        return Attribution((path,), shares, {str(path.via): kilometres})
 
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "history" or self._visited is None:
             return None
-        cosines = np.fmax(self._cosines(rows)[0], -2)
-        shares = np.zeros(cosines.shape)
-        shares[cosines.argmax(0), np.arange(rows.shape[1])] = self.values(rows)[0]
-        return self._visited, shares.T
+        values = self.values(rows)[0]
+        return self._visited.take(self._measured[1]), diagonal(values)
 
-    def _cosines(self, rows: Rows | slice) -> Floats:
-        """[users, places, items]"""
-        axes, places = self._term.catalogue.axes, self._places
-        if isinstance(rows, slice):
-            return places @ axes[:, rows]
-        # Summed by hand: near zero distance a matrix product's last bit, which follows its shape, would show.
-        x, y, z = axes.take(rows, 1)[..., None, :]
-        cosines: Floats = places[:, :, :1] * x + places[:, :, 1:2] * y + places[:, :, 2:] * z
-        return cosines
 
-    def _nearest(self, rows: Rows | slice) -> Floats:
-        cosines = self._cosines(rows)
-        nearest: Floats = cosines[:, 0] if cosines.shape[1] == 1 else np.fmax.reduce(cosines, axis=1)
-        return nearest
+@kernel
+def _add_exact(
+    total: WrittenDoubles2,
+    rows: Ints2,
+    first: int,
+    points: Doubles2,
+    places: Doubles3,
+    knots: Doubles2,
+    heights: Doubles2,
+    gains: Doubles2,
+    squares: WrittenDoubles,
+    nearest: WrittenInts,
+) -> None:
+    """For the rows of `points`, which begin at `first`. The last two arrays are left as the first user's."""
+    signals = np.empty((1, rows.shape[1]))
+    for user in range(len(places) - 1, -1, -1):
+        own = rows[user % len(rows)]
+        for n in range(len(own)):
+            row, least = own[n] - first, np.nan
+            if 0 <= row < len(points):
+                for place in range(places.shape[1]):
+                    square = 0.0
+                    for axis in range(3):
+                        square += (points[row, axis] - places[user, place, axis]) ** 2
+                    if square < least or np.isnan(least):
+                        least, nearest[n] = square, place
+                squares[n] = least
+            signals[0, n] = least
+        for n in range(len(own)):
+            signals[0, n] = _log_chord(signals[0, n])
+        values = summed(signals, knots, heights, gains[user])
+        for n in range(len(own)):
+            total[user, n] += values[n]
+
+
+@kernel
+def _ceilings(reach: Doubles, peaks: Doubles, gains: Doubles2, has_all: int) -> Floats:
+    """Any item that was not offered is beyond the reach, or has no place and gets nothing."""
+    ceilings = np.zeros(len(reach))
+    for user in range(len(reach)):
+        if reach[user] < np.inf:
+            peak = peaks[np.float32(min(reach[user], 4)).view(np.int32) >> _DROPPED_BITS]
+            ceilings[user] = gains[user, 0] * (peak if has_all else max(peak, 0))
+    return ceilings
+
+
+@kernel
+def _add_looked_up(
+    total: WrittenSingles2, start: int, axes: Singles2, places: Doubles3, table: Singles, gains: Doubles2
+) -> None:
+    """`total` begins at the segment's item `start`, which may lie before or after the segment."""
+    low, high = max(start, 0), min(start + total.shape[1], axes.shape[1])
+    if low >= high:
+        return
+    xs, ys, zs, least = (
+        axes[0, low:high],
+        axes[1, low:high],
+        axes[2, low:high],
+        np.empty(high - low, np.float32),
+    )
+    bits = least.view(np.uint32)
+    for user in range(len(places)):
+        least[:] = np.inf  # whose entry in the table is zero
+        for place in places[user]:
+            x, y, z = np.float32(place[0]), np.float32(place[1]), np.float32(place[2])
+            for n in range(len(least)):
+                dx, dy, dz = xs[n] - x, ys[n] - y, zs[n] - z
+                square = dx * dx + dy * dy + dz * dz
+                least[n] = square if square < least[n] else least[n]
+        own, gain = total[user, low - start : high - start], np.float32(gains[user, 0])
+        for n in range(len(least)):
+            own[n] += gain * table[bits[n] >> _DROPPED_BITS]

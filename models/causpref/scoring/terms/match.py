@@ -5,12 +5,18 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from causpref.arrays import Rows, Weights
+from causpref.arrays import Floats, Rows, Weights
+from causpref.compiled import Codes, Doubles, Doubles2, Ints, Ints2, WrittenDoubles2, kernel
 from causpref.data.cleaning import category_key
 from causpref.data.columns import Value
 from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.ranker import Candidates
+from causpref.retrieval.segment import Segment
 from causpref.scoring.terms.base import Attribution, CausalPath, Users
-from causpref.scoring.terms.curves import CurveTerm, OwnItems, SparseScores
+from causpref.scoring.terms.curves import CurveScores, CurveTerm
+from causpref.scoring.terms.sparse import OFFERED, padded
+
+_COUNTS = np.r_[np.nan, 1:1000]  # of shared values. None shared is no signal
 
 
 class MatchTerm(CurveTerm):
@@ -18,7 +24,13 @@ class MatchTerm(CurveTerm):
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self.path = CausalPath("feature", self.spec.user_columns[0], self.spec.item_columns[0])
-        catalogue.trained.filterable.categories(self.spec.item_columns[0])  # now, so that no request pays
+        self.heights = self.curves.heights_at(_COUNTS)
+        self.peaks = np.maximum.accumulate(self.heights)
+
+    def _follow(self, catalogue: Catalogue) -> None:
+        self.catalogue, name = catalogue, self.spec.item_columns[0]
+        self.columns = {segment: segment.filterable.categories(name) for segment in catalogue.segments}
+        self.cells = [column.by_row for column in self.columns.values()]
 
     def scores(self, users: Users) -> "MatchScores | None":
         features, name = users.features, self.path.feature
@@ -26,34 +38,71 @@ class MatchTerm(CurveTerm):
             values = features[name].to_list() if name in features.columns else []
         else:
             values = [features.get(name)]
-        own = {
-            user: self._own(value, users.histories[user].length) for user, value in enumerate(values) if value
-        }
-        return MatchScores(own, len(users), self.path) if own else None
-
-    def _own(self, value: Value, length: int) -> OwnItems:
-        column, catalogue = self.spec.item_columns[0], self.catalogue
-        keys = {category_key(str(part)) for part in (value if isinstance(value, list) else [value])}
-        holders = [catalogue.trained.filterable.categories(column).rows(key) for key in keys]
-        if len(catalogue.posted):
-            posted = catalogue.posted.filterable.categories(column)
-            holders += [catalogue.split + posted.rows(key) for key in keys]
-        rows, counts = holders[0] if len(holders) == 1 else np.concatenate(holders), np.ones(1, np.int64)
-        if len(keys) > 1:
-            rows, counts = np.unique(rows, return_counts=True)
-        values = self.curves(counts[None].astype(np.float64), length)
-        return OwnItems(
-            rows,
-            np.broadcast_to(counts, (1, len(rows))),
-            np.broadcast_to(values, len(rows)),
-            values.max(initial=0),
-        )
+        return MatchScores(self, users, list(map(_keys, values))) if any(values) else None
 
 
-class MatchScores(SparseScores):
-    def __init__(self, own: dict[int, OwnItems], users: int, path: CausalPath) -> None:
-        super().__init__(own, users)
-        self._path = path
+def _keys(value: Value) -> set[str]:
+    parts = value if isinstance(value, list) else [value] if value else []
+    return {category_key(str(part)) for part in parts}
+
+
+class MatchScores(CurveScores):
+    def __init__(self, term: MatchTerm, users: Users, keys: list[set[str]]) -> None:
+        self._term, self._keys, self._gains, self._users = term, keys, term.curves.gains_of(users), len(keys)
+        width = max(map(len, keys))
+        self._codes = [  # in each segment: [users, values], padded with -1
+            np.array([[*map(column.code, own), *[-1] * (width - len(own))] for own in keys])
+            for column in term.columns.values()
+        ]
+
+    def add(self, total: Floats, rows: Rows) -> None:
+        self._add(total, rows, self._term.heights, self._gains)
+
+    def signals(self, rows: Rows) -> Floats:
+        counts = np.zeros((1, len(rows)))
+        self._add(counts, rows[None], _COUNTS, np.ones((1, 1)))
+        return counts
+
+    def candidates(self, depth: int, segment: Segment) -> Candidates:
+        """All of a user's matches if they are few, and else none."""
+        column, peaks = self._term.columns[segment], self._term.peaks
+        offered, ceiling = {}, np.zeros(self._users)
+        for user, keys in enumerate(self._keys):
+            holders = [column.rows(key) for key in keys]
+            if sum(map(len, holders)) > OFFERED * depth:
+                ceiling[user] = peaks[min(len(keys), len(peaks) - 1)] * self._gains[user, 0]
+            elif holders:
+                offered[user] = np.concatenate(holders) + segment.start
+        return Candidates(padded(offered, self._users), ceiling)
 
     def attribution(self, rows: Rows) -> Attribution:
-        return Attribution((self._path,), self.values(rows)[:, :, None])
+        return Attribution((self._term.path,), self.values(rows)[:, :, None])
+
+    def _add(self, total: Floats, rows: Rows, table: Floats, gains: Floats) -> None:
+        for segment, cells, codes in zip(self._term.columns, self._term.cells, self._codes, strict=True):
+            _add_by_count(total, rows, segment.start, len(segment), *cells, codes, table, gains)
+
+
+@kernel
+def _add_by_count(
+    total: WrittenDoubles2,
+    rows: Ints2,
+    first: int,
+    size: int,
+    starts: Ints,
+    held: Codes,
+    wanted: Ints2,
+    table: Doubles,
+    gains: Doubles2,
+) -> None:
+    """For the rows of the segment that begins at `first`: the entry for how many values they share."""
+    for user in range(len(total)):
+        own = rows[user % len(rows)]
+        for n in range(len(own)):
+            row, shared = own[n] - first, 0
+            if 0 <= row < size:
+                start, stop = (starts[row], starts[row + 1]) if len(starts) else (row, row + 1)
+                for cell in range(start, stop):
+                    for value in range(wanted.shape[1]):
+                        shared += held[cell] == wanted[user, value]
+                total[user, n] += gains[user, 0] * table[min(shared, len(table) - 1)]

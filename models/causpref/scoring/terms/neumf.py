@@ -1,26 +1,44 @@
 """CausPref's own term: popularity × item bias + NeuMF(preference, item), retrieved through FAISS.
 
-What is owed to the user is slope · (preference − baseline), where the slope comes from the item. That
+What is owed to the user is linear in preference − baseline, with slopes that come from the item. That
 delta is a sum over edges and past events, so each one's share is one more product.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from causpref.arrays import Floats, Rows
+from causpref.compiled import (
+    Bytes2,
+    Doubles,
+    Doubles2,
+    Ints2,
+    Singles2,
+    WrittenDoubles2,
+    WrittenSingles2,
+    kernel,
+)
 from causpref.data.columns import TASTE
 from causpref.responses import ParentKind
 from causpref.retrieval.bulk_search import bulk_search
-from causpref.retrieval.catalogue import Catalogue, Segment
-from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Searcher, Tuning
-from causpref.retrieval.ranker import Candidates
+from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Searcher
+from causpref.retrieval.ranker import Candidates, Search
+from causpref.retrieval.segment import SMALL, Segment
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
-from causpref.scoring.terms.base import Attribution, CausalPath, Term, TermScores, Users
+from causpref.scoring.terms.base import Attribution, CausalPath, Term, TermScores, Users, listed_rows
 from causpref.scoring.user_tower import UserTower
+
+
+class SegmentIndex(NamedTuple):
+    plan: IndexPlan
+    indexes: Mapping[str, Searcher]
 
 
 @dataclass(frozen=True)
@@ -29,8 +47,8 @@ class NeuMFTerm(Term):
     item_tower: ItemTower
     network: NeuMFReader
     catalogue: Catalogue
-    plan: IndexPlan
-    indexes: Mapping[str, Searcher]
+    trained_index: SegmentIndex
+    posted_index: SegmentIndex | None = None  # of the catalogue's `indexed` segment
 
     def over(self, catalogue: Catalogue) -> "NeuMFTerm":
         return replace(self, catalogue=catalogue)
@@ -38,9 +56,16 @@ class NeuMFTerm(Term):
     def scores(self, users: Users) -> "NeuMFScores":
         return NeuMFScores(self, users)
 
-    def tuning(self, popularity: float, with_history: bool) -> Tuning | None:
-        """How to search for such a query; None if every item must be scored."""
-        return self.plan.tuning.get(query_kind(popularity, with_history))
+    def search(self, kind: QueryKind) -> Search:
+        segments, overfetch = [], 1.0
+        for segment, index in (
+            (self.catalogue.trained, self.trained_index),
+            (self.catalogue.indexed, self.posted_index),
+        ):
+            if segment and index and (tuning := index.plan.tuning.get(kind)):
+                segments.append(segment)
+                overfetch = tuning.overfetch
+        return Search(segments, overfetch)
 
     def indexed(self, name: str, items: Segment) -> Floats:
         """What an index holds: the vectors and, in the niche index, their damped copies beside them.
@@ -68,13 +93,23 @@ class NeuMFScores(TermScores):
         self._term, self._popularity = term, users.query.popularity
         self._kind = query_kind(self._popularity, any(users.histories))
         self._network, self._catalogue = term.network, term.catalogue
+        self._queries = self._popularity * self.state.general + self.state.personal
+        self._is_product = self._popularity >= 1 and not self._network.has_mlp
+
+    def add(self, total: Floats, rows: Rows) -> None:
+        total += self.values(rows)
 
     def values(self, rows: Rows | slice) -> Floats:
-        if isinstance(rows, slice) and rows.start < (split := self._catalogue.split) < rows.stop:
-            return np.hstack([self.values(slice(rows.start, split)), self.values(slice(split, rows.stop))])
+        """The first term of a sum, so the caller may add to them."""
+        if self._is_product and isinstance(rows, slice):
+            return self._scanned(rows)
+        if self._is_product:
+            rows = listed_rows(rows)
+            values = np.zeros((len(self._queries), rows.shape[1]))
+            for first, stored in self._catalogue.stored_vectors.parts:
+                _multiply(values, rows, first, stored, self._queries)
+            return values
         state, popularity, vectors = self.state, self._popularity, self._catalogue.vectors(rows)
-        if popularity >= 1 and not self._network.has_mlp:
-            return inner_products(popularity * state.general + state.personal, vectors)
         general, personal = (
             vectors @ state.general.astype(vectors.dtype),
             inner_products(state.personal, vectors),
@@ -86,25 +121,40 @@ class NeuMFScores(TermScores):
             personal += state.own_share * (self._network.mlp(state.preference, features) - baseline)
         return popularity * general + personal * self._damping(rows)
 
+    def _scanned(self, rows: slice) -> Floats:
+        """One user's scan is bound by memory, so it reads small segments' vectors as bytes."""
+        segments = [s for s in self._catalogue.segments if s.start < rows.stop and rows.start < s.stop]
+        if len(self._queries) > 1 or max(map(len, segments), default=0) > SMALL:
+            return inner_products(self._queries, self._catalogue.vectors(rows))
+        values = np.zeros((1, rows.stop - rows.start), np.float32)
+        for segment in segments:
+            error = _multiply_bytes(values, rows.start - segment.start, *segment.quantised, self._queries)
+            self.slack = max(self.slack, error)
+        return values
+
     def search_vectors(self) -> Floats:
         """The query side of `NeuMFTerm.indexed`."""
         general, personal, popularity = self.state.general, self.state.personal, self._popularity
         if popularity >= 1:
-            return (popularity * general + personal).astype(np.float32)
+            return self._queries.astype(np.float32)
         return np.hstack([popularity * (general + personal), (1 - popularity) * personal], dtype=np.float32)
 
-    def candidates(self, depth: int) -> Candidates:
+    def candidates(self, depth: int, segment: Segment) -> Candidates:
         kind, queries = self._kind, self.search_vectors()
-        search = partial(
-            self._term.indexes[KINDS[kind]].search, depth=depth, tuning=self._term.plan.tuning[kind]
-        )
+        index = self._term.posted_index if segment.start else self._term.trained_index
+        assert index is not None
+        search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=index.plan.tuning[kind])
         if kind == "features" and not self._network.has_mlp:
-            scores, rows = bulk_search(queries, self._catalogue.trained.vectors, depth, search)
+            scores, rows = bulk_search(queries, segment.vectors, depth, search)
         else:
             scores, rows = search(queries)
+        if segment.start:
+            rows = np.where(rows < 0, -1, rows + segment.start)
         # With the MLP branch the order is only rough, and the last item stands for those after it.
-        last = self.values(rows[:, -1:]) if self._network.has_mlp else scores
-        return Candidates(rows, np.where(rows[:, -1] < 0, np.inf, last[:, -1]))
+        ceiling = (self.values(rows[:, -1:]) if self._network.has_mlp else scores)[:, -1]
+        if -1 in (lasts := rows[:, -1].tolist()):  # the cells that were visited hold too few
+            ceiling = np.where(np.array(lasts) < 0, np.inf, ceiling)
+        return Candidates(rows, ceiling)
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         tower = self._term.user_tower
@@ -120,52 +170,67 @@ class NeuMFScores(TermScores):
 
     def attribution(self, rows: Rows) -> Attribution:
         """A feature's share is booked to the edge that it leaves by, with all that lies downstream."""
-        state, slopes, tower = self.state, self._slopes(rows), self._term.user_tower
-        paths, effects = state.mechanism.paths, state.mechanism.by_edge(state.effects)
-        shares = slopes @ state.mechanism.propagation.T @ effects.swapaxes(1, 2)
-        if state.histories or tower.gains is not None:
-            shares *= state.keep[:, :, None]
-        if state.histories:
-            by_node = (slopes * state.evidence[:, None]) @ tower.node_of_column
-            paths += tuple(CausalPath("history", "history", node) for node in tower.nodes)
-            shares = np.concatenate([shares, by_node], axis=2)
-            if tower.sequence is not None:
-                pull = inner_products(state.pull, self._catalogue.vectors(rows)) * self._damping(rows)
-                shares[:, :, tower.nodes.index(TASTE) - len(tower.nodes)] += pull
-        words = partial(self._term.item_tower.placing_words, self._catalogue, rows[0], state.personal[0])
-        return Attribution(paths, shares, {TASTE: words} if len(self._catalogue.posted) else {})
+        state, catalogue = self.state, self._catalogue
+        shares = catalogue.vectors(rows) @ state.by_path.swapaxes(1, 2)
+        if self._network.has_mlp:
+            shares += self._through_mlp(rows)
+        if self._popularity < 1:
+            shares *= np.atleast_3d(self._damping(rows))
+
+        def words(item: int) -> list[str] | None:
+            row = rows.item(0, item)
+            return (
+                self._term.item_tower.placing_words(catalogue, row, state.personal)
+                if row >= catalogue.split
+                else None
+            )
+
+        return Attribution(state.paths, shares, {TASTE: words} if catalogue.posted else {})
 
     def by_column(self, path: CausalPath, row: int) -> tuple[Floats, Floats] | None:
         """For the first user, a path's share of one item's score [V] and its change to the preference [V]."""
-        state, slopes = self.state, self._slopes(np.array([[row]]))[0, 0]
+        state, (slopes,) = self.state, self._slopes(np.array([row]))
         if path.kind == "history":
-            return slopes * state.evidence[0], state.evidence[0]
+            evidence = state.evidence[0] * state.factors[0, 1]
+            return slopes * evidence, evidence
         if path not in state.mechanism.paths:
             return None
-        effect = state.mechanism.by_edge(state.effects)[0, state.mechanism.paths.index(path)] * state.keep[0]
+        effect = (
+            state.mechanism.by_edge(state.effects)[0, state.mechanism.paths.index(path)] * state.factors[0, 0]
+        )
         return slopes @ state.mechanism.propagation.T * effect, effect
 
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "history" or (history := self.state.histories.get(0)) is None:
             return None
-        shares = self._slopes(rows)[0] @ history.evidence.T
+        _, of_history, of_sequence = self.state.factors[0].tolist()
+        shares = self._slopes(rows[0]) @ history.by_event.T * of_history
         if history.sequence is None:
             return history.rows, shares
         vectors = self._catalogue.vectors(rows) * np.atleast_3d(self._damping(rows))
-        return np.r_[history.rows, history.sequence.rows], np.hstack(
-            [shares, vectors[0] @ history.sequence.by_event.T]
-        )
+        pulls = vectors[0] @ history.sequence.by_event.T * of_sequence
+        return np.r_[history.rows, history.sequence.rows], np.hstack([shares, pulls])
+
+    def _through_mlp(self, rows: Rows) -> Floats:
+        """[users, items, paths]"""
+        state = self.state
+        slopes = self._network.mlp_slopes(state.baseline, state.preference, self._catalogue.features(rows))
+        effects = state.mechanism.by_edge(state.effects) * state.factors[:, :1, None]
+        shares = [slopes @ state.mechanism.propagation.T @ effects.swapaxes(1, 2)]
+        if state.histories:
+            by_column = slopes * (state.evidence * state.factors[:, 1:2])[:, None]
+            spans = pairwise(self._term.user_tower.node_starts.tolist())
+            shares += [by_column[:, :, start:stop].sum(2, keepdims=True) for start, stop in spans]
+        return np.concatenate(shares, axis=2)
 
     def _slopes(self, rows: Rows) -> Floats:
-        """[users, items, V]: what each column of the preference is worth to each item."""
+        """[items, V]: what each column of the first user's preference is worth to each item."""
         state, slopes = self.state, self._catalogue.vectors(rows) @ self._network.user_tower.T
         if self._network.has_mlp:
             slopes += self._network.mlp_slopes(
-                state.baseline, state.preference, self._catalogue.features(rows)
+                state.baseline, state.preference[0], self._catalogue.features(rows)
             )
-        if state.histories or self._popularity < 1:
-            slopes *= (state.own_share * self._damping(rows))[:, :, None]
-        return slopes
+        return slopes * np.c_[self._damping(rows)] if self._popularity < 1 else slopes
 
     def _damping(self, rows: Rows | slice) -> Floats | float:
         """How much of an item's personal score counts: all at popularity 1, its confidence at 0."""
@@ -173,6 +238,35 @@ class NeuMFScores(TermScores):
             return 1.0
         confidence = self._catalogue.confidence(rows)
         return confidence + (1 - confidence) * self._popularity
+
+
+@kernel
+def _multiply(values: WrittenDoubles2, rows: Ints2, first: int, vectors: Singles2, queries: Doubles2) -> None:
+    """Inner products in double precision, for the rows of the segment that begins at `first`."""
+    for user in range(len(queries)):
+        own = rows[user % len(rows)]
+        for n in range(len(own)):
+            row = own[n] - first
+            if 0 <= row < len(vectors):
+                total = 0.0
+                for column in range(vectors.shape[1]):
+                    total += vectors[row, column] * queries[user, column]
+                values[user, n] = total
+
+
+@kernel
+def _multiply_bytes(
+    values: WrittenSingles2, start: int, codes: Bytes2, steps: Doubles, queries: Doubles2
+) -> float:
+    """`values` begins at the segment's item `start`. Gives the most by which any can be wrong."""
+    low, high, error = max(start, 0), min(start + values.shape[1], codes.shape[1]), 0.0
+    own = values[0, low - start : high - start]
+    for column in range(len(codes)):
+        weight, cells = np.float32(queries[0, column] * steps[column]), codes[column, low:high]
+        for n in range(len(own) if weight else 0):
+            own[n] += weight * np.float32(cells[n])
+        error += 0.501 * abs(weight)
+    return error
 
 
 def inner_products(queries: Floats, vectors: Floats) -> Floats:

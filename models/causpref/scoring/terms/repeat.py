@@ -1,22 +1,23 @@
 """Repeats: how often and how lately a user has chosen this very item."""
 
+import math
 import time
 from typing import ClassVar
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows, Weights, distinct
+from causpref.arrays import Floats, Rows, Weights
+from causpref.compiled import Doubles, Ints, Singles2, kernel
 from causpref.data.history import History
 from causpref.query import RECENT_EVENTS
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
-from causpref.scoring.terms.base import Attribution, CausalPath, Users
-from causpref.scoring.terms.curves import CurveTerm, OwnItems, SparseScores, locate
+from causpref.scoring.terms.base import Attribution, CausalPath, Users, diagonal
+from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
 from causpref.scoring.terms.trend_events import DAY
 
 _PATH = CausalPath("history", "history", "times_chosen")
-_FADING = 0.5 ** (np.arange(RECENT_EVENTS)[::-1] / 64)  # a half-life in the user's own events
-_MONTH = 30  # days: the other half-life
+_EVENTS, _MONTH = 64, 30  # two half-lives: in the user's own events, and in days
 
 
 class RepeatTerm(CurveTerm):
@@ -33,45 +34,70 @@ class RepeatTerm(CurveTerm):
     }
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        self._items = arrays["items"]  # [trained items + 1, 2]: the last row is for any posted since
+        self._items = np.ascontiguousarray(arrays["items"], np.float32)  # the last row is for any new item
         self._usual_days: float = self.spec.settings["days"]  # for an event without a time
 
     def scores(self, users: Users) -> "RepeatScores | None":
         now = time.time() if users.query.timestamp is None else users.query.timestamp
-        histories = enumerate(users.histories)
         own = {
-            user: self._own(history, now)
-            for user, history in histories
-            if history and max(history.weights) > 0
+            user: (history.chosen[0], self._signals(history, now))
+            for user, history in enumerate(users.histories)
+            if history and len(history.chosen[1])
         }
-        return RepeatScores(own, len(users)) if own else None
+        return RepeatScores(self, own, users) if own else None
 
-    def _own(self, history: History, now: float) -> OwnItems:
-        weights = np.array(history.weights)
-        liked, fading = np.flatnonzero(weights > 0), _FADING[-len(weights) :][weights[-RECENT_EVENTS:] > 0]
-        times, repeats = np.array(history.timestamps)[liked], np.array(history.repeats)[liked]
-        rows, item = distinct(np.array(history.rows)[liked])
-        days = (np.fmax(now, np.fmax.reduce(times)) - times) / DAY  # an earlier `now` rewinds nothing
-        days[np.isnan(days)] = self._usual_days
-        recent, signals = slice(len(item) - len(fading), None), np.empty((len(self.SLOPES), len(rows)))
-        signals[0], signals[1] = np.bincount(item, repeats), np.inf
-        np.minimum.at(signals[1], item, days + 0.02)
-        signals[2] = np.bincount(item[recent], fading, len(rows)) + 0.01
-        signals[3] = np.bincount(item[recent], np.exp2(days[recent] / -_MONTH), len(rows)) + 0.01
-        signals[4] = np.bincount(item, weights[liked] * repeats) / signals[0]
-        signals[5], signals[6] = history.length, signals[1].min()
-        signals[7:] = self._items[self.catalogue.trained_rows(rows)].T
-        values = self.curves(np.log(signals, out=signals), history.length)
-        return OwnItems(rows, signals, values, values.max())
+    def _signals(self, history: History, now: float) -> Floats:
+        (chosen, places), events = history.chosen, (history.weights, history.timestamps, history.repeats)
+        serials = self.catalogue.serials(chosen.rows) if self.catalogue.has_moved else chosen.rows
+        signals = _of_events(places, serials, self._items, *events, history.length, now, self._usual_days)
+        return np.log(signals, out=signals)
 
 
-class RepeatScores(SparseScores):
+@kernel
+def _of_events(
+    items: Ints,
+    serials: Ints,
+    of_items: Singles2,
+    weights: Doubles,
+    times: Doubles,
+    repeats: Ints,
+    length: int,
+    now: float,
+    usual_days: float,
+) -> Floats:
+    """The signals before their logarithm. `items` has an entry for each positive event."""
+    signals, liked, idle = np.zeros((9, len(serials))), 0, np.inf
+    for item in range(len(serials)):
+        own = of_items[min(serials[item], len(of_items) - 1)]
+        signals[7, item], signals[8, item] = own[0], own[1]
+        signals[1, item], signals[2, item], signals[3, item], signals[5, item] = np.inf, 0.01, 0.01, length
+    for event in range(len(weights)):
+        if weights[event] > 0 and times[event] > now:  # an earlier `now` rewinds nothing
+            now = times[event]
+    for event in range(len(weights)):
+        if weights[event] > 0:
+            item, later = items[liked], len(weights) - 1 - event
+            days = usual_days if np.isnan(times[event]) else (now - times[event]) / DAY
+            signals[0, item] += repeats[event]
+            signals[1, item] = min(signals[1, item], days + 0.02)
+            if later < RECENT_EVENTS:
+                signals[2, item] += np.exp2(-later / _EVENTS)
+                signals[3, item] += np.exp2(-days / _MONTH)
+            signals[4, item] += weights[event] * repeats[event]
+            liked, idle = liked + 1, min(idle, days + 0.02)
+    for item in range(len(serials)):
+        signals[4, item], signals[6, item] = signals[4, item] / signals[0, item], idle
+    return signals
+
+
+class RepeatScores(SparseCurveScores):
     def attribution(self, rows: Rows) -> Attribution:
-        counts = {"times_chosen": lambda: np.exp(self.signals(rows[0])[0]).round()}
-        return Attribution((_PATH,), self.values(rows)[:, :, None], counts)
+        places = self._own[0].items.find(rows[0]).tolist()
+
+        def times_chosen(item: int) -> float | None:
+            return None if places[item] < 0 else float(round(math.exp(self._signals.item(0, places[item]))))
+
+        return Attribution((_PATH,), self.values(rows)[:, :, None], {"times_chosen": times_chosen})
 
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
-        if kind != "history":
-            return None
-        places, found = locate(self._own[0].rows, rows[0])
-        return rows[0, places], np.eye(rows.shape[1])[:, places] * self._own[0].values[found]
+        return (rows[0], diagonal(self.values(rows)[0])) if kind == "history" else None

@@ -1,49 +1,35 @@
 """Trend: an item's recent popularity at several time scales, and its age. It is the same for every user.
 
 Time is counted in events, which survives nights, pauses and old exports. The checkpoint has the counts as of
-its newest event, and later events are added to them afresh, so equal sets of events give equal counts.
+its newest event, and later events are added to them, so equal sets of events give equal counts.
 """
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights
+from causpref.compiled import Doubles, Ints2, WrittenDoubles2, kernel
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.index import DEPTHS
 from causpref.retrieval.ranker import Candidates
-from causpref.scoring.terms.base import Attribution, Feedback, Users
+from causpref.retrieval.segment import SMALL, Segment
+from causpref.scoring.terms.base import Feedback, Users, add_scaled
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
-from causpref.scoring.terms.trend_events import TrendEvents, checksums
+from causpref.scoring.terms.trend_counts import Counts, LiveCounts
+from causpref.scoring.terms.trend_events import TrendEvents, TrendLog, checksums
 
 MOST_EVENTS = 1_000_000  # kept since the checkpoint's newest
 _LEADERS = 16  # items offered, as a multiple of the search's depth
-_PRIOR = 0.2  # added to a count before its logarithm is taken
-_HALF_LIVES = 30  # after so many, an event is forgotten
-
-
-class Counts(NamedTuple):
-    decayed: Floats  # [half-lives + 1, items]; the last never decays
-    ages: Floats  # [items]: events since each one's first; NaN before that
-
-    def after(self, times: Floats, rows: Rows, weights: Floats, half_lives: Sequence[float]) -> "Counts":
-        """With further events, in time order. Those of one moment have one age."""
-        since, size = len(times) - times.searchsorted(times, "right"), len(self.ages)
-        decayed = self.decayed * np.c_[[*(0.5 ** (len(times) / life) for life in half_lives), 1]]
-        for counts, life in zip(decayed, half_lives, strict=False):
-            recent = slice(-int(_HALF_LIVES * life), None)
-            counts += np.bincount(rows[recent], weights[recent] * np.exp2(since[recent] / -life), size)
-        decayed[-1] += np.bincount(rows, weights, size)
-        ages = self.ages + len(times)
-        firsts = np.isnan(ages[rows])
-        np.fmax.at(ages, rows[firsts], since[firsts])
-        return Counts(decayed, ages)
+_CONTENDERS = 3  # for each of those, from the order as it stood before the latest events
+PRIOR = 0.2  # added to a count before its logarithm is taken
 
 
 class TrendTerm(CurveTerm):
+    """Feedback recounts only the latest events, and an item's value is worked out when it is first needed."""
+
     SLOPES: ClassVar = {
         "count_1": 0.2,
         "count_2": 0.2,
@@ -59,96 +45,140 @@ class TrendTerm(CurveTerm):
         self.half_lives: list[float] = settings["half_lives"]
         ages = arrays["ages"].astype(np.float64)
         self._trained = Counts(arrays["counts"].astype(np.float64), np.where(ages < 0, np.nan, ages))
-        self._events = self._read([], catalogue)
         self.is_full = False  # whether it has let a day go, so that older events can change nothing
+        self.catalogue, self._log = catalogue, None
+        self._count(TrendLog.of(self._read([])))
 
     def _follow(self, catalogue: Catalogue) -> None:
-        rows = self._events.rows.copy()
-        untrained = (rows < 0) | (rows >= catalogue.split)
-        rows[untrained] = _rows(self._events.ids[untrained].tolist(), catalogue)
-        self.catalogue = catalogue
-        self._count(self._events._replace(rows=rows))
+        assert self._log is not None
+        self.catalogue, listed = catalogue, catalogue.listed_serials()
+
+        def followed(events: TrendEvents) -> TrendEvents:
+            (lost,) = (~listed[events.rows]).nonzero()
+            if (rows := self.rows_of(events.ids[lost].tolist())).tolist() == events.rows[lost].tolist():
+                return events
+            events = events._replace(rows=events.rows.copy())
+            events.rows[lost] = rows
+            return events
+
+        self._count(
+            self._log._replace(earlier=followed(self._log.earlier), latest=followed(self._log.latest))
+        )
 
     def with_events(self, events: Sequence[Feedback]) -> Self:
-        more = self._read([event for event in events if event.timestamp > self.since], self.catalogue)
+        assert self._log is not None
+        more = self._read([event for event in events if event.timestamp > self.since])
         if not len(more.times):
             return self
-        changed = copy.copy(self)
-        changed._count(self._events.with_more(more, self.spec.settings["most_a_day"], MOST_EVENTS))
-        changed.is_full |= bool(
-            changed._events.times[0] > self._events.times[:1].min(initial=more.times.min())
+        log, changed = (
+            self._log.with_more(more, self.spec.settings["most_a_day"], MOST_EVENTS),
+            copy.copy(self),
         )
+        changed._count(log)
+        changed.is_full |= bool(log.begins > min(self._log.begins, more.times.min()))
         return changed
 
     def without_events(self) -> Self:
         changed = copy.copy(self)
-        changed._count(self._events.at(slice(0, 0)))
+        changed._count(TrendLog.of(self._read([])))
         changed.is_full = False
         return changed
 
     def scores(self, users: Users) -> "TrendScores | None":
         return TrendScores(self, users) if users.query.popularity else None
 
-    def use(self, counts: Counts) -> None:
-        """Training moves a term of its own through time with this."""
-        self.counts = counts
-        self.__dict__.pop("values", None)
-        self.__dict__.pop("leaders", None)
+    @property
+    def counts(self) -> Counts:
+        """By serial."""
+        return self._live.every(self.catalogue.split + self.catalogue.new_serials)
 
-    def signals(self, rows: Rows | slice) -> Floats:
-        """[signals, items], for rows as `rows_of` gives them."""
-        ages, numbers = self.counts.ages[rows], np.r_[rows]
-        # Nobody has chosen it yet: a trained item has had its chance, and a posted one has no age to go by.
-        ages = np.where(np.isnan(ages) & (numbers < self.catalogue.split), MOST_EVENTS, ages)
-        signals = np.empty((len(self.SLOPES), len(ages)), np.float32)
-        np.add(self.counts.decayed[:, rows], _PRIOR, out=signals[:-1])
-        signals[-1] = 1 / (np.minimum(ages, self.spec.settings["oldest"]) + self.half_lives[0] / 4)
-        return np.log(signals, out=signals)
+    def use(self, counts: Counts) -> None:
+        """Training moves a term of its own through time with this. It then takes no feedback."""
+        self._log, self._orders = None, {}
+        self._become(LiveCounts(counts, self.half_lives))
 
     def rows_of(self, ids: list[str]) -> Rows:
-        """Where these items are counted; -1 for one that is not in the catalogue."""
-        return _rows(ids, self.catalogue)
+        """The serials under which these items are counted; -1 for one that is not listed."""
+        catalogue = self.catalogue
+        rows = np.array([-1 if row is None else row for row in catalogue.remembered(ids)], np.int64)
+        listed = rows >= 0 if catalogue.listed is None else (rows >= 0) & catalogue.listed[rows]
+        return np.where(listed, catalogue.serials(rows), -1)
 
     def live_counts(self) -> Floats:
         """[items]: what the events since training have added to each one's count."""
-        live: Floats = self.counts.decayed[-1].copy()
-        changed, now = self.catalogue.moved
+        live = self.counts.decayed[-1].copy()
         live[: self.catalogue.split] -= self._trained.decayed[-1]
-        live[now] = live[changed]
-        return live
+        return live[self.catalogue.serials(np.arange(self.catalogue.size))]
 
-    @cached_property
-    def values(self) -> Floats:
-        values, (changed, now) = (
-            self.curves(self.signals(slice(0, self.catalogue.size))),
-            self.catalogue.moved,
-        )
-        values[now] = values[changed]
-        return values
+    def signals(self, rows: Rows) -> Floats:
+        """[signals, items]"""
+        serials = self.catalogue.serials(rows)
+        return self._signals(self._live.at(serials), serials)
 
-    @cached_property
-    def leaders(self) -> Rows:
-        """The first trained rows, by value."""
-        values, count = self.values[: self.catalogue.split], min(self.catalogue.split, _LEADERS * DEPTHS[-1])
-        best = np.argpartition(-values, count - 1)[:count]
-        return best[np.argsort(-values[best])]
+    def values(self, rows: Rows | slice) -> Floats:
+        """An array for all the items, in which these rows have their values."""
+        if not self._is_known and not (known := self._known[rows]).all():
+            wanted = (np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows)[~known]
+            wanted = wanted % self.catalogue.size  # the padding row
+            self._values[wanted] = self.rough[wanted] = self.curves(self.signals(wanted))
+            self._known[wanted] = True  # after the values, which another thread may then read
+            self._is_known = self.catalogue.size <= SMALL and bool(self._known.all())
+        return self._values
 
-    def _count(self, events: TrendEvents) -> None:
-        self._events, posted, used = (
-            events,
-            len(self.catalogue.posted),
-            (events.counted > 0) & (events.rows >= 0),
-        )
-        if self.catalogue.listed is not None:
-            listed = self.catalogue.listed.copy()
-            listed[self.catalogue.moved[0]] = True
-            used &= listed[events.rows]
-        decayed, ages = self._trained
-        start = Counts(np.pad(decayed, ((0, 0), (0, posted))), np.r_[ages, np.full(posted, np.nan)])
-        self.use(start.after(events.times[used], events.rows[used], events.counted[used], self.half_lives))
-        self.values  # noqa: B018  now, so that no request pays
+    def leaders(self, segment: Segment, count: int) -> tuple[Rows, float]:
+        """A segment's first rows by value, and the most that any other has.
 
-    def _read(self, events: Sequence[Feedback], catalogue: Catalogue) -> TrendEvents:
+        Without an event an item's value can only fall, so its value before the latest events bounds it.
+        """
+        if (segment, count) not in self._leaders:
+            order, bounds = self._order(segment)
+            touched, most = self.catalogue.current_rows(self._live.touched.rows), _CONTENDERS * count
+            rows = np.union1d(order[:most], touched[(segment.start <= touched) & (touched < segment.stop)])
+            values = self.values(rows)[rows]
+            best = np.argsort(-values)[:count]
+            self._leaders[segment, count] = rows[best], max(values[best[-1]], bounds[:most][-1])
+        return self._leaders[segment, count]
+
+    def prepare(self, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            self._order(segment)
+
+    def _order(self, segment: Segment) -> tuple[Rows, Floats]:
+        """A segment's first rows by their values before the latest events, and those values."""
+        if segment not in self._orders:
+            values = self.curves(self._signals(self._live.earlier.at(segment.serials), segment.serials))
+            count = min(len(segment), _CONTENDERS * _LEADERS * DEPTHS[-1])
+            best = np.argpartition(-values, count - 1)[:count]
+            best = best[np.argsort(-values[best])]
+            self._orders[segment] = best + segment.start, values[best]
+        return self._orders[segment]
+
+    def _signals(self, counts: Counts, serials: Rows) -> Floats:
+        # Nobody has chosen it yet: a trained item has had its chance, and a posted one has no age to go by.
+        ages = np.where(np.isnan(counts.ages) & (serials < self.catalogue.split), MOST_EVENTS, counts.ages)
+        signals = np.empty((len(self.SLOPES), len(ages)))
+        np.add(counts.decayed, PRIOR, out=signals[:-1])
+        signals[-1] = 1 / (np.minimum(ages, self.spec.settings["oldest"]) + self.half_lives[0] / 4)
+        return np.log(signals, out=signals)
+
+    def _count(self, log: TrendLog) -> None:
+        catalogue = self.catalogue
+        if self._log is not None and log.earlier is self._log.earlier:
+            earlier = self._live.earlier
+            self._orders = {s: self._orders[s] for s in catalogue.segments if s in self._orders}
+        else:
+            start = self._trained.padded(catalogue.split + catalogue.new_serials)
+            earlier, self._orders = start.after(*log.earlier.counting(), self.half_lives), {}
+        self._log: TrendLog | None = log
+        self._become(LiveCounts(earlier, self.half_lives, *log.latest.counting()))
+
+    def _become(self, counts: LiveCounts) -> None:
+        self._live, self._leaders = counts, dict[tuple[Segment, int], tuple[Rows, float]]()
+        size = self.catalogue.size  # the system gives such arrays memory only where they are written
+        self._values, self.rough = np.empty(size), np.empty(size, np.float32)
+        self._known, self._is_known = np.zeros(size, bool), False
+
+    def _read(self, events: Sequence[Feedback]) -> TrendEvents:
         ids = [event.item_id for event in events]
         return TrendEvents(
             times=np.array([event.timestamp for event in events], np.float64),
@@ -157,35 +187,37 @@ class TrendTerm(CurveTerm):
             weights=np.minimum([event.weight for event in events], self.spec.settings["most_weight"])
             / self.spec.settings["most_weight"],
             ids=np.array(ids, object),
-            rows=_rows(ids, catalogue),
+            rows=self.rows_of(ids),
             counted=np.zeros(len(ids)),
         )
-
-
-def _rows(ids: list[str], catalogue: Catalogue) -> Rows:
-    """A trained item is counted under its trained row, even once it has changed."""
-    trained, posted, split = catalogue.trained.row_of, catalogue.posted.row_of, catalogue.split
-    return np.array(
-        [trained[item] if item in trained else posted.get(item, -split - 1) + split for item in ids], np.int64
-    )
 
 
 class TrendScores(CurveScores):
     def __init__(self, term: TrendTerm, users: Users) -> None:
         self._term, self._users, self._popularity = term, len(users), users.query.popularity
 
-    def values(self, rows: Rows | slice) -> Floats:
-        return np.atleast_2d(self._popularity * self._term.values[rows])
+    def add(self, total: Floats, rows: Rows) -> None:
+        _add_gathered(total, rows, self._term.values(rows), self._popularity)
 
-    def signals(self, rows: Rows | slice) -> Floats:
+    def add_rough(self, total: Floats, rows: slice) -> None:
+        self._term.values(rows)
+        for user in range(self._users):
+            add_scaled(total, user, self._term.rough[rows], self._popularity)
+
+    def signals(self, rows: Rows) -> Floats:
         return self._term.signals(rows)
 
-    def candidates(self, depth: int) -> Candidates:
-        rows = np.tile(self._term.leaders[: _LEADERS * depth], (self._users, 1))
-        return Candidates(rows, self.values(rows[:, -1:])[:, 0])
-
-    def attribution(self, rows: Rows) -> Attribution:
-        return Attribution((), np.zeros((*rows.shape, 0)))
+    def candidates(self, depth: int, segment: Segment) -> Candidates:
+        rows, ceiling = self._term.leaders(segment, _LEADERS * depth)
+        return Candidates(rows[None].repeat(self._users, 0), np.full(self._users, self._popularity * ceiling))
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         return {"trend": self.values(rows)}
+
+
+@kernel
+def _add_gathered(total: WrittenDoubles2, rows: Ints2, values: Doubles, factor: float) -> None:
+    for user in range(len(total)):
+        own = rows[user % len(rows)]
+        for n in range(len(own)):
+            total[user, n] += factor * values[own[n]]

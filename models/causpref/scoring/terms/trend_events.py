@@ -15,6 +15,7 @@ from causpref.arrays import Floats, Mask, Rows
 
 DAY = 86_400
 _PERIOD = 28  # days
+_LATEST = 1024  # events, at least, that are kept apart from the earlier ones
 
 
 class TrendEvents(NamedTuple):
@@ -25,7 +26,7 @@ class TrendEvents(NamedTuple):
     items: Rows
     weights: Floats  # up to 1
     ids: NDArray[Any]  # of the items
-    rows: Rows  # in the catalogue; -1 for an item that is not there
+    rows: Rows  # the items' serials; -1 for one that is not listed
     counted: Floats  # the part of each weight that counts
 
     def at(self, places: Rows | Mask | slice) -> "TrendEvents":
@@ -35,15 +36,20 @@ class TrendEvents(NamedTuple):
     def joined(self, other: "TrendEvents") -> "TrendEvents":
         return TrendEvents(*map(np.concatenate, zip(self, other, strict=True)))
 
+    def counting(self) -> tuple[Floats, Rows, Floats]:
+        """The times, rows and weights of those that count."""
+        (used,) = ((self.counted > 0) & (self.rows >= 0)).nonzero()
+        return self.times[used], self.rows[used], self.counted[used]
+
     def with_more(self, more: "TrendEvents", most_a_day: int, most: int) -> "TrendEvents":
         """The fewest whole days that hold `most`. What counts in them owes nothing to the days let go."""
-        merged = self.joined(more)._judging(more.users, most_a_day)
+        merged = self.joined(more).judging(more.users, most_a_day)
         if len(merged.times) <= most:
             return merged
         cut = int(merged.times.searchsorted(merged.times[-most] // DAY * DAY))
-        return merged.at(slice(cut, None))._judging(merged.users[:cut], most_a_day) if cut else merged
+        return merged.at(slice(cut, None)).judging(merged.users[:cut], most_a_day) if cut else merged
 
-    def _judging(self, users: Rows, most_a_day: int) -> "TrendEvents":
+    def judging(self, users: Rows, most_a_day: int) -> "TrendEvents":
         theirs = np.isin(self.users, users)
         merged = self.at(~theirs).joined(self.at(theirs).judged(most_a_day))
         return merged.at(np.argsort(merged.times, kind="stable"))
@@ -67,6 +73,43 @@ class TrendEvents(NamedTuple):
         )  # each run starts above the last
         counted = np.where(opens, events.weights, np.diff(heaviest, prepend=0))
         return events._replace(counted=counted).at(np.argsort(events.times, kind="stable"))
+
+
+class TrendLog(NamedTuple):
+    """Events in two parts. None is judged by a later one, so new ones seldom touch the `earlier` part."""
+
+    earlier: TrendEvents
+    by_user: Rows  # the places of the earlier events, in the order of `users`
+    users: Rows  # ascending
+    latest: TrendEvents
+    room: int  # how many `latest` may hold
+
+    @classmethod
+    def of(cls, events: TrendEvents) -> "TrendLog":
+        cut = int(events.times.searchsorted(events.times[-_LATEST])) if len(events.times) > _LATEST else 0
+        earlier, latest = events.at(slice(cut)), events.at(slice(cut, None))
+        by_user = earlier.users.argsort()
+        return cls(earlier, by_user, earlier.users[by_user], latest, len(latest.times) + 2 * _LATEST)
+
+    @property
+    def begins(self) -> float:
+        return float(
+            min(self.earlier.times[:1].min(initial=np.inf), self.latest.times[:1].min(initial=np.inf))
+        )
+
+    def with_more(self, more: TrendEvents, most_a_day: int, most: int) -> "TrendLog":
+        """The same events as `TrendEvents.with_more` gives."""
+        times, users = self.earlier.times, np.unique(more.users)
+        cut = times[-1] if len(times) else -np.inf
+        if more.times.min() > cut and len(self.latest.times) + len(more.times) <= min(self.room, most):
+            spans = map(slice, self.users.searchsorted(users), self.users.searchsorted(users, "right"))
+            theirs = self.earlier.at(np.concatenate([self.by_user[span] for span in spans]))
+            merged = theirs.joined(self.latest).joined(more).judging(users, most_a_day)
+            latest = merged.at(slice(merged.times.searchsorted(cut, "right"), None))
+            beyond = len(times) + len(latest.times) - most
+            if beyond <= 0 or times[beyond] // DAY == times[0] // DAY:  # no day is let go
+                return self._replace(latest=latest)
+        return self.of(self.earlier.joined(self.latest).with_more(more, most_a_day, most))
 
 
 def checksums(ids: pl.Series | list[str]) -> Rows:

@@ -110,10 +110,9 @@ class EvalLog:
         """With its trend counted afresh from the events before each visit, whenever it was trained."""
         recommender, clock = recommender.without_events(), None  # a copy, with a trend of its own to move
         if self.data.is_timed and (term := recommender.pipeline.trend) is not None:
-            catalogue = recommender.pipeline.catalogue
             rows = term.rows_of(self.data.items["item_id"].to_list())
             term.since = -np.inf
-            term.use(Counts(np.zeros_like(term.counts.decayed), np.full(catalogue.size, np.nan)))
+            term.use(Counts(np.zeros_like(term.counts.decayed), np.full_like(term.counts.ages, np.nan)))
             clock = TrendClock(term, self._trend_events.at(rows[self._trend_events.rows] >= 0), rows)
         for visit in visits:
             if clock is not None and visit.time is not None:

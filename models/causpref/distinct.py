@@ -1,0 +1,64 @@
+"""The distinct rows among some, in a hash table. For a few hundred it is far quicker than sorting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from causpref.arrays import Rows
+from causpref.compiled import Ints, kernel, subroutine
+
+_SPREAD, _SHIFT = 2_654_435_761, 15  # Fibonacci hashing
+
+
+class Distinct(NamedTuple):
+    table: Rows  # places in `rows`; -1 in an empty slot
+    rows: Rows  # in the order of their first appearance
+
+    def find(self, rows: Rows) -> Rows:
+        """The place of each in `self.rows`, or -1."""
+        return _find(self.table, self.rows, rows)
+
+
+def distinct(rows: Rows) -> tuple[Distinct, Rows]:
+    """The distinct rows, and the place among them of each of `rows`."""
+    table, keys, places = _number(rows)
+    return Distinct(table, keys), places
+
+
+@subroutine
+def numbered(rows: Rows) -> tuple[Rows, Rows, Rows]:
+    """`distinct`, for a kernel: the table, the distinct rows and the places."""
+    size = 8
+    while size < 2 * len(rows):
+        size *= 2
+    table, keys = np.full(size, -1, np.int64), np.empty(len(rows), np.int64)
+    places, count = np.empty(len(rows), np.int64), 0
+    for n in range(len(rows)):
+        slot = slot_of(table, keys, rows[n])
+        if table[slot] < 0:
+            table[slot], keys[count] = count, rows[n]
+            count += 1
+        places[n] = table[slot]
+    return table, keys[:count], places
+
+
+@subroutine
+def slot_of(table: Rows, keys: Rows, row: int) -> int:
+    """Where the table has this row's place, or else -1."""
+    slot = (row * _SPREAD >> _SHIFT) & (len(table) - 1)
+    while table[slot] >= 0 and keys[table[slot]] != row:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot
+
+
+@kernel
+def _number(rows: Ints) -> tuple[Rows, Rows, Rows]:
+    return numbered(rows)
+
+
+@kernel
+def _find(table: Ints, keys: Ints, rows: Ints) -> Rows:
+    places = np.empty(len(rows), np.int64)
+    for n in range(len(rows)):
+        places[n] = table[slot_of(table, keys, rows[n])]
+    return places

@@ -1,0 +1,77 @@
+"""An index for the items posted since training, built by the process that serves them.
+
+It has no users to learn from, so its cells are shaped and tuned on users drawn from the model's own schema.
+"""
+
+import numpy as np
+
+from causpref.arrays import Floats
+from causpref.data.columns import Value
+from causpref.data.encoding import NumberEncoding, VectorEncoding
+from causpref.data.history import History
+from causpref.data.schema import Schema
+from causpref.query import Query
+from causpref.retrieval.index import KINDS, Index, IndexPlan, QueryKind, Searcher
+from causpref.retrieval.segment import Segment
+from causpref.scoring.terms.base import Users
+from causpref.scoring.terms.neumf import NeuMFTerm, SegmentIndex
+
+_SHAPING, _TUNING = 200, 96  # queries of each kind
+_LONGEST = 50  # of their histories
+
+
+def index_of(segment: Segment, term: NeuMFTerm, schema: Schema) -> SegmentIndex:
+    from causpref.retrieval.inverted_lists import inverted_lists, tuned  # a trainer must never load FAISS
+
+    rng, indexes, tunings = np.random.default_rng(0), dict[str, Searcher](), {}
+    # With the MLP branch an index is only as good as training found it to be.
+    trained = term.trained_index.plan.tuning
+    queries = {
+        kind: _queries(kind, term, schema, rng)
+        for kind in KINDS
+        if kind in trained or not term.network.has_mlp
+    }
+    for name in dict.fromkeys(map(KINDS.__getitem__, queries)):
+        kinds, held = [kind for kind in queries if KINDS[kind] == name], term.indexed(name, segment)
+        raw = inverted_lists(held, np.vstack([queries[kind][:_SHAPING] for kind in kinds]), rng)
+        indexes[name] = index = Index(raw)
+        for kind in kinds:
+            overfetch = trained[kind].overfetch if kind in trained else 1.0
+            tuning = tuned(index, raw.nlist, held, queries[kind][_SHAPING:])
+            tunings[kind] = tuning.model_copy(update={"overfetch": overfetch})
+    return SegmentIndex(IndexPlan(type="ivf", tuning=tunings), indexes)
+
+
+def _queries(kind: QueryKind, term: NeuMFTerm, schema: Schema, rng: np.random.Generator) -> Floats:
+    confidence, vectors = term.catalogue.trained.confidence.astype(np.float64) + 1e-9, []
+    pasts = rng.choice(len(confidence), (_SHAPING + _TUNING, _LONGEST), p=confidence / confidence.sum())
+    for n, past in enumerate(pasts):
+        with_history = kind == "history" or (kind == "niche" and n % 3 == 0)
+        history = History.liking(past[: int(_LONGEST ** rng.random()) if with_history else 0].tolist())
+        popularity = float(rng.choice([0, 0, 0.25, 0.6] if kind == "niche" else [1, 1, 1, 2]))
+        environment = None
+        if schema.environment is not None and rng.random() < 0.5:
+            environment = int(rng.integers(len(schema.environment.values)))
+        users = Users(Query(popularity=popularity), _features(schema, rng), environment, [history])
+        vectors.append(term.scores(users).search_vectors())
+    return np.vstack(vectors)
+
+
+def _features(schema: Schema, rng: np.random.Generator) -> dict[str, Value]:
+    """Each is drawn by itself, about as often as training saw it, and is left out now and then."""
+    features: dict[str, Value] = {}
+    for encoding in schema.users:
+        if rng.random() < 0.1:
+            continue
+        if isinstance(encoding, NumberEncoding):  # its knots are quantiles
+            knots = encoding.knots
+            features[encoding.name] = float(
+                np.interp(rng.random() * (len(knots) - 1), range(len(knots)), knots)
+            )
+        elif isinstance(encoding, VectorEncoding):
+            move = rng.normal(0, encoding.scale, encoding.width) @ np.array(encoding.directions)
+            features[encoding.name] = (encoding.mean + move).tolist()
+        else:
+            shares = np.array(encoding.shares)
+            features[encoding.name] = encoding.values[rng.choice(len(shares), p=shares / shares.sum())]
+    return features

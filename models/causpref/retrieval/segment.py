@@ -1,0 +1,190 @@
+"""A run of the catalogue's rows, and reading several runs as one."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import sparse
+
+from causpref.arrays import Floats, Mask, Rows
+from causpref.retrieval.filters import FilterableTable
+from causpref.retrieval.places import Places
+from causpref.retrieval.resemblance import Traits
+
+_BEST_KNOWN = 200
+SMALL = 16_384  # items. Of no more, it pays to keep copies in forms that are quicker to read
+
+Reader = Callable[[int], Any]
+
+
+class Segment:
+    """Items in the order of their ids, with what scoring needs of each.
+
+    An item's *serial* outlasts its changes: its trained row or, if it is new, the next free number.
+    """
+
+    def __init__(
+        self,
+        table: pl.DataFrame,
+        features: Floats,
+        vectors: Floats,
+        confidence: Floats,
+        traits: Traits | None = None,
+        place: tuple[str, str] | None = None,
+        *,
+        start: int = 0,
+        serials: Rows | None = None,
+    ) -> None:
+        self.place = place  # the columns of latitude and longitude
+        self.table = table  # item_id and the stored values
+        self.features = features  # [items, V]
+        self.vectors = np.ascontiguousarray(vectors, np.float32)  # [items, vector]
+        self.confidence = confidence  # [items]: from 0, never chosen, toward 1
+        self.traits = traits or Traits((), table, None)
+        self.start, self.stop = start, start + table.height  # of its rows in the catalogue
+        self.serials = np.arange(table.height) if serials is None else serials
+        self.ids: list[str] = table["item_id"].to_list()
+        self.row_of = dict(zip(self.ids, range(self.start, self.stop), strict=True))
+        self.filterable = FilterableTable(table)
+        self._readers: dict[str, Reader] = {"item_id": self.ids.__getitem__}
+        self._cells: dict[str, list[Any]] = {"item_id": self.ids}
+        self._places_among: dict[int, Rows] = {}
+
+    @classmethod
+    def merged(
+        cls, parts: Sequence[tuple["Segment", Mask]], start: int, place: tuple[str, str] | None
+    ) -> "Segment":
+        """The items that each mask keeps."""
+        segments = [segment for segment, _ in parts]
+        kept = np.flatnonzero(np.concatenate([mask for _, mask in parts]))
+        table = pl.concat([segment.table for segment in segments], how="diagonal_relaxed")
+        order = kept[table["item_id"].gather(kept).arg_sort().to_numpy()]
+        table, words = table[order], sparse.csr_array(sparse.vstack([s.traits.words for s in segments]))
+        return cls(
+            table,
+            np.concatenate([segment.features for segment in segments])[order],
+            np.concatenate([segment.vectors for segment in segments])[order],
+            np.concatenate([segment.confidence for segment in segments])[order],
+            Traits(segments[0].traits.encodings, table, words[order]),
+            place,
+            start=start,
+            serials=np.concatenate([segment.serials for segment in segments])[order],
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def by_serial(self) -> tuple[Rows, Rows]:
+        """The serials, ascending, and the row of each."""
+        order = self.serials.argsort()
+        return self.serials[order], order + self.start
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.table, self.place)
+
+    @cached_property
+    def quantised(self) -> tuple[Rows, Floats]:
+        """The vectors as bytes [vector, items], which fit a processor's cache, and each column's step."""
+        steps = np.abs(self.vectors).max(0).clip(1e-30).astype(np.float64) / 127
+        return np.ascontiguousarray((self.vectors / steps).round().T, np.int8), steps
+
+    @cached_property
+    def word_cells(self) -> tuple[Any, Any, Any]:
+        """The arrays of the matrix of words as views, from which single cells are quicker to read."""
+        words = self.traits.words
+        return words.indptr.data, words.indices.data, words.data.data
+
+    @cached_property
+    def lengths(self) -> Floats:
+        """Of the vectors without the item bias; never zero."""
+        body = self.vectors[:, :-1]
+        lengths: Floats = np.sqrt(np.einsum("ij,ij->i", body, body)).clip(1e-12)
+        return lengths
+
+    @cached_property
+    def low_confidence(self) -> float:
+        """The lower quartile."""
+        return float(np.quantile(self.confidence, 0.25, method="lower"))
+
+    @cached_property
+    def best_known(self) -> Rows:
+        """The items that most users chose: a few hundred, and no more than half of all."""
+        return np.argsort(-self.confidence, kind="stable")[: min(_BEST_KNOWN, len(self) // 2 + 1)]
+
+    def places_among(self, earlier: "Segment") -> Rows:
+        """How many ids of an earlier segment sort before each of this one's."""
+        if earlier.start not in self._places_among:
+            places = earlier.table["item_id"].search_sorted(self.table["item_id"])
+            self._places_among[earlier.start] = places.to_numpy().astype(np.int64)
+        return self._places_among[earlier.start]
+
+    def has_read(self, names: Iterable[str]) -> bool:
+        """A column's first reading takes a pass over it."""
+        return all(name in self._readers for name in names)
+
+    def cells(self, name: str) -> list[Any]:
+        """A whole column, of a small segment."""
+        if name not in self._cells:
+            column = self.table.get_column(name, default=None)
+            self._cells[name] = [None] * len(self) if column is None else column.to_list()
+        return self._cells[name]
+
+    def reader(self, name: str) -> Reader:
+        """A quick way to one column's value for an item, by its place in the segment."""
+        if name not in self._readers:
+            column = self.table.get_column(name, default=None)
+            self._readers[name] = self.cells(name).__getitem__ if len(self) <= SMALL else _reader(column)
+        return self._readers[name]
+
+
+def _reader(column: pl.Series | None) -> Reader:
+    if column is None:
+        return lambda place: None
+    if column.dtype.is_numeric():
+        numbers = np.ascontiguousarray(column.to_numpy()).data
+        if column.has_nulls():
+            return lambda place: None if math.isnan(numbers[place]) else numbers[place]
+        return numbers.__getitem__
+    groups = pl.DataFrame({"value": column}).with_row_index().group_by("value").agg("index")
+    coded = np.empty(len(column), np.int32)
+    coded[groups["index"].explode().to_numpy()] = np.repeat(
+        np.arange(groups.height), groups["index"].list.len()
+    )
+    distinct, codes = groups["value"].to_list(), coded.data
+    return lambda place: distinct[codes[place]]
+
+
+class Stacked:
+    """An array for each segment, read as if they stood end to end."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        if len(arrays) > 1 and sum(map(len, arrays)) <= SMALL:
+            arrays = [np.concatenate(arrays)]
+        self.parts = list(
+            zip(accumulate(map(len, arrays), initial=0), arrays, strict=False)
+        )  # and their starts
+        (_, self._first), *self._later = self.parts
+
+    def __getitem__(self, rows: Rows | slice) -> NDArray[Any]:
+        """The padding row -1 gives the first item's."""
+        if isinstance(rows, slice):
+            if not self._later:
+                return self._first[rows]
+            parts = [self._first[rows]] if rows.start < len(self._first) else []
+            for start, array in self._later:
+                if rows.start <= start + len(array) and start <= rows.stop:
+                    parts.append(array[max(rows.start - start, 0) : rows.stop - start])
+            parts = [part for part in parts if len(part)] or parts
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        gathered = self._first.take(rows, 0, mode="clip")
+        for start, array in self._later:
+            if len(own := rows[later := rows >= start]):
+                gathered[later] = array.take(own - start, 0, mode="clip")
+        return gathered

@@ -1,0 +1,73 @@
+"""Picking each user's best few from arrays of scores."""
+
+from heapq import heappop, heappush, heapreplace
+
+import numpy as np
+
+from causpref.arrays import DECIMALS, Floats, Rows
+from causpref.compiled import Doubles, Doubles2, Ints, Ints2, Singles2, WrittenSingles2, kernel
+
+ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
+_UNIT = 10.0**DECIMALS
+
+
+@kernel
+def leading(scores: Singles2, rows: Ints, k: int, slack: float) -> tuple[Rows, Floats]:
+    """Each user's rows whose finite scores may be among the best k, padded with -1; and the kth score."""
+    users, size = scores.shape
+    lasts, floors, widest = np.empty(users), np.empty(users, np.float32), 0
+    for user in range(users):
+        own, least = scores[user], np.float32(-1e30)
+        heap = [least] * max(min(k, size), 1)
+        for place in range(size):
+            if own[place] > least:
+                heapreplace(heap, own[place])
+                least = heap[0]
+        floor, count = np.float32(least - ROUNDING * max(abs(float(least)), 1) - 2 * slack), 0
+        for place in range(size):
+            count += own[place] >= floor
+        lasts[user], floors[user], widest = least, floor, max(widest, count)
+    found = np.full((users, widest), -1, np.int64)
+    for user in range(users):
+        own, floor, count = scores[user], floors[user], 0
+        for place in range(size):
+            if own[place] >= floor:
+                found[user, count] = rows[place]
+                count += 1
+    return found, lasts
+
+
+@kernel
+def best(scores: Doubles2, rows: Ints2, k: int, split: int, posted_order: Doubles) -> tuple[Rows, Floats]:
+    """Each user's best k rows and their rounded scores, with ties in the order of ids; padded with -1 and −∞.
+
+    A row that stands twice in a row counts once.
+    """
+    users, size = scores.shape
+    k = min(k, size)
+    found, values = np.full((users, k), -1, np.int64), np.full((users, k), -np.inf)
+    for user in range(users):
+        heap, previous = [(0.0, 0.0, 0)][:0], -1
+        for n in range(size):
+            row, value = rows[user, n], np.rint(scores[user, n] * _UNIT) / _UNIT
+            if row >= 0 and row != previous and value > -np.inf and (len(heap) < k or value >= heap[0][0]):
+                heappush(heap, (value, -posted_order[row - split] if row >= split else -float(row), -row))
+                if len(heap) > k:
+                    heappop(heap)
+            previous = row
+        while heap:
+            value, _, row = heappop(heap)
+            found[user, len(heap)], values[user, len(heap)] = -row, value
+    return found, values
+
+
+@kernel
+def strike_out(scores: WrittenSingles2, user: int, rows: Ints, excluded: Ints) -> None:
+    """In scores of ascending rows, set those of one user's excluded items to −∞."""
+    for row in excluded:
+        low, high = 0, len(rows)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if rows[middle] < row else (low, middle)
+        if low < len(rows) and rows[low] == row:
+            scores[user, low] = -np.inf
