@@ -249,7 +249,7 @@ class Recommender:
             "model_version": self.version,
             "items": items,
             "warnings": profile.warnings,
-            "next_cursor": write_cursor(self.version, asked, served + ids, catalogue) if has_more else None,
+            "next_cursor": write_cursor(self.version, asked, served, rows, catalogue) if has_more else None,
         }
 
     def explanation(self, item_id: str | int, query: Query, what_if: Features | None = None) -> Explanation:

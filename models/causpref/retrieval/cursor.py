@@ -6,6 +6,7 @@ from zlib import crc32
 
 import orjson
 
+from causpref.arrays import Rows
 from causpref.errors import CursorError
 from causpref.retrieval.catalogue import Catalogue
 
@@ -23,9 +24,10 @@ def _plain(value: object) -> object:
     return sorted(map(str, value)) if isinstance(value, set | frozenset) else str(value)
 
 
-def write_cursor(version: str, query: int, served: list[str], catalogue: Catalogue) -> str:
-    """A trained item goes by its row, which is shorter; any other by its id."""
-    items = list(map(catalogue.trained.row_of.get, served, served))
+def write_cursor(version: str, query: int, served: list[str], rows: Rows, catalogue: Catalogue) -> str:
+    """Of the ids `served` before and these rows. A trained item goes by its row, which is shorter."""
+    items: list[int | str] = list(map(catalogue.trained.row_of.get, served, served))
+    items += [row if row < catalogue.split else catalogue.reader("item_id")(row) for row in rows.tolist()]
     return urlsafe_b64encode(orjson.dumps([version, query, items])).decode()
 
 

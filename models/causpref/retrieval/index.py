@@ -6,7 +6,7 @@ process that starts both aborts.
 
 import threading
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -35,6 +35,11 @@ class Tuning(BaseModel):
     overfetch: float = 1.0  # candidates for each item wanted; above 1 when the MLP branch reorders them
     probes: tuple[int, ...] = ()  # cells to visit for each of DEPTHS; none in a flat index
     recall: float = 1.0
+
+    @cached_property
+    def glancing(self) -> "Tuning":
+        """Enough to find about the best score, which lies in one of the first cells."""
+        return Tuning(probes=tuple(probes // 8 + 2 for probes in self.probes))
 
 
 class IndexPlan(BaseModel):

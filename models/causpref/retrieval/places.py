@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Rows
-from causpref.compiled import Doubles2, Doubles3, Ints, Ints2, WrittenDoubles2, WrittenInts, kernel
+from causpref.compiled import Doubles2, Doubles3, Ints2, WrittenDoubles2, WrittenInts, kernel
 from causpref.data.places import points_of
 
 _LEAF = 24  # items, at most
@@ -31,13 +31,13 @@ class Places:
         nodes, boxes = _grow(rows, points)
         return rows, points, nodes.copy(), boxes.copy()
 
-    def nearest(self, places: Floats, count: int, start: int) -> tuple[Rows, Floats]:
-        """Up to about `count` rows nearest to any of each user's places [users, places, 3], padded with -1.
+    def nearest(self, places: Floats, count: int) -> tuple[Rows, Floats, Floats]:
+        """Up to about `count` items nearest to any of each user's places [users, places, 3].
 
-        Also, for each user, a squared chord within which there is no other; infinite if no other is left.
-        Rows count from `start`.
+        It gives their positions in the tree's order, padded with -1, and their squared chords. Also, for each
+        user, a squared chord within which there is no other item; infinite if no other is left.
         """
-        return _nearest(*self.tree, places, count, start)
+        return _nearest(*self.tree[1:], places, count)
 
 
 @kernel
@@ -73,11 +73,11 @@ def _grow(rows: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
 
 @kernel
 def _nearest(
-    rows: Ints, points: Doubles2, nodes: Ints2, boxes: Doubles2, places: Doubles3, count: int, start: int
-) -> tuple[Rows, Floats]:
+    points: Doubles2, nodes: Ints2, boxes: Doubles2, places: Doubles3, count: int
+) -> tuple[Rows, Floats, Floats]:
     """Leaves are opened best first. Of their items, those beyond the nearest unopened box are dropped."""
     found, reach = np.full((len(places), count + _LEAF), -1, np.int64), np.full(len(places), np.inf)
-    widest = 0
+    squares, widest = np.zeros(found.shape, np.float32), 0
     for user in range(len(places)):
         own, heap, taken, kept = places[user], [(0.0, 0)], 0, 0
         while heap and taken < count:
@@ -99,14 +99,14 @@ def _nearest(
                     heappush(heap, (least, child))
         limit = reach[user] = heap[0][0] if heap else np.inf
         for n in range(taken):
-            item, is_within = found[user, n], False
+            item, least = found[user, n], np.nan
             for place in range(len(own)):
                 square = 0.0
                 for axis in range(3):
                     square += (points[item, axis] - own[place, axis]) ** 2
-                is_within |= square <= limit
-            found[user, kept] = rows[item] + start
-            kept += is_within
+                least = square if square < least or np.isnan(least) else least
+            found[user, kept], squares[user, kept] = item, least
+            kept += least <= limit
         found[user, kept:] = -1
         widest = max(widest, kept)
-    return found[:, :widest], reach
+    return found[:, :widest], squares, reach

@@ -92,8 +92,19 @@ class Segment:
     @cached_property
     def quantised(self) -> tuple[Rows, Floats]:
         """The vectors as bytes [vector, items], which fit a processor's cache, and each column's step."""
-        steps = np.abs(self.vectors).max(0).clip(1e-30).astype(np.float64) / 127
-        return np.ascontiguousarray((self.vectors / steps).round().T, np.int8), steps
+        codes, steps = self._as_bytes(np.arange(len(self)))
+        return np.ascontiguousarray(codes.T), steps
+
+    @cached_property
+    def quantised_by_place(self) -> tuple[Rows, Floats]:
+        """The same as [items, vector], in the order of the tree of places, so that neighbours lie together."""
+        return self._as_bytes(self.places.tree[0])
+
+    def _as_bytes(self, places: Rows) -> tuple[Rows, Floats]:
+        steps = np.maximum(self.vectors.max(0), -self.vectors.min(0)).clip(1e-30) / 127
+        parts = np.array_split(places, len(places) // SMALL + 1)
+        codes = [(self.vectors.take(part, 0) / steps).round().astype(np.int8) for part in parts]
+        return np.concatenate(codes), steps.astype(np.float64)
 
     @cached_property
     def word_cells(self) -> tuple[Any, Any, Any]:

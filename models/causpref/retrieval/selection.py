@@ -5,10 +5,22 @@ from heapq import heappop, heappush, heapreplace
 import numpy as np
 
 from causpref.arrays import DECIMALS, Floats, Rows
-from causpref.compiled import Doubles, Doubles2, Ints, Ints2, Singles2, WrittenSingles2, kernel
+from causpref.compiled import Doubles, Doubles2, Ints, Ints2, Singles2, WrittenSingles2, kernel, subroutine
 
 ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
 _UNIT = 10.0**DECIMALS
+
+
+@subroutine
+def kth_largest(scores: Floats, k: int) -> float:
+    """Of single-precision scores; hugely negative if fewer are finite."""
+    least = np.float32(-1e30)
+    heap = [least] * max(k, 1)
+    for place in range(len(scores)):
+        if scores[place] > least:
+            heapreplace(heap, scores[place])
+            least = heap[0]
+    return float(least)
 
 
 @kernel
@@ -17,13 +29,8 @@ def leading(scores: Singles2, rows: Ints, k: int, slack: float) -> tuple[Rows, F
     users, size = scores.shape
     lasts, floors, widest = np.empty(users), np.empty(users, np.float32), 0
     for user in range(users):
-        own, least = scores[user], np.float32(-1e30)
-        heap = [least] * max(min(k, size), 1)
-        for place in range(size):
-            if own[place] > least:
-                heapreplace(heap, own[place])
-                least = heap[0]
-        floor, count = np.float32(least - ROUNDING * max(abs(float(least)), 1) - 2 * slack), 0
+        own, least = scores[user], kth_largest(scores[user], min(k, size))
+        floor, count = np.float32(least - ROUNDING * max(abs(least), 1) - 2 * slack), 0
         for place in range(size):
             count += own[place] >= floor
         lasts[user], floors[user], widest = least, floor, max(widest, count)

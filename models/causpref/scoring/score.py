@@ -9,7 +9,10 @@ from causpref.responses import ParentKind
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
 from causpref.scoring.terms.base import Attribution, TermScores, Users, listed_rows
+from causpref.scoring.terms.distance import DistanceScores
 from causpref.scoring.terms.neumf import NeuMFScores
+
+_GLANCING = 40  # up to this depth, a list that distance must settle only glances at the index
 
 
 @dataclass
@@ -36,13 +39,25 @@ class Score:
         return total
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
-        own = self.neumf.candidates(depth, segment)
+        neumf = self.neumf
         if not self.others:
-            return own
-        offers, ceilings = zip(own, *[term.candidates(depth, segment) for term in self.others], strict=True)
+            return neumf.candidates(depth, segment)
+        near = next(
+            (term for term in self.others if isinstance(term, DistanceScores) and neumf.is_product), None
+        )
+        own, ceiling = neumf.candidates(depth, segment, glance=near is not None and depth <= _GLANCING)
+        offers = [own]
+        if near is not None:
+            more, ceiling = near.candidates_with(neumf.queries, ceiling, depth, segment)
+            offers.append(more)
+        for term in self.others:
+            if term is not near:
+                more, higher = term.candidates(depth, segment)
+                offers.append(more)
+                ceiling = ceiling + higher
         rows = np.concatenate(offers, axis=1)
         rows.sort()  # which puts an item that is offered twice beside itself
-        return Candidates(rows, sum(ceilings[1:], ceilings[0]))
+        return Candidates(rows, ceiling)
 
     def attribution(self, rows: Rows) -> Attribution:
         own = self.neumf.attribution(rows)

@@ -8,9 +8,11 @@ import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights
 from causpref.compiled import (
+    Bytes2,
     Doubles,
     Doubles2,
     Doubles3,
+    Ints,
     Ints2,
     Singles,
     Singles2,
@@ -27,11 +29,13 @@ from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
+from causpref.retrieval.selection import kth_largest
 from causpref.scoring.terms.base import Attribution, CausalPath, Users, diagonal
 from causpref.scoring.terms.curves import CurveScores, CurveTerm, summed
 
 _SOFT_KM = 0.1  # distances under this are much alike
 _NEAREST = 96  # items read, as a multiple of the search's depth
+_KEPT = 8  # of those, judged together with NeuMF
 _DROPPED_BITS = 16  # of a single-precision number
 _SINGLE_ERROR = 1.1e-7  # of a chord between two points held in single precision
 _VISITS = 10  # the latest events whose places count
@@ -68,7 +72,7 @@ class DistanceTerm(CurveTerm):
 
     def prepare(self, segments: Sequence[Segment]) -> None:
         for segment in segments:
-            segment.places.tree  # noqa: B018
+            segment.quantised_by_place  # noqa: B018
 
     def _path(self) -> CausalPath:
         return CausalPath("feature", self.spec.settings["node"], "distance_km")
@@ -142,15 +146,29 @@ class DistanceScores(CurveScores):
         return _log_chord(self._measured[0][None])
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
-        rows, reach = segment.places.nearest(self._places, _NEAREST * depth, segment.start)
+        positions, _, reach = segment.places.nearest(self._places, _NEAREST * depth)
+        rows = np.full(positions.shape, -1)
+        rows[positions >= 0] = segment.places.tree[0][positions[positions >= 0]] + segment.start
         return Candidates(rows, _ceilings(reach, self._term.peaks, self._gains, segment.places.has_all))
+
+    def candidates_with(self, queries: Floats, ceiling: Floats, depth: int, segment: Segment) -> Candidates:
+        """Fewer, judged together with NeuMF, whose `queries` and `ceiling` these are. It bounds their sum.
+
+        A near item's rough score is cheap, as it lies beside its neighbours in memory.
+        """
+        term, places, gains = self._term, segment.places, self._gains
+        positions, squares, reach = places.nearest(self._places, _NEAREST * depth)
+        beyond = ceiling + _ceilings(reach, term.peaks, gains, places.has_all)
+        items = places.tree[0], segment.start, *segment.quantised_by_place
+        rows, passed_over = _likeliest(positions, squares, *items, queries, term.table, gains, _KEPT * depth)
+        return Candidates(rows, np.maximum(beyond, passed_over + self.slack))
 
     def attribution(self, rows: Rows) -> Attribution:
         path, shares, squares = self._term.path, self.values(rows)[:, :, None], self._measured[0].tolist()
 
         def kilometres(item: int) -> float | None:
             half = math.sqrt(squares[item]) / 2
-            return None if math.isnan(half) else round(2 * EARTH_KM * math.asin(min(half, 1)), 3)
+            return None if math.isnan(half) else round(2000 * EARTH_KM * math.asin(min(half, 1))) / 1000
 
         return Attribution((path,), shares, {str(path.via): kilometres})
 
@@ -194,6 +212,42 @@ def _add_exact(
         values = summed(signals, knots, heights, gains[user])
         for n in range(len(own)):
             total[user, n] += values[n]
+
+
+@kernel
+def _likeliest(
+    positions: Ints2,
+    squares: Singles2,
+    rows: Ints,
+    start: int,
+    codes: Bytes2,
+    steps: Doubles,
+    queries: Doubles2,
+    table: Singles,
+    gains: Doubles2,
+    most: int,
+) -> tuple[Rows, Floats]:
+    """Of the near items, up to `most` by NeuMF and distance together, and the most that another can have."""
+    found, passed_over = np.full((len(queries), most), -1, np.int64), np.empty(len(queries))
+    weights, rough = np.empty(len(steps), np.float32), np.empty(positions.shape[1], np.float32)
+    for user in range(len(queries)):
+        error, count, bits = 0.0, 0, squares[user].view(np.uint32)
+        for column in range(len(steps)):
+            weights[column] = queries[user, column] * steps[column]
+            error += 0.501 * abs(weights[column])
+        while count < len(rough) and positions[user, count] >= 0:
+            own, total = codes[positions[user, count]], np.float32(0)
+            for column in range(len(weights)):
+                total += weights[column] * np.float32(own[column])
+            rough[count] = total + gains[user, 0] * table[bits[count] >> _DROPPED_BITS]
+            count += 1
+        bar, kept = kth_largest(rough[:count], most + 1), 0
+        for n in range(count):
+            if rough[n] > bar:
+                found[user, kept] = rows[positions[user, n]] + start
+                kept += 1
+        passed_over[user] = bar + error
+    return found, passed_over
 
 
 @kernel

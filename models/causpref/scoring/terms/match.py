@@ -25,7 +25,7 @@ class MatchTerm(CurveTerm):
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self.path = CausalPath("feature", self.spec.user_columns[0], self.spec.item_columns[0])
         self.heights = self.curves.heights_at(_COUNTS)
-        self.peaks = np.maximum.accumulate(self.heights)
+        self.peaks = np.maximum.accumulate(self.heights).tolist()
 
     def _follow(self, catalogue: Catalogue) -> None:
         self.catalogue, name = catalogue, self.spec.item_columns[0]
@@ -66,14 +66,16 @@ class MatchScores(CurveScores):
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         """All of a user's matches if they are few, and else none."""
         column, peaks = self._term.columns[segment], self._term.peaks
-        offered, ceiling = {}, np.zeros(self._users)
+        offered, ceilings = {}, []
         for user, keys in enumerate(self._keys):
             holders = [column.rows(key) for key in keys]
-            if sum(map(len, holders)) > OFFERED * depth:
-                ceiling[user] = peaks[min(len(keys), len(peaks) - 1)] * self._gains[user, 0]
-            elif holders:
+            are_many = sum(map(len, holders)) > OFFERED * depth
+            ceilings.append(
+                peaks[min(len(keys), len(peaks) - 1)] * self._gains.item(user) if are_many else 0.0
+            )
+            if holders and not are_many:
                 offered[user] = np.concatenate(holders) + segment.start
-        return Candidates(padded(offered, self._users), ceiling)
+        return Candidates(padded(offered, self._users), np.array(ceilings))
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((self._term.path,), self.values(rows)[:, :, None])

@@ -93,21 +93,21 @@ class NeuMFScores(TermScores):
         self._term, self._popularity = term, users.query.popularity
         self._kind = query_kind(self._popularity, any(users.histories))
         self._network, self._catalogue = term.network, term.catalogue
-        self._queries = self._popularity * self.state.general + self.state.personal
-        self._is_product = self._popularity >= 1 and not self._network.has_mlp
+        self.queries = self._popularity * self.state.general + self.state.personal
+        self.is_product = self._popularity >= 1 and not self._network.has_mlp  # of `queries` and the vectors
 
     def add(self, total: Floats, rows: Rows) -> None:
         total += self.values(rows)
 
     def values(self, rows: Rows | slice) -> Floats:
         """The first term of a sum, so the caller may add to them."""
-        if self._is_product and isinstance(rows, slice):
+        if self.is_product and isinstance(rows, slice):
             return self._scanned(rows)
-        if self._is_product:
+        if self.is_product:
             rows = listed_rows(rows)
-            values = np.zeros((len(self._queries), rows.shape[1]))
+            values = np.zeros((len(self.queries), rows.shape[1]))
             for first, stored in self._catalogue.stored_vectors.parts:
-                _multiply(values, rows, first, stored, self._queries)
+                _multiply(values, rows, first, stored, self.queries)
             return values
         state, popularity, vectors = self.state, self._popularity, self._catalogue.vectors(rows)
         general, personal = (
@@ -124,11 +124,11 @@ class NeuMFScores(TermScores):
     def _scanned(self, rows: slice) -> Floats:
         """One user's scan is bound by memory, so it reads small segments' vectors as bytes."""
         segments = [s for s in self._catalogue.segments if s.start < rows.stop and rows.start < s.stop]
-        if len(self._queries) > 1 or max(map(len, segments), default=0) > SMALL:
-            return inner_products(self._queries, self._catalogue.vectors(rows))
+        if len(self.queries) > 1 or max(map(len, segments), default=0) > SMALL:
+            return inner_products(self.queries, self._catalogue.vectors(rows))
         values = np.zeros((1, rows.stop - rows.start), np.float32)
         for segment in segments:
-            error = _multiply_bytes(values, rows.start - segment.start, *segment.quantised, self._queries)
+            error = _multiply_bytes(values, rows.start - segment.start, *segment.quantised, self.queries)
             self.slack = max(self.slack, error)
         return values
 
@@ -136,14 +136,18 @@ class NeuMFScores(TermScores):
         """The query side of `NeuMFTerm.indexed`."""
         general, personal, popularity = self.state.general, self.state.personal, self._popularity
         if popularity >= 1:
-            return self._queries.astype(np.float32)
+            return self.queries.astype(np.float32)
         return np.hstack([popularity * (general + personal), (1 - popularity) * personal], dtype=np.float32)
 
-    def candidates(self, depth: int, segment: Segment) -> Candidates:
+    def candidates(self, depth: int, segment: Segment, *, glance: bool = False) -> Candidates:
+        """A `glance` offers one item, so that the ceiling does not rest on the index's recall."""
         kind, queries = self._kind, self.search_vectors()
         index = self._term.posted_index if segment.start else self._term.trained_index
         assert index is not None
-        search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=index.plan.tuning[kind])
+        tuning = index.plan.tuning[kind]
+        if glance:
+            depth, tuning = 1, tuning.glancing
+        search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=tuning)
         if kind == "features" and not self._network.has_mlp:
             scores, rows = bulk_search(queries, segment.vectors, depth, search)
         else:
