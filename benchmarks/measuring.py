@@ -1,8 +1,7 @@
-"""Running a command for its time and memory, and loading a server with wrk."""
+"""Running a command for its time and memory, and showing figures."""
 
 import json
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -12,16 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.fault_drill.servers import clean_environment
-
-# Each request gets a dining spend of its own, so that no cache could answer it.
-_SCRIPT = """
-local halves = {%s}
-request = function()
-  local pair = halves[math.random(#halves)]
-  local body = pair[1] .. string.format("%%.4f", 90 + 200 * math.random()) .. pair[2]
-  return wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
-end
-"""
 
 
 @dataclass(frozen=True)
@@ -46,21 +35,6 @@ def cost(command: Sequence[str | Path]) -> Cost:
 
 def on_core(core: int, command: Sequence[str | Path]) -> list[str]:
     return ["taskset", "-c", str(core), *map(str, command)]
-
-
-def load(url: str, users: Sequence[dict[str, Any]], seconds: int = 3) -> tuple[float, float]:
-    """Requests a second, and the 99th percentile in milliseconds, from core 1."""
-    bodies = (json.dumps({"features": user | {"dining_spend": "?"}, "k": 10}).split('"?"') for user in users)
-    with tempfile.NamedTemporaryFile("w", suffix=".lua") as script:
-        script.write(_SCRIPT % ",".join(f"{{[[{before}]],[[{after}]]}}" for before, after in bodies))
-        script.flush()
-        report = cost(
-            on_core(1, ["wrk", "-t1", "-c8", f"-d{seconds}s", "--latency", "-s", script.name, url])
-        ).output
-    rate, slow = re.search(r"Requests/sec:\s*(\S+)", report), re.search(r"\s99%\s+([\d.]+)(\w+)\n", report)
-    if rate is None or slow is None or re.search("Non-2xx|Socket errors", report):
-        raise SystemExit(f"Requests to {url} failed:\n{report}")
-    return float(rate[1]), float(slow[1]) * {"us": 0.001, "ms": 1, "s": 1000}[slow[2]]
 
 
 def show(figures: dict[str, Any]) -> None:

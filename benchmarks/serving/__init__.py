@@ -1,0 +1,1 @@
+"""/recommend on one core beside an empty route: its rate, recall and latency, and batches."""
