@@ -27,6 +27,8 @@ COPY docker/make-secrets.sh /opt/causpref/
 ENV TORCH_DISABLE_NATIVE_JIT=1
 ENV PATH=/opt/causpref/bin:$PATH CAUSPREF_HOME=/var/lib/causpref PYTHONUNBUFFERED=1
 USER 10001
+# So that a container starts at once. On another kind of processor it compiles them again.
+RUN python -c "import causpref.recommender, causpref.compiled; causpref.compiled.load_kernels()"
 WORKDIR /var/lib/causpref
 EXPOSE 8000
 CMD ["causpref", "serve", "--host", "0.0.0.0"]

@@ -1,9 +1,12 @@
 import gc
+import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from causpref.compiled import load_kernels
 from causpref_training.data.simulation import dining_market
 from tests.fixtures import trained, write_csvs
 
@@ -12,6 +15,14 @@ settings.load_profile("quick")
 
 # Fixtures that train a model or start a browser for several files.
 GROUPS = {"any_model": "models", "paper": "models", "with_sequences": "models", "browser": "console"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Kernels check their indices here. They are compiled once, before any worker or server needs them."""
+    os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(session.config.rootpath / ".numba")}
+    import_module("causpref.recommender")
+    load_kernels()
 
 
 def pytest_collection_modifyitems(items):

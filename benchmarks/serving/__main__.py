@@ -45,7 +45,7 @@ def measure(
             figures["mixed"] = bench.mixed()
         if arguments.posted:
             figures["posted"] = bench.with_posted(arguments.posted)
-        return {"terms": manifest["settings"].get("terms", [])} | figures
+        return {"terms": manifest["metrics"]["choices"].get("terms", [])} | figures
 
 
 def history_latency(model: Path) -> Figures:

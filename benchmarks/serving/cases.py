@@ -97,7 +97,7 @@ class Bench:
         return ours._asdict() | {"of_empty_route": ours.per_s / empty.per_s}
 
     def with_posted(self, count: int) -> Figures:
-        """Costs with `count` more items, as multiples of those with a hundred. They are copies of trained ones."""
+        """Costs after posting `count` copies of trained items, as multiples of those after a hundred."""
         table = self.workload.dataset.items.drop("item_id").sample(count + 160, with_replacement=True, seed=0)
         items = [{"item_id": f"posted-{n}", "features": row} for n, row in enumerate(table.to_dicts())]
 

@@ -35,7 +35,7 @@ def simulated(kind: str, items: int) -> Workload:
 
 
 def of_log(log: Dataset) -> Workload:
-    """Later visits ask. Every other one is by `user_id`, and all but one of its few first items are a basket."""
+    """Later visits ask, every other one by `user_id`. Up to three of a visit's items are its basket."""
     events = (
         log.events.select("user_id", "item_id", "timestamp")
         .drop_nulls()

@@ -14,7 +14,7 @@ from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
 from causpref_training.engine.run import Run
-from causpref_training.indexing.plan import MOST_FLAT, with_index
+from causpref_training.indexing.plan import with_index
 from tests.fixtures import trained
 
 pytestmark = pytest.mark.xdist_group("retrieval")
@@ -23,13 +23,20 @@ pytestmark = pytest.mark.xdist_group("retrieval")
 @pytest.fixture(scope="module")
 def large_market():
     """A fifth of its items are copies of one, and nobody chose them."""
-    market = dining_market(users=1500, items=MOST_FLAT, visits=5)
-    copies = market.items[[7] * 2500].with_columns(item_id=pl.format("copy{}", pl.int_range(pl.len())))
+    market = dining_market(users=1500, items=4000, visits=5)
+    copies = market.items[[7] * 1000].with_columns(item_id=pl.format("copy{}", pl.int_range(pl.len())))
     return replace(market, items=pl.concat([market.items, copies]))
 
 
 @pytest.fixture(scope="module")
-def plain(large_market):
+def with_a_low_bar():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("causpref_training.indexing.plan.MOST_FLAT", 3000)
+        yield
+
+
+@pytest.fixture(scope="module")
+def plain(large_market, with_a_low_bar):
     return trained(large_market).checkpoint
 
 
@@ -49,6 +56,16 @@ def large(request, plain, large_market, tmp_path_factory):
         plain = with_index(plain, Interactions.of(large_market), Run(torch.device("cpu"), 0))
     plain.save(path := tmp_path_factory.mktemp("large") / "model")
     return Recommender.load(path)
+
+
+@pytest.fixture(scope="module")
+def with_many_posted(large):
+    rows = (
+        dining_market(users=10, items=4000, seed=1)
+        .items.with_columns(rating=pl.col("rating") + 0.5)
+        .to_dicts()
+    )
+    return large.with_items([ItemChange(f"new{n}", row) for n, row in enumerate(rows)]).with_posted_indexed()
 
 
 def recall(recommender, users, query):
@@ -79,7 +96,7 @@ def test_the_type_follows_the_size_and_the_measured_recall_is_recorded(large, re
         {"popularity": 3},
         {"history": ["r1", "r22", "r333"]},
         {"filter": {"parking": {"eq": "no"}}},
-        {"filter": {"cuisine": {"eq": "hotpot"}, "price": {"gte": 30, "lte": 31}}},
+        {"filter": {"cuisine": {"eq": "hotpot"}, "price": {"gte": 30, "lte": 33}}},
         {"filter": [{"cuisine": {"eq": "hotpot"}}, {"price": {"lte": 20}}]},
         {"boost": [{"filter": {"price": {"gte": 30, "lte": 30}}, "by": 9}]},
         {"boost": [{"filter": {"parking": {"eq": "no"}}, "by": 0.5}]},
@@ -109,6 +126,18 @@ def test_posted_items_are_found_at_once(large, large_market):
     assert recall(changed, large_market.users.head(30), {}) >= 0.97
     sushi_lover = {"age": 37, "has_car": "yes", "has_children": "yes"}
     assert any(item["item_id"].startswith("new") for item in changed.recommend(sushi_lover, k=50)["items"])
+
+
+@pytest.mark.parametrize("query", [{}, {"popularity": 0}, {"history": ["r1", "new5"]}], ids=str)
+def test_recall_holds_among_many_posted_items(with_many_posted, large_market, query):
+    assert len(with_many_posted.pipeline.search(Query(), with_history=False).segments) == 2
+    assert recall(with_many_posted, large_market.users.head(30), query) >= 0.97
+
+
+def test_a_search_that_must_scan_a_large_catalogue_is_not_answered_quickly(large, monkeypatch):
+    monkeypatch.setattr("causpref.recommender._QUICK_WORK", 4500 * large.pipeline.cost)
+    assert large.quick_answer(Query({"age": 30})) == large.recommend({"age": 30})
+    assert large.quick_answer(Query(popularity=0)) is None  # every item ties
 
 
 def test_duplicate_vectors_come_in_the_order_of_their_ids(large):

@@ -8,12 +8,16 @@ import pytest
 
 from causpref import QueryError, Recommender
 from causpref.batch import Batch
+from causpref.data.history import StoredEvents
 from causpref.data.places import kilometres, points
+from causpref.data.profile import ProfileReader
 from causpref.query import RECENT_EVENTS, Event, Query
 from causpref.retrieval.catalogue import ItemChange
+from causpref.scoring.score import Score
+from causpref.scoring.terms.distance import DistanceScores
 from causpref_training.data.simulation import TRUE_EDGES, city_market
-from causpref_training.indexing.plan import MOST_FLAT
 from tests.fixtures import served, trained
+from tests.released.opening import assert_matches
 
 pytestmark = pytest.mark.xdist_group("terms")
 DAY = 86_400
@@ -291,8 +295,143 @@ def test_only_seen_ranks_what_the_user_chose_and_did_not_then_reject(recommender
     assert ids(recommender.recommend(history=out_of_order, only_seen=True)) == ["r1"]
 
 
-def test_a_large_catalogue_is_searched_with_every_term(now):
-    city = city_market(users=2500, items=MOST_FLAT + 2000, visits=5)
+@pytest.fixture(scope="module")
+def changes(city):
+    """In batches: new items, edits of them and of trained ones, withdrawals, and returns."""
+    rng, rows = np.random.default_rng(0), city.items.drop("item_id").to_dicts()
+
+    def some(names):
+        return [
+            ItemChange(
+                name,
+                rows[rng.integers(300)]
+                | {"latitude": 38.72 + rng.normal(0, 0.03), "price": rng.uniform(20, 90)},
+            )
+            for name in names
+        ]
+
+    gone = [ItemChange(name, None) for name in ("r1", "r2", "r3", "n1", "n2", "s1")]
+    return [
+        [*some([*(f"n{n}" for n in range(3000)), "r1", "r4"]), ItemChange("nowhere", {"price": 50.0})],
+        some(["n3", "r5", "r4", "r10a", "s1", "s2"]),
+        gone,
+        some(["n1", "r2", "a", "n30a"]),
+    ]
+
+
+@pytest.fixture(scope="module")
+def events(now):
+    names = ("n1", "n2", "n3", "n77", "r1", "r2", "r4", "r9", "a")
+    return [event for n, name in enumerate(names) for event in sales(name, 10 + 5 * n, now + n)]
+
+
+@pytest.fixture(scope="module")
+def indexed(recommender, changes, events):
+    """With items in all three segments, and changes to those of each."""
+    recommender = recommender.with_events(events).with_items(changes[0]).with_posted_indexed()
+    for batch in changes[1:]:
+        recommender = recommender.with_items(batch)
+    return recommender
+
+
+def varied(city, user, now):
+    query = asking(city, user) | {
+        "timestamp": now,
+        "exclude_seen": user % 3 == 0,
+        "basket": ["r8", "r4"] * (user % 2),
+    }
+    return query | {"history": [*query["history"], "n3", "r1", "n2", "r4"] if user % 4 else []}
+
+
+def test_indexing_posted_items_changes_no_answer(recommender, indexed, changes, events, city, now):
+    unindexed = recommender.with_items([change for batch in changes for change in batch]).with_events(events)
+    assert unindexed.needs_indexing and not indexed.needs_indexing
+    assert len(indexed.pipeline.catalogue.segments) == 3
+    for other in (indexed, indexed.with_posted_indexed()):
+        for user in range(4):
+            query = varied(city, user, now)
+            assert_matches(other.recommend(**query)["items"], unindexed.recommend(**query)["items"], user)
+        everything = ids(unindexed.recommend(k=5000, **query))
+        assert ids(other.recommend(k=5000, **query)) == everything
+        assert ids(other.recommend(k=5000, popularity=0)) == sorted(ids(unindexed.recommend(k=5000)))
+        assert other.similar("n3") == unindexed.similar("n3")
+
+
+def test_indexed_items_are_not_scanned(indexed, city, now, monkeypatch):
+    scanned, values = [], Score.values
+
+    def watched(score, rows):
+        scanned.append(rows.stop - rows.start if isinstance(rows, slice) else 0)
+        return values(score, rows)
+
+    monkeypatch.setattr(Score, "values", watched)
+    for user in range(20):
+        indexed.recommend(asking(city, user)["features"], timestamp=now)
+    assert sum(scanned) < 20 * 1000
+
+
+@pytest.mark.parametrize("depth", [1, 4])
+def test_no_item_that_a_term_leaves_out_is_above_its_ceiling(indexed, city, now, depth):
+    pipeline, checked = indexed.pipeline, set()
+    for user in range(12):
+        asked = varied(city, user, now)
+        query = Query.of(asked["features"], asked["history"], None, (), asked["basket"], now)
+        score = pipeline.score(pipeline.user(query, ProfileReader(pipeline.schema).read(query.features)))
+        for segment in pipeline.catalogue.segments[:2]:
+            rows = np.arange(segment.start, segment.stop)
+            rows = rows[pipeline.catalogue.listed[rows]]
+            own = score.neumf.values(rows)[0]
+            for term in score.others:
+                values = term.values(rows)[0]
+                offers = [(term.candidates(depth, segment), values)]
+                if isinstance(term, DistanceScores):
+                    joint = term.candidates_with(score.neumf.queries, own.max(keepdims=True), depth, segment)
+                    offers.append((joint, own + values))
+                for (offered, ceiling), scored in offers:
+                    assert set(offered[0]) <= {-1, *range(segment.start, segment.stop)}
+                    assert scored[~np.isin(rows, offered)].max(initial=-np.inf) <= ceiling[0] + 1e-5
+                checked.add(type(term).__name__)
+    assert checked >= {"TrendScores", "DistanceScores", "MatchScores", "RepeatScores", "BasketScores"}
+
+
+@pytest.mark.parametrize("most", [10**6, 150])
+def test_a_trend_that_recounts_only_its_latest_events_is_the_same(recommender, now, monkeypatch, most):
+    monkeypatch.setattr("causpref.scoring.terms.trend.MOST_EVENTS", most)
+    monkeypatch.setattr("causpref.scoring.terms.trend_events._LATEST", 20)
+    rng = np.random.default_rng(1)
+    draws = rng.integers([4, 25, 8], size=(900, 3))  # a few users, who pass their limit for a day
+    events = [
+        {
+            "user_id": f"u{user}",
+            "item_id": f"r{item}",
+            "timestamp": now + 1200 * (n // 2 + int(lag)),
+            "weight": 1 / (1 + lag % 2),
+        }
+        for n, (user, item, lag) in enumerate(draws)
+    ]
+    piecemeal, kept = recommender, 0
+    for stop in range(5, 901, 5):
+        before, piecemeal = piecemeal, piecemeal.with_events(events[stop - 5 : stop])
+        kept += piecemeal.pipeline.trend._log.earlier is before.pipeline.trend._log.earlier
+        if stop % 60 == 0:
+            assert scores(piecemeal) == pytest.approx(
+                scores(recommender.with_events(events[:stop])), abs=2e-6
+            )
+    assert kept > 90
+
+
+def test_a_stored_history_is_read_again_when_the_catalogue_changes(recommender, now):
+    history = StoredEvents([Event("new", now), Event("r3", now)])
+    changed = recommender.with_items([ItemChange("new", {"price": 50.0})])
+    for model in (recommender, recommender, changed, recommender):
+        assert model.answer(Query(history=history, timestamp=now)) == model.recommend(
+            history=history, timestamp=now
+        )
+
+
+def test_a_large_catalogue_is_searched_with_every_term(now, monkeypatch):
+    monkeypatch.setattr("causpref_training.indexing.plan.MOST_FLAT", 3000)
+    city = city_market(users=1200, items=4000, visits=5)
     recommender = served(trained(city)).with_events(sales("r77", 300, now))
     assert recommender.pipeline.plan.type == "ivf"
     recommender, found = (
@@ -300,12 +439,7 @@ def test_a_large_catalogue_is_searched_with_every_term(now):
         [],
     )
     for user in range(40):
-        query = asking(city, user) | {
-            "timestamp": now,
-            "exclude_seen": user % 3 == 0,
-            "basket": ["r8"] * (user % 2),
-        }
-        query = query if user % 4 else query | {"history": []}
+        query = varied(city, user, now)
         best, given = (recommender.recommend(exhaustive=mode, **query)["items"] for mode in (True, False))
         found += [item["score"] >= best[-1]["score"] for item in given]
     assert len(found) == 400

@@ -1,5 +1,6 @@
 """Every process has the trend that the library gives for the stored events."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from causpref.checkpoint import Checkpoint
 from causpref.data.schema import Schema, TermSpec
 from causpref.scoring.terms import trend as trend_term
 from causpref_service.serving import background, trend
+from causpref_service.serving.live import Replica
 from causpref_service.storage import feedback
 from causpref_service.transfer import add_checkpoint
 from tests.service.calls import post, scores, stored
@@ -159,3 +161,27 @@ def test_a_merge_leaves_the_trend_as_a_restart_finds_it(client, replica):
     assert served(client) == before == pytest.approx(served(replica()), abs=1e-5)
     client.delete("/users/fan1")
     assert served(client) == pytest.approx(served(replica()), abs=1e-5) != before
+
+
+def test_many_posted_items_are_indexed_in_the_background_and_nothing_posted_meanwhile_is_lost(
+    client, monkeypatch
+):
+    with_posted_indexed, indexed = Recommender.with_posted_indexed, []
+
+    def interrupted(recommender):
+        indexed.append(with_posted_indexed(recommender))
+        post(client, "/items", items=[{"item_id": "late"}, {"item_id": "new5", "hidden": True}])
+        post(client, "/feedback", events=rush("late", 60) + rush("new7", 40) + rush("new5", 80))
+        meanwhile.append(served(client))
+        return indexed[0]
+
+    meanwhile, index_posted, done = [], Replica.index_posted, threading.Event()
+    monkeypatch.setattr(Recommender, "with_posted_indexed", interrupted)
+    monkeypatch.setattr(
+        Replica, "index_posted", lambda replica: (index_posted(replica), indexed and done.set())
+    )
+    post(client, "/items", items=[{"item_id": f"new{n}", "features": {"price": n / 10}} for n in range(1200)])
+    assert done.wait(60)
+    assert served(client) == pytest.approx(meanwhile[0], abs=1e-5)
+    assert {"late", "new7"} <= served(client).keys() and "new5" not in served(client)
+    assert len(indexed) == 1 and len(indexed[0].pipeline.catalogue.indexed) == 1200

@@ -45,7 +45,7 @@ class Eligibility:
 
     def within(self, passing: Mask) -> "Eligibility":
         """With these conditions instead."""
-        return replace(self, passing=passing, share=max(np.count_nonzero(passing), 1) / self.size)
+        return replace(self, passing=passing, share=max(int(np.count_nonzero(passing)), 1) / self.size)
 
     def without(self, rows: Iterable[int]) -> "Eligibility":
         """For one user."""

@@ -50,8 +50,10 @@ def _cluster(points: Floats, size: int, rng: np.random.Generator) -> Rows:
 
 def tuned(index: Index, cells: int, held: Floats, queries: Floats) -> Tuning:
     """How many cells such queries must visit."""
-    exact, _ = faiss.knn(queries, held, DEPTHS[-1], faiss.METRIC_INNER_PRODUCT)
-    return Tuning(probes=tuple(_probes(index, cells, queries, exact, depth) for depth in DEPTHS))
+    exact, _ = faiss.knn(queries, held, min(DEPTHS[-1], len(held)), faiss.METRIC_INNER_PRODUCT)
+    return Tuning(
+        probes=tuple(_probes(index, cells, queries, exact, min(depth, len(held))) for depth in DEPTHS)
+    )
 
 
 def _probes(index: Index, cells: int, queries: Floats, exact_scores: Floats, depth: int) -> int:

@@ -97,7 +97,7 @@ class Segment:
 
     @cached_property
     def quantised_by_place(self) -> tuple[Rows, Floats]:
-        """The same as [items, vector], in the order of the tree of places, so that neighbours lie together."""
+        """The same as [items, vector], in the order of the tree of places, so neighbours lie together."""
         return self._as_bytes(self.places.tree[0])
 
     def _as_bytes(self, places: Rows) -> tuple[Rows, Floats]:

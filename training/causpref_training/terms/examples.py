@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from causpref.arrays import Floats, Mask, Rows, distinct
+from causpref.arrays import Floats, Mask, Rows
 from causpref.pipeline import Pipeline
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.neumf import NeuMFScores
@@ -87,7 +87,7 @@ def _pool(pipeline: Pipeline, question: Question, sample: Rows | None) -> _Pool:
         counts[wanted] = 0
     else:
         certain = np.concatenate([wanted, *(_candidates(term, own) for term, own in scored if own)])
-        rows, places = distinct(np.concatenate([certain[certain >= 0], sample]))
+        rows, places = np.unique(np.concatenate([certain[certain >= 0], sample]), return_inverse=True)
         counts = eligible[rows] * np.float32(size / len(sample))
         counts[places[: -len(sample)]] = eligible[certain[certain >= 0]]
         counts[places[: len(wanted)]] = 0

@@ -6,7 +6,8 @@ import numpy as np
 
 from causpref.arrays import Rows
 from causpref.data.schema import TermSpec
-from causpref.scoring.terms.trend import MOST_EVENTS, Counts, TrendTerm
+from causpref.scoring.terms.trend import MOST_EVENTS, TrendTerm
+from causpref.scoring.terms.trend_counts import Counts
 from causpref.scoring.terms.trend_events import DAY, TrendEvents, checksums
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.base import Draft, TermTrainer

@@ -269,7 +269,7 @@ def _multiply_bytes(
         weight, cells = np.float32(queries[0, column] * steps[column]), codes[column, low:high]
         for n in range(len(own) if weight else 0):
             own[n] += weight * np.float32(cells[n])
-        error += 0.501 * abs(weight)
+        error += 0.501 * abs(float(weight))
     return error
 
 

@@ -39,6 +39,10 @@ class TrendTerm(CurveTerm):
         "youth": 0.05,  # minus the logarithm of its age, so that being new never lowers an item
     }
 
+    _log: TrendLog | None  # None once training has taken the term over
+    _orders: dict[Segment, tuple[Rows, Floats]]
+    _is_known: bool  # whether every item's value is
+
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         settings = self.spec.settings
         self.since: float = settings["since"]
@@ -106,9 +110,9 @@ class TrendTerm(CurveTerm):
 
     def live_counts(self) -> Floats:
         """[items]: what the events since training have added to each one's count."""
-        live = self.counts.decayed[-1].copy()
+        live: Floats = self.counts.decayed[-1].copy()
         live[: self.catalogue.split] -= self._trained.decayed[-1]
-        return live[self.catalogue.serials(np.arange(self.catalogue.size))]
+        return live.take(self.catalogue.serials(np.arange(self.catalogue.size)))
 
     def signals(self, rows: Rows) -> Floats:
         """[signals, items]"""
@@ -169,7 +173,7 @@ class TrendTerm(CurveTerm):
         else:
             start = self._trained.padded(catalogue.split + catalogue.new_serials)
             earlier, self._orders = start.after(*log.earlier.counting(), self.half_lives), {}
-        self._log: TrendLog | None = log
+        self._log = log
         self._become(LiveCounts(earlier, self.half_lives, *log.latest.counting()))
 
     def _become(self, counts: LiveCounts) -> None:

@@ -104,7 +104,7 @@ class WordsTerm(Term):
     def _resemblances(self, segment: Segment) -> Resemblances:
         """Only the items that have changed since the last view are searched for."""
         digests, trained = segment.table.hash_rows().to_list(), self.catalogue.trained
-        novelty, lists = self._novelty.take(segment.serials, mode="clip"), []
+        novelty, lists = self._novelty.take(segment.serials, mode="clip"), list[sparse.csr_array]()
         places = np.full(len(segment), -1)  # among the rows of `lists`
         for earlier in list(self._of_segment.values())[1:]:
             theirs = np.array([earlier.place_of_digest.get(digest, -1) for digest in digests])

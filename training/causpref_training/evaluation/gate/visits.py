@@ -14,7 +14,7 @@ from causpref.arrays import Floats
 from causpref.data.cleaning import readable_features
 from causpref.data.dataset import Dataset
 from causpref.query import Event
-from causpref.scoring.terms.trend import Counts
+from causpref.scoring.terms.trend_counts import Counts
 from causpref.scoring.terms.trend_events import DAY, TrendEvents
 from causpref_training.data.interactions import Interactions
 from causpref_training.evaluation.metrics import ndcg

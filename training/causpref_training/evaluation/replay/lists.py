@@ -7,7 +7,7 @@ import polars as pl
 
 from causpref import Recommender
 from causpref.retrieval.catalogue import ItemChange
-from causpref.scoring.terms.trend import Counts
+from causpref.scoring.terms.trend_counts import Counts
 from causpref.scoring.terms.trend_events import DAY
 from causpref_training.evaluation.rankers import best_rows
 from causpref_training.evaluation.replay.log import ReplayLog, ReplayVisit
