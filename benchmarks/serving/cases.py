@@ -97,7 +97,7 @@ class Bench:
         return ours._asdict() | {"of_empty_route": ours.per_s / empty.per_s}
 
     def with_posted(self, count: int) -> Figures:
-        """Costs after posting `count` copies of trained items, as multiples of those after a hundred."""
+        """Costs after posting `count` items, as multiples of those after a hundred."""
         table = self.workload.dataset.items.drop("item_id").sample(count + 160, with_replacement=True, seed=0)
         items = [{"item_id": f"posted-{n}", "features": row} for n, row in enumerate(table.to_dicts())]
 
@@ -119,10 +119,7 @@ class Bench:
 
 def batch(workload: Workload, home: Path, users: int, http_rate: float) -> Figures:
     """Users with features only: the whole command on one core, from start-up to the finished file."""
-    table, folder = workload.dataset.users.drop("user_id"), home.parent
-    strangers = pl.DataFrame(
-        [table[name].sample(users, with_replacement=True, seed=n) for n, name in enumerate(table.columns)]
-    )
+    strangers, folder = _shuffled(workload.dataset.users.drop("user_id"), users), home.parent
     strangers.with_columns(user_id=pl.format("stranger-{}", pl.int_range(users))).write_parquet(
         folder / "strangers.parquet"
     )
@@ -130,6 +127,12 @@ def batch(workload: Workload, home: Path, users: int, http_rate: float) -> Figur
     spent = cost(on_core(0, [*command, "-o", folder / "answers.parquet"]))
     rate = users / spent.seconds
     return {"per_s": rate, "times_http": rate / http_rate, "peak_mb": spent.megabytes}
+
+
+def _shuffled(table: pl.DataFrame, rows: int) -> pl.DataFrame:
+    """New rows, with each column drawn by itself. A place's two stay together."""
+    seeds = {name: 0 if name in ("latitude", "longitude") else n + 1 for n, name in enumerate(table.columns)}
+    return pl.DataFrame([table[name].sample(rows, with_replacement=True, seed=seeds[name]) for name in seeds])
 
 
 def _with_a_spend(request: Body) -> Body:

@@ -117,12 +117,15 @@ class Batch:
             members = np.concatenate(unsettled)
 
     def _users_at_once(self, attempt: Attempt | None, with_history: bool) -> int:
-        pipeline, scanned, offered = self._pipeline, 0, 0
+        pipeline, query, network = self._pipeline, self._query, self._pipeline.neumf.network
+        width = max(network.user_tower.shape)
+        cells = max(2 * query.k, len(pipeline.graph.edges)) * width
         if attempt is not None:
-            scanned = (pipeline.catalogue.size - sum(map(len, attempt.searched))) * pipeline.cost // 8
+            scanned = pipeline.catalogue.size - sum(map(len, attempt.searched))
             offered = attempt.depth * pipeline.ranker.breadth * len(attempt.searched)
-        candidates = max(offered, 2 * self._query.k, len(pipeline.graph.edges))
-        step = _MOST_CELLS // (scanned + candidates * max(pipeline.neumf.network.user_tower.shape)) + 1
+            cells += scanned * (network.cost // 8 if network.has_mlp else 3)
+            cells += offered * (width if network.has_mlp or query.popularity < 1 else 6)
+        step = _MOST_CELLS // cells + 1
         return min(step, _MOST_HISTORIES) if with_history else step
 
 

@@ -16,37 +16,62 @@ from shutil import copytree
 from causpref_service.home import DATABASE_FILE, open_home
 from causpref_service.jobs.attempt import attempt
 from causpref_service.storage import jobs
-from causpref_training.data.simulation import dining_market
+from causpref_service.transfer import add_checkpoint
+from causpref_training.data.simulation import CITY_FEATURES, city_market
 from tests.released.opening import client_of, rows_of, settings_of
-from tests.service.calls import DINER, post, store
+from tests.service.calls import post, store
 
-NEW_ITEM = {"name": "Lakeside", "price": 84, "badges": ["new", "quiet"]}
+NEW_ITEM = {
+    "name": "Lakeside",
+    "price": 84,
+    "latitude": 38.74,
+    "longitude": -9.15,
+    "badges": ["new", "quiet"],
+}
+LATER = 1_752_000_000  # than the training data, so that feedback counts toward the trend
 FEEDBACK = [
-    {"user_id": "007", "item_id": "r3", "timestamp": 1_700_000_000, "event_id": "order-1"},
-    {"user_id": "007", "item_id": "a/b", "timestamp": 1_700_000_060, "event": "visit", "rating": 4.5},
+    {
+        "user_id": "007",
+        "item_id": "r3",
+        "timestamp": LATER,
+        "event_id": "order-1",
+        "basket_id": "b",
+        "weight": 2,
+    },
+    {"user_id": "007", "item_id": "a/b", "timestamp": LATER + 60, "event": "visit", "rating": 4.5},
+    {
+        "user_id": "007",
+        "item_id": "r8",
+        "timestamp": LATER + 90,
+        "event": "dislike",
+        "context": {"sky": "clear"},
+    },
 ]
 QUESTIONS = [
     ("POST", "/recommend", {"k": 5}),
-    ("POST", "/recommend", {"features": DINER, "k": 100}),
-    ("POST", "/recommend", {"features": DINER, "history": ["r4", "r5"], "popularity": 0.5, "k": 5}),
+    ("POST", "/recommend", {"features": CITY_FEATURES, "k": 100}),
+    ("POST", "/recommend", {"features": CITY_FEATURES, "history": ["r4", "r5"], "popularity": 0.5, "k": 5}),
     ("POST", "/recommend", {"user_id": "u3", "filter": {"price": {"lte": 100}}, "k": 5}),
     ("POST", "/recommend", {"user_id": "007", "k": 5}),
     ("POST", "/recommend", {"filter": {"badges": {"in": ["new"]}}}),
-    ("POST", "/explain", {"item_id": "r4", "features": DINER, "what_if": {"dining_spend": 60}}),
+    ("POST", "/recommend", {"user_id": "u3", "basket": ["r4"], "exclude_seen": False, "k": 5}),
+    ("POST", "/similar", {"item_id": "r4", "k": 5}),
+    ("POST", "/explain", {"item_id": "r4", "features": CITY_FEATURES, "what_if": {"dining_spend": 60}}),
     ("POST", "/explain", {"item_id": "a/b", "user_id": "u3"}),
     *(("GET", path, None) for path in ("/graph", "/users/007", "/users/u3", "/items/a%2Fb", "/items/r1")),
-    *(("GET", path, None) for path in ("/jobs/1", "/models")),
+    *(("GET", path, None) for path in ("/jobs/1", "/models", "/experiments", "/users/007/events")),
 ]
 
 
 def train(folder):
-    """Version 1 comes from job 1, as it would from a worker."""
+    """Version 1 comes from job 1, as it would from a worker. Version 2 is a copy, to experiment with."""
     with open_home(settings_of(folder)) as home:
-        store(home, dining_market(users=200, items=30, visits=4))
+        store(home, city_market(users=600, items=60, visits=4))
         with home.database.writing() as connection:
             jobs.enqueue(connection, {"device": "cpu"})
             lease = jobs.claim(connection, 3600)
         attempt(home, lease)
+        add_checkpoint(home, next(home.models.glob("1-*")))
 
 
 def use(client):
@@ -54,14 +79,19 @@ def use(client):
     post(
         client, "/items", items=[{"item_id": "a/b", "features": NEW_ITEM}, {"item_id": "r1", "hidden": True}]
     )
-    post(client, "/users", users=[{"user_id": "007", "features": DINER}])
-    post(client, "/feedback", events=FEEDBACK)
+    post(client, "/users", users=[{"user_id": "007", "features": CITY_FEATURES}])
+    post(client, "/experiments", version="2", share=0.5)
+    served = post(client, "/recommend", user_id="007", placement="home")["recommendation_id"]
+    post(client, "/feedback", events=[event | {"recommendation_id": served} for event in FEEDBACK])
     for path in ("/items/r2", "/users/u1"):
         client.delete(path).raise_for_status()
 
 
 def ask(client, method, path, body):
+    if path in ("/recommend", "/explain"):
+        body = body | {"timestamp": LATER + 3600}
     reply = client.request(method, path, json=body).raise_for_status().json()
+    reply.pop("recommendation_id", None)
     return {"method": method, "path": path, "body": body, "reply": reply}
 
 
@@ -71,6 +101,7 @@ def make(target):
         train(home)
         with client_of(home) as client:
             use(client)
+        with client_of(home) as client:
             answers = [ask(client, *question) for question in QUESTIONS]
         copytree(home / "models", target / "home" / "models")
         with closing(sqlite3.connect(home / DATABASE_FILE)) as database:

@@ -12,7 +12,7 @@ from causpref.scoring.terms.base import Attribution, TermScores, Users, listed_r
 from causpref.scoring.terms.distance import DistanceScores
 from causpref.scoring.terms.neumf import NeuMFScores
 
-_GLANCING = 40  # up to this depth, a list that distance must settle only glances at the index
+_GLANCING = 40  # the depth up to which other terms are expected to bring the near items, and the posted ones
 
 
 @dataclass
@@ -45,7 +45,8 @@ class Score:
         near = next(
             (term for term in self.others if isinstance(term, DistanceScores) and neumf.is_product), None
         )
-        own, ceiling = neumf.candidates(depth, segment, glance=near is not None and depth <= _GLANCING)
+        glance = depth <= _GLANCING and (near is not None or segment.start > 0)
+        own, ceiling = neumf.candidates(depth, segment, glance=glance)
         offers = [own]
         if near is not None:
             more, ceiling = near.candidates_with(neumf.queries, ceiling, depth, segment)

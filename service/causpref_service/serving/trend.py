@@ -7,10 +7,10 @@ that has read them all has the same trend.
 from contextlib import closing
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from causpref import Recommender
-from causpref_service.storage.bulk import read_chunks, read_frame
+from causpref_service.storage.bulk import read_chunks
 from causpref_service.storage.database import Database
 from causpref_service.storage.state import read_counters
 from causpref_service.storage.tables import events
@@ -18,6 +18,9 @@ from causpref_service.storage.watermark import last_event_id, watermark_after
 
 SENT_BY = func.coalesce(events.c.merged_from, events.c.user_id).label("user_id")  # so a merge changes nothing
 EVENTS = select(SENT_BY, *events.c["item_id", "timestamp", "event", "rating", "weight"])
+ARRIVED = EVENTS.where(  # the sum rules out the index by time
+    events.c.id > bindparam("watermark"), events.c.timestamp + 0.0 > bindparam("since")
+)
 ROWS_AT_ONCE = 250_000
 
 
@@ -47,9 +50,9 @@ def continued(database: Database, recommender: Recommender, mark: TrendMark) -> 
         return recommender, mark
     if watermark - mark.watermark > ROWS_AT_ONCE:  # a large import, left to a recount
         return recommender, mark
-    is_recent = events.c.timestamp + 0.0 > recommender.trend_since  # the sum rules out the index by time
     with database.reading() as connection:
-        arrived = read_frame(connection, EVENTS.where(events.c.id > mark.watermark, is_recent))
+        rows = connection.execute(ARRIVED, {"watermark": mark.watermark, "since": recommender.trend_since})
+        arrived = [row._asdict() for row in rows]
     return recommender.with_events(arrived), mark._replace(watermark=watermark)
 
 

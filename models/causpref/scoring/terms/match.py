@@ -12,11 +12,12 @@ from causpref.data.columns import Value
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
-from causpref.scoring.terms.base import Attribution, CausalPath, Users
+from causpref.scoring.terms.base import Attribution, CausalPath, Users, add_scaled, listed_rows
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.sparse import OFFERED, padded
 
 _COUNTS = np.r_[np.nan, 1:1000]  # of shared values. None shared is no signal
+_NO_GAIN = np.ones((1, 1))
 
 
 class MatchTerm(CurveTerm):
@@ -41,13 +42,13 @@ class MatchTerm(CurveTerm):
         return MatchScores(self, users, list(map(_keys, values))) if any(values) else None
 
 
-def _keys(value: Value) -> set[str]:
+def _keys(value: Value) -> frozenset[str]:
     parts = value if isinstance(value, list) else [value] if value else []
-    return {category_key(str(part)) for part in parts}
+    return frozenset([category_key(str(part)) for part in parts])
 
 
 class MatchScores(CurveScores):
-    def __init__(self, term: MatchTerm, users: Users, keys: list[set[str]]) -> None:
+    def __init__(self, term: MatchTerm, users: Users, keys: list[frozenset[str]]) -> None:
         self._term, self._keys, self._gains, self._users = term, keys, term.curves.gains_of(users), len(keys)
         width = max(map(len, keys))
         self._codes = [  # in each segment: [users, values], padded with -1
@@ -56,11 +57,21 @@ class MatchScores(CurveScores):
         ]
 
     def add(self, total: Floats, rows: Rows) -> None:
-        self._add(total, rows, self._term.heights, self._gains)
+        self._add(total, rows, self._codes, self._term.heights, self._gains)
+
+    def add_rough(self, total: Floats, rows: slice) -> None:
+        """Users who have the same values share the work."""
+        by_keys: dict[frozenset[str], Floats] = {}
+        for user, keys in enumerate(self._keys):
+            if keys not in by_keys:
+                values, codes = np.zeros((1, total.shape[1])), [own[user, None] for own in self._codes]
+                self._add(values, listed_rows(rows), codes, self._term.heights, _NO_GAIN)
+                by_keys[keys] = values[0].astype(np.float32)
+            add_scaled(total, user, by_keys[keys], self._gains.item(user))
 
     def signals(self, rows: Rows) -> Floats:
         counts = np.zeros((1, len(rows)))
-        self._add(counts, rows[None], _COUNTS, np.ones((1, 1)))
+        self._add(counts, rows[None], self._codes, _COUNTS, _NO_GAIN)
         return counts
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
@@ -80,8 +91,8 @@ class MatchScores(CurveScores):
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((self._term.path,), self.values(rows)[:, :, None])
 
-    def _add(self, total: Floats, rows: Rows, table: Floats, gains: Floats) -> None:
-        for segment, cells, codes in zip(self._term.columns, self._term.cells, self._codes, strict=True):
+    def _add(self, total: Floats, rows: Rows, wanted: list[Rows], table: Floats, gains: Floats) -> None:
+        for segment, cells, codes in zip(self._term.columns, self._term.cells, wanted, strict=True):
             _add_by_count(total, rows, segment.start, len(segment), *cells, codes, table, gains)
 
 

@@ -148,7 +148,7 @@ class NeuMFScores(TermScores):
         if glance:
             depth, tuning = 1, tuning.glancing
         search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=tuning)
-        if kind == "features" and not self._network.has_mlp:
+        if kind == "features" and not (glance or self._network.has_mlp):
             scores, rows = bulk_search(queries, segment.vectors, depth, search)
         else:
             scores, rows = search(queries)
