@@ -21,7 +21,7 @@ from benchmarks.serving.load import ready_server
 from benchmarks.serving.workloads import Workload, of_log, simulated
 from causpref_training.tables import Sources, read_dataset, write_dataset
 
-CASES = ["log:4000", "log:100000", "city:100000", "plain:4000", "plain:100000", "plain:1000000"]
+CASES = ["log:100000", "city:100000", "plain:4000", "plain:1000000"]
 RECALL_QUERIES: dict[str, Figures] = {"plain": {}, "popularity 0": {"popularity": 0}}
 OF_SIMULATIONS: dict[str, Figures] = {
     "history": {"history": ["r1", "r20", "r300", "r3999"]},

@@ -98,7 +98,7 @@ class Bench:
 
     def with_posted(self, count: int) -> Figures:
         """Costs after posting `count` items, as multiples of those after a hundred."""
-        table = self.workload.dataset.items.drop("item_id").sample(count + 160, with_replacement=True, seed=0)
+        table = _shuffled(self.workload.dataset.items.drop("item_id"), count + 160)
         items = [{"item_id": f"posted-{n}", "features": row} for n, row in enumerate(table.to_dicts())]
 
         def costs(more: list[Body]) -> np.ndarray:

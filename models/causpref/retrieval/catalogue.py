@@ -189,7 +189,9 @@ class Catalogue:
         return _exact_if_gathered(self._features, rows)
 
     def confidence(self, rows: Rows | slice) -> Floats:
-        return _exact_if_gathered(self._confidence, rows)
+        return (
+            self._confidence[rows] if isinstance(rows, slice) else self._confidence[rows].astype(np.float64)
+        )
 
     @cached_property
     def listed_share(self) -> float:
@@ -245,7 +247,7 @@ class Catalogue:
 
 def _exact_if_gathered(arrays: Stacked, rows: Rows | slice) -> Floats:
     """Rows come in double precision, and a slice as it is stored."""
-    return arrays[rows] if isinstance(rows, slice) else arrays[rows].astype(np.float64)
+    return arrays[rows] if isinstance(rows, slice) else arrays.doubles(rows)
 
 
 def _continued(earlier: Reader, start: int, later: Reader) -> Reader:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from causpref.arrays import Floats, Mask, Rows
+from causpref.compiled import Ints, Singles2, WrittenDoubles2, kernel
 from causpref.retrieval.filters import FilterableTable
 from causpref.retrieval.places import Places
 from causpref.retrieval.resemblance import Traits
@@ -42,7 +43,7 @@ class Segment:
     ) -> None:
         self.place = place  # the columns of latitude and longitude
         self.table = table  # item_id and the stored values
-        self.features = features  # [items, V]
+        self.features = np.ascontiguousarray(features, np.float32)  # [items, V]
         self.vectors = np.ascontiguousarray(vectors, np.float32)  # [items, vector]
         self.confidence = confidence  # [items]: from 0, never chosen, toward 1
         self.traits = traits or Traits((), table, None)
@@ -199,3 +200,18 @@ class Stacked:
             if len(own := rows[later := rows >= start]):
                 gathered[later] = array.take(own - start, 0, mode="clip")
         return gathered
+
+    def doubles(self, rows: Rows) -> Floats:
+        """Of single-precision matrices. The padding row gives zeros."""
+        gathered = np.zeros((rows.size, self._first.shape[1]))
+        for start, array in self.parts:
+            _copy_rows(gathered, rows.ravel(), start, array)
+        return gathered if rows.ndim == 1 else gathered.reshape(*rows.shape, gathered.shape[1])
+
+
+@kernel
+def _copy_rows(into: WrittenDoubles2, rows: Ints, first: int, array: Singles2) -> None:
+    for n in range(len(rows)):
+        if 0 <= rows[n] - first < len(array):
+            for column in range(array.shape[1]):
+                into[n, column] = array[rows[n] - first, column]
