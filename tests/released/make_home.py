@@ -66,7 +66,7 @@ QUESTIONS = [
 def train(folder):
     """Version 1 comes from job 1, as it would from a worker. Version 2 is a copy, to experiment with."""
     with open_home(settings_of(folder)) as home:
-        store(home, city_market(users=600, items=60, visits=4))
+        store(home, city_market(users=400, items=150, visits=6))
         with home.database.writing() as connection:
             jobs.enqueue(connection, {"device": "cpu"})
             lease = jobs.claim(connection, 3600)
@@ -91,7 +91,7 @@ def ask(client, method, path, body):
     if path in ("/recommend", "/explain"):
         body = body | {"timestamp": LATER + 3600}
     reply = client.request(method, path, json=body).raise_for_status().json()
-    reply.pop("recommendation_id", None)
+    reply = {name: value for name, value in reply.items() if name not in ("recommendation_id", "home")}
     return {"method": method, "path": path, "body": body, "reply": reply}
 
 
