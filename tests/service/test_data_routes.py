@@ -161,3 +161,11 @@ def test_a_stored_feature_that_the_model_does_not_know_is_accepted_and_unused(cl
     problem(client.post("/recommend", json={"features": {"tier": "gold"}}), 422)
     post(client, "/users", users=[{"user_id": "new", "features": {"tier": "gold"}}])
     assert top(client, features={"tier": "gold"}) == top(client, user_id="new") == top(client)
+
+
+def test_a_context_name_from_feedback_is_accepted_in_the_next_request(stocked, replica, monkeypatch):
+    monkeypatch.setattr("causpref_service.api.service.following", lambda replica, home: [])
+    client, event = replica(), {"user_id": "u1", "item_id": "r1", "context": {"device": "phone"}}
+    problem(client.post("/recommend", json={"features": event["context"]}), 422)
+    post(client, "/feedback", events=[event])
+    assert top(client, features=DINER | event["context"]) == top(client, features=DINER)

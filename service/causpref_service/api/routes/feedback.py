@@ -51,7 +51,9 @@ async def post_feedback(body: Feedback, service: TheService, store: TheStore) ->
     service.metrics.events.inc(receipt["accepted"])
     for group in converted:
         service.metrics.conversions.labels(group.version, group.placement).inc()
-    if store.replica.has_trend:
+    if any(values):  # a request may use a new context name at once
+        await briefly(store.writes.run(store.replica.follow_data))
+    elif store.replica.has_trend:
         await briefly(store.writes.run(store.replica.follow_events))
     unknown = sum(served is None for served in lists.values())
     return {**receipt, "converted": len(converted), "unknown_recommendations": unknown}
