@@ -7,7 +7,9 @@ when a kernel is needed, and it keeps the machine code beside the bytecode or in
 import threading
 from collections.abc import Callable
 from functools import cache
+from inspect import isfunction
 from typing import Annotated, Any, TypeVar, cast
+from zlib import crc32
 
 from causpref.arrays import Floats, Rows
 
@@ -35,12 +37,12 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": 
 
 
 def subroutine(function: Function) -> Function:
-    """For kernels to call. Their cache does not notice an edit here if they are in another file."""
+    """For kernels to call."""
     _SUBROUTINES.append(function)
     return function
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, *, nogil: bool = False) -> Function:
     """Nothing checks a kernel's indices, so its caller answers for them."""
 
     @cache
@@ -53,13 +55,34 @@ def kernel(function: Function) -> Function:
                 register_jitable(**_OPTIONS)(_SUBROUTINES.pop())
         kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
         signature = f"({', '.join(_SCALARS.get(kind) or kind.__metadata__[0] for kind in kinds)},)"
+        # Numba renews a cached kernel when its own file changes, but not when one that it inlines does.
+        function.__qualname__ = (
+            f"{function.__name__}_{crc32(repr((_OPTIONS, _inlined(function))).encode()):x}"
+        )
         try:
-            return njit(signature, cache=True, **_OPTIONS)(function)
+            return njit(signature, cache=True, nogil=nogil, **_OPTIONS)(function)
         except (RuntimeError, OSError):  # no folder can be written, so each process compiles for itself
-            return njit(signature, **_OPTIONS)(function)
+            return njit(signature, nogil=nogil, **_OPTIONS)(function)
 
     _LOADERS.append(compiled)
     return cast(Function, lambda *arguments: compiled()(*arguments))
+
+
+def long_kernel(function: Function) -> Function:
+    """Other threads run meanwhile. A short one would spend longer winning the interpreter back."""
+    return kernel(function, nogil=True)
+
+
+def _inlined(function: Callable[..., Any]) -> list[object]:
+    """A function's code, with the constants and subroutines that it names."""
+    code = function.__code__
+    named = [function.__globals__.get(name) for name in code.co_names]
+    parts = [
+        _inlined(one) if isfunction(one) else one
+        for one in named
+        if isfunction(one) or isinstance(one, int | float)
+    ]
+    return [code.co_code, code.co_consts, code.co_names, *parts]
 
 
 def load_kernels() -> None:

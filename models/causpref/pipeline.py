@@ -101,7 +101,8 @@ class Pipeline:
         """The same model and items, with an index over all that were posted. It takes a second or so."""
         changed = self.over(self.catalogue.merged())
         indexed, changed.neumf = changed.catalogue.indexed, replace(changed.neumf, posted_index=None)
-        if indexed and len(indexed) >= MOST_UNINDEXED:
+        # An inner product cannot see the MLP branch, and only training can tune a search to make up for that.
+        if indexed and len(indexed) >= MOST_UNINDEXED and not self.neumf.network.has_mlp:
             changed.neumf = replace(changed.neumf, posted_index=index_of(indexed, changed.neumf, self.schema))
         return changed
 
@@ -123,12 +124,16 @@ class Pipeline:
     def history(self, entries: Sequence[str | Event]) -> History:
         if not entries:
             return _NO_HISTORY
-        if isinstance(entries, StoredEvents) and (read := entries.read) and read[0] is self._view:
-            return read[1]
+        if (known := self.history_as_read(entries)) is not None:
+            return known
         history = History.of(entries, self.rule, self.catalogue.remembered)
         if isinstance(entries, StoredEvents):
             entries.read = self._view, history
         return history
+
+    def history_as_read(self, entries: Sequence[str | Event]) -> History | None:
+        read = entries.read if isinstance(entries, StoredEvents) else None
+        return read[1] if read and read[0] is self._view else None
 
     def clock(self, query: Query) -> dict[str, Value]:
         """The hour and the weekday at which the query is asked, where they have edges."""

@@ -24,21 +24,13 @@ def index_of(segment: Segment, term: NeuMFTerm, schema: Schema) -> SegmentIndex:
     from causpref.retrieval.inverted_lists import inverted_lists, tuned  # a trainer must never load FAISS
 
     rng, indexes, tunings = np.random.default_rng(0), dict[str, Searcher](), {}
-    # With the MLP branch an index is only as good as training found it to be.
-    trained = term.trained_index.plan.tuning
-    queries = {
-        kind: _queries(kind, term, schema, rng)
-        for kind in KINDS
-        if kind in trained or not term.network.has_mlp
-    }
+    queries = {kind: _queries(kind, term, schema, rng) for kind in KINDS}
     for name in dict.fromkeys(map(KINDS.__getitem__, queries)):
         kinds, held = [kind for kind in queries if KINDS[kind] == name], term.indexed(name, segment)
         raw = inverted_lists(held, np.vstack([queries[kind][:_SHAPING] for kind in kinds]), rng)
         indexes[name] = index = Index(raw)
         for kind in kinds:
-            overfetch = trained[kind].overfetch if kind in trained else 1.0
-            tuning = tuned(index, raw.nlist, held, queries[kind][_SHAPING:])
-            tunings[kind] = tuning.model_copy(update={"overfetch": overfetch})
+            tunings[kind] = tuned(index, raw.nlist, held, queries[kind][_SHAPING:])
     return SegmentIndex(IndexPlan(type="ivf", tuning=tunings), indexes)
 
 

@@ -15,7 +15,6 @@ from causpref.checkpoint import Checkpoint
 from causpref.compiled import load_kernels
 from causpref.data.columns import Column
 from causpref.data.encoding import ScalarEncoding, VectorEncoding
-from causpref.data.history import StoredEvents
 from causpref.data.profile import ProfileReader
 from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
@@ -310,7 +309,7 @@ class Recommender:
             reads_all or (query.fields and not catalogue.trained.has_read(query.fields))
         ):
             return False
-        events = len(query.history) // (8 if isinstance(query.history, StoredEvents) else 1)
+        events = len(query.history) // (1 if pipeline.history_as_read(query.history) is None else 4)
         ids = events + len(query.exclude) + len(query.basket) + len(query.candidates or ())
         return query.k <= 50 and ids + len(query.cursor or "") // BYTES_PER_ID <= 500
 

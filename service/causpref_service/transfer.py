@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from causpref import Recommender
-from causpref.checkpoint import verify
+from causpref.checkpoint import Checkpoint, verify
 from causpref.data.dataset import Dataset
 from causpref.errors import CheckpointError, DataError
 from causpref.files import new_folder
@@ -39,7 +39,7 @@ def add_checkpoint(home: Home, source: Path) -> Added:
     """Register a copy. It goes live only if nothing else is."""
     verify(source)
     with checkpoints.staging(home, partial(registry.copy_checkpoint, source)) as staged:
-        model = Recommender.load(staged)
+        model = Recommender(Checkpoint.load(staged), "added")
         with home.database.writing(patient=True) as connection:
             reconciled = reconcile(connection, _catalogue_of(model))
             version = registry.register(

@@ -76,3 +76,19 @@ def test_a_kernel_runs_where_its_machine_code_cannot_be_kept(tmp_path):
         "import numpy; from causpref.distinct import distinct; print(distinct(numpy.array([4, 4, 2]))[1])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], env=os.environ | nowhere) == b"[0 0 1]\n"
+
+
+def test_a_cached_kernel_is_renewed_when_what_it_inlines_changes(tmp_path):
+    """As in an upgrade that leaves the kernel's own file as it was."""
+    (tmp_path / "caller.py").write_text(
+        "from causpref.compiled import kernel\nfrom callee import step\n"
+        "@kernel\ndef run(x: int) -> int:\n    return step(x)\nprint(run(1))\n"
+    )
+    callee = (
+        "from causpref.compiled import subroutine\nBY = %d\n@subroutine\ndef step(x):\n    return x + BY\n"
+    )
+    for by in (1, 20):
+        (tmp_path / "callee.py").write_text(callee % by)
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        assert int(subprocess.check_output([sys.executable, tmp_path / "caller.py"], env=variables)) == 1 + by
+    assert list(tmp_path.rglob("*.nbc"))

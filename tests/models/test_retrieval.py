@@ -130,7 +130,8 @@ def test_posted_items_are_found_at_once(large, large_market):
 
 @pytest.mark.parametrize("query", [{}, {"popularity": 0}, {"history": ["r1", "new5"]}], ids=str)
 def test_recall_holds_among_many_posted_items(with_many_posted, large_market, query):
-    assert len(with_many_posted.pipeline.search(Query(), with_history=False).segments) == 2
+    pipeline = with_many_posted.pipeline
+    assert len(pipeline.search(Query(), with_history=False).segments) == 2 - pipeline.neumf.network.has_mlp
     assert recall(with_many_posted, large_market.users.head(30), query) >= 0.97
 
 
@@ -138,6 +139,12 @@ def test_a_search_that_must_scan_a_large_catalogue_is_not_answered_quickly(large
     monkeypatch.setattr("causpref.recommender._QUICK_WORK", 4500 * large.pipeline.cost)
     assert large.quick_answer(Query({"age": 30})) == large.recommend({"age": 30})
     assert large.quick_answer(Query(popularity=0)) is None  # every item ties
+
+
+def test_with_every_item_hidden_a_list_is_empty(large, large_market):
+    hidden = large.with_items([ItemChange(item, None) for item in large_market.items["item_id"]])
+    assert hidden.recommend({"age": 30})["items"] == []
+    assert Batch(hidden, Query()).recommend(large_market.users.head(3)).is_empty()
 
 
 def test_duplicate_vectors_come_in_the_order_of_their_ids(large):

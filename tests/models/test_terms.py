@@ -429,6 +429,12 @@ def test_a_stored_history_is_read_again_when_the_catalogue_changes(recommender, 
         )
 
 
+def test_a_long_stored_history_is_quick_only_once_it_has_been_read(recommender, now):
+    query = Query(history=StoredEvents([Event("r3", now)] * 1500))
+    assert recommender.quick_answer(query) is None
+    assert recommender.answer(query)["items"] and recommender.quick_answer(query)["items"]
+
+
 def test_a_large_catalogue_is_searched_with_every_term(now, monkeypatch):
     monkeypatch.setattr("causpref_training.indexing.plan.MOST_FLAT", 3000)
     city = city_market(users=1200, items=4000, visits=5)

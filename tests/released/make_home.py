@@ -66,7 +66,7 @@ QUESTIONS = [
 def train(folder):
     """Version 1 comes from job 1, as it would from a worker. Version 2 is a copy, to experiment with."""
     with open_home(settings_of(folder)) as home:
-        store(home, city_market(users=400, items=150, visits=6))
+        store(home, city_market(users=900, items=150, visits=5))
         with home.database.writing() as connection:
             jobs.enqueue(connection, {"device": "cpu"})
             lease = jobs.claim(connection, 3600)

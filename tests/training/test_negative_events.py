@@ -99,6 +99,8 @@ def test_training_weighs_a_history_as_serving_does():
     history = HistoryModel(base, np.zeros(0, int), np.zeros((0, 0)), Run(torch.device("cpu"), 0)).eval()
     recency, gain, keep, mix = map(to_numpy, history.tables())
     tables = {"recency": recency, "gain": gain, "keep": keep, "mix": mix.repeat(2, 1), "centre": np.zeros(2)}
-    kept, evidence = HistoryRule(tables | {"unit": np.array([0.5])}).apply(features, np.array([0.2, 1, 0.1]))
+    kept, evidence, _ = HistoryRule(tables | {"unit": np.array([0.5])}).apply(
+        features, np.array([0.2, 1, 0.1])
+    )
     query = history.queries(torch.ones(1, 2), torch.tensor([[2, 1, 0]]), torch.tensor([[0.2, 2, 0.4]]))
     assert to_numpy(query)[0] == pytest.approx(kept + evidence.sum(0), abs=1e-5)

@@ -195,7 +195,7 @@ class Catalogue:
 
     @cached_property
     def listed_share(self) -> float:
-        return 1.0 if self.listed is None else float(self.listed.mean())
+        return 1.0 if self.listed is None else max(int(np.count_nonzero(self.listed)), 1) / self.size
 
     @cached_property
     def points(self) -> Stacked:

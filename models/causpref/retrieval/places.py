@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Rows
-from causpref.compiled import Doubles2, Doubles3, Ints2, WrittenDoubles2, WrittenInts, kernel
+from causpref.compiled import Doubles2, Doubles3, Ints2, WrittenDoubles2, WrittenInts, kernel, long_kernel
 from causpref.data.places import points_of
 
 _LEAF = 24  # items, at most
@@ -40,7 +40,7 @@ class Places:
         return _nearest(*self.tree[1:], places, count)
 
 
-@kernel
+@long_kernel
 def _grow(rows: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
     """Each box is cut across the middle of its longest side, which reorders `rows` and `points`.
 

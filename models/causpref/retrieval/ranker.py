@@ -51,7 +51,7 @@ class Ranking(NamedTuple):
 class Attempt(NamedTuple):
     depth: int
     searched: Sequence[Segment]
-    work: int  # for each user, in items scanned
+    work: int  # for each user, roughly, in items scanned
 
 
 class LongSearchError(Exception):
@@ -73,13 +73,13 @@ class Ranker:
             depth *= 3 if eligible.excluded else 1
             if eligible.share < 1:
                 depth = int(depth * 1.25 / eligible.share)
+            worth = 1  # only a first attempt, which is likely to be the last, may cost more than a scan
             while depth <= DEPTHS[-1]:
                 offered = depth * self.breadth
-                if not (searched := [segment for segment in search.segments if offered <= len(segment)]):
+                if not (searched := [one for one in search.segments if worth * offered <= len(one)]):
                     break
-                spared = sum([len(segment) - _GATHER_COST * offered for segment in searched])
-                yield Attempt(depth, searched, size - spared)
-                depth *= 4
+                yield Attempt(depth, searched, size - sum(map(len, searched)) + _GATHER_COST * offered)
+                depth, worth = 4 * depth, _GATHER_COST
         yield Attempt(0, (), size if eligible.candidates is None else len(eligible.candidates))
 
     def top(self, scores: Scores, search: Search, eligible: Eligibility, k: int) -> Ranking:

@@ -100,12 +100,16 @@ class Replica(LiveModel):
     def index_posted(self) -> None:
         """Index the items posted since training, once they are many. It takes half the time at most."""
         with self._loading:
-            for served in self._loaded.values():
-                if served.recommender.needs_indexing and (started := time.monotonic()) > self._rested_at:
-                    served = with_posted_indexed(served)
+            started = time.monotonic()
+            due = [served for served in self._loaded.values() if served.recommender.needs_indexing]
+            if not due or started < self._rested_at:
+                return
+            try:
+                for served in map(with_posted_indexed, due):
                     with self._updating:
                         self._serve(self._up_to_date(served))
-                    self._rested_at = 2 * time.monotonic() - started
+            finally:
+                self._rested_at = 2 * time.monotonic() - started
 
     def follow_registry(self, *, insist: bool = False) -> None:
         """Load the live version. If that fails keep what is served, or else fall back to an earlier one."""

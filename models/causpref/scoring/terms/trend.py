@@ -22,7 +22,7 @@ from causpref.scoring.terms.trend_counts import Counts, LiveCounts
 from causpref.scoring.terms.trend_events import TrendEvents, TrendLog, checksums
 
 MOST_EVENTS = 1_000_000  # kept since the checkpoint's newest
-_LEADERS = 16  # items offered, as a multiple of the search's depth
+_LEADERS = 10  # items offered, as a multiple of the depth. It is rounded up, so that few lists are kept
 _CONTENDERS = 3  # for each of those, from the order as it stood before the latest events
 PRIOR = 0.2  # added to a count before its logarithm is taken
 
@@ -150,7 +150,12 @@ class TrendTerm(CurveTerm):
     def _order(self, segment: Segment) -> tuple[Rows, Floats]:
         """A segment's first rows by their values before the latest events, and those values."""
         if segment not in self._orders:
-            values = self.curves(self._signals(self._live.earlier.at(segment.serials), segment.serials))
+            parts = np.array_split(
+                segment.serials, len(segment) // SMALL + 1
+            )  # so that other threads get turns
+            values = np.concatenate(
+                [self.curves(self._signals(self._live.earlier.at(part), part)) for part in parts]
+            )
             count = min(len(segment), _CONTENDERS * _LEADERS * DEPTHS[-1])
             best = np.argpartition(-values, count - 1)[:count]
             best = best[np.argsort(-values[best])]
@@ -212,7 +217,7 @@ class TrendScores(CurveScores):
         return self._term.signals(rows)
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
-        rows, ceiling = self._term.leaders(segment, _LEADERS * depth)
+        rows, ceiling = self._term.leaders(segment, 1 << (_LEADERS * depth - 1).bit_length())
         return Candidates(rows[None].repeat(self._users, 0), np.full(self._users, self._popularity * ceiling))
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
