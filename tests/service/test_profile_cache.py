@@ -4,6 +4,7 @@ import pytest
 
 from causpref_service.storage import feedback, profile_cache, users
 from causpref_service.storage.profile_cache import ProfileCache
+from causpref_service.storage.profiles import load_profile
 
 
 @pytest.fixture
@@ -23,11 +24,25 @@ def test_a_profile_is_kept_until_its_user_is_written_or_erased(home, cache):
     assert cache.load("ann") is first
     assert cache.peek("ann") is (first if home.database.embedded else None)
     record(home, "ann", "r2")
-    assert cache.peek("ann") is None
+    assert cache.peek("ann") != first
     assert [event.item_id for event in cache.load("ann").history] == ["r1", "r2"]
     with home.database.writing() as connection:
         users.erase_user(connection, "ann")
     assert (cache.peek("ann"), cache.load("ann")) == (None, None)
+
+
+def test_sqlite_gives_a_short_history_without_a_thread(home, cache, monkeypatch):
+    monkeypatch.setattr(profile_cache, "_MOST_AT_ONCE", 3)
+    with home.database.writing() as connection:
+        times = {"r1": 9.5, "r2": 2.0, "r3": None}
+        feedback.record(
+            connection, [feedback.NewEvent("ann", item, time, 4, "view") for item, time in times.items()]
+        )
+    expected = load_profile(home.database, home.redis, "ann")
+    assert [event.item_id for event in expected.history] == ["r2", "r1", "r3"]
+    assert cache.peek("ann") == (expected if home.database.embedded else None)
+    record(home, "ann", "r4")
+    assert cache.peek("ann") is None and len(cache.load("ann").history) == 4
 
 
 @pytest.mark.parametrize("limit", [("MOST_EVENTS", 15), ("CACHE_SECONDS", 0)], ids=str)

@@ -28,8 +28,9 @@ SUMMARISED = select(summaries.c.last_event).where(summaries.c.user_id == users.c
 IS_LATER = (events.c.user_id == users.c.user_id) & (
     events.c.id > func.coalesce(SUMMARISED.scalar_subquery(), 0)
 )
+FIELDS = events.c["item_id", "timestamp", "event", "rating", "weight", "position"]  # that a summary adds
 LATER_EVENTS = (
-    select(*events.c["item_id", "timestamp", "event", "rating", "weight", "position", "id", "user_id"])
+    select(*FIELDS, *events.c["id", "user_id"])
     .join_from(users, events, IS_LATER)
     .where(users.c.user_id.in_(IDS))
     .order_by(events.c.id)
@@ -48,6 +49,9 @@ class Summary:
         keys, self.highest = sort_keys(((row[1], row[5]) for row in rows), self.highest)
         self.entries += [[*row[:5], 1, *key] for row, key in zip(rows, keys, strict=True)]
         self.entries.sort(key=itemgetter(6, 7))
+
+    def events(self) -> list[Event]:
+        return [Event._make(entry[:6]) for entry in self.entries]
 
     def collapse(self) -> None:
         """Each group of like events takes the place of its latest.
@@ -74,7 +78,7 @@ class Summary:
 def read_histories(connection: Connection, ids: Sequence[str]) -> dict[str, list[Event]]:
     """Oldest first, for those of `ids` that have events."""
     return {
-        user_id: [Event._make(entry[:6]) for entry in summary.entries]
+        user_id: summary.events()
         for some in in_batches(ids)
         for user_id, summary in _read(connection, some)[0].items()
     }

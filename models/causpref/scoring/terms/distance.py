@@ -35,6 +35,7 @@ from causpref.scoring.terms.curves import CurveScores, CurveTerm, summed
 
 _SOFT_KM = 0.1  # distances under this are much alike
 _NEAREST = 96  # items read, as a multiple of the search's depth
+_FURTHER = 3  # times as many are read for a user whose list those do not seem to settle
 _KEPT = 8  # of those, judged together with NeuMF
 _DROPPED_BITS = 16  # of a single-precision number
 _SINGLE_ERROR = 1.1e-7  # of a chord between two points held in single precision
@@ -156,11 +157,20 @@ class DistanceScores(CurveScores):
 
         A near item's rough score is cheap, as it lies beside its neighbours in memory.
         """
-        term, places, gains = self._term, segment.places, self._gains
-        positions, squares, reach = places.nearest(self._places, _NEAREST * depth)
-        beyond = ceiling + _ceilings(reach, term.peaks, gains, places.has_all)
+        term, places = self._term, segment.places
         items = places.tree[0], segment.start, *segment.quantised_by_place
-        rows, passed_over = _likeliest(positions, squares, *items, queries, term.table, gains, _KEPT * depth)
+
+        def judged(users: Rows | slice, count: int) -> tuple[Floats, Rows, Floats, Floats]:
+            gains, own = self._gains[users], queries[users]
+            positions, squares, reach = places.nearest(self._places[users], count)
+            beyond = ceiling[users] + _ceilings(reach, term.peaks, gains, places.has_all)
+            return beyond, *_likeliest(positions, squares, *items, own, term.table, gains, _KEPT * depth)
+
+        beyond, rows, passed_over, leading = judged(slice(None), _NEAREST * depth)
+        if len(
+            short := (beyond > leading).nonzero()[0]
+        ):  # looking further now is cheaper than a second attempt
+            beyond[short], rows[short], passed_over[short], _ = judged(short, _FURTHER * _NEAREST * depth)
         return Candidates(rows, np.maximum(beyond, passed_over + self.slack))
 
     def attribution(self, rows: Rows) -> Attribution:
@@ -226,8 +236,12 @@ def _likeliest(
     table: Singles,
     gains: Doubles2,
     most: int,
-) -> tuple[Rows, Floats]:
-    """Of the near items, up to `most` by NeuMF and distance together, and the most that another can have."""
+) -> tuple[Rows, Floats, Floats]:
+    """Of the near items, up to `most` by NeuMF and distance together, and the most that another can have.
+
+    Last comes the value that a third of those reach, which is about what a list's last item has.
+    """
+    leading = np.empty(len(queries))
     found, passed_over = np.full((len(queries), most), -1, np.int64), np.empty(len(queries))
     weights, rough = np.empty(len(steps), np.float32), np.empty(positions.shape[1], np.float32)
     for user in range(len(queries)):
@@ -246,8 +260,8 @@ def _likeliest(
             if rough[n] > bar:
                 found[user, kept] = rows[positions[user, n]] + start
                 kept += 1
-        passed_over[user] = bar + error
-    return found, passed_over
+        passed_over[user], leading[user] = bar + error, kth_largest(rough[:count], most // 3)
+    return found, passed_over, leading
 
 
 @kernel
