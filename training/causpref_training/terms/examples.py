@@ -24,7 +24,7 @@ from causpref_training.terms.rehearsal import Question
 WANTED, OTHERS = 12, 116  # columns of a list
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")
 _MOST_SCANNED = 10_000  # items; of a larger catalogue, the terms' candidates and a sample
-_DEPTH, _SAMPLED, _REUSED = 5, 1500, 16
+_DEPTH, _SAMPLED, _REUSED = 4, 1500, 16
 _POPULAR = 1 / 1000  # an item with this share of one of the trend's counts is a candidate
 _CELLS_AT_ONCE = 2**18  # visits × items
 

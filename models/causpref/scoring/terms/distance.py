@@ -34,8 +34,8 @@ from causpref.scoring.terms.base import Attribution, CausalPath, Users, diagonal
 from causpref.scoring.terms.curves import CurveScores, CurveTerm, summed
 
 _SOFT_KM = 0.1  # distances under this are much alike
-_NEAREST = 96  # items read, as a multiple of the search's depth
-_FURTHER = 3  # times as many are read for a user whose list those do not seem to settle
+_NEAREST = 128  # items read, as a multiple of the search's depth
+_FURTHER = 2  # times as many are read for a user whose list those do not seem to settle
 _KEPT = 8  # of those, judged together with NeuMF
 _DROPPED_BITS = 16  # of a single-precision number
 _SINGLE_ERROR = 1.1e-7  # of a chord between two points held in single precision
