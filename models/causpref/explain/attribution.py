@@ -106,11 +106,11 @@ class _PastEvents:
         self._rejected = score.users.histories[0].rejected if kind == "history" else ()
 
     def of(self, item: int) -> list[PastEvent]:
-        events: list[PastEvent] = [
-            {"item_id": self._id(row), "label": self._label(row), "contribution": effect}
-            for row, effect in zip(self._rows[item], self._effects[item], strict=True)
-            if effect
-        ]
+        events: list[PastEvent] = []
+        effects, id_of, label_of = self._effects[item], self._id, self._label
+        for place, row in enumerate(self._rows[item]):
+            if effects[place]:
+                events.append({"item_id": id_of(row), "label": label_of(row), "contribution": effects[place]})
         for event in events if self._rejected else ():
             if event["item_id"] in self._rejected:
                 event["negative"] = True

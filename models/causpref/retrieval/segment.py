@@ -213,5 +213,6 @@ class Stacked:
 def _copy_rows(into: WrittenDoubles2, rows: Ints, first: int, array: Singles2) -> None:
     for n in range(len(rows)):
         if 0 <= rows[n] - first < len(array):
-            for column in range(array.shape[1]):
-                into[n, column] = array[rows[n] - first, column]
+            source, target = array[rows[n] - first], into[n]
+            for column in range(len(source)):
+                target[column] = source[column]

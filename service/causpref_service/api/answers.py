@@ -1,5 +1,6 @@
 """From a checked query to the Recommender's reply."""
 
+import asyncio
 from functools import partial
 from typing import cast
 
@@ -48,7 +49,10 @@ async def recommend(service: Service, body: RecommendQuery, trial: bool = False)
     recommender, assignment = service.model.for_user(body.user_id)
     query = _query(service, recommender, body, profile)
     query.k, query.cursor = body.k, body.cursor
+    # Requests that arrive together take each step in turn, so its code stays in the processor's cache.
+    await asyncio.sleep(0)
     reply = recommender.quick_answer(query) or await service.scoring.run(partial(recommender.answer, query))
+    await asyncio.sleep(0)
     if body.user_id is not None:
         reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
     if body.cursor is None and not trial:

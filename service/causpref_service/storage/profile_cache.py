@@ -12,13 +12,13 @@ from causpref.data.history import StoredEvents
 from causpref_service.redis_client import RedisClient
 from causpref_service.storage import features
 from causpref_service.storage.database import Database
-from causpref_service.storage.histories import FIELDS, Summary
+from causpref_service.storage.histories import FIELDS, MOST_UNSUMMARISED, Summary
 from causpref_service.storage.profiles import CACHE_SECONDS, IMPORTS, StoredProfile, load_profile
 from causpref_service.storage.tables import events, users
 
 MOST_EVENTS = 500_000  # held in all, about 100 MB; a user counts as ten more
 STAMP = select(users.c.stamp, IMPORTS).where(users.c.user_id == bindparam("user_id"))
-_MOST_AT_ONCE = 500  # events of a history that the event loop reads by itself, in a millisecond or so
+_MOST_AT_ONCE = MOST_UNSUMMARISED  # events that the event loop reads by itself, in a millisecond or two
 
 
 def _in_sqlite(query: Select[Any], user_id: Column[str]) -> str:
