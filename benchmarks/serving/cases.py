@@ -1,5 +1,6 @@
 """What is measured of one trained home."""
 
+import re
 import threading
 import time
 from contextlib import ExitStack
@@ -11,14 +12,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks.fault_drill.servers import CAUSPREF, Server
+from benchmarks.fault_drill.servers import CAUSPREF, Server, wait_for
 from benchmarks.measuring import cost, on_core
 from benchmarks.serving.load import Call, baselines, in_turns, load, ready_server
 from benchmarks.serving.workloads import ANY_SPEND, Body, Workload
+from causpref.pipeline import MOST_UNINDEXED
 
 Figures = dict[str, Any]
 _AT_ONCE = 5000  # events or items in one request
-_INDEXING_SECONDS = 10  # allowed for the background to catch up
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,10 @@ class Bench:
         ours, empty = in_turns((self.server.url, calls), (self.baselines, self.calls("/empty")))
         return ours._asdict() | {"of_empty_route": ours.per_s / empty.per_s}
 
+    def _indexed(self) -> int:
+        counts = re.findall(r'Indexed the posted items.*"items": ?(\d+)', self.server.log.read_text())
+        return max(map(int, counts), default=0)
+
     def with_posted(self, count: int) -> Figures:
         """Costs after posting `count` items, as multiples of those after a hundred."""
         table = _shuffled(self.workload.dataset.items.drop("item_id"), count + 160)
@@ -104,7 +109,7 @@ class Bench:
         def costs(more: list[Body]) -> np.ndarray:
             for start in range(30, len(more), _AT_ONCE):
                 self.post("/items", {"items": more[start : start + _AT_ONCE]})
-            time.sleep(_INDEXING_SECONDS if len(more) > 1000 else 0)
+            wait_for(lambda: self._indexed() > len(more) - MOST_UNINDEXED, "the index", pause=0.5)
             replies = (self.server.http.post("/items", json={"items": [item]}) for item in more[:30])
             posting = np.median([reply.raise_for_status().elapsed.total_seconds() for reply in replies])
             ours, empty = in_turns(

@@ -108,6 +108,9 @@ class Replica(LiveModel):
                 for served in map(with_posted_indexed, due):
                     with self._updating:
                         self._serve(self._up_to_date(served))
+                    catalogue = served.recommender.pipeline.catalogue
+                    entry = {"version": served.version.name, "items": catalogue.size - catalogue.split}
+                    log.info("Indexed the posted items", extra=entry)
             finally:
                 self._rested_at = 2 * time.monotonic() - started
 
