@@ -49,7 +49,7 @@ class Score:
         own, ceiling = neumf.candidates(depth, segment, glance=glance)
         offers = [own]
         if near is not None:
-            more, ceiling = near.candidates_with(neumf.queries, ceiling, depth, segment)
+            more, ceiling = near.candidates_with(neumf.queries, ceiling, depth, segment, len(self.others) - 1)
             offers.append(more)
         for term in self.others:
             if term is not near:

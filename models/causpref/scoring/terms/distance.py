@@ -152,10 +152,13 @@ class DistanceScores(CurveScores):
         rows[positions >= 0] = segment.places.tree[0][positions[positions >= 0]] + segment.start
         return Candidates(rows, _ceilings(reach, self._term.peaks, self._gains, segment.places.has_all))
 
-    def candidates_with(self, queries: Floats, ceiling: Floats, depth: int, segment: Segment) -> Candidates:
+    def candidates_with(
+        self, queries: Floats, ceiling: Floats, depth: int, segment: Segment, others: int = 1
+    ) -> Candidates:
         """Fewer, judged together with NeuMF, whose `queries` and `ceiling` these are. It bounds their sum.
 
-        A near item's rough score is cheap, as it lies beside its neighbours in memory.
+        A near item's rough score is cheap, as it lies beside its neighbours in memory. Each of the `others`,
+        the terms beside these two, may reorder the items, so more are kept for each.
         """
         term, places = self._term, segment.places
         items = places.tree[0], segment.start, *segment.quantised_by_place
@@ -164,7 +167,9 @@ class DistanceScores(CurveScores):
             gains, own = self._gains[users], queries[users]
             positions, squares, reach = places.nearest(self._places[users], count)
             beyond = ceiling[users] + _ceilings(reach, term.peaks, gains, places.has_all)
-            return beyond, *_likeliest(positions, squares, *items, own, term.table, gains, _KEPT * depth)
+            return beyond, *_likeliest(
+                positions, squares, *items, own, term.table, gains, _KEPT * depth * max(others, 1)
+            )
 
         beyond, rows, passed_over, leading = judged(slice(None), _NEAREST * depth)
         if len(
