@@ -12,6 +12,7 @@ Mask = NDArray[np.bool_]
 Weights = Mapping[str, Floats]
 
 DECIMALS = 6  # scores are rounded, so that equal items tie whatever order the sums were taken in
+SCALE = 10.0**DECIMALS  # for a kernel to round by
 
 
 def section(weights: Weights, prefix: str) -> dict[str, Floats]:

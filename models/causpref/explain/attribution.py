@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from causpref.arrays import DECIMALS, Floats, Rows
+from causpref.arrays import SCALE, Floats, Rows
 from causpref.compiled import Doubles2, Doubles3, Ints, kernel
 from causpref.data.columns import TASTE, Value
 from causpref.distinct import numbered
@@ -16,12 +15,6 @@ from causpref.scoring.score import Score
 from causpref.scoring.terms.base import CausalPath
 
 SHOWN = 3  # parents of a recommended item, item features behind each, and past events named
-_UNIT = 10.0**DECIMALS
-
-
-class Source(NamedTuple):
-    kind: ParentKind
-    feature: str
 
 
 class Parents:
@@ -30,10 +23,10 @@ class Parents:
     def __init__(self, score: Score, rows: Rows, every: bool = False) -> None:
         self._score, self._rows, self._every = score, rows, every
         self.paths, shares, self._measured = score.attribution(rows)
-        self._sources, self._source_of_path = _sources(self.paths)
+        sources, source_of_path = _sources(self.paths)
         most = len(self.paths) if every else SHOWN
         # [users, items, parents] and, padded with -1, [users, items, parents, paths]
-        self.contributions, self.strongest = _largest(shares, self._source_of_path, len(self._sources), most)
+        self.contributions, self.strongest = _largest(shares, source_of_path, sources, most)
 
     def listed(self, features: Mapping[str, Value], catalogue: Catalogue) -> list[list[Parent]]:
         """For one user's items. Unless `every` parent is wanted, only those that raised the score."""
@@ -103,7 +96,7 @@ class _PastEvents:
         named, effects = _weightiest(shares, rows)
         self._rows, self._effects = named.tolist(), effects.tolist()
         self._id, self._label = catalogue.reader("item_id"), catalogue.reader(catalogue.label)
-        self._rejected = score.users.histories[0].rejected if kind == "history" else ()
+        self._rejected = set(score.users.histories[0].rejected if kind == "history" else ())
 
     def of(self, item: int) -> list[PastEvent]:
         events: list[PastEvent] = []
@@ -118,11 +111,11 @@ class _PastEvents:
 
 
 @lru_cache(1024)
-def _sources(paths: tuple[CausalPath, ...]) -> tuple[list[Source], Rows]:
-    """The distinct parents, and the place among them of each path's."""
-    own = [Source(path.kind, path.feature) for path in paths]
+def _sources(paths: tuple[CausalPath, ...]) -> tuple[int, Rows]:
+    """How many distinct parents there are, and the place among them of each path's."""
+    own = [(path.kind, path.feature) for path in paths]
     sources = list(dict.fromkeys(own))
-    return sources, np.array(list(map(sources.index, own)), np.int64)
+    return len(sources), np.array(list(map(sources.index, own)), np.int64)
 
 
 @kernel
@@ -141,7 +134,7 @@ def _largest(shares: Doubles3, source_of_path: Ints, sources: int, most: int) ->
                 source = 0
                 for other in range(sources):
                     source = other if totals[other] > totals[source] else source
-                total = contributions[user, item, place] = np.rint(totals[source] * _UNIT) / _UNIT
+                total = contributions[user, item, place] = np.rint(totals[source] * SCALE) / SCALE
                 totals[source], sign = -np.inf, 1 if total >= 0 else -1
                 for path in range(paths):
                     pulls[path] = (
@@ -168,11 +161,11 @@ def _weightiest(shares: Doubles2, events: Ints) -> tuple[Rows, Floats]:
         for event in range(len(places)):
             sums[places[event]] += shares[item, event]
         for place in range(len(rows)):
-            sums[place] = np.rint(sums[place] * _UNIT)
+            sums[place] = np.rint(sums[place] * SCALE)
         for rank in range(min(SHOWN, len(rows))):
             best = 0
             for place in range(len(rows)):
                 lead = abs(sums[place]) - abs(sums[best])
                 best = place if lead > 0 or (lead == 0 and rows[place] < rows[best]) else best
-            named[item, rank], effects[item, rank], sums[best] = rows[best], sums[best] / _UNIT, 0
+            named[item, rank], effects[item, rank], sums[best] = rows[best], sums[best] / SCALE, 0
     return named, effects

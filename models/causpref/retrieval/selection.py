@@ -4,11 +4,10 @@ from heapq import heappop, heappush, heapreplace
 
 import numpy as np
 
-from causpref.arrays import DECIMALS, Floats, Rows
+from causpref.arrays import SCALE, Floats, Rows
 from causpref.compiled import Doubles, Doubles2, Ints, Ints2, Singles2, WrittenSingles2, kernel, subroutine
 
 ROUNDING = 2e-5  # single precision cannot order scores closer than this, relative to their size
-_UNIT = 10.0**DECIMALS
 
 
 @subroutine
@@ -56,7 +55,7 @@ def best(scores: Doubles2, rows: Ints2, k: int, split: int, posted_order: Double
     for user in range(users):
         heap, previous = [(0.0, 0.0, 0)][:0], -1
         for n in range(size):
-            row, value = rows[user, n], np.rint(scores[user, n] * _UNIT) / _UNIT
+            row, value = rows[user, n], np.rint(scores[user, n] * SCALE) / SCALE
             if row >= 0 and row != previous and value > -np.inf and (len(heap) < k or value >= heap[0][0]):
                 heappush(heap, (value, -posted_order[row - split] if row >= split else -float(row), -row))
                 if len(heap) > k:
