@@ -1,16 +1,20 @@
 import asyncio
 import json
 import logging
+import re
 import threading
 import time
 
 import pytest
+from fastapi.testclient import TestClient
 
 from causpref.errors import DataError
 from causpref_service.api import executors
 from causpref_service.api.access import Access
+from causpref_service.api.app import create_app
 from causpref_service.api.executors import BoundedExecutor, LoadShedder
 from causpref_service.api.problems import Problem
+from causpref_service.api.service import open_service
 from causpref_service.errors import UnavailableError
 from causpref_service.logs import JsonFormatter
 from causpref_service.settings import Settings
@@ -117,6 +121,26 @@ def test_metrics_count_by_route_pattern(client):
     assert 'causpref_requests_total{method="GET",route="/items/{item_id}",status="200"} 2.0' in text
     assert 'causpref_warnings_total{code="unseen_category"} 1.0' in text
     assert 'causpref_model_info{version="1"} 1.0' in text and "wandering" not in text
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [("POST", "/recommend", 200), ("GET", "/schema", 200), ("GET", "/lost", 404)],
+)
+def test_a_request_is_counted_before_its_reply_leaves(stocked, settings, method, path, status):
+    scrapes = []
+
+    async def watched(scope, receive, send):
+        async def scrape_and_send(message):
+            if message["type"] == "http.response.start":
+                scrapes.append(service.metrics.render([]).decode())
+            await send(message)
+
+        await create_app(service)(scope, receive, scrape_and_send)
+
+    with open_service(settings) as service, TestClient(watched, "http://127.0.0.1") as client:
+        assert client.request(method, path).status_code == status
+    assert re.search(rf'causpref_requests_total{{method="{method}",.*status="{status}"}} 1.0', scrapes[0])
 
 
 def test_a_full_executor_refuses_at_once_and_stuck_work_is_given_up():

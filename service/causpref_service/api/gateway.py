@@ -7,6 +7,7 @@ dependency machinery would cost about as much as the recommendation does.
 import logging
 import re
 import secrets
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 from time import perf_counter
@@ -49,20 +50,22 @@ class Gateway:
         request_id = headers.get(b"x-request-id")
         if request_id is None or not GIVEN_ID.fullmatch(request_id):
             request_id = b"%s-%x" % (self._id_prefix, next(self._numbers))
-        problem = None
+        # Before the reply leaves: whoever holds it then finds it counted, whichever worker they ask.
+        record = partial(_record, service, scope, started, request_id)
         try:
             body = await self._admit(service, scope, headers, receive)
             if scope["path"] == "/recommend" and scope["method"] == "POST":
                 answer = await recommend_json(service, body, request_id.startswith(TRIAL))
-                status = await _reply(send, 200, answer, request_id, [JSON])
+                record(200)
+                await _reply(send, 200, answer, request_id, [JSON])
             else:
-                status = await self._route(scope, body, receive, send, request_id)
+                await self._route(scope, body, receive, send, request_id, record)
         except ClientLeftError:
-            status = CLIENT_LEFT
+            record(CLIENT_LEFT)
         except Exception as error:
             problem = problems.problem_for(error) or _our_fault(request_id)
-            status = await _refuse(send, problem, request_id)
-        return _record(service, scope, status, perf_counter() - started, request_id, problem)
+            record(problem.status_code, problem)
+            await _refuse(send, problem, request_id)
 
     async def _admit(self, service: Service, scope: Scope, headers: Headers, receive: Receive) -> bytes:
         """The body of a request that may go on. Nothing is read from one that may not."""
@@ -93,39 +96,43 @@ class Gateway:
             check_sizes(body, service.settings)
         return body
 
-    async def _route(self, scope: Scope, body: bytes, receive: Receive, send: Send, request_id: bytes) -> int:
+    async def _route(
+        self,
+        scope: Scope,
+        body: bytes,
+        receive: Receive,
+        send: Send,
+        request_id: bytes,
+        record: Callable[[int], None],
+    ) -> None:
         unread: list[Message] = [{"type": "http.request", "body": body}]
-        status = 500
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
         async def stamp(message: Message) -> None:
-            nonlocal status
             if message["type"] == "http.response.start":
-                status = message["status"]
+                record(message["status"])
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", request_id), NO_SNIFFING]
             await send(message)
 
         # HEAD is answered as GET is; the server, which keeps the original scope, leaves out the body.
         routed: Scope = {**scope, "method": "GET"} if scope["method"] == "HEAD" else scope
         await self._app(routed, replay, stamp)
-        return status
 
 
 async def _reply(
     send: Send, status: int, body: bytes, request_id: bytes, headers: list[tuple[bytes, bytes]]
-) -> int:
+) -> None:
     headers += (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
-    return status
 
 
-async def _refuse(send: Send, problem: Problem, request_id: bytes) -> int:
+async def _refuse(send: Send, problem: Problem, request_id: bytes) -> None:
     named = {"content-type": problems.MEDIA_TYPE, **(problem.headers or {})}
     headers = [NO_SNIFFING, *((name.lower().encode(), value.encode()) for name, value in named.items())]
-    return await _reply(send, problem.status_code, problem.render(request_id.decode()), request_id, headers)
+    await _reply(send, problem.status_code, problem.render(request_id.decode()), request_id, headers)
 
 
 def _our_fault(request_id: bytes) -> Problem:
@@ -134,10 +141,15 @@ def _our_fault(request_id: bytes) -> Problem:
 
 
 def _record(
-    service: Service, scope: Scope, status: int, seconds: float, request_id: bytes, problem: Problem | None
+    service: Service,
+    scope: Scope,
+    started: float,
+    request_id: bytes,
+    status: int,
+    problem: Problem | None = None,
 ) -> None:
     """Only a route's pattern is kept, never its path, which may hold a user's id."""
-    path, method = scope["path"], scope["method"]
+    path, method, seconds = scope["path"], scope["method"], perf_counter() - started
     routine = takes_api_key(method, path)
     route = path if routine else getattr(scope.get("route"), "path_format", "other")
     service.metrics.observe(route, method, status, seconds)
