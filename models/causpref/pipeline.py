@@ -214,13 +214,7 @@ class Pipeline:
         return centre
 
     def _unknown(self, field: str, ids: Sequence[str]) -> list[Notice]:
-        rows, listed = self.catalogue.remembered(ids), self.catalogue.listed
-        absent = [
-            item
-            for item, row in zip(ids, rows, strict=True)
-            if row is None or not (listed is None or listed[row])
-        ]
-        if not absent:
+        if not (absent := self.catalogue.absent(ids)):
             return []
         message = f"Ids not in the catalogue were passed over: {len(absent)}, such as {absent[0]!r}."
         return [Notice(code="unknown_item", field=field, message=message)]

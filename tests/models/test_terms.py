@@ -9,7 +9,7 @@ import pytest
 from causpref import QueryError, Recommender
 from causpref.batch import Batch
 from causpref.data.history import StoredEvents
-from causpref.data.places import kilometres, points
+from causpref.data.places import EARTH_KM, points
 from causpref.data.profile import ProfileReader
 from causpref.query import RECENT_EVENTS, Event, Query
 from causpref.retrieval.catalogue import ItemChange
@@ -208,7 +208,7 @@ def test_near_keeps_exactly_the_items_within_reach(recommender, city):
     home, places = (
         points(t["latitude"].to_numpy(), t["longitude"].to_numpy()) for t in (city.users.head(1), city.items)
     )
-    km = dict(zip(city.items["item_id"], kilometres(places @ home[0]), strict=True))
+    km = dict(zip(city.items["item_id"], EARTH_KM * np.arccos((places @ home[0]).clip(max=1)), strict=True))
     given = {name: features[name] for name in ("latitude", "longitude")}
     within = {item for item in km if km[item] <= 2}
     assert 0 < len(within) < len(km)
@@ -385,7 +385,9 @@ def test_no_item_that_a_term_leaves_out_is_above_its_ceiling(indexed, city, now,
                 values = term.values(rows)[0]
                 offers = [(term.candidates(depth, segment), values)]
                 if isinstance(term, DistanceScores):
-                    joint = term.candidates_with(score.neumf.queries, own.max(keepdims=True), depth, segment)
+                    joint = term.candidates_with(
+                        score.neumf.queries, own.max(keepdims=True), depth, segment, 1
+                    )
                     offers.append((joint, own + values))
                 for (offered, ceiling), scored in offers:
                     assert set(offered[0]) <= {-1, *range(segment.start, segment.stop)}

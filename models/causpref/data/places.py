@@ -37,12 +37,6 @@ def points_of(rows: Mapping[str, Value] | pl.DataFrame, columns: tuple[str, str]
     return np.array([[math.cos(north) * math.cos(east), math.cos(north) * math.sin(east), math.sin(north)]])
 
 
-def kilometres(cosines: Floats) -> Floats:
-    """Along the Earth's surface, from inner products of points."""
-    distances: Floats = 2 * EARTH_KM * np.arcsin(np.sqrt(((1 - cosines) / 2).clip(0, 1)))
-    return distances
-
-
 def cosine(km: float) -> float:
     """The least inner product of two points within this distance, allowing for rounding."""
     return math.cos(min(km / EARTH_KM, math.pi)) - 1e-15

@@ -111,8 +111,17 @@ class Catalogue:
 
     def rows(self, item_ids: Iterable[str]) -> list[int]:
         """The rows of those ids that are current."""
-        rows, listed = self.remembered(list(item_ids)), None if self.listed is None else self.listed.data
-        return [row for row in rows if row is not None and (listed is None or listed[row])]
+        return [row for row in self._listed_rows(list(item_ids)) if row is not None]
+
+    def absent(self, item_ids: Sequence[str]) -> list[str]:
+        """Those ids that are not current."""
+        return [item for item, row in zip(item_ids, self._listed_rows(item_ids), strict=True) if row is None]
+
+    def _listed_rows(self, item_ids: Sequence[str]) -> list[int | None]:
+        if self.listed is None:
+            return self.remembered(item_ids)
+        listed = self.listed.data
+        return [row if row is not None and listed[row] else None for row in self.remembered(item_ids)]
 
     def remembered(self, item_ids: Sequence[str]) -> list[int | None]:
         """Rows for a history: a trained item that has been withdrawn still says what a user likes."""
@@ -141,8 +150,16 @@ class Catalogue:
             )
         return rows
 
+    def as_trained(self, rows: Rows) -> Rows:
+        """With each trained item at its trained row. A new item gets some number from `split` on."""
+        return self.serials(rows) if self._has_moved else rows
+
+    def as_current(self, trained_rows: Rows) -> Rows:
+        """Where these trained items stand now: the same array, if no item has changed."""
+        return self.current_rows(trained_rows) if self._has_moved else trained_rows
+
     @cached_property
-    def has_moved(self) -> bool:
+    def _has_moved(self) -> bool:
         """Whether any trained item has changed, and so stands in another row."""
         return any(segment.by_serial[0][0] < self.split for segment in self.posted)
 

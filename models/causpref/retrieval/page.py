@@ -86,9 +86,8 @@ def page_of(
     caps, explored = Caps(ranker.catalogue, query.max_per or {}), Picks()
     if query.explore and pool is not None:
         rng = _generator(query, rows)
-        if places := int(
-            round(query.explore * k, 9) + rng.random()
-        ):  # so that half a place is given half the time
+        # So that half a place is given half the time.
+        if places := int(round(query.explore * k, 9) + rng.random()):
             drawn = pool.draw(scores, eligible.without(rows[: k - places].tolist()), places, rng)
             explored = caps.take(*drawn, places)
 

@@ -179,9 +179,8 @@ class Stacked:
     def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
         if len(arrays) > 1 and sum(map(len, arrays)) <= SMALL:
             arrays = [np.concatenate(arrays)]
-        self.parts = list(
-            zip(accumulate(map(len, arrays), initial=0), arrays, strict=False)
-        )  # and their starts
+        # Each array comes after its first row.
+        self.parts = list(zip(accumulate(map(len, arrays), initial=0), arrays, strict=False))
         (_, self._first), *self._later = self.parts
 
     def __getitem__(self, rows: Rows | slice) -> NDArray[Any]:

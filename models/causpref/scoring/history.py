@@ -14,16 +14,13 @@ class HistoryRule:
     """
 
     def __init__(self, weights: Weights) -> None:
-        self._recency = weights["recency"].astype(
-            np.float64, order="C"
-        )  # [scales, window], the latest event first
-        self._gain = weights["gain"].astype(
-            np.float64, order="C"
-        )  # [scales, window + 1], by number of events
+        # [scales, window], the latest event first
+        self._recency = weights["recency"].astype(np.float64, order="C")
+        # [scales, window + 1], by number of events
+        self._gain = weights["gain"].astype(np.float64, order="C")
         self._mix = weights["mix"].astype(np.float64, order="C")  # [scales, V]
-        self._centre = weights["centre"].astype(
-            np.float64, order="C"
-        )  # [V]: the mean chosen item, which is no evidence
+        # [V]: the mean chosen item, which is no evidence
+        self._centre = weights["centre"].astype(np.float64, order="C")
         self._keep = weights["keep"].astype(np.float64, order="C")  # [window + 1], by number of events
         self._unit = float(weights.get("unit", np.ones(1))[0])  # the weight of a usual event
         self.window: int = self._recency.shape[1]  # older events only count as seen

@@ -8,8 +8,7 @@ from causpref.arrays import Floats, Rows
 from causpref.responses import ParentKind
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
-from causpref.scoring.terms.base import Attribution, TermScores, Users, listed_rows
-from causpref.scoring.terms.distance import DistanceScores
+from causpref.scoring.terms.base import Attribution, ScreeningScores, TermScores, Users, listed_rows
 from causpref.scoring.terms.neumf import NeuMFScores
 
 _GLANCING = 40  # the depth up to which other terms are expected to bring the near items, and the posted ones
@@ -42,17 +41,19 @@ class Score:
         neumf = self.neumf
         if not self.others:
             return neumf.candidates(depth, segment)
-        near = next(
-            (term for term in self.others if isinstance(term, DistanceScores) and neumf.is_product), None
+        screening = next(
+            (term for term in self.others if isinstance(term, ScreeningScores) and neumf.is_product), None
         )
-        glance = depth <= _GLANCING and (near is not None or segment.start > 0)
+        glance = depth <= _GLANCING and (screening is not None or segment.start > 0)
         own, ceiling = neumf.candidates(depth, segment, glance=glance)
         offers = [own]
-        if near is not None:
-            more, ceiling = near.candidates_with(neumf.queries, ceiling, depth, segment, len(self.others) - 1)
+        if screening is not None:
+            more, ceiling = screening.candidates_with(
+                neumf.queries, ceiling, depth, segment, len(self.others) - 1
+            )
             offers.append(more)
         for term in self.others:
-            if term is not near:
+            if term is not screening:
                 more, higher = term.candidates(depth, segment)
                 offers.append(more)
                 ceiling = ceiling + higher

@@ -73,8 +73,7 @@ def _policy(console: bytes | None) -> str:
     """The console's import map is its one inline script. Swagger UI makes HTML from Markdown; it may not."""
     if console is None:
         return POLICY.format("")
-    scripts = (
-        script.replace(b"\r\n", b"\n") for script in IMPORT_MAP.findall(console)
-    )  # as browsers read it
+    # As browsers read it.
+    scripts = (script.replace(b"\r\n", b"\n") for script in IMPORT_MAP.findall(console))
     digests = (base64.b64encode(hashlib.sha256(script).digest()).decode() for script in scripts)
     return POLICY.format("".join(f" 'sha256-{digest}'" for digest in digests)) + NO_HTML_FROM_TEXT

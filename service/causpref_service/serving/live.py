@@ -170,7 +170,9 @@ class Replica(LiveModel):
     def _serve(self, *changed: Served) -> None:
         """An experiment counts here only once both its versions answer, so that neither arm gains users."""
         for served in changed:
-            served.recommender.prepared()
+            before = self._loaded.get(served.version.id)
+            if before is None or before.recommender is not served.recommender:
+                served.recommender.prepared()
         experiment, loaded = self._experiment, self._loaded | {s.version.id: s for s in changed}
         needed = self._live, experiment and experiment.treatment
         self._loaded = {number: served for number, served in loaded.items() if number in needed}

@@ -69,9 +69,8 @@ class SequenceTrainer:
         weights["neumf.item_tower"][:named, -1 - width : -1] = (
             fit.reader.embed(np.eye(named, dtype=np.float32)) - common
         )
-        weights["new_items.from_bumps"][0, -1 - width : -1] = (
-            common[0] - centre
-        )  # the first bump is a constant
+        # The first bump is a constant.
+        weights["new_items.from_bumps"][0, -1 - width : -1] = common[0] - centre
         share = _shares(self._ceiling, self._half, np.arange(fit.settings.window + 1))
         weights |= prefixed("sequence", {"share": share, "centre": centre} | prefixed("network", fit.weights))
         vectors = np.hstack(

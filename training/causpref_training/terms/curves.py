@@ -84,9 +84,8 @@ class VisitLoss(nn.Module):
     def __init__(self, model: CurveModel, examples: Examples, run: Run) -> None:
         super().__init__()
         self.model, places = model, np.arange(KNOTS) * _CELLS
-        cells = np.empty(
-            (len(model.knots), *examples.log_weights.shape), np.uint8
-        )  # [signals, visits, items]
+        # [signals, visits, items]
+        cells = np.empty((len(model.knots), *examples.log_weights.shape), np.uint8)
         for n, knots in enumerate(model.knots):
             cells[n] = np.fmin(np.interp(examples.signals[:, :, n], knots, places).round(), places[-1] + 1)
         self.cells = torch.from_numpy(cells).to(run.device)

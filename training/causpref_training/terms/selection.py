@@ -74,7 +74,7 @@ def select(
     examples: Examples, specs: Sequence[TermSpec], checked: float, run: Run
 ) -> tuple[FittedCurves, FittedCurves]:
     """The curves as fitted without the last visits, which `checked` them, and as fitted to all."""
-    owners = [spec.name for spec in specs for _ in TERMS[spec.kind].SLOPES]
+    owners = _owners(specs)
     slopes = np.array([slope for spec in specs for slope in TERMS[spec.kind].SLOPES.values()])
     shared = np.array(owners) == "trend"
     signals, cut = Signals(slopes, shared, rising=slopes > 0), int(len(examples) * (1 - checked))
@@ -99,9 +99,8 @@ def select(
     for spec in reversed(specs):
         own = np.array(owners) == spec.name
         is_real = spec.kind != "match" or model.heights()[run.tensor(own)].min() > 0
-        is_edge = bool(
-            spec.user_columns
-        )  # an edge is one curve, too few numbers to overfit: all visits test it
+        # An edge is one curve, too few numbers to overfit, so all visits test it.
+        is_edge = bool(spec.user_columns)
         gains = gains_from(model.on, own, 0 if is_edge else cut)
         if is_real and gains.mean() > _CLEAR[is_edge] * standard_error(gains):
             support[spec.name] = float((run.rng().choice(gains, (_RESAMPLES, len(gains))).mean(1) > 0).mean())
@@ -114,9 +113,9 @@ def select(
             switch_off(model.parts_on, own)
             dropped.append(f"NeuMF's {part} part")
     fit_curves(loss, cut, run.stage("without what was dropped", 0.5, 0.6), share=0.2)
-    first = _export(model, examples, owners, signals)
+    first = _export(model, examples, specs, signals)
     fit_curves(loss, len(examples), run.stage("refitting", 0.6, 1), share=0.6)
-    last = _export(model, examples, owners, signals)
+    last = _export(model, examples, specs, signals)
     names = {
         on: [_NAMES.get(spec.name, spec.name) for spec in specs if (spec.name in support) == on]
         for on in (True, False)
@@ -135,24 +134,30 @@ def select(
     )
 
 
+def _owners(specs: Sequence[TermSpec]) -> list[str]:
+    return [spec.name for spec in specs for _ in TERMS[spec.kind].SLOPES]
+
+
 @torch.no_grad()
-def _export(model: CurveModel, examples: Examples, owners: list[str], signals: Signals) -> FittedCurves:
+def _export(
+    model: CurveModel, examples: Examples, specs: Sequence[TermSpec], signals: Signals
+) -> FittedCurves:
     """Centred, so that a contribution is the logarithm of a lift, and with counts that go on rising."""
     knots, heights = model.knots, to_numpy(model.heights()).astype(np.float64)
     weights = np.exp(examples.log_weights)
+    kinds = [(TERMS[spec.kind], name) for spec in specs for name in TERMS[spec.kind].SLOPES]  # by signal
     for n in np.flatnonzero(heights.any(1)):
         values = np.interp(examples.signals[:, :, n], knots[n], heights[n])
         known = ~np.isnan(values)
         if signals.shared[n]:
             heights[n] -= np.average(np.nan_to_num(values[:, :WANTED]), weights=weights[:, :WANTED])
-        elif owners[n] in ("distance", "visited") and known.any() and (known.all(1) == known.any(1)).all():
+        elif kinds[n][0].IS_DENSE and known.any() and (known.all(1) == known.any(1)).all():
             heights[n] -= np.log(np.average(np.exp(values[known]), weights=weights[known]))
-    counts = signals.shared.copy()
-    counts[np.flatnonzero(counts)[-1:]] = False  # the trend's last signal is an item's youth
+    counts = np.array([name in kind.COUNTS for kind, name in kinds])
     onward = _BEYOND * (counts & heights.any(1)) / max(counts.sum(), 1)
     knots, heights = np.c_[knots, knots[:, -1] + _BEYOND], np.c_[heights, heights[:, -1] + onward]
     part_gains, gains = map(to_numpy, model.gains())
-    return FittedCurves(owners, knots, heights, gains, part_gains, [], [])
+    return FittedCurves(_owners(specs), knots, heights, gains, part_gains, [], [])
 
 
 def _edge(spec: TermSpec, support: float, curves: FittedCurves, examples: Examples) -> Edge:

@@ -117,6 +117,19 @@ class TermScores(ABC):
         return None
 
 
+class ScreeningScores(TermScores):
+    """A term with many candidates, which it can screen cheaply together with NeuMF's inner product."""
+
+    @abstractmethod
+    def candidates_with(
+        self, queries: Floats, ceiling: Floats, depth: int, segment: Segment, others: int
+    ) -> Candidates:
+        """The best by both, given NeuMF's `queries` and `ceiling`. The result's ceiling bounds their sum.
+
+        Each of the `others`, the terms beside these two, may reorder the items, so more are kept for each.
+        """
+
+
 class Term(ABC):
     """A fitted term, over one view of the catalogue. It never changes."""
 

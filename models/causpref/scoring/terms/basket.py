@@ -36,8 +36,8 @@ class BasketTerm(CurveTerm):
         if not len(items.rows):
             return None
         _scale(signals, len(trained))
-        if catalogue.has_moved:
-            items, _ = distinct(catalogue.current_rows(items.rows))
+        if (current := catalogue.as_current(items.rows)) is not items.rows:
+            items, _ = distinct(current)
         return BasketScores(self, users, trained, signs, items, signals)
 
 
@@ -62,6 +62,6 @@ class BasketScores(SparseCurveScores):
         if kind != "basket":
             return None
         catalogue, shares = self._term.catalogue, np.zeros((rows.shape[1], len(self._basket)))
-        targets = catalogue.serials(rows[0]) if catalogue.has_moved else rows[0]
+        targets = catalogue.as_trained(rows[0])
         self._term.links.add_shares(shares, targets, self._basket, self._signs, self.values(rows)[0])
-        return catalogue.current_rows(self._basket) if catalogue.has_moved else self._basket, shares
+        return catalogue.as_current(self._basket), shares

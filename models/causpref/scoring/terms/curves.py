@@ -73,6 +73,8 @@ class CurveTerm(Term):
     """Before it is fitted, each curve is the straight line of `SLOPES`. One that starts rising stays so."""
 
     SLOPES: ClassVar[dict[str, float]]  # by signal
+    IS_DENSE: ClassVar[bool] = False  # whether a user who has the signal for one item has it for all
+    COUNTS: ClassVar[tuple[str, ...]] = ()  # the signals that can outgrow all that training saw
 
     def __init__(self, spec: TermSpec, arrays: Weights, catalogue: Catalogue) -> None:
         ends = np.tile([-50.0, 50.0], (len(self.SLOPES), 1))

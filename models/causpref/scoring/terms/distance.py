@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
 from causpref.retrieval.selection import kth_largest
-from causpref.scoring.terms.base import Attribution, CausalPath, Users, diagonal
+from causpref.scoring.terms.base import Attribution, CausalPath, ScreeningScores, Users, diagonal, listed_rows
 from causpref.scoring.terms.curves import CurveScores, CurveTerm, summed
 
 _SOFT_KM = 0.1  # distances under this are much alike
@@ -55,6 +55,7 @@ def _log_chord(squares: Floats) -> Floats:
 
 class DistanceTerm(CurveTerm):
     SLOPES: ClassVar = {"km": -1.5}
+    IS_DENSE = True
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self.path = self._path()
@@ -113,29 +114,36 @@ def _any_known(places: Floats) -> bool:
     return not math.isnan(places.item(0)) or not np.isnan(places).all()
 
 
-class DistanceScores(CurveScores):
+class _Measured(NamedTuple):
+    rows: Rows
+    values: Floats  # [users, items]
+    squares: Floats  # the first user's squared chords
+    nearest: Rows  # and which of their places each is to
+
+
+class DistanceScores(CurveScores, ScreeningScores):
     def __init__(self, term: DistanceTerm, users: Users, places: Floats, visited: Rows | None) -> None:
         """`places` is [users, places, 3], padded with NaN, and `visited` has the first user's items."""
         self._term, self._places, self._visited = term, places, visited
         self._gains, self._users = term.curves.gains_of(users), len(places)
         self.slack = term.error * max(self._gains.ravel().tolist())
-        self._measured: tuple[Floats, Rows]  # the first user's squared chords, and which place each is to
+        self._last: _Measured | None = None
 
     def add(self, total: Floats, rows: Rows) -> None:
-        curves, parts = self._term.curves, self._term.catalogue.points.parts
-        self._measured = np.empty(rows.shape[1]), np.zeros(rows.shape[1], np.int64)
-        for first, points in parts:
-            _add_exact(
-                total,
-                rows,
-                first,
-                points,
-                self._places,
-                curves.knots,
-                curves.heights,
-                self._gains,
-                *self._measured,
-            )
+        self._add(total, rows)
+
+    def _add(self, total: Floats, rows: Rows) -> tuple[Floats, Rows]:
+        curve = self._term.curves.knots, self._term.curves.heights, self._gains
+        squares, nearest = np.empty(rows.shape[1]), np.zeros(rows.shape[1], np.int64)
+        for first, points in self._term.catalogue.points.parts:
+            _add_exact(total, rows, first, points, self._places, *curve, squares, nearest)
+        return squares, nearest
+
+    def _measured(self, rows: Rows) -> _Measured:
+        if self._last is None or self._last.rows is not rows:
+            values = np.zeros((self._users, rows.shape[-1]))
+            self._last = _Measured(rows, values, *self._add(values, listed_rows(rows)))
+        return self._last
 
     def add_rough(self, total: Floats, rows: slice) -> None:
         for segment in self._term.catalogue.segments:
@@ -143,8 +151,7 @@ class DistanceScores(CurveScores):
             _add_looked_up(total, start, segment.places.axes, self._places, self._term.table, self._gains)
 
     def signals(self, rows: Rows) -> Floats:
-        self.values(rows)
-        return _log_chord(self._measured[0][None])
+        return _log_chord(self._measured(rows).squares[None])
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         positions, _, reach = segment.places.nearest(self._places, _NEAREST * depth)
@@ -153,13 +160,9 @@ class DistanceScores(CurveScores):
         return Candidates(rows, _ceilings(reach, self._term.peaks, self._gains, segment.places.has_all))
 
     def candidates_with(
-        self, queries: Floats, ceiling: Floats, depth: int, segment: Segment, others: int = 1
+        self, queries: Floats, ceiling: Floats, depth: int, segment: Segment, others: int
     ) -> Candidates:
-        """Fewer, judged together with NeuMF, whose `queries` and `ceiling` these are. It bounds their sum.
-
-        A near item's rough score is cheap, as it lies beside its neighbours in memory. Each of the `others`,
-        the terms beside these two, may reorder the items, so more are kept for each.
-        """
+        """A near item's rough score is cheap, as it lies beside its neighbours in memory."""
         term, places = self._term, segment.places
         items = places.tree[0], segment.start, *segment.quantised_by_place
 
@@ -172,14 +175,14 @@ class DistanceScores(CurveScores):
             )
 
         beyond, rows, passed_over, leading = judged(slice(None), _NEAREST * depth)
-        if len(
-            short := (beyond > leading).nonzero()[0]
-        ):  # looking further now is cheaper than a second attempt
+        (short,) = (beyond > leading).nonzero()
+        if len(short):  # looking further now is cheaper than a second attempt
             beyond[short], rows[short], passed_over[short], _ = judged(short, _FURTHER * _NEAREST * depth)
         return Candidates(rows, np.maximum(beyond, passed_over + self.slack))
 
     def attribution(self, rows: Rows) -> Attribution:
-        path, shares, squares = self._term.path, self.values(rows)[:, :, None], self._measured[0].tolist()
+        path, measured = self._term.path, self._measured(rows)
+        shares, squares = measured.values[:, :, None], measured.squares.tolist()
 
         def kilometres(item: int) -> float | None:
             half = math.sqrt(squares[item]) / 2
@@ -190,8 +193,8 @@ class DistanceScores(CurveScores):
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "history" or self._visited is None:
             return None
-        values = self.values(rows)[0]
-        return self._visited.take(self._measured[1]), diagonal(values)
+        measured = self._measured(rows)
+        return self._visited.take(measured.nearest), diagonal(measured.values[0])
 
 
 @kernel

@@ -48,7 +48,7 @@ class RepeatTerm(CurveTerm):
 
     def _signals(self, history: History, now: float) -> Floats:
         (chosen, places), events = history.chosen, (history.weights, history.timestamps, history.repeats)
-        serials = self.catalogue.serials(chosen.rows) if self.catalogue.has_moved else chosen.rows
+        serials = self.catalogue.as_trained(chosen.rows)
         signals = _of_events(places, serials, self._items, *events, history.length, now, self._usual_days)
         return np.log(signals, out=signals)
 

@@ -38,6 +38,7 @@ class TrendTerm(CurveTerm):
         "count": 0.1,
         "youth": 0.05,  # minus the logarithm of its age, so that being new never lowers an item
     }
+    COUNTS = ("count_1", "count_2", "count_3", "count_4", "count")
 
     _log: TrendLog | None  # None once training has taken the term over
     _orders: dict[Segment, tuple[Rows, Floats]]
@@ -150,9 +151,8 @@ class TrendTerm(CurveTerm):
     def _order(self, segment: Segment) -> tuple[Rows, Floats]:
         """A segment's first rows by their values before the latest events, and those values."""
         if segment not in self._orders:
-            parts = np.array_split(
-                segment.serials, len(segment) // SMALL + 1
-            )  # so that other threads get turns
+            # So that other threads get turns.
+            parts = np.array_split(segment.serials, len(segment) // SMALL + 1)
             values = np.concatenate(
                 [self.curves(self._signals(self._live.earlier.at(part), part)) for part in parts]
             )

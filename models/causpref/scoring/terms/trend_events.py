@@ -68,9 +68,8 @@ class TrendEvents(NamedTuple):
         events = self.at(order)
         periods = (days[order] + (events.users ^ events.items)) // _PERIOD  # so that not all begin on one day
         opens = _opens_a_run(events.users, events.items, periods)
-        heaviest = np.maximum.accumulate(
-            events.weights + 2 * opens.cumsum()
-        )  # each run starts above the last
+        # Each run starts above the last.
+        heaviest = np.maximum.accumulate(events.weights + 2 * opens.cumsum())
         counted = np.where(opens, events.weights, np.diff(heaviest, prepend=0))
         return events._replace(counted=counted).at(np.argsort(events.times, kind="stable"))
 

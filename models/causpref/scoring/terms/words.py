@@ -136,7 +136,7 @@ class WordsTerm(Term):
         return WordScores(self, "basket" if by_basket else "history", own, len(users)) if own else None
 
     def _likeness(self, rows: Rows, weights: Floats, curve: Curve) -> Likeness:
-        serials = self.catalogue.serials(rows) if self.catalogue.has_moved else rows
+        serials = self.catalogue.as_trained(rows)
         (sources, signs, liked), lifts = _latest_signs(serials, weights, self.catalogue.split), []
         for links, (first, novelty) in self.linked:
             items, sums = links.spread(sources, signs)
@@ -206,8 +206,7 @@ class WordScores(SparseScores):
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != self._kind:
             return None
-        sources, catalogue = self._likeness[0].sources, self._term.catalogue
-        return catalogue.current_rows(sources) if catalogue.has_moved else sources, self._shares(rows)
+        return self._term.catalogue.as_current(self._likeness[0].sources), self._shares(rows)
 
     def _shares(self, rows: Rows) -> Floats:
         """[items, the first user's sources]"""

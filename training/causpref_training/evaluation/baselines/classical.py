@@ -33,9 +33,8 @@ def fit_ridge(training: TrainSet, setting: Hyperparameters, run: Run) -> MatrixR
     """
     data, _ = training.data(curves=True)
     choices = sparse.diags_array(data.choices.sum(1) ** -0.5) @ data.choices
-    coefficients = ridge(
-        data.profiles[data.profile_of_user].dense(), choices, setting.value
-    )  # [U + 1, items]
+    # [U + 1, items]
+    coefficients = ridge(data.profiles[data.profile_of_user].dense(), choices, setting.value)
     from_features = ridge(data.named, coefficients.T, _NEW_ITEM_PENALTY)
 
     def scorer(items: Encoded) -> Callable[[Encoded], Floats]:

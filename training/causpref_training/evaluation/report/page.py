@@ -56,9 +56,8 @@ def _plot(chart: Chart) -> _Plot:
         max((point.high for points in chart.series.values() for point in points if point), default=0)
     )
     band = (WIDTH - LEFT - RIGHT) / len(chart.x_labels)
-    spread = min(
-        7 if chart.joined else 16, band * 0.7 / len(chart.series)
-    )  # so that no interval hides another
+    # So that no interval hides another.
+    spread = min(7 if chart.joined else 16, band * 0.7 / len(chart.series))
 
     def x(place: float) -> float:
         return round(LEFT + band * (place + 0.5), 1)
