@@ -70,7 +70,7 @@ class Ranker:
         if search.segments and eligible.candidates is None:
             # An overfetch was tuned on lists of ten, so a shorter list fetches as many.
             depth = 1 + (k if search.overfetch == 1 else math.ceil(max(k, 11) * search.overfetch))
-            depth *= 3 if eligible.excluded else 1
+            depth += min(max(map(len, eligible.excluded.values()), default=0), 2 * depth)
             if eligible.share < 1:
                 depth = int(depth * 1.25 / eligible.share)
             worth = 1  # only a first attempt, which is likely to be the last, may cost more than a scan
