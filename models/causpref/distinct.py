@@ -8,6 +8,7 @@ from causpref.arrays import Rows
 from causpref.compiled import Ints, kernel, subroutine
 
 _SPREAD, _SHIFT = 2_654_435_761, 15  # Fibonacci hashing
+_ROOMY = 1024  # slots. Most look-ups miss, and in a table that is nearly empty the processor foresees it
 
 
 class Distinct(NamedTuple):
@@ -29,7 +30,7 @@ def distinct(rows: Rows) -> tuple[Distinct, Rows]:
 def numbered(rows: Rows) -> tuple[Rows, Rows, Rows]:
     """`distinct`, for a kernel: the table, the distinct rows and the places."""
     size = 8
-    while size < 2 * len(rows):
+    while size < max(2 * len(rows), min(32 * len(rows), _ROOMY)):
         size *= 2
     table, keys = np.full(size, -1, np.int64), np.empty(len(rows), np.int64)
     places, count = np.empty(len(rows), np.int64), 0

@@ -14,7 +14,7 @@ from causpref.data.profile import ProfileReader
 from causpref.query import RECENT_EVENTS, Event, Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.score import Score
-from causpref.scoring.terms.distance import DistanceScores
+from causpref.scoring.terms.base import ScreeningScores
 from causpref_training.data.simulation import TRUE_EDGES, city_market
 from tests.fixtures import served, trained
 from tests.released.opening import assert_matches
@@ -384,7 +384,7 @@ def test_no_item_that_a_term_leaves_out_is_above_its_ceiling(indexed, city, now,
             for term in score.others:
                 values = term.values(rows)[0]
                 offers = [(term.candidates(depth, segment), values)]
-                if isinstance(term, DistanceScores):
+                if isinstance(term, ScreeningScores):
                     joint = term.candidates_with(
                         score.neumf.queries, own.max(keepdims=True), depth, segment, 1
                     )

@@ -8,9 +8,11 @@ from causpref import Recommender
 from causpref.data.columns import Column
 from causpref.data.words import count_words
 from causpref.retrieval.catalogue import ItemChange
+from causpref.scoring.terms.links import Links
 from causpref_training.api import train
 from causpref_training.data.features import fit_encodings, fit_vocabulary
 from tests.fixtures import served
+from tests.released.opening import assert_matches
 
 TOPICS = ["kitten", "puppy", "parrot", "goldfish", "hamster", "pony"]
 FILLER = ["fine", "daily", "fresh", "classic", "value", "large", "small", "soft"]
@@ -97,6 +99,50 @@ def test_a_search_finds_what_a_scan_finds_among_items_that_nobody_chose(by_words
         assert found == by_words.recommend(k=30, exhaustive=True, **asked)["items"]
     assert by_words.explain("i175", basket=["i1"])["parents"][0]["via"][0]["value"][0] == "puppy"
     assert not any(parent["contribution"] for parent in by_words.explain("i7", basket=["i1"])["parents"])
+
+
+@pytest.fixture(scope="module")
+def crowded_and_not(by_words):
+    """The same 3,000 posted items: searched by their heaviest links, and scanned through all."""
+    rng = np.random.default_rng(1)
+    texts = (
+        " ".join([*rng.choice(FILLER, rng.integers(5), False), *rng.choice(TOPICS, 2)]) for _ in range(3000)
+    )
+    posted = [ItemChange(f"n{n}", {"description": text}) for n, text in enumerate(texts)]
+    later = [ItemChange("n1", None), ItemChange("i8", {"description": "soft pony"})]
+    scanned = by_words.with_items(posted).with_items(later)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("causpref.retrieval.segment.SMALL", 0)
+        searched = by_words.with_items(posted).with_posted_indexed().with_items(later)
+    assert searched.pipeline.terms[-1].crowded and not scanned.pipeline.terms[-1].crowded
+    return searched, scanned
+
+
+@pytest.mark.parametrize(
+    "asked", [{"basket": ["i2"]}, {"history": ["i1", "i8", "i13", {"item_id": "i3", "weight": -1}]}]
+)
+def test_a_crowd_of_posted_items_changes_no_score_or_explanation(crowded_and_not, asked):
+    searched, scanned = crowded_and_not
+    new = {"exclude": [f"i{n}" for n in range(180)]}
+    for options in ({}, new, {"k": 4000}):
+        assert_matches(*(one.recommend(**asked, **options)["items"] for one in crowded_and_not), options)
+    best = scanned.recommend(**asked, **new)["items"][0]["item_id"]
+    for item in (best, "n2", "n3", "i8"):
+        assert_matches(searched.explain(item, **asked), scanned.explain(item, **asked), item)
+
+
+def test_a_search_reads_only_some_links_into_a_crowd(crowded_and_not, monkeypatch):
+    searched, reached, spread = crowded_and_not[0], [], Links.spread
+
+    def watched(links, *arguments):
+        reached.append(len((found := spread(links, *arguments))[0].rows))
+        return found
+
+    monkeypatch.setattr(Links, "spread", watched)
+    searched.recommend(basket=["i2"])
+    (crowd,) = searched.pipeline.terms[-1].crowded
+    row = searched.pipeline.catalogue.row("i2")
+    assert 0 < max(reached) < np.diff(crowd.links.starts)[row]
 
 
 def test_words_that_say_nothing_are_switched_off():

@@ -17,8 +17,10 @@ _MOST_ITEMS = 200_000  # in a larger catalogue the first bounds cost more than t
 _WIDEST = 4096  # queries in a box too wide for its bounds to be worth computing
 
 
-def bulk_search(queries: Floats, vectors: Floats, depth: int, otherwise: Search) -> tuple[Floats, Rows]:
-    """Each query's `depth` largest inner products with `vectors` and their rows, best first."""
+def bulk_search(
+    queries: Floats, vectors: Floats, depth: int, otherwise: Search, first: int = 0
+) -> tuple[Floats, Rows]:
+    """Each query's `depth` largest inner products with `vectors` and their rows, from `first`; best first."""
     if len(queries) < _GROUP or depth >= len(vectors):
         return otherwise(queries)
     # In the queries' own principal axes boxes are tight, and the many axes without spread cost nothing.
@@ -45,7 +47,7 @@ def bulk_search(queries: Floats, vectors: Floats, depth: int, otherwise: Search)
             scores[members], rows[members] = otherwise(queries[members])
         else:
             scores[members], best = top_scores(own @ columns, depth)
-            rows[members] = items[best]
+            rows[members] = items[best] + first
     return scores, rows
 
 

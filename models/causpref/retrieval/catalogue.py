@@ -185,9 +185,7 @@ class Catalogue:
             if self.posted and self.size <= SMALL:
                 read: Reader = list(chain.from_iterable(s.cells(own) for s in self.segments)).__getitem__
             else:
-                read = self.trained.reader(own)
-                for segment in self.posted:
-                    read = _continued(read, segment.start, segment.reader(own))
+                read = _end_to_end([(segment.start, segment.reader(own)) for segment in self.segments])
             is_list = own in self.columns and self.columns[own].type in ("list", "vector")
             self._readers[name] = _copying(read) if is_list else read
         return self._readers[name]
@@ -267,8 +265,14 @@ def _exact_if_gathered(arrays: Stacked, rows: Rows | slice) -> Floats:
     return arrays[rows] if isinstance(rows, slice) else arrays.doubles(rows)
 
 
-def _continued(earlier: Reader, start: int, later: Reader) -> Reader:
-    return lambda row: earlier(row) if row < start else later(row - start)
+def _end_to_end(readers: Sequence[tuple[int, Reader]]) -> Reader:
+    """From each segment's start and reader."""
+    if len(readers) == 1:
+        return readers[0][1]
+    (_, first), (middle, second), (late, last) = *readers[:2], readers[-1]
+    return lambda row: (
+        first(row) if row < middle else second(row - middle) if row < late else last(row - late)
+    )
 
 
 def _copying(read: Reader) -> Reader:

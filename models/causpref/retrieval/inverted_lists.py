@@ -14,7 +14,7 @@ _WINNERS_PER_CELL, _ITEMS_PER_CELL = 32, 250
 _MOST_CELLS = 1024  # of each of those two sorts
 
 
-def inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator) -> Any:
+def inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator, first_row: int = 0) -> Any:
     """Cells of items that real queries score alike. The items that win queries get small cells of their own.
 
     Plain k-means would spend its cells on directions that no query has and on items that none wants,
@@ -34,7 +34,8 @@ def inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator) -> A
     index = faiss.IndexIVFFlat(
         flat_index(centroids.astype(np.float32)), held.shape[1], len(sizes), faiss.METRIC_INNER_PRODUCT
     )
-    index.add_core(len(held), faiss.swig_ptr(held), None, faiss.swig_ptr(cell_of_item))
+    rows = np.arange(first_row, first_row + len(held), dtype=np.int64)
+    index.add_core(len(held), faiss.swig_ptr(held), faiss.swig_ptr(rows), faiss.swig_ptr(cell_of_item))
     return index
 
 

@@ -149,11 +149,9 @@ class NeuMFScores(TermScores):
             depth, tuning = 1, tuning.glancing
         search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=tuning)
         if kind == "features" and not (glance or self._network.has_mlp):
-            scores, rows = bulk_search(queries, segment.vectors, depth, search)
+            scores, rows = bulk_search(queries, segment.vectors, depth, search, segment.start)
         else:
             scores, rows = search(queries)
-        if segment.start:
-            rows = np.where(rows < 0, -1, rows + segment.start)
         # With the MLP branch the order is only rough, and the last item stands for those after it.
         ceiling = (self.values(rows[:, -1:]) if self._network.has_mlp else scores)[:, -1]
         if -1 in (lasts := rows[:, -1].tolist()):  # the cells that were visited hold too few

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,14 +22,16 @@ from causpref.compiled import (
 from causpref.data.columns import SHARED_WORDS
 from causpref.data.schema import Schema
 from causpref.data.words import unpacked
-from causpref.distinct import Distinct, numbered
+from causpref.distinct import numbered
 from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.resemblance import Traits
 from causpref.retrieval.segment import Segment, Stacked
 from causpref.scoring.terms.base import Attribution, CausalPath, Term, Users, add_scaled
-from causpref.scoring.terms.links import Links
-from causpref.scoring.terms.sparse import OwnItems, SparseScores
+from causpref.scoring.terms.links import ALL, Links
+from causpref.scoring.terms.resemblances import Resemblances
+from causpref.scoring.terms.sparse import OFFERED, OwnItems, SparseScores
 
 LATEST = 256  # events that are read
 _FAINT = 0.01  # a likeness well under this counts for nothing
@@ -53,25 +56,12 @@ class Likeness(NamedTuple):
 
     sources: Rows  # their items, as trained rows
     signs: Floats
-    lifts: list[tuple[Distinct, Floats]]
+    gain: float
     level: float  # what an item that is like none of theirs loses, so that new items as a whole gain nothing
 
-
-class Resemblances:
-    """The trained items that each item of one segment is most like, and the same the other way round."""
-
-    def __init__(
-        self, segment: Segment, lists: sparse.csr_array, novelty: Floats, digests: list[int]
-    ) -> None:
-        self.lists, self.place_of_digest = lists, dict(zip(digests, range(len(digests)), strict=True))
-        self.novelty = (novelty * (np.diff(lists.indptr) > 0)).astype(np.float32)
-        self.inverse = sparse.csr_array(lists.T)
-        self.links = _links(self.inverse, segment.start)
-
-
-def _links(inverse: sparse.csr_array, start: int) -> Links:
-    weights = inverse.data.astype(np.float32)[:, None]
-    return Links(inverse.indptr.astype(np.int64), inverse.indices.astype(np.int64) + start, weights)
+    def lifts(self, rows: Rows, sums: Floats, first: int, novelty: Floats) -> Floats:
+        """Of items with these sums of likeness. `novelty` begins at row `first`."""
+        return _lifts(sums, len(self.sources), self.gain, rows, first, novelty)
 
 
 class WordsTerm(Term):
@@ -96,10 +86,20 @@ class WordsTerm(Term):
         self.catalogue, known = catalogue, self._of_segment
         self._of_segment = {s: known.get(s) or self._resemblances(s) for s in catalogue.segments}
         parts = list(self._of_segment.values())
-        self.novelty, links = Stacked([own.novelty for own in parts]), [own.links for own in parts]
-        if len(self.novelty.parts) < len(parts):
-            links = [_links(sparse.csr_array(sparse.hstack([own.inverse for own in parts])), 0)]
-        self.linked = [pair for pair in zip(links, self.novelty.parts, strict=True) if len(pair[0].targets)]
+        self.novelty = Stacked([own.novelty for own in parts])
+        self.crowded: list[Resemblances] = []
+        if len(self.novelty.parts) < len(parts):  # so few that they are read as one
+            inverse = sparse.csr_array(sparse.hstack([own.inverse for own in parts]))
+            linked = [(Links.of(inverse), *self.novelty.parts[0])]
+        else:
+            self.crowded = [own for own in parts if own.is_crowded]
+            linked = [(own.links, own.segment.start, own.novelty) for own in parts if not own.is_crowded]
+        self.linked = [part for part in linked if len(part[0].targets)]
+
+    def prepare(self, segments: Sequence[Segment]) -> None:
+        for own in self.crowded:
+            if own.segment in segments:
+                own.ordered_links, own.own_lists  # noqa: B018
 
     def _resemblances(self, segment: Segment) -> Resemblances:
         """Only the items that have changed since the last view are searched for."""
@@ -120,7 +120,7 @@ class WordsTerm(Term):
         return Resemblances(segment, sparse.csr_array(sparse.vstack(lists))[places], novelty, digests)
 
     def scores(self, users: Users) -> "WordScores | None":
-        if not self.linked:
+        if not (self.linked or self.crowded):
             return None
         basket = [row for row in self.catalogue.remembered(users.query.basket) if row is not None]
         own = {}
@@ -136,13 +136,9 @@ class WordsTerm(Term):
         return WordScores(self, "basket" if by_basket else "history", own, len(users)) if own else None
 
     def _likeness(self, rows: Rows, weights: Floats, curve: Curve) -> Likeness:
-        serials = self.catalogue.as_trained(rows)
-        (sources, signs, liked), lifts = _latest_signs(serials, weights, self.catalogue.split), []
-        for links, (first, novelty) in self.linked:
-            items, sums = links.spread(sources, signs)
-            lifts.append((items, _lifts(sums[0], len(sources), curve.gain, items.rows, first, novelty)))
+        sources, signs, liked = _latest_signs(self.catalogue.as_trained(rows), weights, self.catalogue.split)
         level = max(curve.level + curve.rise * math.log(liked), 0) if liked else 0
-        return Likeness(sources, signs, lifts, level)
+        return Likeness(sources, signs, curve.gain, level)
 
 
 @kernel
@@ -177,11 +173,18 @@ def _lower(
             total[user, n] -= level * novelty[own[n] - first]
 
 
+def _spread(user: int, own: Likeness, links: Links, first: int, novelty: Floats, most: int = ALL) -> OwnItems:
+    items, (sums,) = links.spread(own.sources, own.signs, most)
+    return OwnItems(user, items, own.lifts(items.rows, sums, first, novelty))
+
+
 class WordScores(SparseScores):
     """The lifts are the sparse part. The level only lowers, so it leaves their ceiling true."""
 
     def __init__(self, term: WordsTerm, kind: ParentKind, own: dict[int, Likeness], users: int) -> None:
-        super().__init__([OwnItems(user, *part) for user, its in own.items() for part in its.lifts], users)
+        super().__init__(
+            [_spread(user, its, *part) for user, its in own.items() for part in term.linked], users
+        )
         self._term, self._kind, self._likeness = term, kind, own
         self._shared: tuple[Rows, Floats] | None = None
 
@@ -190,12 +193,36 @@ class WordScores(SparseScores):
         for user, own in self._likeness.items():
             for first, novelty in self._term.novelty.parts:
                 _lower(total, user, rows, first, novelty, own.level)
+            for crowd in self._term.crowded:
+                listed = rows[user % len(rows)]
+                items, sources, likeness = crowd.pairs(listed, own.sources)
+                sums = np.bincount(items, likeness * own.signs[sources]).astype(np.float64)
+                (alike,) = sums.nonzero()
+                total[user, alike] += own.lifts(
+                    listed[alike], sums[alike], crowd.segment.start, crowd.novelty
+                )
 
     def add_rough(self, total: Floats, rows: slice) -> None:
         super().add_rough(total, rows)
         novelty = self._term.novelty[rows]
         for user, own in self._likeness.items():
             add_scaled(total, user, novelty, -own.level)
+        for crowd in self._term.crowded:
+            if crowd.segment.start < rows.stop and rows.start < crowd.segment.stop:
+                self._through(crowd, crowd.links).add_rough(total, rows)
+
+    def candidates(self, depth: int, segment: Segment) -> Candidates:
+        """In a crowded segment they are approximate, as an index's are."""
+        for crowd in self._term.crowded:
+            if crowd.segment is segment:
+                return self._through(crowd, crowd.ordered_links, OFFERED * depth + 1).candidates(
+                    depth, segment
+                )
+        return super().candidates(depth, segment)
+
+    def _through(self, crowd: Resemblances, links: Links, most: int = ALL) -> SparseScores:
+        part = links, crowd.segment.start, crowd.novelty, most
+        return SparseScores([_spread(user, own, *part) for user, own in self._likeness.items()], self._users)
 
     def attribution(self, rows: Rows) -> Attribution:
         path = CausalPath(self._kind, self._kind, SHARED_WORDS)
@@ -213,8 +240,13 @@ class WordScores(SparseScores):
         if self._shared is None or self._shared[0] is not rows:
             (sources, signs, *_), values = self._likeness[0], np.abs(self.values(rows)[0])
             self._shared = rows, np.zeros((rows.shape[1], len(sources)))
-            for links, _ in self._term.linked:
+            for links, *_ in self._term.linked:
                 links.add_shares(self._shared[1], rows[0], sources, signs, values)
+            for crowd in self._term.crowded:
+                items, places, likeness = crowd.pairs(rows[0], sources)
+                pulls = likeness * signs[places]
+                sizes = np.bincount(items, np.abs(pulls)).clip(1e-30)
+                self._shared[1][items, places] = pulls * values[items] / sizes[items]
         return self._shared[1]
 
     def _shared_words(self, rows: Rows, item: int) -> list[str] | None:
