@@ -6,7 +6,9 @@ import pytest
 
 from causpref import Recommender
 from causpref.data.columns import Column
+from causpref.data.profile import Profile
 from causpref.data.words import count_words
+from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.terms.links import Links
 from causpref_training.api import train
@@ -143,6 +145,16 @@ def test_a_search_reads_only_some_links_into_a_crowd(crowded_and_not, monkeypatc
     (crowd,) = searched.pipeline.terms[-1].crowded
     row = searched.pipeline.catalogue.row("i2")
     assert 0 < max(reached) < np.diff(crowd.links.starts)[row]
+
+
+def test_a_dislike_does_not_hide_the_links_that_a_search_left_unread(crowded_and_not):
+    pipeline = crowded_and_not[0].pipeline
+    query = Query.of({}, ["i2", {"item_id": "i14", "weight": -1}], None, (), (), None)
+    (words,) = pipeline.score(pipeline.user(query, Profile({}, None, []))).others
+    segment = pipeline.catalogue.indexed
+    offered, ceiling = words.candidates(1, segment)
+    rest = np.setdiff1d(np.arange(segment.start, segment.stop), offered)
+    assert ceiling[0] > 0 and words.values(rest).max() <= ceiling[0]
 
 
 def test_words_that_say_nothing_are_switched_off():

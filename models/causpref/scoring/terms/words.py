@@ -209,20 +209,22 @@ class WordScores(SparseScores):
             add_scaled(total, user, novelty, -own.level)
         for crowd in self._term.crowded:
             if crowd.segment.start < rows.stop and rows.start < crowd.segment.stop:
-                self._through(crowd, crowd.links).add_rough(total, rows)
+                self._through(crowd, crowd.links, self._likeness).add_rough(total, rows)
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
-        """In a crowded segment they are approximate, as an index's are."""
+        """In a crowded segment they are approximate, as an index's are, and dislikes are left aside."""
         for crowd in self._term.crowded:
             if crowd.segment is segment:
-                return self._through(crowd, crowd.ordered_links, OFFERED * depth + 1).candidates(
-                    depth, segment
-                )
+                liking = {user: own._replace(signs=own.signs.clip(0)) for user, own in self._likeness.items()}
+                heaviest = self._through(crowd, crowd.ordered_links, liking, OFFERED * depth + 1)
+                return heaviest.candidates(depth, segment)
         return super().candidates(depth, segment)
 
-    def _through(self, crowd: Resemblances, links: Links, most: int = ALL) -> SparseScores:
+    def _through(
+        self, crowd: Resemblances, links: Links, likeness: dict[int, Likeness], most: int = ALL
+    ) -> SparseScores:
         part = links, crowd.segment.start, crowd.novelty, most
-        return SparseScores([_spread(user, own, *part) for user, own in self._likeness.items()], self._users)
+        return SparseScores([_spread(user, own, *part) for user, own in likeness.items()], self._users)
 
     def attribution(self, rows: Rows) -> Attribution:
         path = CausalPath(self._kind, self._kind, SHARED_WORDS)
