@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -12,7 +13,11 @@ from benchmarks.fault_drill.servers import wait_for
 from causpref.checkpoint import Checkpoint
 from causpref.errors import CheckpointError
 from causpref.files import new_folder
+from causpref_service.home import open_home
+from causpref_service.results.conversions import expire
 from causpref_service.scratch import resumable
+from causpref_service.settings import Settings
+from causpref_service.storage.state import advance
 from tests.service.calls import post, problem
 
 KILLED_WHILE_WRITING = """
@@ -71,6 +76,18 @@ def test_a_full_disk_is_named_in_the_reply_the_log_and_the_metrics(replica, capl
     assert "cannot write to its disk" in caplog.text
     assert post(client, "/feedback", events=events)["accepted"] == 2000
     assert "causpref_database_up 1.0" in client.get("/metrics").text
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_transaction_that_changes_nothing_does_not_show_that_the_disk_has_room(kind, request, settings):
+    url = request.getfixturevalue("postgresql_url") if kind == "postgresql" else None
+    with open_home(Settings(home=settings.home, database_url=url)) as home:
+        home.database.writable = False
+        expire(home.database, home.settings, time.time())
+        assert not home.database.writable
+        with home.database.writing() as connection:
+            advance(connection, "data")
+        assert home.database.writable
 
 
 @pytest.mark.parametrize("format", ["parquet", "csv", "jsonl"])

@@ -88,8 +88,14 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(TIMEOUTS, {"lock": f"{seconds}s", "idle": f"{max(seconds, 60)}s"})
+            is_failing = not self.writable
+            before = _changes(connection) if is_failing else None
             yield connection
+            has_recovered = is_failing and _changes(connection) != before  # changing nothing needs no space
             connection.commit()
+            if has_recovered:
+                log.info("The database takes writes again")
+                self.writable = True
 
     def scrub(self) -> None:
         """Empty SQLite's write-ahead log, in which deleted rows stay readable."""
@@ -132,9 +138,6 @@ class Database:
                 log.error("The database cannot write to its disk", extra={"reason": error.details})
             self.writable = False
             raise
-        if not self.writable:
-            log.info("The database takes writes again")
-        self.writable = True
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
@@ -234,6 +237,12 @@ def _postgresql_engine(url: URL) -> Engine:
         max_overflow=8,
         pool_timeout=WAIT_SECONDS,
     )
+
+
+def _changes(connection: Connection) -> object:
+    """A value that differs once the transaction has changed a row."""
+    function = func.txid_current_if_assigned if is_postgresql(connection) else func.total_changes
+    return connection.scalar(select(function()))
 
 
 def is_postgresql(connection: Connection) -> bool:
