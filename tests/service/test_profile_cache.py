@@ -5,6 +5,7 @@ import pytest
 from causpref_service.storage import feedback, profile_cache, users
 from causpref_service.storage.profile_cache import ProfileCache
 from causpref_service.storage.profiles import load_profile
+from tests.service.calls import post
 
 
 @pytest.fixture
@@ -53,3 +54,11 @@ def test_the_oldest_profiles_are_dropped(home, cache, monkeypatch, limit):
     first = cache.load("ann")
     cache.load("bob")
     assert cache.load("ann") is not first
+
+
+def test_features_count_toward_the_limit(home, cache, replica, monkeypatch):
+    monkeypatch.setattr(profile_cache, "MOST_EVENTS", 100)
+    people = {"ann": {"age": 30}, "bob": {"embedding": [n / 7 for n in range(768)]}}
+    post(replica(), "/users", users=[{"user_id": name, "features": own} for name, own in people.items()])
+    assert cache.load("ann") is cache.load("ann")
+    assert cache.load("bob") is not cache.load("bob")

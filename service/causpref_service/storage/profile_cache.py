@@ -17,6 +17,7 @@ from causpref_service.storage.profiles import CACHE_SECONDS, IMPORTS, StoredProf
 from causpref_service.storage.tables import events, users
 
 MOST_EVENTS = 500_000  # held in all, about 100 MB; a user counts as ten more
+_FEATURES_AN_EVENT = 40  # characters of JSON that take about as much memory
 STAMP = select(users.c.stamp, IMPORTS).where(users.c.user_id == bindparam("user_id"))
 _MOST_AT_ONCE = MOST_UNSUMMARISED  # events that the event loop reads by itself, in a millisecond or two
 
@@ -86,7 +87,9 @@ class ProfileCache:
         with self._lock:
             self._drop(user_id)
             if profile is not None:
-                size = len(profile.history) + 10
+                size = (
+                    len(profile.history) + 10 + len(features.encode(profile.features)) // _FEATURES_AN_EVENT
+                )
                 self._entries[user_id] = _Entry(stamp, profile, size, time.monotonic() + CACHE_SECONDS)
                 self._size += size
         self.trim()
