@@ -9,7 +9,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from random import SystemRandom
 from typing import Any, TypeVar
 
 import httpx
@@ -21,9 +23,12 @@ CAUSPREF = (sys.executable, "-m", "causpref_service")
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Below those that the system hands to connections, which could take it before its server starts."""
+    for port in SystemRandom().sample(range(10_000, 32_000), 100):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("No loopback port is free.")
 
 
 def wait_for(condition: Callable[[], T], what: str, seconds: float = 120, pause: float = 0.02) -> T:

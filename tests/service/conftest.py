@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import sys
+import time
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -46,6 +47,20 @@ def own_surroundings(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """The service gives up on slow work and carries on. A busy machine must not make it do so here."""
+    monkeypatch.setattr("causpref_service.api.routing.BRIEF_SECONDS", 20)
+    monkeypatch.setattr("causpref_service.api.routes.probes.SCRAPE_WAIT_SECONDS", 20)
+
+
+@pytest.fixture
+def one_day():
+    """For a test that counts by day: it starts after midnight UTC, if that is near."""
+    if (left := -time.time() % 86_400) < 60:
+        time.sleep(left)
+
+
 @pytest.fixture(scope="session")
 def postgresql_bin():
     return require(postgresql_programs(), "PostgreSQL (Debian: postgresql)")
@@ -72,7 +87,8 @@ def redis_installed():
 
 
 @pytest.fixture
-def redis(redis_installed, tmp_path):
+def redis(redis_installed, tmp_path, monkeypatch):
+    monkeypatch.setattr("causpref_service.redis_client.TIMEOUT_SECONDS", 1)
     server = Redis(tmp_path)
     server.start()
     yield server

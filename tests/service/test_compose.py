@@ -99,12 +99,14 @@ def test_the_compose_files_commands_make_a_working_stack(
         wait_for(lambda: host.healthy("api") and host.healthy("worker"), "health", pause=0.5)
         host.run("train", "--queue")
 
-        client = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{host.port}", trust_env=False))
+        url = f"http://127.0.0.1:{host.port}"
+        client = stack.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
         wait_for(lambda: client.get("/health/ready").is_success, "the worker's model", 300, pause=0.2)
         assert client.post("/recommend", json={}).status_code == 401
         reply = client.post("/recommend", json={"user_id": "u1"}, headers={"X-API-Key": keys[0]})
         assert len(reply.json()["items"]) == 10
-        assert "causpref_redis_up 1.0" in client.get("/metrics", headers={"X-API-Key": keys[1]}).text
+        admin = {"X-API-Key": keys[1]}
+        wait_for(lambda: "causpref_redis_up 1.0" in client.get("/metrics", headers=admin).text, "Redis", 20)
 
 
 def test_every_service_is_either_checked_for_health_or_runs_once():

@@ -15,6 +15,8 @@ from causpref_service.storage.experiments import Assignment
 from causpref_service.storage.tables import converted_lists
 from tests.service.calls import post, problem
 
+pytestmark = pytest.mark.usefixtures("one_day")
+
 
 def listed(client, **query):
     return post(client, "/recommend", **query)["recommendation_id"]

@@ -174,7 +174,7 @@ def test_every_reader_of_checkpoints_works_on_a_machine_that_has_none(
             ("models", "export", "2", "exported"),
             ("graph", "2"),
             ("recommend", market_folder / "users.csv", "-o", "lists.csv", "-k", "1"),
-            ("experiments", "start", "2"),
+            ("experiments", "start", "2", "--share", "0.5"),
         )
     ):
         finished = at_home(*command, "--home", f"new-{number}")

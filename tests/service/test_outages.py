@@ -24,6 +24,7 @@ def database_url(postgresql_url):
 
 def test_answers_stay_right_whatever_happens_to_redis(stocked, replica, redis, recommender, monkeypatch):
     monkeypatch.setattr(redis_client, "REST_SECONDS", 0.05)
+    monkeypatch.setattr(redis_client, "TIMEOUT_SECONDS", 0.2)
     writer, reader, history = replica(redis_url=redis.url), replica(redis_url=redis.url), []
     for fault in (
         lambda: None,
@@ -46,9 +47,12 @@ def test_answers_stay_right_whatever_happens_to_redis(stocked, replica, redis, r
 
 def test_every_key_expires_and_an_erased_user_leaves_none(stocked, replica, redis):
     client, server = replica(redis_url=redis.url, rate_limit=10_000), redis.client()
-    wait_for(
-        lambda: top(client, user_id="u1") and server.keys("*user*") and server.keys("*rate*"), "keys", 20
-    )
+
+    def has_keys():
+        post(client, "/feedback", events=[{"user_id": "u1", "item_id": "r1"}])  # so that u1 is read again
+        return top(client, user_id="u1") and server.keys("*user*") and server.keys("*rate*")
+
+    wait_for(has_keys, "keys", 20)
     assert all(server.ttl(key) > 0 for key in server.scan_iter())
     client.delete("/users/u1")
     assert server.keys("*user*") == []

@@ -124,9 +124,14 @@ def test_a_start_reads_only_what_the_trend_can_hold_however_much_counts_for_noth
     post(client, "/feedback", events=rush("r3") + rush("r4", 100, weight=0))
     right = expected()
     wait_for(lambda: served(client) == right, "the recount of a large batch", 10)
-    monkeypatch.setattr(
-        Recommender, "with_events", lambda self, rows: read.append(len(rows)) or with_events(self, rows)
-    )
+    starter = threading.get_ident()
+
+    def watched(recommender, rows):
+        if threading.get_ident() == starter:  # the first replica may still be counting
+            read.append(len(rows))
+        return with_events(recommender, rows)
+
+    monkeypatch.setattr(Recommender, "with_events", watched)
     assert served(replica()) == right and sum(read) == 160
 
 

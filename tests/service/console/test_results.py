@@ -11,7 +11,7 @@ from tests.service.console.markup import VALUE
 from tests.service.console.steps import button
 
 
-def test_an_experiment_is_started_read_and_stopped_beside_the_rates(stocked, visit, checkpoint):
+def test_an_experiment_is_started_read_and_stopped_beside_the_rates(stocked, visit, checkpoint, one_day):
     page = visit("/#results")
     expect(page.get_by_text("No lists in this period")).to_be_visible()
     expect(page.get_by_text("An experiment needs two versions")).to_be_visible()
