@@ -17,6 +17,7 @@ from multiprocessing.process import BaseProcess
 import uvicorn
 
 from causpref.checkpoint import verify
+from causpref.compiled import load_kernels
 from causpref.errors import CausPrefError
 from causpref_service.api.access import Access
 from causpref_service.api.app import create_app
@@ -63,8 +64,9 @@ def _serve_here(settings: Settings, listener: socket.socket, on_listening: Calla
     log_as_json()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again after draining
     sys.setswitchinterval(SWITCH_SECONDS)
-    gc.freeze()  # before any model is loaded, so that a replaced one can still be collected
-    with suppress(KeyboardInterrupt), open_service(settings) as service:
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        _freeze_runtime()
+        service = stack.enter_context(open_service(settings))
         config = uvicorn.Config(
             create_app(service),
             lifespan="on",
@@ -82,6 +84,15 @@ def _serve_here(settings: Settings, listener: socket.socket, on_listening: Calla
         listener.listen(BACKLOG)
         on_listening()
         uvicorn.Server(config).run([listener])
+
+
+def _freeze_runtime() -> None:
+    """Every full collection would walk the modules and Numba's objects, and stall requests meanwhile.
+
+    This comes before any model is loaded, so that a replaced one can still be collected.
+    """
+    load_kernels()
+    gc.freeze()
 
 
 def _serve_in_processes(

@@ -84,6 +84,18 @@ def test_several_workers_add_up_their_metrics_and_stop_gracefully(stocked, serve
     assert server.process.wait(30) == 0
 
 
+def test_a_full_collection_in_a_server_passes_over_numba(checkpoint):
+    script = f"""
+import gc
+from causpref import Recommender
+from causpref_service import server
+server._freeze_runtime()
+model = Recommender.load({str(checkpoint)!r})
+print(sum(str(type(one).__module__).startswith("numba") for one in gc.get_objects()))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"0\n"
+
+
 def messages(server):
     return [line["message"] for line in log_of(server)]
 
