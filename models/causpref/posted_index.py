@@ -27,9 +27,8 @@ def index_of(segment: Segment, term: NeuMFTerm, schema: Schema) -> SegmentIndex:
     queries = {kind: _queries(kind, term, schema, rng) for kind in KINDS}
     for name in dict.fromkeys(map(KINDS.__getitem__, queries)):
         kinds, held = [kind for kind in queries if KINDS[kind] == name], term.indexed(name, segment)
-        raw = inverted_lists(
-            held, np.vstack([queries[kind][:_SHAPING] for kind in kinds]), rng, segment.start
-        )
+        shaping = np.vstack([queries[kind][:_SHAPING] for kind in kinds])
+        raw = inverted_lists(held, shaping, rng, segment.start)
         indexes[name] = index = Index(raw)
         for kind in kinds:
             tunings[kind] = tuned(index, raw.nlist, held, queries[kind][_SHAPING:])

@@ -266,13 +266,17 @@ def _exact_if_gathered(arrays: Stacked, rows: Rows | slice) -> Floats:
 
 
 def _end_to_end(readers: Sequence[tuple[int, Reader]]) -> Reader:
-    """From each segment's start and reader."""
+    """From each segment's start and reader. There are three at most."""
     if len(readers) == 1:
         return readers[0][1]
     (_, first), (middle, second), (late, last) = *readers[:2], readers[-1]
-    return lambda row: (
-        first(row) if row < middle else second(row - middle) if row < late else last(row - late)
-    )
+
+    def read(row: int) -> Any:
+        if row < middle:
+            return first(row)
+        return second(row - middle) if row < late else last(row - late)
+
+    return read
 
 
 def _copying(read: Reader) -> Reader:

@@ -65,7 +65,7 @@ class Database:
         self.embedded = self.url.get_backend_name() == "sqlite"
         self._engine = _sqlite_engine(self.url) if self.embedded else _postgresql_engine(self.url)
         self._turn = threading.Lock()  # SQLite's own waiting is by sleeps, which starves some writers
-        self.writable = True  # False from a write that the disk refused until one succeeds
+        self.writable = True  # False from a write that the disk refused until one changes a row
         self._scrub_due = self.embedded  # the last process may have ended before it could scrub
 
     @contextmanager

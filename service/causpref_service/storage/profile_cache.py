@@ -87,9 +87,8 @@ class ProfileCache:
         with self._lock:
             self._drop(user_id)
             if profile is not None:
-                size = (
-                    len(profile.history) + 10 + len(features.encode(profile.features)) // _FEATURES_AN_EVENT
-                )
+                described = len(features.encode(profile.features)) // _FEATURES_AN_EVENT
+                size = len(profile.history) + described + 10
                 self._entries[user_id] = _Entry(stamp, profile, size, time.monotonic() + CACHE_SECONDS)
                 self._size += size
         self.trim()
