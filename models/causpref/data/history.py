@@ -1,12 +1,12 @@
 """A user's events as the terms read them: judged by the model's rule, with items as catalogue rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -38,11 +38,14 @@ class History:
         cls,
         entries: Sequence[str | Event],
         rule: PositiveRule,
-        rows_of: Callable[[list[str]], list[int | None]],
+        rows_of: Callable[[Sequence[str]], list[int | None]],
     ) -> "History":
-        events = [(entry, *_PLAIN) if isinstance(entry, str) else entry for entry in entries]
-        ids, times, names, ratings, amounts, repeats = map(list, zip(*events, strict=True))
-        if None not in times and times != sorted(times):
+        if isinstance(entries, StoredEvents):
+            ids, times, names, ratings, amounts, repeats = entries.columns
+        else:
+            events = [(entry, *_PLAIN) if isinstance(entry, str) else entry for entry in entries]
+            ids, times, names, ratings, amounts, repeats = zip(*events, strict=True)
+        if None not in times and list(times) != sorted(times):
             return cls.of(sorted(entries, key=itemgetter(1)), rule, rows_of)
         kinds = list(zip(ratings, names, amounts, strict=True))
         judged = {kind: rule.weight(*kind) for kind in set(kinds)}
@@ -50,7 +53,7 @@ class History:
         if min(judged.values()) < 0:
             latest = {item: weight for item, weight in zip(ids, weights, strict=True) if weight}
             rejected = [item for item, weight in latest.items() if weight < 0]
-        columns: list[list[Any]] = [
+        columns: list[Sequence[Any]] = [
             rows,
             weights,
             [math.nan if time is None else time for time in times],
@@ -71,7 +74,7 @@ class History:
 
     @classmethod
     def _from_lists(
-        cls, *columns: list[Any], seen: Sequence[str] = (), rejected: Sequence[str] = ()
+        cls, *columns: Sequence[Any], seen: Sequence[str] = (), rejected: Sequence[str] = ()
     ) -> "History":
         rows, weights, timestamps, repeats = map(np.array, columns, (np.int64, float, float, np.int64))
         return cls(rows, weights, timestamps, repeats, sum(columns[-1]), seen, rejected)
@@ -87,7 +90,38 @@ class History:
         return [row for row, weight in events if weight > 0]
 
 
-class StoredEvents(list[Event]):
-    """A stored user's events, which remember how they were last read. They must not be changed."""
+class StoredEvents(Sequence[Event]):
+    """A stored user's events, which remember how they were last read.
+
+    They are held by column, in plain tuples, which the garbage collector soon stops walking.
+    """
 
     read: tuple[object, History] | None = None  # by which view of which model, and as what
+
+    def __init__(self, events: Iterable[Sequence[Any]]) -> None:
+        """Each begins with the fields of an `Event`."""
+        width = len(Event._fields)
+        self.columns: tuple[tuple[Any, ...], ...] = (
+            tuple(islice(zip(*events, strict=True), width)) or ((),) * width
+        )
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __iter__(self) -> Iterator[Event]:
+        return map(Event._make, zip(*self.columns, strict=True))
+
+    @overload
+    def __getitem__(self, place: int) -> Event: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Event]: ...
+    def __getitem__(self, place: int | slice) -> Event | list[Event]:
+        parts = [column[place] for column in self.columns]
+        return (
+            list(map(Event._make, zip(*parts, strict=True)))
+            if isinstance(place, slice)
+            else Event._make(parts)
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)

@@ -46,7 +46,7 @@ class Summary:
     highest: Key = EARLIEST
 
     def add(self, rows: Sequence[Any]) -> None:
-        keys, self.highest = sort_keys(((row[1], row[5]) for row in rows), self.highest)
+        keys, self.highest = sort_keys(map(itemgetter(1, 5), rows), self.highest)
         self.entries += [[*row[:5], 1, *key] for row, key in zip(rows, keys, strict=True)]
         self.entries.sort(key=itemgetter(6, 7))
 

@@ -20,9 +20,15 @@ def sort_keys(moments: Iterable[Moment], highest: Key = EARLIEST) -> tuple[list[
     """For a stable sort of one user's events, given in order of arrival; and `highest` for the next."""
     keys, (latest, furthest) = [], highest
     for timestamp, position in moments:
-        key = (latest if timestamp is None else timestamp, furthest if position is None else position)
-        latest, furthest = max(latest, key[0]), max(furthest, key[1])
-        keys.append(key)
+        if timestamp is None:
+            timestamp = latest
+        elif timestamp > latest:
+            latest = timestamp
+        if position is None:
+            position = furthest
+        elif position > furthest:
+            furthest = position
+        keys.append((timestamp, position))
     return keys, (latest, furthest)
 
 

@@ -69,7 +69,7 @@ class ProfileCache:
         except sqlite3.Error:  # `load` waits, or names the fault
             return None
         (summary := Summary()).add(rows)
-        profile = StoredProfile(features.decode(stored[0][0]), StoredEvents(summary.events()))
+        profile = StoredProfile(features.decode(stored[0][0]), StoredEvents(summary.entries))
         self._keep(user_id, stamp, profile)
         return profile
 

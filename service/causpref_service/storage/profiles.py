@@ -48,7 +48,7 @@ def load_profile(database: Database, redis: RedisClient, user_id: str) -> Stored
             return None
         stamp, cached = b"%d.%d.%d:" % (CACHE_FORMAT, row[1], row[2]), redis.get(cache_key(user_id))
         if cached is not None and cached.startswith(stamp):
-            history = StoredEvents(map(Event._make, orjson.loads(cached[len(stamp) :])))
+            history = StoredEvents(orjson.loads(cached[len(stamp) :]))
             return StoredProfile(features.decode(row.features), history)
         history = StoredEvents(read_histories(connection, [user_id]).get(user_id, ()))
     if redis.configured:

@@ -261,14 +261,24 @@ def _multiply_bytes(
     values: WrittenSingles2, start: int, codes: Bytes2, steps: Doubles, queries: Doubles2
 ) -> float:
     """`values` begins at the segment's item `start`. Gives the most by which any can be wrong."""
-    low, high, error = max(start, 0), min(start + values.shape[1], codes.shape[1]), 0.0
-    own = values[0, low - start : high - start]
+    low, high = max(start, 0), min(start + values.shape[1], codes.shape[1])
+    own, weights = values[0, low - start : high - start], np.zeros(len(codes) + 3, np.float32)
+    count, columns = 0, np.zeros(len(codes) + 3, np.int64)  # that the query has a weight for
     for column in range(len(codes)):
-        weight, cells = np.float32(queries[0, column] * steps[column]), codes[column, low:high]
-        for n in range(len(own) if weight else 0):
-            own[n] += weight * np.float32(cells[n])
-        error += 0.501 * abs(float(weight))
-    return error
+        weights[count], columns[count] = queries[0, column] * steps[column], column
+        count += weights[count] != 0
+    for first in range(0, count, 4):  # four at a time, so that `own` is read and written less often
+        a, b, c, d = weights[first : first + 4]
+        of_a, of_b = codes[columns[first], low:high], codes[columns[first + 1], low:high]
+        of_c, of_d = codes[columns[first + 2], low:high], codes[columns[first + 3], low:high]
+        for n in range(len(own)):
+            own[n] += (
+                a * np.float32(of_a[n])
+                + b * np.float32(of_b[n])
+                + c * np.float32(of_c[n])
+                + d * np.float32(of_d[n])
+            )
+    return 0.501 * float(np.abs(weights).sum())
 
 
 def inner_products(queries: Floats, vectors: Floats) -> Floats:
