@@ -10,7 +10,7 @@ import pytest
 
 from causpref.data.places import points
 from causpref.distinct import distinct
-from causpref.retrieval.places import Places
+from causpref.retrieval.places import _LEAF, Places
 from causpref.retrieval.selection import best, leading
 from causpref.scoring.terms.curves import Curves
 
@@ -54,7 +54,7 @@ def test_the_nearest_are_all_the_items_within_their_reach(seed):
     offered = set(places.tree[0][positions].tolist())
     assert set(np.flatnonzero(squares < reach * (1 - 1e-9))) <= offered
     assert offered <= set(np.flatnonzero(squares <= reach * (1 + 1e-9)))
-    assert len(offered) <= 124 and (reach > 0 or offered)
+    assert len(offered) <= 100 + _LEAF and (reach > 0 or offered)
 
 
 @SEEDS

@@ -10,7 +10,7 @@ from causpref.arrays import Floats, Rows
 from causpref.compiled import Doubles2, Doubles3, Ints2, WrittenDoubles2, WrittenInts, kernel, long_kernel
 from causpref.data.places import points_of
 
-_LEAF = 24  # items, at most
+_LEAF = 96  # items, at most
 
 
 class Places:
@@ -98,15 +98,16 @@ def _nearest(
                 if least < np.inf:
                     heappush(heap, (least, child))
         limit = reach[user] = heap[0][0] if heap else np.inf
+        least_squares = np.full(taken, np.inf)
+        for place in range(len(own)):
+            x, y, z = own[place, 0], own[place, 1], own[place, 2]
+            for n in range(taken):
+                item = found[user, n]
+                square = (points[item, 0] - x) ** 2 + (points[item, 1] - y) ** 2 + (points[item, 2] - z) ** 2
+                least_squares[n] = square if square < least_squares[n] else least_squares[n]
         for n in range(taken):
-            item, least = found[user, n], np.nan
-            for place in range(len(own)):
-                square = 0.0
-                for axis in range(3):
-                    square += (points[item, axis] - own[place, axis]) ** 2
-                least = square if square < least or np.isnan(least) else least
-            found[user, kept], squares[user, kept] = item, least
-            kept += least <= limit
+            found[user, kept], squares[user, kept] = found[user, n], least_squares[n]
+            kept += least_squares[n] <= limit and least_squares[n] < np.inf
         found[user, kept:] = -1
         widest = max(widest, kept)
     return found[:, :widest], squares, reach
