@@ -1,7 +1,10 @@
+import gc
 from contextlib import closing
 
 import pytest
 
+from causpref.data.history import StoredEvents
+from causpref.query import Event
 from causpref_service.storage import feedback, profile_cache, users
 from causpref_service.storage.profile_cache import ProfileCache
 from causpref_service.storage.profiles import load_profile
@@ -54,6 +57,15 @@ def test_the_oldest_profiles_are_dropped(home, cache, monkeypatch, limit):
     first = cache.load("ann")
     cache.load("bob")
     assert cache.load("ann") is not first
+
+
+def test_stored_events_read_as_a_list_and_leave_nothing_for_the_collector_to_walk():
+    events = [Event("r1", 2.0), Event("r2", None, "view", 4.0, 0.5, 3), Event("r1", 9.0)]
+    stored = StoredEvents([*event, "a sort key"] for event in events)
+    assert (list(stored), stored[-1], stored[1:], len(stored)) == (events, events[-1], events[1:], 3)
+    assert not StoredEvents([]) and list(StoredEvents([])) == []
+    gc.collect()
+    assert not any(map(gc.is_tracked, stored.columns))
 
 
 def test_features_count_toward_the_limit(home, cache, replica, monkeypatch):
