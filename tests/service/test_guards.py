@@ -6,7 +6,6 @@ import threading
 import time
 
 import pytest
-from fastapi.testclient import TestClient
 
 from causpref.errors import DataError
 from causpref_service.api import executors
@@ -19,6 +18,7 @@ from causpref_service.errors import UnavailableError
 from causpref_service.logs import JsonFormatter
 from causpref_service.settings import Settings
 from tests.service.calls import DINER, post, problem
+from tests.service.conftest import TestClient
 
 API_ROUTES = {"/recommend", "/explain", "/similar", "/feedback", "/graph", "/schema", "/metrics"}
 OPEN_ROUTES = {"/health/live", "/health/ready"}

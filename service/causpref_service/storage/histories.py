@@ -50,9 +50,6 @@ class Summary:
         self.entries += [[*row[:5], 1, *key] for row, key in zip(rows, keys, strict=True)]
         self.entries.sort(key=itemgetter(6, 7))
 
-    def events(self) -> list[Event]:
-        return [Event._make(entry[:6]) for entry in self.entries]
-
     def collapse(self) -> None:
         """Each group of like events takes the place of its latest.
 
@@ -78,7 +75,7 @@ class Summary:
 def read_histories(connection: Connection, ids: Sequence[str]) -> dict[str, list[Event]]:
     """Oldest first, for those of `ids` that have events."""
     return {
-        user_id: summary.events()
+        user_id: [Event._make(entry[:6]) for entry in summary.entries]
         for some in in_batches(ids)
         for user_id, summary in _read(connection, some)[0].items()
     }

@@ -262,8 +262,9 @@ def _multiply_bytes(
 ) -> float:
     """`values` begins at the segment's item `start`. Gives the most by which any can be wrong."""
     low, high = max(start, 0), min(start + values.shape[1], codes.shape[1])
-    own, weights = values[0, low - start : high - start], np.zeros(len(codes) + 3, np.float32)
-    count, columns = 0, np.zeros(len(codes) + 3, np.int64)  # that the query has a weight for
+    own, count = values[0, low - start : high - start], 0
+    # The columns that the query has a weight for. Weights of zero fill up the last four.
+    columns, weights = np.zeros(len(codes) + 3, np.int64), np.zeros(len(codes) + 3, np.float32)
     for column in range(len(codes)):
         weights[count], columns[count] = queries[0, column] * steps[column], column
         count += weights[count] != 0
