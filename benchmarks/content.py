@@ -44,7 +44,8 @@ def new_items(folder: Path, model: str | None = None, seed: int = 0) -> None:
     )
     asked = asked.filter(pl.col("history").list.len() > 0, pl.col("wanted").list.len() > 0).head(_MOST_ASKED)
     label = next(column for column in dataset.item_columns if column.role == "label")
-    others, items = tuple(c for c in dataset.item_columns if c != label), dataset.items
+    others = tuple(c for c in dataset.item_columns if c != label)
+    items = dataset.items
     variants = {"features": others, "words": (*others, label)}
     if model:
         encoder = import_module("sentence_transformers").SentenceTransformer(model)
@@ -57,7 +58,8 @@ def new_items(folder: Path, model: str | None = None, seed: int = 0) -> None:
         old = replace(dataset, items=table.filter(~is_new), item_columns=columns)
         posted = [ItemChange(row["item_id"], row) for row in table.filter(is_new).iter_rows(named=True)]
         checkpoint = _trained(replace(old, events=dataset.events.filter(~is_new)), seed)
-        recommender, figures = Recommender(checkpoint, name).with_items(posted), []
+        recommender = Recommender(checkpoint, name).with_items(posted)
+        figures = []
         for _, history, wanted in asked.iter_rows():
             listed = recommender.recommend(history=history, candidates=sorted(new), k=20)["items"]
             figures.append(ndcg([item["item_id"] for item in listed], set(wanted), 20))
@@ -71,7 +73,8 @@ def similar(folder: Path, seed: int = 0) -> None:
     The items have five such users or more. Each is also posted under a new id, to be known by its content.
     """
     dataset, held_out, rng = _split(folder, seed)
-    checkpoint, ids = _trained(dataset, seed), dataset.items["item_id"].sort().to_list()
+    checkpoint = _trained(dataset, seed)
+    ids = dataset.items["item_id"].sort().to_list()
     seen, unseen = (Interactions.of(replace(dataset, events=events)) for events in (dataset.events, held_out))
     rows = rng.permutation(np.flatnonzero(unseen.item_user_counts >= 5))[:_MOST_ASKED].tolist()
     wanted = [{ids[row] for row in best} for best in _by_counts(unseen, rows, 0.5)]
@@ -82,7 +85,8 @@ def similar(folder: Path, seed: int = 0) -> None:
     def measure(name: str, weights: Callable[[str], bool]) -> None:
         kept = {key: array for key, array in checkpoint.weights.items() if weights(key)}
         recommender = Recommender(replace(checkpoint, weights=kept), name)
-        known, as_new = [], []
+        known = []
+        as_new = []
         for row, own in zip(rows, wanted, strict=True):
             copy = recommender.with_items([ItemChange("(copy)", checkpoint.items.row(row, named=True))])
             known.append(ndcg([item["item_id"] for item in recommender.similar(ids[row])["items"]], own, 10))
@@ -100,7 +104,8 @@ def similar(folder: Path, seed: int = 0) -> None:
 
 def _split(folder: Path, seed: int) -> tuple[Dataset, pl.DataFrame, np.random.Generator]:
     """The data set with the training users' events, and the other users' positive events."""
-    dataset, rng = read_dataset(Sources(folder=folder)).dataset, np.random.default_rng(seed)
+    dataset = read_dataset(Sources(folder=folder)).dataset
+    rng = np.random.default_rng(seed)
     rule = dataset.rule.resolved(dataset.events)
     events = dataset.events.filter(rule.weights(dataset.events) > 0).drop("timestamp", strict=False)
     held = pl.col("user_id").is_in(

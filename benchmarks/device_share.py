@@ -60,7 +60,8 @@ def device_share(dataset: Dataset) -> dict[str, Any]:
         with _TorchClock() as clock:
             fit(dataset, TrainingOptions(device="cpu"))
         in_torch = clock.seconds / (time.process_time() - started)
-    total, on_device = sum(by_place.values()), by_place.pop("", 0.0)
+    total = sum(by_place.values())
+    on_device = by_place.pop("", 0.0)
     rest = sorted(by_place.items(), key=lambda place: -place[1])[:6]
     return {
         "cpu_seconds": total,
@@ -72,11 +73,9 @@ def device_share(dataset: Dataset) -> dict[str, Any]:
 
 def _sampled(dataset: Dataset) -> dict[str, float]:
     """CPU seconds by training's innermost module on the stack, and under "" those in device code."""
-    codes, seconds, last = (
-        {function.__code__ for function in _ON_DEVICE},
-        Counter[str](),
-        time.process_time_ns(),
-    )
+    codes = {function.__code__ for function in _ON_DEVICE}
+    seconds = Counter[str]()
+    last = time.process_time_ns()
 
     def tick(_: int, frame: FrameType | None) -> None:
         nonlocal last

@@ -21,7 +21,9 @@ from causpref_training.data.simulation import dining_market
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 
-TRAINING_USERS, ITEMS, SHOWN = 600, 150, 3
+TRAINING_USERS = 600
+ITEMS = 150
+SHOWN = 3
 ACTING = 0.5  # of the visitors who are shown something that they like
 LOOK_EVERY = 100  # visitors
 
@@ -31,7 +33,8 @@ def alike(experiments: int = 1000, looks: int = 50) -> None:
     random = np.random.default_rng(0)
     print("share  rate  users a look  ever a verdict  ever a warning  by an interval for one look")
     for share, rate, users in ((0.5, 0.1, 1000), (0.1, 0.02, 10_000), (0.1, 0.05, 100), (0.5, 0.6, 200)):
-        cells, wrong = np.outer([1 - share, share], [1 - rate, rate]).ravel(), np.zeros(3)
+        cells = np.outer([1 - share, share], [1 - rate, rate]).ravel()
+        wrong = np.zeros(3)
         for _ in range(experiments):
             totals = random.multinomial(users, cells, looks).cumsum(0).tolist()
             seen = [(ArmCounts(a + b, b), ArmCounts(c + d, d)) for a, b, c, d in totals]
@@ -55,15 +58,19 @@ def _differ_at_one_look(control: ArmCounts, treatment: ArmCounts) -> bool:
 
 def visitors(count: int = 1500) -> None:
     """Version 2 learned from shuffled users. A visitor's feedback goes to the other replica."""
-    market, random = dining_market(TRAINING_USERS + count, ITEMS), np.random.default_rng(0)
+    market = dining_market(TRAINING_USERS + count, ITEMS)
+    random = np.random.default_rng(0)
     liked = {user: set(items) for user, items in market.events.group_by("user_id").agg("item_id").rows()}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         replicas = _deploy(Path(folder), market, cleanup)
         replicas[0].http.post("/experiments", json={"version": "2", "share": 0.5}).raise_for_status()
         wait_for(lambda: '"live":false' in replicas[1].log.read_text().replace(" ", ""), "the treatment")
-        users, converted, decided = Counter[str](), Counter[str](), None
+        users = Counter[str]()
+        converted = Counter[str]()
+        decided = None
         for number, features in enumerate(market.users.tail(count).to_dicts(), 1):
-            user, serving = features.pop("user_id"), int(random.integers(2))
+            user = features.pop("user_id")
+            serving = int(random.integers(2))
             query = {"user_id": user, "features": features, "k": SHOWN, "placement": "home"}
             reply = replicas[serving].http.post("/recommend", json=query).raise_for_status().json()
             users[reply["model_version"]] += 1
@@ -83,7 +90,8 @@ def visitors(count: int = 1500) -> None:
             ):
                 decided = number
         replicas[1].stop()  # gracefully, which must lose nothing
-        result, lists = _result(replicas[0]), replicas[0].http.get("/conversions").json()["conversions"]
+        result = _result(replicas[0])
+        lists = replicas[0].http.get("/conversions").json()["conversions"]
     for arm in result["arms"]:
         version = arm["version"]
         counted = [sum(row[n] for row in lists if row["version"] == version) for n in ("served", "converted")]

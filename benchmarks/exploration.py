@@ -18,7 +18,8 @@ from causpref.retrieval.catalogue import ItemChange
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 
-DAY, DAYS = 86_400, 100
+DAY = 86_400
+DAYS = 100
 POSTED = [f"new{n}" for n in range(20)]
 PLANTED = POSTED[7]
 AT_ONCE = 25  # visitors between two updates of the trend
@@ -29,7 +30,9 @@ class Market:
 
     def __init__(self, seed: int, users: int = 3000, items: int = 300) -> None:
         rng = np.random.default_rng(seed)
-        prices, incomes, days = rng.normal(size=items), rng.normal(size=users), rng.integers(DAYS, size=users)
+        prices = rng.normal(size=items)
+        incomes = rng.normal(size=users)
+        days = rng.integers(DAYS, size=users)
         appeal = rng.normal(size=(DAYS, items))
         for day in range(1, DAYS):
             appeal[day] = 0.97 * appeal[day - 1] + np.sqrt(1 - 0.97**2) * appeal[day]
@@ -55,13 +58,15 @@ class Market:
 
 def visit(market: Market, model: Recommender, explore: float, visitors: int, seed: int) -> dict[str, object]:
     """Ranks are those for a user of whom nothing is known, without exploration."""
-    rng, reached = np.random.default_rng(seed), None
+    rng = np.random.default_rng(seed)
+    reached = None
     model = model.with_items([ItemChange(item, {"price": 0.0}) for item in POSTED])
     ranks = [model.explain(PLANTED)["rank"]]
     for first in range(0, visitors, AT_ONCE):
         events = []
         for n in range(first, first + AT_ONCE):
-            income, moment = rng.normal(), market.now + DAY * (n + 1) / visitors
+            income = rng.normal()
+            moment = market.now + DAY * (n + 1) / visitors
             page = model.recommend({"income": income}, explore=explore, timestamp=moment)["items"]
             chosen = market.choice([item["item_id"] for item in page], income, rng)
             events.append({"user_id": f"v{n}", "item_id": chosen, "timestamp": moment})

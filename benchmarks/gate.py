@@ -30,7 +30,8 @@ from causpref_training.evaluation.gate.verdict import Verdict
 from causpref_training.tables import Sources, read_dataset
 
 MARKETS: dict[str, Callable[..., Dataset]] = {"untimed": dining_market, "timed": city_market}
-_USERS, _ITEMS = 700, 100
+_USERS = 700
+_ITEMS = 100
 _FIRST = 0.65  # the share of the events that the live version learns from
 
 

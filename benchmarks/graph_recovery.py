@@ -37,7 +37,8 @@ def discovered(dataset: Dataset, seed: int) -> tuple[Edges, Edges]:
 def edges_of(data: Interactions, seed: int) -> tuple[Edges, Edges]:
     """The user → item and item → item edges that training would serve."""
     structure = find_structure(WeightedInteractions(data), Run(torch.device("cpu"), seed))
-    users, items = [e.name for e in data.schema.users], [*data.schema.item_nodes, "taste", "taste"]
+    users = [e.name for e in data.schema.users]
+    items = [*data.schema.item_nodes, "taste", "taste"]
     return (
         {(users[a], items[b]) for a, b in zip(*structure.user_edges.present.nonzero(), strict=True)},
         {(items[a], items[b]) for a, b in zip(*structure.item_edges.strength.nonzero(), strict=True)},
@@ -51,10 +52,13 @@ def f1(found: Edges, true: Edges) -> float:
 def random_columns(folder: Path, seeds: int) -> None:
     """Count the edges among the pairs that hold a random column, and name the real edges that remain."""
     dataset = read_dataset(Sources(folder=folder)).dataset
-    tried, passed, real = Counter[str](), Counter[str](), Counter[tuple[str, str]]()
+    tried = Counter[str]()
+    passed = Counter[str]()
+    real = Counter[tuple[str, str]]()
     for seed in range(seeds):
         data = Interactions.of(with_dice(dataset, seed))
-        users, items = [e.name for e in data.schema.users], data.schema.item_nodes
+        users = [e.name for e in data.schema.users]
+        items = data.schema.item_nodes
         pairs = product(users, [*items, "taste"]), combinations(items, 2)
         for kind, possible, found in zip(
             ("user → item", "item → item"), pairs, edges_of(data, seed), strict=True

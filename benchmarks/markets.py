@@ -44,13 +44,16 @@ def _columns(table: pl.DataFrame) -> tuple[Column, ...]:
 def tangled_market(seed: int, users: int = 4000, items: int = 500) -> Dataset:
     """Thirty user features, of which six matter and four more merely follow those; two item → item edges."""
     rng = np.random.default_rng(seed)
-    numbers, groups = rng.normal(size=(20, users)), rng.integers(4, size=(9, users))
+    numbers = rng.normal(size=(20, users))
+    groups = rng.integers(4, size=(9, users))
     numbers[4:8] = 0.8 * numbers[:4] + 0.6 * numbers[4:8]
-    tags, topics = rng.random((users, 5)) < 0.4, rng.random((items, 5)) < 0.4
+    tags = rng.random((users, 5)) < 0.4
+    topics = rng.random((items, 5)) < 0.4
     people = {f"n{n}": values for n, values in enumerate(numbers)}
     people |= {f"c{n}": np.char.add("g", values.astype(str)) for n, values in enumerate(groups)}
     size, speed, age, charm = rng.normal(size=(4, items))
-    colour, shape = rng.integers(3, size=items), rng.integers(4, size=items)
+    colour = rng.integers(3, size=items)
+    shape = rng.integers(4, size=items)
     things = {
         "weight": 0.8 * size + 0.6 * rng.normal(size=items),
         "finish": np.where(rng.random(items) < np.where(colour == 0, 0.85, 0.15), "gloss", "matt"),
@@ -93,7 +96,8 @@ def with_dice(dataset: Dataset, seed: int) -> Dataset:
             dice_flag=pl.Series(rng.choice(["yes", "no"], table.height)),
         )
 
-    users, items = rolled(dataset.users), rolled(dataset.items)
+    users = rolled(dataset.users)
+    items = rolled(dataset.items)
     added = _columns(users.select("user_id", *sorted(DICE)))
     return replace(
         dataset,
@@ -107,7 +111,8 @@ def with_dice(dataset: Dataset, seed: int) -> Dataset:
 def seasonal_market(seed: int, pulls: tuple[float, ...], users: int = 2400, items: int = 200) -> Dataset:
     """`income` moves `price` alike in every season; `advert` moves `sweet` by each season's pull."""
     rng = np.random.default_rng(seed)
-    season, (income, advert) = rng.integers(len(pulls), size=users), rng.normal(size=(2, users))
+    season = rng.integers(len(pulls), size=users)
+    income, advert = rng.normal(size=(2, users))
     price, sweet, hot = rng.normal(size=(3, items))
     utility = np.outer(0.7 * income, price) + np.outer(np.array(pulls)[season] * advert, sweet)
     utility += np.outer(season == 0, hot)

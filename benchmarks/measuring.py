@@ -25,7 +25,8 @@ def cost(command: Sequence[str | Path]) -> Cost:
         started = time.perf_counter()
         child = subprocess.Popen(command, stdout=output, stderr=log, env=clean_environment({}))
         _, status, usage = os.wait4(child.pid, 0)
-        seconds, child.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
+        seconds = time.perf_counter() - started
+        child.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
         log.seek(0)
         if child.returncode:

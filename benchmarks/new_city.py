@@ -19,7 +19,9 @@ from causpref_training.evaluation.metrics import ndcg
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 
-K, _ASKED, _PLACE = 10, 1000, ("latitude", "longitude")
+K = 10
+_ASKED = 1000
+_PLACE = ("latitude", "longitude")
 
 
 def _moved(table: pl.DataFrame) -> pl.DataFrame:
@@ -34,12 +36,14 @@ def measure(seed: int) -> dict[str, list[float]]:
     diners, restaurants, events = map(_moved, (city.users, city.items, city.events))
     posted = [ItemChange(row["item_id"], row) for row in restaurants.to_dicts()]
     checkpoint = fit(city_market(seed=seed), TrainingOptions(device="cpu", seed=seed)).checkpoint
-    recommender, ids = Recommender(checkpoint, "old city").with_items(posted), restaurants["item_id"]
+    recommender = Recommender(checkpoint, "old city").with_items(posted)
+    ids = restaurants["item_id"]
     chosen = dict(events.group_by("user_id").agg("item_id").rows())
     nearness = points_of(diners, _PLACE) @ points_of(restaurants, _PLACE).T
     figures: dict[str, list[float]] = {}
     for diner, near in zip(diners.to_dicts(), nearness, strict=True):
-        wanted, by_distance = set(chosen[diner.pop("user_id")]), np.argsort(-near)
+        wanted = set(chosen[diner.pop("user_id")])
+        by_distance = np.argsort(-near)
         speaks = (restaurants["menu_language"] == diner["language"]).to_numpy()
         lists = {
             "causpref": [item["item_id"] for item in recommender.recommend(diner, k=K)["items"]],

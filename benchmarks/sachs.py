@@ -32,7 +32,8 @@ class Structure(nn.Module):
 
     def __init__(self, cells: Tensor) -> None:
         super().__init__()
-        self.cells, self.learner = cells, DagLearner([], [1] * cells.shape[1], SETTINGS.hidden)
+        self.cells = cells
+        self.learner = DagLearner([], [1] * cells.shape[1], SETTINGS.hidden)
 
     def forward(self, rows: Tensor) -> Tensor:
         return dag_loss(self.learner, self.cells[rows], SETTINGS)
@@ -70,7 +71,8 @@ def main() -> None:
         graphs |= {f"{name}, seed {seed}": learn(cells, seed) for seed in SEEDS}
     print(f"{'':14}{'SHD':>5}{'edges':>7}{'right':>7}{'reversed':>10}{'extra':>7}")
     for name, found in graphs.items():
-        right, reversed_ = (found & truth).sum(), (found & truth.T).sum()
+        right = (found & truth).sum()
+        reversed_ = (found & truth.T).sum()
         print(
             f"{name:14}{structural_hamming_distance(found, truth):5}{found.sum():7}"
             f"{right:7}{reversed_:10}{found.sum() - right - reversed_:7}"

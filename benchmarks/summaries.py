@@ -48,7 +48,8 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--print", type=int, default=0, metavar="N", help="Print the first N summaries.")
     arguments = parser.parse_args()
-    data, rng = read_dataset(Sources(folder=arguments.data)).dataset, np.random.default_rng(0)
+    data = read_dataset(Sources(folder=arguments.data)).dataset
+    rng = np.random.default_rng(0)
     if arguments.model:
         model = Recommender.load(arguments.model)
     else:
@@ -57,10 +58,8 @@ def main() -> None:
     pasts = events.select(
         "user_id", *(name for name in Event._fields if name in events.columns)
     ).partition_by("user_id", as_dict=True, include_key=False)
-    users, items = (
-        data.users.filter(pl.col("user_id").is_in(events["user_id"].implode())),
-        model.items()["item_id"],
-    )
+    users = data.users.filter(pl.col("user_id").is_in(events["user_id"].implode()))
+    items = model.items()["item_id"]
     tally = Counter(summaries=0, below_baseline=0, omits_largest=0, rounded_zero=0, unmarked_null=0)
     for n in range(arguments.count):
         features = users.row(int(rng.integers(users.height)), named=True)

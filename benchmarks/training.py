@@ -33,7 +33,8 @@ from causpref_training.evaluation.metrics import ndcg
 from causpref_training.tables import Sources, read_dataset, write_dataset
 from causpref_training.validation import K, choose_held_out
 
-_EVENTS_A_USER, _EVENTS_AN_ITEM = 20, 100
+_EVENTS_A_USER = 20
+_EVENTS_AN_ITEM = 100
 
 
 def train(data: Path, device: str = "cpu") -> dict[str, Any]:
@@ -64,10 +65,12 @@ def train_lightfm(folder: Path) -> dict[str, Any]:
     """Two penalties for up to ten epochs each, judged on the users that CausPref holds out; then a refit."""
     from lightfm import LightFM
 
-    started, data = time.perf_counter(), Interactions.of(read_dataset(Sources(folder)).dataset)
+    started = time.perf_counter()
+    data = Interactions.of(read_dataset(Sources(folder)).dataset)
     held = choose_held_out(data, np.random.default_rng([0, 0]))
     assert held is not None
-    rest, unseen = data.among(~held), data.among(held)
+    rest = data.among(~held)
+    unseen = data.among(held)
     items = sparse.hstack([_indicators(data.named), sparse.eye(data.item_count)], "csr", np.float32)
 
     def users(part: Interactions) -> Any:
@@ -75,7 +78,8 @@ def train_lightfm(folder: Path) -> dict[str, Any]:
 
     def epochs(part: Interactions, penalty: float) -> Any:
         model = LightFM(32, loss="warp", random_state=0, user_alpha=penalty, item_alpha=penalty)
-        choices, features = lightfm_choices(part.choices), users(part)
+        choices = lightfm_choices(part.choices)
+        features = users(part)
         while True:
             yield model.fit_partial(choices, features, items, num_threads=os.cpu_count())
 
@@ -113,7 +117,8 @@ def main() -> None:
     if arguments.what == "lightfm":
         if arguments.data is None:
             parser.error("lightfm needs a DATA folder")
-        ours, theirs = train(arguments.data), train_lightfm(arguments.data)
+        ours = train(arguments.data)
+        theirs = train_lightfm(arguments.data)
         show({"causpref": ours, "lightfm": theirs, "time_ratio": ours["seconds"] / theirs["seconds"]})
     elif arguments.what == "scale" and arguments.data:
         show(train(arguments.data))

@@ -19,8 +19,10 @@ from causpref_training.evaluation.intervals import margin
 from causpref_training.evaluation.metrics import ndcg
 from causpref_training.tables import write_dataset
 
-_UNSEEN, _K = 2000, 20
-_WIDE_USERS, _WIDE_VALUES = 300_000, 256
+_UNSEEN = 2000
+_K = 20
+_WIDE_USERS = 300_000
+_WIDE_VALUES = 256
 
 
 def wide_profiles() -> dict[str, Any]:
@@ -37,7 +39,8 @@ def wide_profiles() -> dict[str, Any]:
 def processes(users: int, items: int, visits: int) -> dict[str, Any]:
     """One process and then two, on the CPU. Both models are asked about users that neither was given."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder, figures = Path(scratch), dict[str, Any]()
+        folder = Path(scratch)
+        figures = dict[str, Any]()
         _apart(_write_market, folder, users, items, visits)
         for name, count in (("one", 1), ("two", 2)):
             train = [*CAUSPREF, "train", folder / "data", "--out", folder / name, "--device", "cpu"]
@@ -64,8 +67,10 @@ def _apart(function: Callable[..., None], *arguments: object) -> None:
 
 
 def _write_wide(folder: Path) -> None:
-    market, rng = dining_market(_WIDE_USERS, 1000, visits=3), np.random.default_rng(0)
-    names, category = ("district", "employer"), next(c for c in market.user_columns if c.type == "category")
+    market = dining_market(_WIDE_USERS, 1000, visits=3)
+    rng = np.random.default_rng(0)
+    names = ("district", "employer")
+    category = next(c for c in market.user_columns if c.type == "category")
     values = {
         name: np.char.add(name, rng.integers(_WIDE_VALUES, size=_WIDE_USERS).astype(str)) for name in names
     }

@@ -31,7 +31,8 @@ def server_kills(stack: Stack, kills: int) -> Figures:
 
 
 def model_swaps(stack: Stack, swaps: int) -> Figures:
-    memory, delays = [], []
+    memory = []
+    delays = []
     with under_load(stack, "swaps") as ledger:
         for swap in range(swaps):
             near, far = stack.replicas if swap % 4 < 2 else stack.replicas[::-1]
@@ -40,7 +41,9 @@ def model_swaps(stack: Stack, swaps: int) -> Figures:
             delays.append(_time(partial(_serves, far, version), "the other replica to swap"))
             memory.append(max(replica.resident_megabytes() for replica in stack.replicas))
             time.sleep(0.1)
-    early, last, failed = memory[swaps // 5], memory[-1], ledger.failed + ledger.failed_writes
+    early = memory[swaps // 5]
+    last = memory[-1]
+    failed = ledger.failed + ledger.failed_writes
     return {
         "swaps": swaps,
         "recommendations": ledger.answers.total(),
@@ -54,7 +57,8 @@ def model_swaps(stack: Stack, swaps: int) -> Figures:
 
 def redis_faults(stack: Stack) -> Figures:
     """In each state a user's history grows by one replica, and both must then answer as the library does."""
-    redis, user = stack.redis, Regular(stack, "through-redis")
+    redis = stack.redis
+    user = Regular(stack, "through-redis")
     states: dict[str, Callable[[], object]] = {
         "up": lambda: None,
         "hung": lambda: redis.send(signal.SIGSTOP),
@@ -70,7 +74,8 @@ def redis_faults(stack: Stack) -> Figures:
             time.sleep(REDIS_REST_SECONDS)
             if not (all(user.is_answered_rightly() for _ in range(4)) and _ready(stack)):
                 wrong.append(name)
-    failed, cached = ledger.failed + ledger.failed_writes, bool(redis.client().keys("*user*"))
+    failed = ledger.failed + ledger.failed_writes
+    cached = bool(redis.client().keys("*user*"))
     figures = {"states": list(states), "wrong_in": wrong, "recommendations": ledger.answers.total()}
     return figures | {
         "failed_requests": failed,
@@ -80,7 +85,8 @@ def redis_faults(stack: Stack) -> Figures:
 
 
 def database_restart(stack: Stack) -> Figures:
-    user, event = Regular(stack, "through-postgresql"), {"user_id": "nobody", "item_id": "nothing"}
+    user = Regular(stack, "through-postgresql")
+    event = {"user_id": "nobody", "item_id": "nothing"}
     with under_load(stack, "database") as ledger:
         time.sleep(1)
         stack.postgresql.crash()
@@ -110,7 +116,9 @@ def database_restart(stack: Stack) -> Figures:
 
 
 def killed_job(stack: Stack) -> Figures:
-    http, first, second = stack.replicas[0].http, stack.worker("first"), stack.worker("second")
+    http = stack.replicas[0].http
+    first = stack.worker("first")
+    second = stack.worker("second")
     stack.postgresql.run("DELETE FROM events WHERE event = 'drill'")  # each names an item of its own
     versions = len(http.get("/models").json()["models"])
     with ExitStack() as cleanup:
@@ -124,7 +132,8 @@ def killed_job(stack: Stack) -> Figures:
         first.kill()
         second.start()
         wait_for(lambda: http.get(path).json()["finished_at"], "the job to end", 900, pause=0.5)
-    job, added = http.get(path).json(), len(http.get("/models").json()["models"]) - versions
+    job = http.get(path).json()
+    added = len(http.get("/models").json()["models"]) - versions
     figures = {"killed_at": round(reached, 2), "status": job["status"], "attempts": job["attempts"]}
     return figures | {
         "versions_added": added,
@@ -136,7 +145,8 @@ class Regular:
     """A stored user who always takes the first recommendation. Their events are too old to move the trend."""
 
     def __init__(self, stack: Stack, name: str) -> None:
-        self._stack, self._name = stack, name
+        self._stack = stack
+        self._name = name
         self._history: list[dict[str, Any]] = []
 
     def is_answered_rightly(self) -> bool:

@@ -49,7 +49,8 @@ class Ledger:
 @contextmanager
 def under_load(stack: Stack, phase: str) -> Iterator[Ledger]:
     """A reader for each replica, and two writers: one retries with an event_id, the other never retries."""
-    ledger, stop = Ledger(), threading.Event()
+    ledger = Ledger()
+    stop = threading.Event()
     threads = [
         threading.Thread(target=_ask, args=(stack, replica.client(), ledger, stop))
         for replica in stack.replicas

@@ -55,7 +55,9 @@ class Process:
     """A child that can be stopped, killed, frozen and started again."""
 
     def __init__(self, command: Sequence[str | Path], log: Path, **options: Any) -> None:
-        self.command, self.log, self._options = [str(part) for part in command], log, options
+        self.command = [str(part) for part in command]
+        self.log = log
+        self._options = options
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self, *, wait: bool = True) -> None:
@@ -100,7 +102,8 @@ class PostgreSQL(Process):
     """`folder` is its own, outside any private one: it will not run as root."""
 
     def __init__(self, programs: Path, *, password: str | None = None, durable: bool = True) -> None:
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="causpref-postgresql-")), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="causpref-postgresql-"))
+        self.port = free_port()
         self._password = password
         owner = _unprivileged()
         if owner:

@@ -49,7 +49,8 @@ def open_stack(folder: Path, users: int, items: int) -> Iterator[Stack]:
     if programs is None:
         raise SystemExit("The drill needs PostgreSQL and Redis: apt-get install postgresql redis-server.")
     with ExitStack() as cleanup:
-        postgresql, redis = PostgreSQL(programs), Redis(folder)
+        postgresql = PostgreSQL(programs)
+        redis = Redis(folder)
         cleanup.callback(postgresql.remove)
         cleanup.callback(redis.kill)
         postgresql.start()
@@ -74,7 +75,8 @@ def open_stack(folder: Path, users: int, items: int) -> Iterator[Stack]:
 
 def _with_fashions(market: Dataset) -> Dataset:
     """Each item is chosen within a few days of its own, so that the models learn a trend."""
-    rng, ids = np.random.default_rng(0), market.items["item_id"]
+    rng = np.random.default_rng(0)
+    ids = market.items["item_id"]
     peaks = market.events["item_id"].replace_strict(ids, rng.uniform(0, 100, len(ids))).to_numpy()
     times = 1.7e9 + 86_400 * (peaks + rng.exponential(1, len(peaks)))
     return replace(market, events=market.events.with_columns(timestamp=times).sort("timestamp"))

@@ -16,7 +16,9 @@ from benchmarks.fault_drill.servers import wait_for
 from benchmarks.fault_drill.stack import VERSIONS, Stack
 from causpref_service.serving.background import running
 
-WRITERS, SHOPPERS, ITEMS = 4, 2_000, 200
+WRITERS = 4
+SHOPPERS = 2_000
+ITEMS = 200
 PROMISED_SECONDS = 2
 FIELDS = ("user_id", "item_id", "timestamp", "event", "rating", "weight")
 
@@ -45,20 +47,25 @@ def trend_agreement(stack: Stack, kills: int) -> Figures:
         "rollback": lambda: far.http.post("/models/rollback").raise_for_status(),
         "erasure": lambda: near.http.delete(f"/users/{_stored(stack)[0]['user_id']}").raise_for_status(),
     }
-    wrong, delays, moved, previous = [], [], True, _served(stack, query)[0]
+    wrong = []
+    delays = []
+    moved = True
+    previous = _served(stack, query)[0]
     for seed, (name, fault) in enumerate(faults.items()):
         with _shopping(stack, items, seed):
             time.sleep(1)
             fault()
             time.sleep(1)
-        started, live = time.monotonic(), near.http.get("/models").json()["live"]
+        started = time.monotonic()
+        live = near.http.get("/models").json()["live"]
         expected = _scores(stack.references[live].with_events(_stored(stack)).recommend(**query))
         try:
             wait_for(partial(_all_serve, stack, query, expected), "the trend", PROMISED_SECONDS)
             delays.append(time.monotonic() - started)
         except TimeoutError:
             wrong.append(name)
-        moved, previous = moved and expected != previous, expected
+        moved = moved and expected != previous
+        previous = expected
     return {
         "states": list(faults),
         "wrong_in": wrong,
@@ -73,7 +80,8 @@ def _shopping(stack: Stack, items: list[str], seed: int) -> AbstractContextManag
     """Writers on both replicas at once, so that events commit out of the order of their ids."""
 
     def shop(writer: int, stop: threading.Event) -> None:
-        draw, client = random.Random(seed * WRITERS + writer), stack.replicas[writer % 2].client()
+        draw = random.Random(seed * WRITERS + writer)
+        client = stack.replicas[writer % 2].client()
         while not stop.wait(PAUSE_SECONDS):
             events = [
                 {"user_id": f"shopper-{draw.randrange(SHOPPERS)}", "item_id": draw.choice(items)}

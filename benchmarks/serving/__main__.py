@@ -52,7 +52,8 @@ def history_latency(model: Path) -> Figures:
     """Milliseconds for a request with 100 events, one at a time, beside one with none."""
     ids = pl.read_parquet(model / "items.parquet")["item_id"]
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        server, figures = ready_server(Path(folder), stack, "--model", model.resolve()), {}
+        server = ready_server(Path(folder), stack, "--model", model.resolve())
+        figures = {}
         for length in (0, 100):
             bodies = (
                 {"history": ids.sample(length, with_replacement=True, seed=n).to_list()} for n in range(300)

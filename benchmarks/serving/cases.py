@@ -69,10 +69,8 @@ class Bench:
 
     def beside_slow_requests(self) -> Figures:
         """While another client asks for 1,000 items exhaustively, over and over."""
-        done, slow = (
-            threading.Event(),
-            _with_a_spend(self.workload.requests[0]) | {"k": 1000, "exhaustive": True},
-        )
+        done = threading.Event()
+        slow = _with_a_spend(self.workload.requests[0]) | {"k": 1000, "exhaustive": True}
 
         def ask_slowly() -> None:
             with self.server.client() as http:
@@ -89,7 +87,8 @@ class Bench:
 
     def mixed(self) -> Figures:
         """One feedback request, of one event dated now, after every ten recommendations."""
-        calls, events = [], cycle(self.workload.feedback)
+        calls = []
+        events = cycle(self.workload.feedback)
         for n, call in enumerate(self.calls("/recommend") * 5):
             calls.append(call)
             if n % 10 == 9:
@@ -124,7 +123,8 @@ class Bench:
 
 def batch(workload: Workload, home: Path, users: int, http_rate: float) -> Figures:
     """Users with features only: the whole command on one core, from start-up to the finished file."""
-    strangers, folder = _shuffled(workload.dataset.users.drop("user_id"), users), home.parent
+    strangers = _shuffled(workload.dataset.users.drop("user_id"), users)
+    folder = home.parent
     strangers.with_columns(user_id=pl.format("stranger-{}", pl.int_range(users))).write_parquet(
         folder / "strangers.parquet"
     )

@@ -44,7 +44,8 @@ def ready_server(folder: Path, stack: ExitStack, *options: str | Path) -> Server
 
 def baselines(items: int, folder: Path, stack: ExitStack) -> str:
     """The address of the empty route and the dot-product server."""
-    port, root = free_port(), Path(__file__).resolve().parents[2]
+    port = free_port()
+    root = Path(__file__).resolve().parents[2]
     app = "benchmarks.serving.baseline_app:create_app"
     command = [sys.executable, "-m", "uvicorn", "--factory", app, "--no-access-log", "--port", str(port)]
     variables = clean_environment({"CATALOGUE_SIZE": str(items), "PYTHONPATH": str(root)})
@@ -71,7 +72,8 @@ def load(url: str, calls: Sequence[Call], seconds: int = 2) -> Rate:
         report = cost(
             on_core(1, ["wrk", "-t1", "-c8", f"-d{seconds}s", "--latency", "-s", script.name, url])
         ).output
-    rate, slow = re.search(r"Requests/sec:\s*(\S+)", report), re.search(r"\s99%\s+([\d.]+)(\w+)\s*\n", report)
+    rate = re.search(r"Requests/sec:\s*(\S+)", report)
+    slow = re.search(r"\s99%\s+([\d.]+)(\w+)\s*\n", report)
     if rate is None or slow is None or re.search("Non-2xx|Socket errors", report):
         raise SystemExit(f"Requests to {url} failed:\n{report}")
     return Rate(float(rate[1]), float(slow[1]) * {"us": 0.001, "ms": 1, "s": 1000}[slow[2]])

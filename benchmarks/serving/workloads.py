@@ -12,7 +12,8 @@ from causpref_training.data.simulation import city_market, dining_market
 Body = dict[str, Any]
 ANY_SPEND = "?"  # the load puts a new number here each time, so that no two requests are alike
 _EARLY = 0.8  # of a log, is trained on
-_REQUESTS, _BASKET = 1000, 3
+_REQUESTS = 1000
+_BASKET = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def of_log(log: Dataset) -> Workload:
         .sort("timestamp", maintain_order=True)
     )
     cut = int(_EARLY * events.height)
-    moment, later = events["timestamp"][cut], events[cut:]
+    moment = events["timestamp"][cut]
+    later = events[cut:]
     visits = later.group_by("user_id", day=pl.col("timestamp") // 86_400, maintain_order=True).agg(
         pl.col("timestamp").first(), basket=pl.col("item_id").unique(maintain_order=True).head(_BASKET + 1)
     )

@@ -47,7 +47,9 @@ class Batch:
         self, users: pl.DataFrame, events: Mapping[str, Sequence[str | Event]] | None = None
     ) -> pl.DataFrame:
         """k rows for each user, in their order. `users` has `user_id` and cleaned features."""
-        pipeline, query, parts = self._pipeline, self._query, [_LINES.to_frame()]
+        pipeline = self._pipeline
+        query = self._query
+        parts = [_LINES.to_frame()]
         # These options make each user's eligible items their own.
         singly = (
             query.only_seen or query.max_per or query.explore or (query.near and "latitude" not in query.near)
@@ -57,7 +59,8 @@ class Batch:
             pl.coalesce(*[name] * (name in users.columns), pl.lit(value)).alias(name)
             for name, value in pipeline.clock(query).items()
         )
-        histories, groups = [pipeline.history(())] * users.height, np.zeros(users.height, np.int64)
+        histories = [pipeline.history(())] * users.height
+        groups = np.zeros(users.height, np.int64)
         if events:
             histories = [pipeline.history(events.get(user, ())) for user in users["user_id"]]
             # Users are grouped by all that decides how they are searched for, so each gets a request's list.
@@ -66,7 +69,8 @@ class Batch:
         known = encoding is not None and encoding.name in users.columns
         groups += 8 * encoding.code_all(users.get_column(encoding.name)) if encoding and known else -8
         for group in np.unique(groups).tolist():
-            members, environment = np.flatnonzero(groups == group), None if group < 0 else group // 8
+            members = np.flatnonzero(groups == group)
+            environment = None if group < 0 else group // 8
             parts += answer(users, histories, members, environment)
         lines = pl.concat(parts).sort("user", maintain_order=True)
         own = lines.drop("user", "rank", "row", *([] if query.explore else ["explored"]))
@@ -79,19 +83,23 @@ class Batch:
         self, users: pl.DataFrame, histories: Sequence[History], members: Rows, environment: int | None
     ) -> Iterator[pl.DataFrame]:
         """Each page is made as a request's is, and the parents are then found for many at once."""
-        pipeline, query = self._pipeline, self._query
+        pipeline = self._pipeline
+        query = self._query
         columns = place_columns(pipeline.schema.user_columns)
         if query.near and "latitude" not in query.near and columns:  # nothing is near a user without a place
             members = members[~np.isnan(points_of(users[members], columns)[:, 0])]
-        step, k = self._users_at_once(None, with_history=True), min(query.k, pipeline.catalogue.size)
+        step = self._users_at_once(None, with_history=True)
+        k = min(query.k, pipeline.catalogue.size)
         for part in (members[start : start + step] for start in range(0, len(members), step)):
             some = Users(query, users[part], environment, [histories[n] for n in part.tolist()])
-            rows, scores = np.zeros((len(part), k), np.int64), np.full((len(part), k), -np.inf)
+            rows = np.zeros((len(part), k), np.int64)
+            scores = np.full((len(part), k), -np.inf)
             explored = np.zeros(rows.shape, bool)
             for n, features in enumerate(users[part].iter_rows(named=True)):
                 score = pipeline.score(Users(query, features, environment, [some.histories[n]]))
                 page = pipeline.page(score)
-                rows[n, : len(page.rows)], scores[n, : len(page.rows)] = page.rows, page.scores
+                rows[n, : len(page.rows)] = page.rows
+                scores[n, : len(page.rows)] = page.scores
                 explored[n, list(page.explored)] = True
             lines = _lines(part, Ranking(rows, scores, [True] * len(part)), pipeline.score(some), k)
             yield lines.with_columns(explored=explored[np.isfinite(scores)])
@@ -100,14 +108,17 @@ class Batch:
         self, users: pl.DataFrame, histories: Sequence[History], members: Rows, environment: int | None
     ) -> Iterator[pl.DataFrame]:
         """Each attempt searches deeper, for the members whose lists are not yet settled."""
-        pipeline, query, with_history = self._pipeline, self._query, bool(histories[members[0]])
+        pipeline = self._pipeline
+        query = self._query
+        with_history = bool(histories[members[0]])
 
         def asking(part: Rows) -> Users:
             return Users(query, users[part], environment, [histories[n] for n in part.tolist()])
 
         first = pipeline.eligible(asking(members[:1]))
         for attempt in pipeline.ranker.attempts(pipeline.search(query, with_history), first, query.k + 1):
-            step, unsettled = self._users_at_once(attempt, with_history), [members[:0]]
+            step = self._users_at_once(attempt, with_history)
+            unsettled = [members[:0]]
             for part in (members[start : start + step] for start in range(0, len(members), step)):
                 score = pipeline.score(asking(part))
                 eligible = pipeline.eligible(score.users) if first.excluded else first
@@ -117,7 +128,9 @@ class Batch:
             members = np.concatenate(unsettled)
 
     def _users_at_once(self, attempt: Attempt | None, with_history: bool) -> int:
-        pipeline, query, network = self._pipeline, self._query, self._pipeline.neumf.network
+        pipeline = self._pipeline
+        query = self._query
+        network = self._pipeline.neumf.network
         width = max(network.user_tower.shape)
         cells = max(2 * query.k, len(pipeline.graph.edges)) * width
         if attempt is not None:

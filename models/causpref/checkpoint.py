@@ -174,7 +174,8 @@ def _map_arrays(file: Path) -> dict[str, Floats]:
     """Map a float32 safetensors file into memory, so that workers share it. The library's loader copies."""
     mapped = np.memmap(file, np.uint8, "r").view(np.ndarray)
     start = 8 + int(mapped[:8].view("<u8")[0])
-    header, body = orjson.loads(mapped[8:start].tobytes()), mapped[start:]
+    header = orjson.loads(mapped[8:start].tobytes())
+    body = mapped[start:]
     header.pop("__metadata__", None)
     return {
         name: body[slice(*at["data_offsets"])].view("<f4").reshape(at["shape"]) for name, at in header.items()

@@ -32,12 +32,15 @@ def numbered(rows: Rows) -> tuple[Rows, Rows, Rows]:
     size = 8
     while size < max(2 * len(rows), min(32 * len(rows), _ROOMY)):
         size *= 2
-    table, keys = np.full(size, -1, np.int64), np.empty(len(rows), np.int64)
-    places, count = np.empty(len(rows), np.int64), 0
+    table = np.full(size, -1, np.int64)
+    keys = np.empty(len(rows), np.int64)
+    places = np.empty(len(rows), np.int64)
+    count = 0
     for n in range(len(rows)):
         slot = slot_of(table, keys, rows[n])
         if table[slot] < 0:
-            table[slot], keys[count] = count, rows[n]
+            table[slot] = count
+            keys[count] = rows[n]
             count += 1
         places[n] = table[slot]
     return table, keys[:count], places

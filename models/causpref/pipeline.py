@@ -48,8 +48,11 @@ _TERM_BREADTH = 32
 
 class Pipeline:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        weights, arrays = checkpoint.weights, checkpoint.item_arrays
-        self.schema, self.graph, self.plan = checkpoint.schema, checkpoint.graph, checkpoint.manifest.index
+        weights = checkpoint.weights
+        arrays = checkpoint.item_arrays
+        self.schema = checkpoint.schema
+        self.graph = checkpoint.graph
+        self.plan = checkpoint.manifest.index
         vocabulary = self.schema.vocabulary
         words = unpacked(section(weights, "words.items"), len(vocabulary.words)) if vocabulary else None
         items = Segment(
@@ -92,15 +95,19 @@ class Pipeline:
     def over(self, catalogue: Catalogue) -> "Pipeline":
         """The same model with another view of its catalogue."""
         changed = copy.copy(self)
-        changed.catalogue, changed.ranker = catalogue, replace(self.ranker, catalogue=catalogue)
-        changed.neumf, changed._pool, changed._view = self.neumf.over(catalogue), None, object()
+        changed.catalogue = catalogue
+        changed.ranker = replace(self.ranker, catalogue=catalogue)
+        changed.neumf = self.neumf.over(catalogue)
+        changed._pool = None
+        changed._view = object()
         changed.terms = [term.over(catalogue) for term in self.terms]
         return changed
 
     def with_posted_indexed(self) -> "Pipeline":
         """The same model and items, with an index over all that were posted. It takes a second or so."""
         changed = self.over(self.catalogue.merged())
-        indexed, changed.neumf = changed.catalogue.indexed, replace(changed.neumf, posted_index=None)
+        indexed = changed.catalogue.indexed
+        changed.neumf = replace(changed.neumf, posted_index=None)
         # An inner product cannot see the MLP branch, and only training can tune a search to make up for that.
         if indexed and len(indexed) >= MOST_UNINDEXED and not self.neumf.network.has_mlp:
             changed.neumf = replace(changed.neumf, posted_index=index_of(indexed, changed.neumf, self.schema))
@@ -114,7 +121,8 @@ class Pipeline:
 
     def with_terms(self, terms: list[Term]) -> "Pipeline":
         changed = copy.copy(self)
-        changed.terms, changed._pool = terms, None
+        changed.terms = terms
+        changed._pool = None
         return changed
 
     @property
@@ -141,7 +149,8 @@ class Pipeline:
 
     def user(self, query: Query, profile: Profile) -> Users:
         """The one who asks. What could not be used of the query is added to the profile's warnings."""
-        history, warnings = self.history(query.history), profile.warnings
+        history = self.history(query.history)
+        warnings = profile.warnings
         if self._clock:
             profile.values = self.clock(query) | profile.values
         if len(history.rows) < len(history.seen):
@@ -162,7 +171,8 @@ class Pipeline:
 
     def eligible(self, users: Users, served: Sequence[str] = ()) -> Eligibility:
         """`only_seen`, and `near` without a place of its own, are for one user at a time."""
-        query, always = users.query, [*users.query.exclude, *users.query.basket, *served]
+        query = users.query
+        always = [*users.query.exclude, *users.query.basket, *served]
         hides_seen = query.exclude_seen and not query.only_seen
         excluded = [[*always, *(own.seen if hides_seen else own.rejected)] for own in users.histories]
         eligible = Eligibility.of(
@@ -186,20 +196,24 @@ class Pipeline:
 
         It raises LongSearchError rather than make an attempt of over `most_work` multiplications.
         """
-        users, query, ranker = score.users, score.users.query, self.ranker
+        users = score.users
+        query = score.users.query
+        ranker = self.ranker
         if query.explore and self._pool is None:
             live = None if self.trend is None else self.trend.live_counts()
             self._pool = ExplorationPool(self.catalogue, self._confidence_when_new, live)
         if most_work is not None:
             ranker = Ranker(self.catalogue, ranker.breadth, most_work / self.cost)
-        search, eligible = self.search(query, any(users.histories)), self.eligible(users, served)
+        search = self.search(query, any(users.histories))
+        eligible = self.eligible(users, served)
         return page_of(ranker, score, search, eligible, query, self._pool if query.explore else None)
 
     def search(self, query: Query, with_history: bool) -> Search:
         return Search() if query.exhaustive else self.neumf.search(query_kind(query.popularity, with_history))
 
     def _centre(self, users: Users) -> Floats:
-        near, columns = users.query.near or {}, place_columns(self.schema.user_columns)
+        near = users.query.near or {}
+        columns = place_columns(self.schema.user_columns)
         if self.catalogue.trained.place is None:
             raise QueryError(
                 "near", "Items have no place. Give them a latitude and a longitude, and train again."

@@ -23,10 +23,13 @@ _LONGEST = 50  # of their histories
 def index_of(segment: Segment, term: NeuMFTerm, schema: Schema) -> SegmentIndex:
     from causpref.retrieval.inverted_lists import inverted_lists, tuned  # a trainer must never load FAISS
 
-    rng, indexes, tunings = np.random.default_rng(0), dict[str, Searcher](), {}
+    rng = np.random.default_rng(0)
+    indexes = dict[str, Searcher]()
+    tunings = {}
     queries = {kind: _queries(kind, term, schema, rng) for kind in KINDS}
     for name in dict.fromkeys(map(KINDS.__getitem__, queries)):
-        kinds, held = [kind for kind in queries if KINDS[kind] == name], term.indexed(name, segment)
+        kinds = [kind for kind in queries if KINDS[kind] == name]
+        held = term.indexed(name, segment)
         shaping = np.vstack([queries[kind][:_SHAPING] for kind in kinds])
         raw = inverted_lists(held, shaping, rng, segment.start)
         indexes[name] = index = Index(raw)
@@ -36,7 +39,8 @@ def index_of(segment: Segment, term: NeuMFTerm, schema: Schema) -> SegmentIndex:
 
 
 def _queries(kind: QueryKind, term: NeuMFTerm, schema: Schema, rng: np.random.Generator) -> Floats:
-    confidence, vectors = term.catalogue.trained.confidence.astype(np.float64) + 1e-9, []
+    confidence = term.catalogue.trained.confidence.astype(np.float64) + 1e-9
+    vectors = []
     pasts = rng.choice(len(confidence), (_SHAPING + _TUNING, _LONGEST), p=confidence / confidence.sum())
     for n, past in enumerate(pasts):
         with_history = kind == "history" or (kind == "niche" and n % 3 == 0)

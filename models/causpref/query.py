@@ -65,7 +65,8 @@ class Query:
     fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        k, popularity = self.k, self.popularity
+        k = self.k
+        popularity = self.popularity
         if isinstance(k, bool) or not isinstance(k, int | Integral) or k < 1:
             raise QueryError("k", f"{k!r} is not a number of items. Give a whole number from 1 up.")
         if not isinstance(popularity, float | Real) or not 0 <= popularity <= MOST_POPULARITY:
@@ -150,7 +151,8 @@ def checked_event(field: str, entry: Mapping[str, Any]) -> Event:
     for key in ("rating", "weight"):
         if entry.get(key) is not None and not is_number(entry[key]):
             raise QueryError(f"{field}.{key}", f"{entry[key]!r} is not a number. Give one, or leave it out.")
-    item, time = item_id(f"{field}.item_id", entry.get("item_id")), entry.get("timestamp")
+    item = item_id(f"{field}.item_id", entry.get("item_id"))
+    time = entry.get("timestamp")
     return Event(
         item, checked_time(f"{field}.timestamp", time), name, entry.get("rating"), entry.get("weight")
     )

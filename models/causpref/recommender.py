@@ -51,10 +51,14 @@ class Recommender:
     def __init__(self, checkpoint: Checkpoint, version: str) -> None:
         manifest = checkpoint.manifest
         self.version = version
-        self.rule, self.metrics, self.settings = manifest.rule, manifest.metrics, manifest.settings
-        self.user_columns, self.item_columns = manifest.user_columns, manifest.item_columns
+        self.rule = manifest.rule
+        self.metrics = manifest.metrics
+        self.settings = manifest.settings
+        self.user_columns = manifest.user_columns
+        self.item_columns = manifest.item_columns
         self.request_columns = checkpoint.schema.request_columns  # the user columns, and the context
-        self.pipeline, self._profiles = Pipeline(checkpoint), ProfileReader(checkpoint.schema)
+        self.pipeline = Pipeline(checkpoint)
+        self._profiles = ProfileReader(checkpoint.schema)
 
     @classmethod
     def load(cls, path: str | Path, *, version: str | None = None) -> "Recommender":
@@ -135,8 +139,10 @@ class Recommender:
         fields: Sequence[str] | None = None,
     ) -> SimilarItems:
         """The items most like this one; a score is at most 1."""
-        catalogue, query = self.pipeline.catalogue, Query(k=k, filter=filter, fields=fields)
-        row, eligible = self._row(item_id), Eligibility.of(catalogue, query)
+        catalogue = self.pipeline.catalogue
+        query = Query(k=k, filter=filter, fields=fields)
+        row = self._row(item_id)
+        eligible = Eligibility.of(catalogue, query)
         items, warnings = self.pipeline.similarity.most_similar(catalogue, row, eligible, k)
         if fields:
             self._add_fields(items, fields)
@@ -160,13 +166,16 @@ class Recommender:
 
         Neither their order nor a repeat matters, and those no newer than the training data are passed over.
         """
-        feedback, now, weight = [], time.time(), cache(self.rule.weight)
+        feedback = []
+        now = time.time()
+        weight = cache(self.rule.weight)
         for entry in events.iter_rows(named=True) if isinstance(events, pl.DataFrame) else events:
             if not isinstance(entry, Mapping):
                 raise QueryError(
                     "events", 'Give a table, or events such as {"user_id": "u1", "item_id": "r17"}.'
                 )
-            event, user = checked_event("events", entry), checked_id("events.user_id", entry.get("user_id"))
+            event = checked_event("events", entry)
+            user = checked_id("events.user_id", entry.get("user_id"))
             if (worth := weight(event.rating, event.event, event.weight)) > 0:
                 moment = now if event.timestamp is None else min(event.timestamp, now)
                 feedback.append(Feedback(user, event.item_id, moment, worth))
@@ -214,7 +223,8 @@ class Recommender:
             return None
 
     def answer(self, query: Query, most_work: float | None = None) -> Recommendations:
-        pipeline, catalogue = self.pipeline, self.pipeline.catalogue
+        pipeline = self.pipeline
+        catalogue = self.pipeline.catalogue
         profile = self._profiles.read(query.features)
         fixed: list[object] = [
             profile.values,
@@ -235,7 +245,8 @@ class Recommender:
         rows, scores, has_more, explored = pipeline.page(score, served, most_work)
         parents = Parents(score, rows[None]).listed(pipeline.schema.shown(profile.values), catalogue)
 
-        ids, labels = catalogue.ids(rows), catalogue.values(catalogue.label, rows)
+        ids = catalogue.ids(rows)
+        labels = catalogue.values(catalogue.label, rows)
         items: list[Recommendation] = [
             {"item_id": item, "label": label, "score": value, "parents": its_parents}
             for item, label, value, its_parents in zip(ids, labels, scores, parents, strict=True)
@@ -252,14 +263,16 @@ class Recommender:
         }
 
     def explanation(self, item_id: str | int, query: Query, what_if: Features | None = None) -> Explanation:
-        pipeline, row = self.pipeline, self._row(item_id)
+        pipeline = self.pipeline
+        row = self._row(item_id)
         if query.timestamp is None:  # so that a what-if differs in nothing else
             query = replace(query, timestamp=time.time())
 
         def given(features: Features) -> Explanation:
             profile = self._profiles.read(features)
             users = pipeline.user(query, profile)
-            score, eligible = pipeline.score(users), pipeline.eligible(users)
+            score = pipeline.score(users)
+            eligible = pipeline.eligible(users)
             return explain_score(
                 pipeline.schema, pipeline.ranker, profile, score, eligible, row, self.version
             )
@@ -299,7 +312,8 @@ class Recommender:
 
     def is_quick(self, query: Query) -> bool:
         """Whether this query takes about a millisecond at most, unless its search goes deep."""
-        pipeline, catalogue = self.pipeline, self.pipeline.catalogue
+        pipeline = self.pipeline
+        catalogue = self.pipeline.catalogue
         if query.history and pipeline.neumf.user_tower.sequence is not None:
             return False
         reads_all = (

@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 
 def read_checkpoint(home: Home, version: Version, read: Callable[[Path], T]) -> T:
     """`read` is given the version's folder, and must verify it. A copy that it rejects is fetched again."""
-    own, cached = home.models / version.folder, home.cache / version.folder
+    own = home.models / version.folder
+    cached = home.cache / version.folder
     if home.model_store is None:
         if not own.exists():
             raise CheckpointError(
@@ -67,7 +68,8 @@ def share_checkpoint(home: Home, store: ModelStore, version: Version) -> bool:
 @contextmanager
 def staging(home: Home, write: Callable[[Path], None]) -> Iterator[Path]:
     """A new checkpoint, written beside its final place and uploaded. The block registers it."""
-    place, key = home.models if home.model_store is None else home.cache, secrets.token_hex(8)
+    place = home.models if home.model_store is None else home.cache
+    key = secrets.token_hex(8)
     place.mkdir(exist_ok=True)
     staged = place / f".{key}"
     try:
@@ -126,7 +128,8 @@ def _delete_from_store(home: Home, store: ModelStore, keys: Sequence[str]) -> No
 def _fetch(home: Home, store: ModelStore, version: Version) -> None:
     """Under the cache's lock. A download takes the version's name only once it is verified."""
     _prune_cache(home)
-    draft, cached = home.cache / ".download", home.cache / version.folder
+    draft = home.cache / ".download"
+    cached = home.cache / version.folder
     shutil.rmtree(draft, ignore_errors=True)  # a killed process's
     draft.mkdir()
     try:

@@ -35,7 +35,8 @@ class ModelStore:
 
     def __init__(self, url: SecretStr) -> None:
         self._url, self._options = _locate(url.get_secret_value())
-        self._failed_at, self._reason = -math.inf, ""
+        self._failed_at = -math.inf
+        self._reason = ""
 
     def check_writable(self) -> None:
         with self._trying("write to") as (driver, root):
@@ -72,7 +73,8 @@ class ModelStore:
         try:
             yield self._connection
         except Exception as error:  # each driver has exceptions of its own
-            self._failed_at, self._reason = time.monotonic(), _describe(error)
+            self._failed_at = time.monotonic()
+            self._reason = _describe(error)
             raise ModelStoreError(action, self._reason) from None
 
     @cached_property
@@ -111,7 +113,8 @@ def _locate(url: str) -> tuple[str, dict[str, object]]:
         return url, {"auto_mkdir": True} if protocol in ("file", "local") else {}
     options: dict[str, object] = {}
     if login := S3_LOGIN.fullmatch(url):
-        url, options = login["scheme"] + login["place"], {n: unquote(login[n]) for n in ("key", "secret")}
+        url = login["scheme"] + login["place"]
+        options = {n: unquote(login[n]) for n in ("key", "secret")}
     if not S3_PLACE.fullmatch(url):
         raise DataError(
             "Write models_url as s3://bucket/path, with no host and no query. "

@@ -111,7 +111,8 @@ class RedisClient:
         except (RedisError, OSError, ValueError) as error:
             if self.healthy:
                 log.warning("Redis failed; carrying on without it", extra={"error": type(error).__name__})
-            self.healthy, self._rest_until = False, time.monotonic() + REST_SECONDS
+            self.healthy = False
+            self._rest_until = time.monotonic() + REST_SECONDS
             return None
         self.healthy = True
         return result

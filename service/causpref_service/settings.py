@@ -106,7 +106,8 @@ class Settings(BaseSettings):
 
     def key(self, name: Literal["api_key", "admin_key"]) -> str | None:
         """A key, given directly or in a file."""
-        secret, path = getattr(self, name), getattr(self, f"{name}_file")
+        secret = getattr(self, name)
+        path = getattr(self, f"{name}_file")
         if secret is None and path is None:
             return None
         try:

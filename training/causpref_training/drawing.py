@@ -16,8 +16,15 @@ _INK, _FAINT, _STABLE, _UNSTABLE = "#1d2433", "#667085", "#3b5bdb", "#c2570c"
 _PAINT = {"user": ("#e8edff", "#3b5bdb"), "item": ("#f5ecfb", "#8438b8"), "unused": ("#f6f7f9", "#b4bac6")}
 _TITLES = {"user": "User features", "item": "Item features"}
 _LEGEND = "Width: strength. Depth of colour: support. Dashed: unstable. Grey: unused."
-_MARGIN, _TOP, _ROW, _BOX_HEIGHT, _GAP, _BOW, _ARROW = 20, 48, 34, 26, 260, 70, 8
-_LETTER, _LONGEST_NAME = 7.6, 36
+_MARGIN = 20
+_TOP = 48
+_ROW = 34
+_BOX_HEIGHT = 26
+_GAP = 260
+_BOW = 70
+_ARROW = 8
+_LETTER = 7.6
+_LONGEST_NAME = 36
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # XML cannot hold most of them
 
 
@@ -89,7 +96,8 @@ def _lay_out(graph: GraphReply) -> dict[str, _Box]:
     """Two columns. The shorter one's joined features are spread along those of the longer."""
     columns = _order(graph)
     tallest = max(sum(node["used"] for node in column) for column in columns)
-    boxes, left = {}, float(_MARGIN + _BOW * any(e["target"].startswith("user.") for e in graph["edges"]))
+    boxes = {}
+    left = float(_MARGIN + _BOW * any(e["target"].startswith("user.") for e in graph["edges"]))
     for column in columns:
         right = left + round(max([_text_width(_short(node["feature"])) for node in column] + [70]) + 24)
         used = sum(node["used"] for node in column)
@@ -131,7 +139,10 @@ def _draw_edge(svg: Element, edge: GraphEdge, source: _Box, target: _Box, thickn
     bend = (start + tip) / 2
     if source.side == target.side:
         bend = start - heading * min(_BOW * 1.25, 28 + abs(source.middle - target.middle) / 5)
-    end, y0, y1, wing = tip - heading * _ARROW, source.middle, target.middle, 3 + thickness / 2
+    end = tip - heading * _ARROW
+    y0 = source.middle
+    y1 = target.middle
+    wing = 3 + thickness / 2
     colour = _STABLE if edge["stable"] else _UNSTABLE
     group = _add(svg, "g", opacity=_opacity(edge))
     _add(group, "title", _describe(edge))

@@ -53,7 +53,9 @@ def _with_rejections(fitted: Fitted) -> Fitted:
     """Beside a trend the item bias is turned down, and the penalty in it is made up for that."""
     if fitted.rejection_penalty is None:
         return fitted
-    weights, vectors, gain = dict(fitted.weights), fitted.vectors.copy(), np.ones(1)
+    weights = dict(fitted.weights)
+    vectors = fitted.vectors.copy()
+    gain = np.ones(1)
     if "neumf.bias_gain" in weights:
         gain = weights["neumf.bias_gain"] = weights["neumf.bias_gain"].clip(_LEAST_BIAS_GAIN)
     vectors[:, -1] += fitted.rejection_penalty / gain
@@ -64,7 +66,8 @@ def assemble(
     fitted: Fitted, data: Interactions, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
 ) -> Checkpoint:
     """A checkpoint without an index, in the precision that it will be stored in."""
-    fitted, (confidence, when_new) = _with_rejections(fitted), item_confidence(data)
+    fitted = _with_rejections(fitted)
+    confidence, when_new = item_confidence(data)
     weights = fitted.weights | {"new_items.evidence": np.array([when_new])}
     item_arrays = {"features": fitted.features, "vectors": fitted.vectors, "evidence": confidence}
     weights, item_arrays = (

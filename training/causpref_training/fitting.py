@@ -181,7 +181,8 @@ def _validate_and_refit(
     dataset: Dataset,
     run: Run,
 ) -> tuple[Fitted, Trial | None, dict[str, Any] | None]:
-    trainer, held = new_trainer(), choose_held_out(data, run.rng())
+    trainer = new_trainer()
+    held = choose_held_out(data, run.rng())
     inner = trainer.inner if isinstance(trainer, shares.SharedTrainer) else trainer
     share = 0.3 if stage else 0.62
     selected = _select(trainer, data, held, run.stage("fitting" if held is None else "choosing", 0.02, share))
@@ -203,7 +204,8 @@ def _validate_and_refit(
     elif stage:
         asked = np.arange(data.user_count) if held is None else np.flatnonzero(held)
         terms = stage.by_users(selected, rest(), asked, run.stage("terms", share, 0.62))
-    content, held_out = ContentStage(data, dataset, run), HeldOut(data if held is None else data.among(held))
+    content = ContentStage(data, dataset, run)
+    held_out = HeldOut(data if held is None else data.among(held))
     if isinstance(inner, DefaultTrainer | SequenceTrainer):
         content.select(terms.weigh(selected) if terms else selected, rest(), held_out.data)
     if held is None:
@@ -249,7 +251,8 @@ def _resume_folder(parent: Path | None, data: Interactions, options: TrainingOpt
 
 
 def _notes(dataset: Dataset, data: Interactions, schema: Schema) -> list[str]:
-    notes, positive = [], len((data if data.totals else data.counted).item_indices)
+    notes = []
+    positive = len((data if data.totals else data.counted).item_indices)
     if any(name in dataset.events.columns and dataset.events[name].count() for name in ("rating", "event")):
         notes.append(f"Rule: {dataset.rule} ({positive:,} of {dataset.events.height:,}).")
     if data.totals:

@@ -83,8 +83,12 @@ class JointLoss(nn.Module):
         run: Run,
     ) -> None:
         super().__init__()
-        self.learner, self.neumf, self.settings, self.items = learner, neumf, settings, items
-        self.slots, self.basis = SparseRows(data.profiles.slots, run.device), run.tensor(data.profiles.basis)
+        self.learner = learner
+        self.neumf = neumf
+        self.settings = settings
+        self.items = items
+        self.slots = SparseRows(data.profiles.slots, run.device)
+        self.basis = run.tensor(data.profiles.basis)
         self.item_indices = run.tensor(data.item_indices)
         self.profile_of_event = run.tensor(data.profile_of_user[data.user_of_event])
 
@@ -108,7 +112,9 @@ class PaperTrainer:
                 f"The paper's model needs {'an item' if schema.users else 'a user'} feature that varies. "
                 "Add one, or use the default preset, which needs none."
             )
-        self._settings, self._schema, self._named = settings, schema, data.named
+        self._settings = settings
+        self._schema = schema
+        self._named = data.named
         self._centre = data.item_user_counts @ data.named / data.item_user_counts.sum()  # the mean choice
         self._items = run.tensor(data.named - self._centre)
         with run.seeded():
@@ -155,16 +161,19 @@ class PaperTrainer:
         return objective, schedule_for(data, self._settings)
 
     def _export(self) -> Fitted:
-        nodes, adjacency = self._schema.node_ids, to_numpy(self._learner.adjacency())
+        nodes = self._schema.node_ids
+        adjacency = to_numpy(self._learner.adjacency())
         edges = [
             Edge(source=nodes[a], target=nodes[b], strength=round(float(adjacency[a, b]), 6))
             for a, b in np.argwhere(adjacency > 0)
             if b >= self._learner.user_nodes  # user → user edges are learned, and never served
         ]
-        learner, neumf = arrays(self._learner.export()), uncentre(arrays(self._neumf.export()), self._centre)
+        learner = arrays(self._learner.export())
+        neumf = uncentre(arrays(self._neumf.export()), self._centre)
         learner["usual"] = learner["usual"] + self._centre
         weights = prefixed("learner.stable", learner) | prefixed("neumf", neumf)
-        width, shift = len(self._centre), -self._centre @ neumf["item_tower"]
+        width = len(self._centre)
+        shift = -self._centre @ neumf["item_tower"]
         constant = {"scale": np.ones(width), "landmarks": np.zeros((0, width)), "from_bumps": shift[None]}
         weights |= prefixed("new_items", constant | {"from_columns": np.zeros((width, len(shift)))})
         graph = Graph(edges=tuple(sorted(edges, key=lambda edge: -edge.strength)))

@@ -14,7 +14,8 @@ def prune_to_dag(adjacency: Floats, user_nodes: int, weakest: float) -> Mask:
     weights[user_nodes:, :user_nodes] = 0
     for side in (weights[:user_nodes], weights[user_nodes:]):
         side[side < weakest * side.max(0, initial=0)] = 0
-    kept, reaches = np.zeros(weights.shape, bool), np.eye(len(weights), dtype=bool)
+    kept = np.zeros(weights.shape, bool)
+    reaches = np.eye(len(weights), dtype=bool)
     for flat in np.argsort(-weights, axis=None, kind="stable")[: np.count_nonzero(weights)]:
         source, target = divmod(int(flat), len(weights))
         if not reaches[target, source]:

@@ -63,7 +63,8 @@ def gathered_log(share: Dataset) -> Interactions | None:
 
     With timestamps it is the latest, and otherwise some users'. Each item's first is among them.
     """
-    events, liked = share.events, share.rule.mask(share.events)
+    events = share.events
+    liked = share.rule.mask(share.events)
     most = MOST_GATHERED // distributed.world_size()
     if "timestamp" in events.columns and 2 * events["timestamp"].count() > events.height:
         kept = liked.cum_sum(reverse=True) <= most
@@ -135,7 +136,8 @@ def _as_it_was(data: Interactions, call: _Call) -> Interactions | None:
 def _answer(trainer: Trainer, call: _Call, share: Interactions | None, run: Run) -> Fitted | None:
     """Where some process has no events, the leader fits alone."""
     if not all(from_everyone(share is not None)):
-        share, run = share if distributed.is_leader() else None, replace(run, alone=True)
+        share = share if distributed.is_leader() else None
+        run = replace(run, alone=True)
     if share is None:
         return None
     if not run.alone:

@@ -21,7 +21,9 @@ from causpref_training.evaluation.intervals import margin
 from causpref_training.evaluation.metrics import ndcg
 
 K = 20
-_SHARE, _LEAST_USERS, _MOST_USERS = 0.15, 8, 5000
+_SHARE = 0.15
+_LEAST_USERS = 8
+_MOST_USERS = 5000
 _MOST_SCORES = 3e8  # users × items scored for the figure that is reported
 
 
@@ -38,7 +40,8 @@ class HeldOut:
     @cached_property
     def _quick_sample(self) -> tuple[Rows, Rows]:
         """Users and items for a check after every epoch: on a large catalogue, theirs among a few others."""
-        rng, data = np.random.default_rng(0), self.data
+        rng = np.random.default_rng(0)
+        data = self.data
         users = rng.permutation(data.user_count)[:500]
         return users, np.union1d(data.choices[users].indices, rng.permutation(data.item_count)[:4000])
 
@@ -47,8 +50,10 @@ class HeldOut:
 
     def ndcg_by_user(self, score: Callable[[Tensor, Tensor], Tensor], run: Run) -> Floats:
         """The NDCG of `score(encoded users, item rows)`, for early stopping and for comparing settings."""
-        data, (users, items) = self.data, self._quick_sample
-        encoded, rows = run.tensor(data.profiles[data.profile_of_user[users]].dense()), run.tensor(items)
+        data = self.data
+        users, items = self._quick_sample
+        encoded = run.tensor(data.profiles[data.profile_of_user[users]].dense())
+        rows = run.tensor(items)
         parts = torch.split(encoded, 2**17 // len(items) + 1)
         tops = torch.cat([score(part, rows).topk(min(K, len(items))).indices for part in parts])
         rankings = zip(users.tolist(), items[to_numpy(tops)].tolist(), strict=True)
@@ -56,11 +61,13 @@ class HeldOut:
 
     def report(self, checkpoint: Checkpoint, popular: list[str], run: Run) -> dict[str, Any]:
         """NDCG against the whole catalogue, as served, beside that of the popularity list."""
-        data, ids = self.data, self.data.items["item_id"].to_list()
+        data = self.data
+        ids = self.data.items["item_id"].to_list()
         count = min(data.user_count, 2000, max(int(_MOST_SCORES / data.item_count), 100))
         users = np.random.default_rng(0).permutation(data.user_count)[:count].tolist()
         rankings = _rankings(checkpoint, [data.features_of(user) for user in users], run)
-        ours, theirs = [], []
+        ours = []
+        theirs = []
         for user, ranking in zip(users, rankings, strict=True):
             relevant = {ids[item] for item in data.in_first_context(user).tolist()}
             ours.append(ndcg(ranking, relevant, K))
@@ -76,17 +83,17 @@ class HeldOut:
 
 def _rankings(checkpoint: Checkpoint, features: list[dict[str, Any]], run: Run) -> list[list[str]]:
     """Each new user's top K. Where the score is one inner product, the device takes them all at once."""
-    pipeline, reader, query = Pipeline(checkpoint), ProfileReader(checkpoint.schema), Query()
+    pipeline = Pipeline(checkpoint)
+    reader = ProfileReader(checkpoint.schema)
+    query = Query()
     if pipeline.terms or pipeline.neumf.network.has_mlp:
         recommender = Recommender(checkpoint, "trial")
         replies = (recommender.recommend(own, k=K, exhaustive=True) for own in features)
         return [[item["item_id"] for item in reply["items"]] for reply in replies]
     users = (pipeline.user(query, reader.read(own)) for own in features)
     queries = run.tensor(np.vstack([pipeline.neumf.scores(user).search_vectors() for user in users]))
-    ids, rows = (
-        checkpoint.items["item_id"].to_list(),
-        _top_rows(queries, run.tensor(checkpoint.item_arrays["vectors"])),
-    )
+    ids = checkpoint.items["item_id"].to_list()
+    rows = _top_rows(queries, run.tensor(checkpoint.item_arrays["vectors"]))
     return [[ids[row] for row in top] for top in rows.tolist()]
 
 

@@ -6,7 +6,8 @@ import polars as pl
 
 from causpref.data.columns import Column, Value
 
-HOUR, WEEKDAY = Column(name="hour", type="number"), Column(name="weekday", type="category")
+HOUR = Column(name="hour", type="number")
+WEEKDAY = Column(name="weekday", type="category")
 CLOCK = (HOUR, WEEKDAY)
 _WEEKDAYS = ("Thursday", "Friday", "Saturday", "Sunday", "Monday", "Tuesday", "Wednesday")  # as 1970 began
 

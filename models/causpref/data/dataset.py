@@ -60,7 +60,8 @@ class PositiveRule(BaseModel):
 
     def weight(self, rating: float | None, event: str | None, weight: float | None = None) -> float:
         """The name's weight times the event's own, damped. One negative sign or several make it negative."""
-        by_name, by_rating = self.name_weight(event), self._rating_sign(rating)
+        by_name = self.name_weight(event)
+        by_rating = self._rating_sign(rating)
         own = 1.0 if weight is None or math.isnan(weight) or not self._follows("weights") else weight
         damped = abs(own) if abs(own) <= 1 else min(1 + math.log(abs(own)), MAX_DAMPED)
         size = abs(by_name) * damped

@@ -56,7 +56,8 @@ class NumberEncoding(BaseModel):
         return [low, low + 1], [1 - along, along]
 
     def light_all(self, values: pl.Series) -> Lit:
-        numbers, knots = values.cast(pl.Float64).to_numpy(), np.array(self.knots)
+        numbers = values.cast(pl.Float64).to_numpy()
+        knots = np.array(self.knots)
         present = np.flatnonzero(np.isfinite(numbers))
         numbers = numbers[present].clip(knots[0], knots[-1])
         low = np.searchsorted(knots[1:-1], numbers, side="right")
@@ -123,7 +124,8 @@ class CategoryEncoding(BaseModel):
         cells = cells.join(known, on="value", maintain_order="left").select("index", "code")
         if self.kind == "list":
             cells = cells.unique(maintain_order=True)
-        rows, present = cells["index"].to_numpy(), cells["index"].unique(maintain_order=True).to_numpy()
+        rows = cells["index"].to_numpy()
+        present = cells["index"].unique(maintain_order=True).to_numpy()
         slots = np.r_[cells["code"].to_numpy(), np.full(len(present), self.width)]
         return np.r_[rows, present].astype(np.int64), slots, np.ones(len(slots))
 

@@ -49,7 +49,9 @@ class History:
             return cls.of(sorted(entries, key=itemgetter(1)), rule, rows_of)
         kinds = list(zip(ratings, names, amounts, strict=True))
         judged = {kind: rule.weight(*kind) for kind in set(kinds)}
-        weights, rows, rejected = list(map(judged.__getitem__, kinds)), rows_of(ids), []
+        weights = list(map(judged.__getitem__, kinds))
+        rows = rows_of(ids)
+        rejected = []
         if min(judged.values()) < 0:
             latest = {item: weight for item, weight in zip(ids, weights, strict=True) if weight}
             rejected = [item for item, weight in latest.items() if weight < 0]

@@ -26,14 +26,16 @@ def points_of(rows: Mapping[str, Value] | pl.DataFrame, columns: tuple[str, str]
         return points(
             *(rows.get_column(name, default=missing).cast(pl.Float64).to_numpy() for name in columns)
         )
-    latitude, longitude = rows.get(columns[0]), rows.get(columns[1])
+    latitude = rows.get(columns[0])
+    longitude = rows.get(columns[1])
     if (
         not (isinstance(latitude, int | float) and isinstance(longitude, int | float))
         or abs(latitude) > 90
         or abs(longitude) > 360
     ):
         return np.full((1, 3), np.nan)
-    north, east = math.radians(latitude), math.radians(longitude)
+    north = math.radians(latitude)
+    east = math.radians(longitude)
     return np.array([[math.cos(north) * math.cos(east), math.cos(north) * math.sin(east), math.sin(north)]])
 
 

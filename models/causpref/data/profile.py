@@ -33,7 +33,8 @@ class ProfileReader:
             for encoding in (*schema.users, schema.environment)
             if isinstance(encoding, CategoryEncoding)
         }
-        self._environment, self._blanks = schema.environment, schema.blanks
+        self._environment = schema.environment
+        self._blanks = schema.blanks
         self.accepted = frozenset((*schema.request_names, *also))
 
     def read(self, features: Mapping[str, object], field: str = "features") -> Profile:

@@ -21,7 +21,9 @@ class Parents:
     """Each item's largest contributions by source, and the paths behind each: a few, or `every` one."""
 
     def __init__(self, score: Score, rows: Rows, every: bool = False) -> None:
-        self._score, self._rows, self._every = score, rows, every
+        self._score = score
+        self._rows = rows
+        self._every = every
         self.paths, shares, self._measured = score.attribution(rows)
         sources, source_of_path = _sources(self.paths)
         most = len(self.paths) if every else SHOWN
@@ -30,7 +32,10 @@ class Parents:
 
     def listed(self, features: Mapping[str, Value], catalogue: Catalogue) -> list[list[Parent]]:
         """For one user's items. Unless `every` parent is wanted, only those that raised the score."""
-        users, rows, paths, events = self._score.users, self._rows[0].tolist(), self.paths, {}
+        users = self._score.users
+        rows = self._rows[0].tolist()
+        paths = self.paths
+        events = {}
         values = {"history": users.histories[0].length, "basket": len(set(users.query.basket)), "boost": None}
         vias: list[Callable[[int], Via | None] | None] = [None] * len(paths)
         result = []
@@ -41,7 +46,8 @@ class Parents:
             for total, strongest in zip(*ranked, strict=True):
                 if total <= 0 and not self._every:
                     break
-                (kind, name, _), shown = paths[strongest[0]], {}
+                kind, name, _ = paths[strongest[0]]
+                shown = {}
                 for path in strongest:
                     if path < 0:
                         break
@@ -94,13 +100,17 @@ class _PastEvents:
         if catalogue.listed is not None:  # a withdrawn item counts, and is named nowhere
             shares = shares * catalogue.listed[rows]
         named, effects = _weightiest(shares, rows)
-        self._rows, self._effects = named.tolist(), effects.tolist()
-        self._id, self._label = catalogue.reader("item_id"), catalogue.reader(catalogue.label)
+        self._rows = named.tolist()
+        self._effects = effects.tolist()
+        self._id = catalogue.reader("item_id")
+        self._label = catalogue.reader(catalogue.label)
         self._rejected = set(score.users.histories[0].rejected if kind == "history" else ())
 
     def of(self, item: int) -> list[PastEvent]:
         events: list[PastEvent] = []
-        effects, id_of, label_of = self._effects[item], self._id, self._label
+        effects = self._effects[item]
+        id_of = self._id
+        label_of = self._label
         for place, row in enumerate(self._rows[item]):
             if effects[place]:
                 events.append({"item_id": id_of(row), "label": label_of(row), "contribution": effects[place]})
@@ -123,7 +133,8 @@ def _largest(shares: Doubles3, source_of_path: Ints, sources: int, most: int) ->
     """Each item's `most` largest totals by source, and the paths that pull each one's way, hardest first."""
     users, items, paths = shares.shape
     contributions = np.empty((users, items, min(most, sources)))
-    strongest, totals = np.full((users, items, min(most, sources), most), -1, np.int64), np.empty(sources)
+    strongest = np.full((users, items, min(most, sources), most), -1, np.int64)
+    totals = np.empty(sources)
     pulls = np.empty(paths)
     for user in range(users):
         for item in range(items):
@@ -135,7 +146,8 @@ def _largest(shares: Doubles3, source_of_path: Ints, sources: int, most: int) ->
                 for other in range(sources):
                     source = other if totals[other] > totals[source] else source
                 total = contributions[user, item, place] = np.rint(totals[source] * SCALE) / SCALE
-                totals[source], sign = -np.inf, 1 if total >= 0 else -1
+                totals[source] = -np.inf
+                sign = 1 if total >= 0 else -1
                 for path in range(paths):
                     pulls[path] = (
                         sign * shares[user, item, path] if source_of_path[path] == source else -np.inf
@@ -146,14 +158,16 @@ def _largest(shares: Doubles3, source_of_path: Ints, sources: int, most: int) ->
                         best = path if pulls[path] > pulls[best] else best
                     if rank and pulls[best] <= 0:
                         break
-                    strongest[user, item, place, rank], pulls[best] = best, -np.inf
+                    strongest[user, item, place, rank] = best
+                    pulls[best] = -np.inf
     return contributions, strongest
 
 
 @kernel
 def _weightiest(shares: Doubles2, events: Ints) -> tuple[Rows, Floats]:
     """[items, SHOWN]: the items whose events' shares add up to most either way, and those sums."""
-    named, effects = np.zeros((len(shares), SHOWN), np.int64), np.zeros((len(shares), SHOWN))
+    named = np.zeros((len(shares), SHOWN), np.int64)
+    effects = np.zeros((len(shares), SHOWN))
     _, rows, places = numbered(events)
     sums = np.empty(len(rows))
     for item in range(len(shares)):
@@ -167,5 +181,7 @@ def _weightiest(shares: Doubles2, events: Ints) -> tuple[Rows, Floats]:
             for place in range(len(rows)):
                 lead = abs(sums[place]) - abs(sums[best])
                 best = place if lead > 0 or (lead == 0 and rows[place] < rows[best]) else best
-            named[item, rank], effects[item, rank], sums[best] = rows[best], sums[best] / SCALE, 0
+            named[item, rank] = rows[best]
+            effects[item, rank] = sums[best] / SCALE
+            sums[best] = 0
     return named, effects

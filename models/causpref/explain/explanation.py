@@ -29,8 +29,11 @@ def explain_score(
     row: int,
     version: str,
 ) -> Explanation:
-    catalogue, rows, state = ranker.catalogue, np.array([[row]]), score.neumf.state
-    (item_id,), (label,) = catalogue.ids(rows[0]), catalogue.values(catalogue.label, rows[0])
+    catalogue = ranker.catalogue
+    rows = np.array([[row]])
+    state = score.neumf.state
+    (item_id,) = catalogue.ids(rows[0])
+    (label,) = catalogue.values(catalogue.label, rows[0])
     value = score.values(rows).round(DECIMALS).item() + 0.0
     parts = {"trend": 0.0} | {name: part.item() for name, part in score.baseline(rows).items()}
     baseline = round(sum(parts.values()), DECIMALS) + 0.0

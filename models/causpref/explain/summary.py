@@ -26,7 +26,8 @@ def summarise(why: Explanation, environment: tuple[str, str] | None, trend_above
     reasons = [_reason(parent, why["item_id"]) for parent in why["parents"]]
     if environment is not None:
         reasons.append(Reason("Their {} ({})".format(*environment), parts["environment"]))
-    opening, trend = f"{_name(why)} scores {why['score']:z.2f}", _trend(parts["trend"], trend_above)
+    opening = f"{_name(why)} scores {why['score']:z.2f}"
+    trend = _trend(parts["trend"], trend_above)
     if not (named := _worth_naming(reasons)):
         by = " by as much as 0.01" if any(reason.amount for reason in reasons) else ""
         since = f"since nothing known about this user changes its score{by}"
@@ -34,7 +35,8 @@ def summarise(why: Explanation, environment: tuple[str, str] | None, trend_above
     anyone = why["baseline"] - parts["environment"]
     sentences = [f"{opening}, against {anyone:z.2f} for a user of whom nothing is known."]
     for n, (subject, amount, how) in enumerate(named):
-        verb, most = "raises" if amount > 0 else "lowers", "" if n else " most"
+        verb = "raises" if amount > 0 else "lowers"
+        most = "" if n else " most"
         sentences.append(f"{subject} {verb} it{most} ({amount:+.2f}){how}.")
     return " ".join(sentences) + trend
 
@@ -52,12 +54,15 @@ def _trend(amount: float, above: float | None) -> str:
     """A trend's zero means nothing, so it is told by its standing among the items."""
     if above is None or abs(amount) <= VISIBLE:
         return ""
-    way, share = "stronger" if above >= 0.5 else "weaker", min(max(above, 1 - above), 0.99)
+    way = "stronger" if above >= 0.5 else "weaker"
+    share = min(max(above, 1 - above), 0.99)
     return f" Its trend ({amount:+.2f} for every user) is {way} than that of {share:.0%} of items."
 
 
 def _reason(parent: Parent, item_id: str) -> Reason:
-    kind, name, amount = parent["kind"], parent["feature"], parent["contribution"]
+    kind = parent["kind"]
+    name = parent["feature"]
+    amount = parent["contribution"]
     via = next((via for via in parent["via"] if not via.get("missing")), None)
     if kind == "boost":
         return Reason(f"The boost on {name}", amount)
@@ -94,7 +99,8 @@ def _history(parent: Parent, via: Via | None, item_id: str) -> str:
         through = f", as it is {_distance(via['value'])} from the nearest place that they chose lately"
     elif via is not None and via["feature"] != "times_chosen":
         through = _through(via)
-    events, deeds = _main_events(parent), []
+    events = _main_events(parent)
+    deeds = []
     for event in events:
         if event["item_id"] == item_id:
             count = next((via["value"] for via in parent["via"] if via["feature"] == "times_chosen"), None)
@@ -130,7 +136,8 @@ def _through(via: Via) -> str:
         return ", through taste" if via["feature"] == TASTE else f", through its {via['feature']}"
     if via["feature"] in (TASTE, SHARED_WORDS):
         return f", through its words ({_shown(via['value'])})"
-    counted, lacking = via.get("counted", []), via.get("lacking", [])
+    counted = via.get("counted", [])
+    lacking = via.get("lacking", [])
     values = [*counted, *(f"not {value}" for value in lacking[: 1 if counted else 2])]
     return f", through its {via['feature']} ({_shown(values or via['value'])})"
 

@@ -53,7 +53,8 @@ class AttentionUnits(nn.Module):
 
     def __init__(self, settings: SequenceSettings, init: Generator) -> None:
         super().__init__()
-        k, d = settings.units, settings.width
+        k = settings.units
+        d = settings.width
         self.query = _normal((k, d, d), 0.5 / math.sqrt(d), init)
         self.value = _normal((k, d, d), 0.5 / math.sqrt(d), init)
         # A score for each distance back. Units start with memories of different lengths.
@@ -63,7 +64,8 @@ class AttentionUnits(nn.Module):
     def forward(self, inputs: Tensor, starts: Tensor) -> Tensor:
         """[B, L, d] to [K, B·L, d]."""
         batch, length, width = inputs.shape
-        steps, history = torch.arange(length, device=inputs.device), starts.cumsum(1)
+        steps = torch.arange(length, device=inputs.device)
+        history = starts.cumsum(1)
         distance = steps[:, None] - steps
         hidden = (history[:, :, None] != history[:, None, :]) | (distance < 0)  # [B, L, L]
         mask = torch.zeros_like(hidden, dtype=inputs.dtype).masked_fill_(hidden, -math.inf)
@@ -78,7 +80,8 @@ class RecurrentUnits(nn.Module):
 
     def __init__(self, settings: SequenceSettings, init: Generator) -> None:
         super().__init__()
-        k, d = settings.units, settings.width
+        k = settings.units
+        d = settings.width
         self.input = _normal((k, d, 3 * d), 0.5 / math.sqrt(d), init)  # reset, keep, candidate
         self.feedback = _normal((k, d, 3 * d), 0.5 / math.sqrt(d), init)
         bias = torch.zeros(k, 1, 3 * d)
@@ -89,7 +92,8 @@ class RecurrentUnits(nn.Module):
         """[B, L, d] to [K, B·L, d]."""
         batch, length, width = inputs.shape
         steps = (_each_unit(inputs, self.input) + self.bias).view(-1, batch, length, 3 * width)
-        state, states = inputs.new_zeros(len(steps), batch, width), []
+        state = inputs.new_zeros(len(steps), batch, width)
+        states = []
         for step, goes_on in zip(steps.unbind(2), (~starts).to(inputs.dtype).unbind(1), strict=True):
             state = state * goes_on[:, None]
             gates, candidate = torch.split(step, 2 * width, -1)
@@ -105,7 +109,9 @@ class Branching(nn.Module):
 
     def __init__(self, settings: SequenceSettings, init: Generator) -> None:
         super().__init__()
-        k, d, g = settings.units, settings.width, settings.gate_width
+        k = settings.units
+        d = settings.width
+        g = settings.gate_width
         self.views = _normal((d, k * g), 1 / math.sqrt(d), init)
         self.contexts = _normal((k, g), 0.5 / math.sqrt(g), init)
 
@@ -120,7 +126,8 @@ class ContextLayer(nn.Module):
 
     def __init__(self, settings: SequenceSettings, init: Generator) -> None:
         super().__init__()
-        k, d = settings.units, settings.width
+        k = settings.units
+        d = settings.width
         self.recall = (AttentionUnits if settings.unit == "attention" else RecurrentUnits)(settings, init)
         self.expand = _normal((k, d, d), 1 / math.sqrt(d), init)
         self.contract = _normal((k, d, d), 0.5 / math.sqrt(d), init)
@@ -148,7 +155,9 @@ class CaseQ(nn.Module):
         temperature: float | None = None,
     ) -> None:
         super().__init__()
-        self.settings, self.dropout, self.temperature = settings, dropout, temperature
+        self.settings = settings
+        self.dropout = dropout
+        self.temperature = temperature
         self.items = ItemEmbedding(items, features, settings.width, init)
         self.layers = nn.ModuleList(ContextLayer(settings, init) for _ in range(settings.layers))
         self.gain = nn.Parameter(torch.ones(settings.width))
@@ -176,7 +185,8 @@ class CaseQ(nn.Module):
         self, vectors: Tensor, starts: Tensor, noise: Generator | None, depth: int
     ) -> tuple[Tensor, Tensor]:
         """Run the units of the first `depth` layers, and the gates of all."""
-        hidden, log_gates = self._drop(vectors * math.sqrt(self.settings.width), noise), []
+        hidden = self._drop(vectors * math.sqrt(self.settings.width), noise)
+        log_gates = []
         for number, layer in enumerate(self.layers):
             assert isinstance(layer, ContextLayer)
             normal = _normalize(hidden)

@@ -21,8 +21,11 @@ class DagLearner(nn.Module):
     ) -> None:
         super().__init__()
         widths = torch.tensor([*user_widths, *item_widths], dtype=torch.long)
-        nodes, columns = len(widths), int(widths.sum())
-        self.user_nodes, self.user_columns, self.hidden = len(user_widths), sum(user_widths), hidden
+        nodes = len(widths)
+        columns = int(widths.sum())
+        self.user_nodes = len(user_widths)
+        self.user_columns = sum(user_widths)
+        self.hidden = hidden
         self.register_buffer("node_of_column", torch.repeat_interleave(torch.arange(nodes), widths))
         self.register_buffer("mask", 1 - torch.eye(nodes))  # no node predicts itself
         if hidden:
@@ -86,7 +89,8 @@ class DagLearner(nn.Module):
     @torch.no_grad()
     def export(self) -> dict[str, Tensor]:
         """The arrays that `causpref.preference.Mechanism` reads."""
-        node, column = self.user_nodes, self.user_columns
+        node = self.user_nodes
+        column = self.user_columns
         weights = self.input_weights()[:column]
         nobody = torch.zeros(1, column, device=weights.device)
         arrays = {"usual": self.expected_preference(nobody), "propagation": self.propagation()}

@@ -48,13 +48,15 @@ class NeuMF(nn.Module):
 
         `vectors` stand in for the item tower's output when they carry per-item terms.
         """
-        queries, vectors = self.queries(users), self.vectors(items) if vectors is None else vectors
+        queries = self.queries(users)
+        vectors = self.vectors(items) if vectors is None else vectors
         scores = queries @ vectors.T if vectors.dim() == 2 else (vectors * queries[:, None, :]).sum(2)
         return scores + self._mlp(users, items) if self.mlp else scores
 
     def _mlp(self, users: Tensor, items: Tensor) -> Tensor:
         first, *rest = self.mlp
-        weight, width = first.get_parameter("weight"), users.shape[1]
+        weight = first.get_parameter("weight")
+        width = users.shape[1]
         signal = (users @ weight[:, :width].T + first.get_parameter("bias"))[:, None, :] + items @ weight[
             :, width:
         ].T

@@ -31,15 +31,18 @@ def bulk_search(
     axes = axes[:, spread > 1e-11 * max(spread[-1], 1e-3)].astype(np.float32)
     points = np.column_stack([(queries - centre) @ axes, np.ones(len(queries), np.float32)])
     columns = np.vstack([axes.T, centre]) @ vectors.T  # [axes + 1, items]: points @ columns are the scores
-    scores, rows = np.empty((len(queries), depth), np.float32), np.empty((len(queries), depth), np.int64)
+    scores = np.empty((len(queries), depth), np.float32)
+    rows = np.empty((len(queries), depth), np.int64)
     boxes = [(np.arange(len(queries)), np.arange(len(vectors)), columns)]
     while boxes:
         members, items, columns = boxes.pop()
         own = points[members]
-        low, high = own.min(0), own.max(0)
+        low = own.min(0)
+        high = own.max(0)
         if len(members) <= _WIDEST:
             kept = _contenders(columns, (low + high) / 2, (high - low) / 2, depth)
-            items, columns = items[kept], columns[:, kept]
+            items = items[kept]
+            columns = columns[:, kept]
         if len(members) > _GROUP and len(items) > 4 * depth:
             order = own[:, (high - low).argmax()].argpartition(len(members) // 2)
             boxes += [(half, items, columns) for half in np.array_split(members[order], 2)]
@@ -53,7 +56,8 @@ def bulk_search(
 
 def _in_order(queries: Floats, order: Rows, search: Search) -> tuple[Floats, Rows]:
     """Like queries in a row visit the same cells of the index, which then stay in the processor's cache."""
-    (scores, rows), back = search(queries[order]), np.argsort(order)
+    scores, rows = search(queries[order])
+    back = np.argsort(order)
     return scores[back], rows[back]
 
 

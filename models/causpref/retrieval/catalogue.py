@@ -43,7 +43,8 @@ class Catalogue:
     def __post_init__(self) -> None:
         self.posted = [segment for segment in (self.indexed, self.fresh) if segment]
         self.segments = [self.trained, *self.posted]
-        self.split, self.size = len(self.trained), self.segments[-1].stop
+        self.split = len(self.trained)
+        self.size = self.segments[-1].stop
         self.label = next((name for name, column in self.columns.items() if column.role == "label"), None)
         self.vector_columns = {name for name, column in self.columns.items() if column.type == "vector"}
         self.passing = lru_cache(_FILTERS_REMEMBERED)(_masks(self.segments, self.listed))
@@ -56,8 +57,10 @@ class Catalogue:
         self, changed: Sequence[str], arrived: Segment, columns: Iterable[Column]
     ) -> "Catalogue":
         """Without the `changed` items as they were, and with those that have `arrived`."""
-        start, parts = (self.indexed or self.trained).stop, [(arrived, np.ones(len(arrived), bool))]
-        serials, new_serials = [], self.new_serials
+        start = (self.indexed or self.trained).stop
+        parts = [(arrived, np.ones(len(arrived), bool))]
+        serials = []
+        new_serials = self.new_serials
         for item in arrived.ids:
             if (row := self.remembered([item])[0]) is None:
                 serials.append(self.split + new_serials)
@@ -220,8 +223,10 @@ class Catalogue:
     def words(self, row: int) -> dict[int, float]:
         """The weights of an item's words, by their places in the vocabulary."""
         segment = self.trained if row < self.split else self.segment_of(row)
-        (starts, codes, weights), place = segment.word_cells, row - segment.start
-        start, stop = starts[place], starts[place + 1]
+        starts, codes, weights = segment.word_cells
+        place = row - segment.start
+        start = starts[place]
+        stop = starts[place + 1]
         return dict(zip(codes[start:stop], weights[start:stop], strict=True))
 
     def id_order(self, rows: Rows) -> Floats | Rows:
@@ -233,7 +238,8 @@ class Catalogue:
     @cached_property
     def posted_order(self) -> Floats:
         """Each posted id lies a fraction above the last id before it in the segments that come earlier."""
-        orders, step = list[Floats](), 1.0
+        orders = list[Floats]()
+        step = 1.0
         for segment in self.posted:
             floor = segment.places_among(self.trained) - 1.0
             if orders:

@@ -31,7 +31,8 @@ class Eligibility:
         centre: Floats | None = None,
     ) -> "Eligibility":
         """`excluded` has each user's own ids. The conditions are everyone's, and `near` needs a `centre`."""
-        passing, share = catalogue.listed, catalogue.listed_share
+        passing = catalogue.listed
+        share = catalogue.listed_share
         if query.filter is not None and query.filter != {}:
             passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
         if centre is not None and query.near is not None:

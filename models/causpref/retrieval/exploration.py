@@ -37,7 +37,8 @@ class ExplorationPool:
 
         A score is a log-probability and includes the trend, so an item that is chosen is drawn more often.
         """
-        allowed, size = eligible.passes(self._rows), max(_SAMPLE, 2 * places)
+        allowed = eligible.passes(self._rows)
+        size = max(_SAMPLE, 2 * places)
         groups = (np.flatnonzero(allowed & self._fresh), np.flatnonzero(allowed & ~self._fresh))
         sample = np.concatenate([g if len(g) <= size else rng.choice(g, size, replace=False) for g in groups])
         sample = sample[eligible.admitted(self._rows[sample][None])[0] >= 0]

@@ -100,7 +100,8 @@ class FilterableTable:
 
     def _test(self, condition: Condition) -> Mask:
         if condition.operator in ("gte", "lte"):
-            numbers, (bound,) = self._numbers(condition.column), condition.operands
+            numbers = self._numbers(condition.column)
+            (bound,) = condition.operands
             within: Mask = numbers >= bound if condition.operator == "gte" else numbers <= bound
             return within
         if condition.operator == "all":
@@ -135,11 +136,13 @@ class InvertedColumn:
     """A column of categories or lists, inverted: the rows that hold each category."""
 
     def __init__(self, values: pl.Series) -> None:
-        cells, self._size = pl.DataFrame({"value": values}).with_row_index(), len(values)
+        cells = pl.DataFrame({"value": values}).with_row_index()
+        self._size = len(values)
         if isinstance(values.dtype, pl.List):
             cells = cells.explode("value")
         cells = cells.drop_nulls().cast({"value": pl.String})
-        spellings, self._codes = cells["value"].unique(), dict[str, int]()
+        spellings = cells["value"].unique()
+        self._codes = dict[str, int]()
         codes = [self._codes.setdefault(category_key(text), len(self._codes)) for text in spellings]
         code_of_cell = cells["value"].replace_strict(spellings, codes, return_dtype=pl.Int64).to_numpy()
         self._rows = cells["index"].to_numpy().astype(np.int64)[np.argsort(code_of_cell, kind="stable")]

@@ -10,7 +10,8 @@ from causpref.arrays import Floats, Rows
 from causpref.retrieval.index import DEPTHS, TARGET, Index, Tuning, flat_index
 
 _WINNERS = 100  # of one query
-_WINNERS_PER_CELL, _ITEMS_PER_CELL = 32, 250
+_WINNERS_PER_CELL = 32
+_ITEMS_PER_CELL = 250
 _MOST_CELLS = 1024  # of each of those two sorts
 
 
@@ -25,7 +26,8 @@ def inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator, firs
     directions = queries / np.linalg.norm(queries, axis=1, keepdims=True).clip(1e-12)
     variances, axes = np.linalg.eigh(directions.T.astype(np.float64) @ directions / len(queries))
     metric = (axes * np.sqrt(variances.clip(0) + 1e-3 * variances.mean() + 1e-12))[:, -32:].astype(np.float32)
-    points, cell_of_item = held @ metric, np.zeros(len(held), np.int64)
+    points = held @ metric
+    cell_of_item = np.zeros(len(held), np.int64)
     for part, size, first in ((wins, _WINNERS_PER_CELL, 0), (~wins, _ITEMS_PER_CELL, _MOST_CELLS)):
         if part.any():
             cell_of_item[part] = first + _cluster(points[part], size, rng)
@@ -40,7 +42,8 @@ def inverted_lists(held: Floats, queries: Floats, rng: np.random.Generator, firs
 
 
 def _cluster(points: Floats, size: int, rng: np.random.Generator) -> Rows:
-    cells, seed = min(len(points) // size + 1, _MOST_CELLS), int(rng.integers(2**31))
+    cells = min(len(points) // size + 1, _MOST_CELLS)
+    seed = int(rng.integers(2**31))
     kmeans = faiss.Kmeans(
         points.shape[1], cells, niter=8, seed=seed, min_points_per_centroid=1, max_points_per_centroid=40
     )

@@ -34,8 +34,10 @@ class Caps:
     def __init__(self, catalogue: Catalogue, most: Mapping[str, int]) -> None:
         for name in most:
             comparable_column(catalogue.columns, name, f"max_per.{name}")
-        self._catalogue, self._most = catalogue, most
-        self._counts, self._full = Counter[tuple[str, object]](), set[tuple[str, object]]()
+        self._catalogue = catalogue
+        self._most = most
+        self._counts = Counter[tuple[str, object]]()
+        self._full = set[tuple[str, object]]()
 
     def take(self, rows: Rows, scores: Floats, places: int) -> Picks:
         """The first of these items that fit, up to `places`. They then count."""
@@ -83,7 +85,8 @@ def page_of(
     if not query.max_per and pool is None:
         return Page(rows[:k], values[:k].tolist(), len(rows) > k)
 
-    caps, explored = Caps(ranker.catalogue, query.max_per or {}), Picks()
+    caps = Caps(ranker.catalogue, query.max_per or {})
+    explored = Picks()
     if query.explore and pool is not None:
         rng = _generator(query, rows)
         # So that half a place is given half the time.
@@ -92,13 +95,16 @@ def page_of(
             explored = caps.take(*drawn, places)
 
     unpicked = ~np.isin(rows, list(explored)) if explored else slice(None)
-    places, found = k - len(explored), len(rows)
+    places = k - len(explored)
+    found = len(rows)
     picks = caps.take(rows[unpicked], values[unpicked], places)
     while len(picks) < places and found == width:  # search on among the items that still fit
-        fitting, width = caps.fitting(), 2 * width
+        fitting = caps.fitting()
+        width = 2 * width
         among = eligible.within(fitting if eligible.passing is None else fitting & eligible.passing)
         more = best(among.without([*picks, *explored]), width)
-        picks, found = picks | caps.take(*more, places - len(picks)), len(more[0])
+        picks = picks | caps.take(*more, places - len(picks))
+        found = len(more[0])
     for row, value in zip(rows[unpicked].tolist(), values[unpicked].tolist(), strict=True):
         if len(picks) == places:
             break

@@ -46,18 +46,28 @@ def _grow(rows: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
 
     A node is its first item, the one after its last, and its first child or 0. A box is lows, then highs.
     """
-    nodes, boxes = np.zeros((2 * len(rows) + 1, 3), np.int64), np.empty((2 * len(rows) + 1, 6))
-    nodes[0, 1], node, count = len(rows), 0, 1
+    nodes = np.zeros((2 * len(rows) + 1, 3), np.int64)
+    boxes = np.empty((2 * len(rows) + 1, 6))
+    nodes[0, 1] = len(rows)
+    node = 0
+    count = 1
     while node < count:
-        start, stop, box, longest = nodes[node, 0], nodes[node, 1], boxes[node], 0
+        start = nodes[node, 0]
+        stop = nodes[node, 1]
+        box = boxes[node]
+        longest = 0
         for axis in range(3):
-            low, high = np.inf, -np.inf
+            low = np.inf
+            high = -np.inf
             for item in range(start, stop):
-                low, high = min(low, points[item, axis]), max(high, points[item, axis])
-            box[axis], box[axis + 3] = low, high
+                low = min(low, points[item, axis])
+                high = max(high, points[item, axis])
+            box[axis] = low
+            box[axis + 3] = high
             longest = axis if high - low > box[longest + 3] - box[longest] else longest
         if stop - start > _LEAF:
-            cut, middle = start, (box[longest] + box[longest + 3]) / 2
+            cut = start
+            middle = (box[longest] + box[longest + 3]) / 2
             for item in range(start, stop):
                 if points[item, longest] < middle:
                     rows[item], rows[cut] = rows[cut], rows[item]
@@ -65,8 +75,12 @@ def _grow(rows: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
                         points[item, axis], points[cut, axis] = points[cut, axis], points[item, axis]
                     cut += 1
             cut = cut if cut > start else (start + stop) // 2  # they all have one place
-            nodes[count, 0], nodes[count, 1], nodes[count + 1, 0], nodes[count + 1, 1] = start, cut, cut, stop
-            nodes[node, 2], count = count, count + 2
+            nodes[count, 0] = start
+            nodes[count, 1] = cut
+            nodes[count + 1, 0] = cut
+            nodes[count + 1, 1] = stop
+            nodes[node, 2] = count
+            count = count + 2
         node += 1
     return nodes[:count], boxes[:count]
 
@@ -76,10 +90,15 @@ def _nearest(
     points: Doubles2, nodes: Ints2, boxes: Doubles2, places: Doubles3, count: int
 ) -> tuple[Rows, Floats, Floats]:
     """Leaves are opened best first. Of their items, those beyond the nearest unopened box are dropped."""
-    found, reach = np.full((len(places), count + _LEAF), -1, np.int64), np.full(len(places), np.inf)
-    squares, widest = np.zeros(found.shape, np.float32), 0
+    found = np.full((len(places), count + _LEAF), -1, np.int64)
+    reach = np.full(len(places), np.inf)
+    squares = np.zeros(found.shape, np.float32)
+    widest = 0
     for user in range(len(places)):
-        own, heap, taken, kept = places[user], [(0.0, 0)], 0, 0
+        own = places[user]
+        heap = [(0.0, 0)]
+        taken = 0
+        kept = 0
         while heap and taken < count:
             node = heappop(heap)[1]
             if not nodes[node, 2]:
@@ -100,13 +119,16 @@ def _nearest(
         limit = reach[user] = heap[0][0] if heap else np.inf
         least_squares = np.full(taken, np.inf)
         for place in range(len(own)):
-            x, y, z = own[place, 0], own[place, 1], own[place, 2]
+            x = own[place, 0]
+            y = own[place, 1]
+            z = own[place, 2]
             for n in range(taken):
                 item = found[user, n]
                 square = (points[item, 0] - x) ** 2 + (points[item, 1] - y) ** 2 + (points[item, 2] - z) ** 2
                 least_squares[n] = square if square < least_squares[n] else least_squares[n]
         for n in range(taken):
-            found[user, kept], squares[user, kept] = found[user, n], least_squares[n]
+            found[user, kept] = found[user, n]
+            squares[user, kept] = least_squares[n]
             kept += least_squares[n] <= limit and least_squares[n] < np.inf
         found[user, kept:] = -1
         widest = max(widest, kept)

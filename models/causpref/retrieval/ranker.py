@@ -79,7 +79,8 @@ class Ranker:
                 if not (searched := [one for one in search.segments if worth * offered <= len(one)]):
                     break
                 yield Attempt(depth, searched, size - sum(map(len, searched)) + _GATHER_COST * offered)
-                depth, worth = 4 * depth, _GATHER_COST
+                depth = 4 * depth
+                worth = _GATHER_COST
         yield Attempt(0, (), size if eligible.candidates is None else len(eligible.candidates))
 
     def top(self, scores: Scores, search: Search, eligible: Eligibility, k: int) -> Ranking:
@@ -92,13 +93,17 @@ class Ranker:
         return ranking
 
     def attempt(self, scores: Scores, eligible: Eligibility, k: int, attempt: Attempt) -> Ranking:
-        found, ceiling, done, size = [], None, 0, self.catalogue.size
+        found = []
+        ceiling = None
+        done = 0
+        size = self.catalogue.size
         for segment in attempt.searched:
             if done < segment.start:
                 found.append(self._scan(scores, eligible, eligible.rows(done, segment.start), k))
             rows, most = scores.candidates(attempt.depth, segment)
             found.append(eligible.admitted(rows))
-            ceiling, done = most if ceiling is None else np.maximum(ceiling, most), segment.stop
+            ceiling = most if ceiling is None else np.maximum(ceiling, most)
+            done = segment.stop
         if done < size or not found:
             found.append(self._scan(scores, eligible, eligible.rows(done, size), k))
         rows, values = self._order(scores, found[0] if len(found) == 1 else np.concatenate(found, axis=1), k)
@@ -112,9 +117,11 @@ class Ranker:
         rows = eligible.rows()
         if row not in rows or row in eligible.excluded.get(0, ()):
             return None
-        (rough,), own_place = self._rough(scores, eligible, rows), self.catalogue.id_order(np.array([row]))
+        (rough,) = self._rough(scores, eligible, rows)
+        own_place = self.catalogue.id_order(np.array([row]))
         margin = _margin(score) + scores.slack
-        ahead, near = np.count_nonzero(rough > score + margin), rows[np.abs(rough - score) <= margin]
+        ahead = np.count_nonzero(rough > score + margin)
+        near = rows[np.abs(rough - score) <= margin]
         for part in np.array_split(near, len(near) // _CHUNK + 1):
             (exact,) = scores.values(part[None]).round(DECIMALS)
             ahead += np.count_nonzero(
@@ -152,7 +159,8 @@ class Ranker:
         parts = []
         for start in range(0, len(rows), _CHUNK):
             part = rows[start : start + _CHUNK]
-            first, stop = int(part[0]), int(part[-1]) + 1
+            first = int(part[0])
+            stop = int(part[-1]) + 1
             if stop - first > 2 * len(part):
                 parts.append(scores.values(part))
             else:  # scoring the gaps too is cheaper than gathering

@@ -24,7 +24,8 @@ class Traits:
     def __init__(
         self, encodings: Sequence[Encoding], table: pl.DataFrame, words: sparse.csr_array | None
     ) -> None:
-        self.encodings, self._table = encodings, table
+        self.encodings = encodings
+        self._table = table
         self.words: sparse.csr_array = (
             sparse.csr_array(np.zeros((table.height, 0), np.float32)) if words is None else words
         )
@@ -39,7 +40,8 @@ class Traits:
         parts = []
         for own, its in zip((*self.blocks, self.words), (*other.blocks, other.words), strict=True):
             if isinstance(its, sparse.csr_array):
-                cells, dense = slice(*its.indptr[row : row + 2]), np.zeros(its.shape[1], np.float32)
+                cells = slice(*its.indptr[row : row + 2])
+                dense = np.zeros(its.shape[1], np.float32)
                 dense[its.indices[cells]] = its.data[cells]
                 parts.append((own @ dense) ** 2)
             else:
@@ -108,7 +110,8 @@ def _block(encoding: Encoding, table: pl.DataFrame) -> Floats | sparse.csr_array
     if values is None:
         values = pl.Series([None] * table.height, dtype=DTYPES[encoding.kind])
     rows, slots, _ = encoding.light_all(values)
-    rows, slots = rows[slots < encoding.width], slots[slots < encoding.width]
+    rows = rows[slots < encoding.width]
+    slots = slots[slots < encoding.width]
     weights = (np.bincount(rows)[rows] ** -0.5).astype(np.float32)
     return sparse.csr_array((weights, (rows, slots)), (table.height, encoding.width))
 

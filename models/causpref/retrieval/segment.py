@@ -65,7 +65,8 @@ class Segment:
         kept = np.flatnonzero(np.concatenate([mask for _, mask in parts]))
         table = pl.concat([segment.table for segment in segments], how="diagonal_relaxed")
         order = kept[table["item_id"].gather(kept).arg_sort().to_numpy()]
-        table, words = table[order], sparse.csr_array(sparse.vstack([s.traits.words for s in segments]))
+        table = table[order]
+        words = sparse.csr_array(sparse.vstack([s.traits.words for s in segments]))
         return cls(
             table,
             np.concatenate([segment.features for segment in segments])[order],
@@ -169,7 +170,8 @@ def _reader(column: pl.Series | None) -> Reader:
     coded[groups["index"].explode().to_numpy()] = np.repeat(
         np.arange(groups.height), groups["index"].list.len()
     )
-    distinct, codes = groups["value"].to_list(), coded.data
+    distinct = groups["value"].to_list()
+    codes = coded.data
     return lambda place: distinct[codes[place]]
 
 
@@ -212,6 +214,7 @@ class Stacked:
 def _copy_rows(into: WrittenDoubles2, rows: Ints, first: int, array: Singles2) -> None:
     for n in range(len(rows)):
         if 0 <= rows[n] - first < len(array):
-            source, target = array[rows[n] - first], into[n]
+            source = array[rows[n] - first]
+            target = into[n]
             for column in range(len(source)):
                 target[column] = source[column]

@@ -26,16 +26,24 @@ def kth_largest(scores: Floats, k: int) -> float:
 def leading(scores: Singles2, rows: Ints, k: int, slack: float) -> tuple[Rows, Floats]:
     """Each user's rows whose finite scores may be among the best k, padded with -1; and the kth score."""
     users, size = scores.shape
-    lasts, floors, widest = np.empty(users), np.empty(users, np.float32), 0
+    lasts = np.empty(users)
+    floors = np.empty(users, np.float32)
+    widest = 0
     for user in range(users):
-        own, least = scores[user], kth_largest(scores[user], min(k, size))
-        floor, count = np.float32(least - ROUNDING * max(abs(least), 1) - 2 * slack), 0
+        own = scores[user]
+        least = kth_largest(scores[user], min(k, size))
+        floor = np.float32(least - ROUNDING * max(abs(least), 1) - 2 * slack)
+        count = 0
         for place in range(size):
             count += own[place] >= floor
-        lasts[user], floors[user], widest = least, floor, max(widest, count)
+        lasts[user] = least
+        floors[user] = floor
+        widest = max(widest, count)
     found = np.full((users, widest), -1, np.int64)
     for user in range(users):
-        own, floor, count = scores[user], floors[user], 0
+        own = scores[user]
+        floor = floors[user]
+        count = 0
         for place in range(size):
             if own[place] >= floor:
                 found[user, count] = rows[place]
@@ -51,11 +59,14 @@ def best(scores: Doubles2, rows: Ints2, k: int, split: int, posted_order: Double
     """
     users, size = scores.shape
     k = min(k, size)
-    found, values = np.full((users, k), -1, np.int64), np.full((users, k), -np.inf)
+    found = np.full((users, k), -1, np.int64)
+    values = np.full((users, k), -np.inf)
     for user in range(users):
-        heap, previous = [(0.0, 0.0, 0)][:0], -1
+        heap = [(0.0, 0.0, 0)][:0]
+        previous = -1
         for n in range(size):
-            row, value = rows[user, n], np.rint(scores[user, n] * SCALE) / SCALE
+            row = rows[user, n]
+            value = np.rint(scores[user, n] * SCALE) / SCALE
             if row >= 0 and row != previous and value > -np.inf and (len(heap) < k or value >= heap[0][0]):
                 heappush(heap, (value, -posted_order[row - split] if row >= split else -float(row), -row))
                 if len(heap) > k:
@@ -63,7 +74,8 @@ def best(scores: Doubles2, rows: Ints2, k: int, split: int, posted_order: Double
             previous = row
         while heap:
             value, _, row = heappop(heap)
-            found[user, len(heap)], values[user, len(heap)] = -row, value
+            found[user, len(heap)] = -row
+            values[user, len(heap)] = value
     return found, values
 
 
@@ -71,7 +83,8 @@ def best(scores: Doubles2, rows: Ints2, k: int, split: int, posted_order: Double
 def strike_out(scores: WrittenSingles2, user: int, rows: Ints, excluded: Ints) -> None:
     """In scores of ascending rows, set those of one user's excluded items to −∞."""
     for row in excluded:
-        low, high = 0, len(rows)
+        low = 0
+        high = len(rows)
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if rows[middle] < row else (low, middle)

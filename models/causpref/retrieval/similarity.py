@@ -34,7 +34,9 @@ class Similarity:
 
     def _scores(self, catalogue: Catalogue, row: int) -> Floats:
         assert self._weights is not None and self._together is not None
-        weights, segments, segment = self._weights, catalogue.segments, catalogue.segment_of(row)
+        weights = self._weights
+        segments = catalogue.segments
+        segment = catalogue.segment_of(row)
         place = row - segment.start
         agreements = np.hstack([part.traits.agreements(segment.traits, place) for part in segments])
         if catalogue.label and not segment.traits.words[[place]].nnz:  # the same label still agrees
@@ -68,7 +70,8 @@ def _best(catalogue: Catalogue, scores: Floats, row: int, eligible: Eligibility,
         tied = np.flatnonzero(scores == last)  # each segment is in the order of its ids
         firsts = [tied[rows[tied] >= segment.start][:k] for segment in catalogue.segments]
         near = np.union1d(np.flatnonzero(scores > last), np.concatenate(firsts))
-        rows, scores = rows[near], scores[near]
+        rows = rows[near]
+        scores = scores[near]
     found = zip(catalogue.ids(rows), catalogue.values(catalogue.label, rows), scores.tolist(), strict=True)
     items = [ScoredItem(item_id=item, label=label, score=score) for item, label, score in found]
     return sorted(items, key=lambda item: (-item["score"], item["item_id"]))[:k]

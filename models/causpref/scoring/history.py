@@ -46,11 +46,15 @@ def _apply(
     centre: Doubles,
     keep: Doubles,
 ) -> tuple[float, Floats, Floats]:
-    (events, width), window, count = features.shape, recency.shape[1], 0.0
+    events, width = features.shape
+    window = recency.shape[1]
+    count = 0.0
     for weight in weights:
         count += abs(weight)
     below = int(min(count, window - 1))
-    along, by_event, total = min(count, window) - below, np.zeros((events, width)), np.zeros(width)
+    along = min(count, window) - below
+    by_event = np.zeros((events, width))
+    total = np.zeros(width)
     for scale in range(len(recency)):
         size = 0.0
         for event in range(events):

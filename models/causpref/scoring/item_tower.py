@@ -26,7 +26,9 @@ class ItemTower:
     """A new item gets the terms that its features and words predict; a changed one keeps its own."""
 
     def __init__(self, schema: Schema, tower: Floats, prior: Weights) -> None:
-        self._schema, self._tower, self._prior = schema, tower.astype(np.float32), prior
+        self._schema = schema
+        self._tower = tower.astype(np.float32)
+        self._prior = prior
 
     def apply(
         self, catalogue: Catalogue, changes: Sequence[ItemChange], columns: Sequence[Column]
@@ -65,7 +67,8 @@ class ItemTower:
         )
 
     def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
-        schema, (features, vectors) = self._schema, self.predict(table)
+        schema = self._schema
+        features, vectors = self.predict(table)
         traits = Traits(schema.items, table, schema.vocabulary.weigh(table) if schema.vocabulary else None)
         taste = slice(sum(schema.named_widths), None)
         if "from_words" in self._prior:
@@ -74,7 +77,8 @@ class ItemTower:
             vectors += moves[:, schema.taste_width :]
         confidence = np.full(table.height, self._prior["evidence"][0], np.float32)
         rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
-        old, rows = rows >= 0, rows[rows >= 0]
+        old = rows >= 0
+        rows = rows[rows >= 0]
         features[old, taste] = trained.features[rows, taste]
         vectors[old] = trained.vectors[rows] + (features[old] - trained.features[rows]) @ self._tower
         confidence[old] = trained.confidence[rows]
@@ -82,7 +86,8 @@ class ItemTower:
 
     def _predict(self, table: pl.DataFrame) -> Floats:
         """[items, taste + vector]"""
-        prior, encoded = self._prior, encode(self._schema.items, table)
+        prior = self._prior
+        encoded = encode(self._schema.items, table)
         bumps = kernel_features(encoded * prior["scale"], prior["landmarks"]).astype(np.float64)
         predicted: Floats = bumps @ prior["from_bumps"] + encoded @ prior["from_columns"]
         return predicted.astype(np.float32)

@@ -30,18 +30,21 @@ class NeuMFReader:
 
     def mlp_slopes(self, baseline: Floats, preference: Floats, features: Floats) -> Floats:
         """[..., items, V]: by the rescale rule, slopes @ (preference − baseline) is the MLP's delta."""
-        before, after = self._first_layer(baseline, features), self._first_layer(preference, features)
+        before = self._first_layer(baseline, features)
+        after = self._first_layer(preference, features)
         chords = []
         for weight, bias in self._mlp[1:]:
             chords.append((rescale(before, after), weight))
-            before, after = np.maximum(before, 0) @ weight + bias, np.maximum(after, 0) @ weight + bias
+            before = np.maximum(before, 0) @ weight + bias
+            after = np.maximum(after, 0) @ weight + bias
         slopes: Floats = np.ones_like(after)
         for chord, weight in reversed(chords):
             slopes = (slopes @ weight.T) * chord
         return slopes @ self._mlp[0][0][: baseline.shape[-1]].T
 
     def _first_layer(self, preference: Floats, features: Floats) -> Floats:
-        (weight, bias), width = self._mlp[0], preference.shape[-1]
+        weight, bias = self._mlp[0]
+        width = preference.shape[-1]
         from_user = (preference @ weight[:width] + bias)[..., None, :].astype(features.dtype)
         signal: Floats = features @ weight[width:].astype(features.dtype) + from_user
         return signal

@@ -29,12 +29,15 @@ class Mechanism:
     def __init__(self, schema: Schema, edges: set[tuple[str, str]], weights: Weights) -> None:
         weights = {name: array.astype(np.float64) for name, array in weights.items()}
         self._node_of_column = np.repeat(np.arange(len(schema.item_widths)), schema.item_widths)
-        self._first_bias, self._middle = weights.get("first_bias"), layers(weights, "middle")
+        self._first_bias = weights.get("first_bias")
+        self._middle = layers(weights, "middle")
         self._last = weights.get("last")
         self.propagation = weights["propagation"]  # [V, V]: all paths along item → item edges
         self.causes: list[Cause] = []
         tables = [np.zeros((0, weights["first"].shape[1]))]
-        paths, ends, starts = [], [], np.cumsum([0, *schema.item_widths])
+        paths = []
+        ends = []
+        starts = np.cumsum([0, *schema.item_widths])
         for encoding, span in zip(schema.users, spans(schema.user_widths), strict=True):
             source = f"user.{encoding.name}"
             children = [n for n, node in enumerate(schema.item_nodes) if (source, f"item.{node}") in edges]
@@ -88,7 +91,8 @@ class Mechanism:
         for layer in (*self._middle, None):
             deltas = deltas * rescale(before, before + deltas.sum(-3, keepdims=True))
             if layer is not None:
-                deltas, before = deltas @ layer[0], np.maximum(before, 0) @ layer[0] + layer[1]
+                deltas = deltas @ layer[0]
+                before = np.maximum(before, 0) @ layer[0] + layer[1]
         effects: Floats = (deltas[..., self._node_of_column, :] * self._last).sum(-1)
         return effects
 
@@ -111,7 +115,8 @@ class PreferenceModel:
 
     def __init__(self, schema: Schema, edges: Mapping[tuple[str, str], bool], weights: Weights) -> None:
         """`edges` says of each (source, target) whether it is stable."""
-        stable, known = section(weights, "stable"), section(weights, "known")
+        stable = section(weights, "stable")
+        known = section(weights, "known")
         self._stable = Mechanism(schema, {edge for edge in edges if edges[edge]}, stable)
         self._stable_baseline: Floats = stable["usual"][0].astype(np.float64)
         if known:

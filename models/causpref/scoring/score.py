@@ -65,7 +65,9 @@ class Score:
         own = self.neumf.attribution(rows)
         if not self.others:
             return own
-        paths, shares, measured = own.paths, [own.shares], dict(own.measured)
+        paths = own.paths
+        shares = [own.shares]
+        measured = dict(own.measured)
         for term in self.others:
             if (more := term.attribution(rows)) is not None:
                 paths += more.paths

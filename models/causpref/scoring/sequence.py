@@ -120,7 +120,8 @@ class SequenceReader:
 
     def _recur(self, layer: int, normal: Floats, outputs: int) -> tuple[Floats, Floats]:
         # A step costs what its NumPy calls cost, so keep each part contiguous and work in place.
-        units, width = self.settings.units, self.settings.width
+        units = self.settings.units
+        width = self.settings.width
         halves = np.array([0.5, 0.5, 1], np.float32)[
             :, None, None, None
         ]  # sigmoid(x) = (1 + tanh(x / 2)) / 2
@@ -133,7 +134,9 @@ class SequenceReader:
         states = np.zeros((len(steps) + 1, units, 1, width), np.float32)
         half = np.full((2, units, 1, width), 0.5, np.float32)
         for step, before, after in zip(steps, states, states[1:], strict=False):
-            echo, gates, candidate = before @ feedback, step[:2], step[2]
+            echo = before @ feedback
+            gates = step[:2]
+            candidate = step[2]
             gates += echo[:2]
             np.tanh(gates, out=gates)
             gates *= half
@@ -151,7 +154,9 @@ class SequenceReader:
         return self.weights[f"layers.{layer}.{name}"]
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        k, d, g = self.settings.units, self.settings.width, self.settings.gate_width
+        k = self.settings.units
+        d = self.settings.width
+        g = self.settings.gate_width
         layer: dict[str, tuple[int, ...]] = {"expand": (k, d, d), "contract": (k, d, d)}
         layer |= {"branching.views": (d, k * g), "branching.contexts": (k, g)}
         if self.settings.unit == "attention":

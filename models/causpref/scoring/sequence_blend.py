@@ -36,7 +36,8 @@ class SequenceBlend:
 
     def follow(self, history: list[int], catalogue: Catalogue, general: Floats) -> SequenceState:
         rows = np.array(history[-self._reader.settings.window :])
-        share, by_event = self._shares[len(rows)], np.zeros((len(rows), len(general)))
+        share = self._shares[len(rows)]
+        by_event = np.zeros((len(rows), len(general)))
         inputs = np.asarray(catalogue.vectors(rows)[:, self._columns] + self._centre, np.float32)
         by_event[:, self._columns] = share * self._reader.attribute(inputs)
         return SequenceState(share, by_event.sum(0) - share * general, rows, by_event, self._reader, inputs)

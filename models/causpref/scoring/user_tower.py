@@ -66,13 +66,16 @@ class UserTower:
         self, schema: Schema, edges: Mapping[tuple[str, str], bool], weights: Weights, network: NeuMFReader
     ) -> None:
         self.preferences = PreferenceModel(schema, edges, section(weights, "learner"))
-        history, sequence = section(weights, "history"), section(weights, "sequence")
+        history = section(weights, "history")
+        sequence = section(weights, "sequence")
         self.history = HistoryRule(history) if history else None
         self.sequence = SequenceBlend(schema.sequence, sequence) if schema.sequence else None
-        self.nodes, self._network = schema.via_nodes, network
+        self.nodes = schema.via_nodes
+        self._network = network
         self._history_paths = tuple(CausalPath("history", "history", node) for node in self.nodes)
         self.node_starts = np.cumsum([0, *schema.item_widths, 0])[: len(self.nodes) + 1]  # in V
-        self._tower, self._no_evidence = np.ascontiguousarray(network.user_tower), np.zeros((0, 0))
+        self._tower = np.ascontiguousarray(network.user_tower)
+        self._no_evidence = np.zeros((0, 0))
         # Beside other terms, how much the features, the history and the sequence model count, by its length.
         gains = gains_by_length(weights["neumf.gains"]) if "neumf.gains" in weights else np.ones((1, 3))
         self._gains: list[list[float]] = gains.tolist()
@@ -89,22 +92,30 @@ class UserTower:
                 self._reaches[mechanism] = mechanism.propagation @ self._tower
             general = self._network.general(baseline)
             self._generals[users.environment] = general, general * self.bias_gain
-        (plain, general), effects = self._generals[users.environment], mechanism.effects(users.features)
-        histories, evidence, paths, counted = {}, self._no_evidence, mechanism.paths, []
+        plain, general = self._generals[users.environment]
+        effects = mechanism.effects(users.features)
+        histories = {}
+        evidence = self._no_evidence
+        paths = mechanism.paths
+        counted = []
         if self.history is not None and any(users.histories):
-            evidence, paths = np.zeros((len(effects), len(baseline))), paths + self._history_paths
+            evidence = np.zeros((len(effects), len(baseline)))
+            paths = paths + self._history_paths
         for user, history in enumerate(users.histories):
             of_features, of_history, of_sequence = self._gains[min(history.length, len(self._gains) - 1)]
-            keep, share = 1.0, 1.0
+            keep = 1.0
+            share = 1.0
             if history.length and self.history is not None:
-                rows, weights = history.rows[-self.history.window :], history.weights[-self.history.window :]
+                rows = history.rows[-self.history.window :]
+                weights = history.weights[-self.history.window :]
                 keep, by_event, evidence[user] = self.history.apply(catalogue.features(rows), weights)
                 histories[user] = HistoryState(rows, keep, by_event)
                 if self.sequence is not None and (liked := history.liked(RECENT_EVENTS)):
                     sequence = histories[user].sequence = self.sequence.follow(liked, catalogue, plain)
                     share = 1 - sequence.share
             counted.append((share * keep * of_features, share * of_history, of_sequence))
-        factors, reach = np.array(counted), self._reaches[mechanism]
+        factors = np.array(counted)
+        reach = self._reaches[mechanism]
         by_path, personal = _by_path(
             effects, mechanism.edges, reach, evidence, self.node_starts, self._tower, factors
         )
@@ -129,17 +140,22 @@ def _by_path(
     factors: Doubles2,
 ) -> tuple[Floats, Floats]:
     """What each edge, and the evidence on each node, adds to the query; and the sum."""
-    paths, width = len(edges) + (len(starts) - 1 if len(evidence) else 0), tower.shape[1]
-    by_path, personal = np.zeros((len(effects), paths, width)), np.zeros((len(effects), width))
+    paths = len(edges) + (len(starts) - 1 if len(evidence) else 0)
+    width = tower.shape[1]
+    by_path = np.zeros((len(effects), paths, width))
+    personal = np.zeros((len(effects), width))
     for user in range(len(effects)):
         for path in range(paths):
-            own, node = by_path[user, path], path - len(edges)
+            own = by_path[user, path]
+            node = path - len(edges)
             start, stop = (edges[path, 1], edges[path, 2]) if node < 0 else (starts[node], starts[node + 1])
             for column in range(start, stop):
                 if node < 0:
-                    move, through = factors[user, 0] * effects[user, edges[path, 0], column], reach[column]
+                    move = factors[user, 0] * effects[user, edges[path, 0], column]
+                    through = reach[column]
                 else:
-                    move, through = factors[user, 1] * evidence[user, column], tower[column]
+                    move = factors[user, 1] * evidence[user, column]
+                    through = tower[column]
                 for n in range(width if move else 0):
                     own[n] += move * through[n]
             for n in range(width):

@@ -48,7 +48,8 @@ async def recommend(service: Service, body: RecommendQuery, trial: bool = False)
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
     recommender, assignment = service.model.for_user(body.user_id)
     query = _query(service, recommender, body, profile)
-    query.k, query.cursor = body.k, body.cursor
+    query.k = body.k
+    query.cursor = body.cursor
     # Requests that arrive together take each step in turn, so its code stays in the processor's cache.
     await asyncio.sleep(0)
     reply = recommender.quick_answer(query) or await service.scoring.run(partial(recommender.answer, query))

@@ -18,7 +18,8 @@ def example_bodies(recommender: Recommender | None) -> dict[str, dict[str, Any]]
     item_id = ITEM
     if recommender is not None:
         schema = recommender.schema()
-        user, item = _typical(schema["user_features"]), _typical(schema["item_features"])
+        user = _typical(schema["user_features"])
+        item = _typical(schema["item_features"])
         best_known = search_items(recommender.pipeline.catalogue, "", 1)
         item_id = best_known[0]["item_id"] if best_known else ITEM
     return {

@@ -17,7 +17,9 @@ class BoundedExecutor:
     """Threads for one kind of slow work, so that a hung database cannot starve scoring, nor the reverse."""
 
     def __init__(self, name: str, threads: int, max_pending: int, deadline: float) -> None:
-        self._name, self._max_pending, self._deadline = name, max_pending, deadline
+        self._name = name
+        self._max_pending = max_pending
+        self._deadline = deadline
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix=name)
         self._pending = 0
 
@@ -59,7 +61,8 @@ class LoadShedder:
 
     def start(self) -> None:
         loop = asyncio.get_running_loop()
-        self._taken, self._late_at = 0, loop.time() + MAX_LAG_SECONDS
+        self._taken = 0
+        self._late_at = loop.time() + MAX_LAG_SECONDS
         self._timer = loop.call_later(TICK_SECONDS, self.start)
 
     def stop(self) -> None:

@@ -38,7 +38,9 @@ class ClientLeftError(Exception):
 
 class Gateway:
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service, self._access = app, service, Access(service.settings)
+        self._app = app
+        self._service = service
+        self._access = Access(service.settings)
         self._harmless_size = harmless_size(service.settings)
         self._id_prefix = secrets.token_hex(6).encode()
         self._numbers = count()
@@ -46,7 +48,9 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, headers, service = perf_counter(), dict(scope["headers"]), self._service
+        started = perf_counter()
+        headers = dict(scope["headers"])
+        service = self._service
         request_id = headers.get(b"x-request-id")
         if request_id is None or not GIVEN_ID.fullmatch(request_id):
             request_id = b"%s-%x" % (self._id_prefix, next(self._numbers))
@@ -78,13 +82,16 @@ class Gateway:
         limit = service.settings.max_body_bytes
         if int(headers.get(b"content-length", 0)) > limit:
             raise body_too_large(service.settings)
-        parts, size, more = [], 0, True
+        parts = []
+        size = 0
+        more = True
         while more:
             message = await receive()
             if message["type"] != "http.request":
                 raise ClientLeftError
             parts.append(message.get("body", b""))
-            size, more = size + len(parts[-1]), message.get("more_body", False)
+            size = size + len(parts[-1])
+            more = message.get("more_body", False)
             if size > limit:
                 raise body_too_large(service.settings)
         body = b"".join(parts)
@@ -149,7 +156,9 @@ def _record(
     problem: Problem | None = None,
 ) -> None:
     """Only a route's pattern is kept, never its path, which may hold a user's id."""
-    path, method, seconds = scope["path"], scope["method"], perf_counter() - started
+    path = scope["path"]
+    method = scope["method"]
+    seconds = perf_counter() - started
     routine = takes_api_key(method, path)
     route = path if routine else getattr(scope.get("route"), "path_format", "other")
     service.metrics.observe(route, method, status, seconds)

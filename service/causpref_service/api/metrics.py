@@ -48,7 +48,8 @@ class Metrics:
 
     def render(self, state: Iterable[Metric]) -> bytes:
         """`state` is read at each scrape: the shared files could never drop an old version's label."""
-        counted, present = self._registry, CollectorRegistry()
+        counted = self._registry
+        present = CollectorRegistry()
         if os.environ.get(MULTIPROCESS_FOLDER):
             counted = CollectorRegistry()
             multiprocess.MultiProcessCollector(counted)  # type: ignore[no-untyped-call]

@@ -70,7 +70,8 @@ def _complete(method: str, path: str, operation: dict[str, Any]) -> None:
 
 
 def _may_answer(status: str, method: str, path: str, operation: dict[str, Any]) -> bool:
-    takes_body, guarded = "requestBody" in operation, not is_public(path)
+    takes_body = "requestBody" in operation
+    guarded = not is_public(path)
     conditions = {
         "401": guarded,
         "404": "{" in path or (method == "POST" and path in NAME_THINGS_IN_BODY),

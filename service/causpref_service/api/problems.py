@@ -49,7 +49,8 @@ class Problem(HTTPException):
         headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(status, detail, headers)
-        self.code, self.field = code, field
+        self.code = code
+        self.field = field
 
     def render(self, request_id: str) -> bytes:
         document: ProblemDocument = {

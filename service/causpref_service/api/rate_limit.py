@@ -24,7 +24,9 @@ class RateLimit:
     """Without Redis, or while it is down, each process holds the limit by itself."""
 
     def __init__(self, limit: int, redis: RedisClient, clock: Callable[[], float] = time.time) -> None:
-        self._limit, self._redis, self._clock = limit, redis, clock
+        self._limit = limit
+        self._redis = redis
+        self._clock = clock
         self._member = secrets.token_hex(8)
         self._counts = {caller: WindowCount(-1) for caller in ("api", "admin", "anonymous")}
         self._turning = threading.Lock()

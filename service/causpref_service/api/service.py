@@ -83,7 +83,8 @@ def open_service(settings: Settings) -> Iterator[Service]:
             model: LiveModel = store.replica
             redis = store.home.redis
         else:
-            store, model = None, LiveModel(Recommender.load(settings.model))
+            store = None
+            model = LiveModel(Recommender.load(settings.model))
             redis = stack.enter_context(closing(RedisClient(settings.redis_url)))
         rate_limit = None if settings.rate_limit is None else RateLimit(settings.rate_limit, redis)
         if rate_limit is not None:
@@ -92,7 +93,8 @@ def open_service(settings: Settings) -> Iterator[Service]:
             closing(BoundedExecutor("Scoring", 2, settings.max_pending, deadline=60))
         )
         drift = stack.enter_context(watching(settings, model, store.home if store else None, redis))
-        load_shedder, metrics = LoadShedder(settings.max_pending), Metrics()
+        load_shedder = LoadShedder(settings.max_pending)
+        metrics = Metrics()
         database = store.home.database if store else None
         lists = stack.enter_context(counting(settings, database, metrics.count_lists))
         yield Service(settings, model, store, scoring, load_shedder, rate_limit, metrics, drift, lists)

@@ -30,7 +30,9 @@ def export(
         partial.mkdir()
         write_dataset(dataset, partial, format=format)
         write_tombstones(tombstones, partial)
-    users, items, events = dataset.users.height, dataset.items.height, dataset.events.height
+    users = dataset.users.height
+    items = dataset.items.height
+    events = dataset.events.height
     counts = f"{counted(users, 'user')}, {counted(items, 'item')} and {counted(events, 'event')}"
     result = {"folder": folder, "users": users, "items": items, "events": events}
     print_result(as_json, result, f"Wrote {counts} to {folder}.")

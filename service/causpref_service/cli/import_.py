@@ -50,7 +50,8 @@ def import_files(
     from causpref_training.tables import read_dataset
 
     with home.database.reading() as connection:
-        user_columns, item_columns = read_columns(connection, "user"), read_columns(connection, "item")
+        user_columns = read_columns(connection, "user")
+        item_columns = read_columns(connection, "item")
         context_columns = read_columns(connection, "context")
         used = read_counters(connection)["data"] > 0
     if any(column.name == environment for column in user_columns):

@@ -35,7 +35,8 @@ def list_(home: Home = None, as_json: AsJson = False) -> None:
 
 
 def _row(version: "VersionInfo") -> tuple[object, ...]:
-    validation, gate = version["metrics"].get("validation"), version["gate"]
+    validation = version["metrics"].get("validation")
+    gate = version["gate"]
     return (
         version["version"],
         "live" if version["live"] else None,

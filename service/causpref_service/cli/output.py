@@ -81,7 +81,8 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """Yields `report(stage, share done)`: a bar on a terminal, otherwise a line for each stage."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    console, stages = messages(), set()
+    console = messages()
+    stages = set()
     stage_name = TextColumn("{task.description}", markup=False)
     columns = (stage_name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:

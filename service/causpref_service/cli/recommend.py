@@ -76,7 +76,8 @@ def recommend(
     if as_json:
         print_json(written)
     else:
-        rows, people = counted(written["rows"], "recommendation"), counted(written["users"], "user")
+        rows = counted(written["rows"], "recommendation")
+        people = counted(written["users"], "user")
         say(f"Wrote {rows} for {people} to {output}.")
 
 

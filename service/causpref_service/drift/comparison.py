@@ -18,7 +18,8 @@ LEAST_DISTANCE = 0.15  # with enough requests every difference is significant, s
 FALSE_ALARM = 1e-4  # the most that chance passes the limit, for one feature at one look
 MOST_NAMED, LEAST_SHARE, POOLS = 16, 0.02, 6  # values that have a bin each, and bins that the rest share
 FEW_HOLDERS = 5  # with so few, a value was kept partly by luck, whatever its share
-OTHER, UNSEEN = "(other values)", "(unseen)"
+OTHER = "(other values)"
+UNSEEN = "(unseen)"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class DistributionComparison:
 
 
 def compare(encoding: ScalarEncoding, block: Counts, training_users: int) -> DistributionComparison:
-    given, held = int(block[0]), max(training_users * (1 - encoding.missing), 1)
+    given = int(block[0])
+    held = max(training_users * (1 - encoding.missing), 1)
     recent = block[1:] / max(given, 1)
     spread = 1 / given + 1 / held if given >= LEAST_VALUES else inf
     if isinstance(encoding, NumberEncoding):
@@ -98,7 +100,8 @@ def _borderline(training: Floats, held: float) -> float:
     been left out of training: the holders of the rarest values that were kept, and of those that
     would then tie with them.
     """
-    known, unseen = training[:-1], float(training[-1])
+    known = training[:-1]
+    unseen = float(training[-1])
     at_risk = known[(known < known.min() + 1.5 / held) & (known < max(LEAST_SHARE, FEW_HOLDERS / held))]
     return min(float(at_risk.sum()), 4 * unseen)
 

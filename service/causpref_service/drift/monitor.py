@@ -24,7 +24,8 @@ from causpref_service.serving.live import LiveModel
 from causpref_service.settings import Settings
 from causpref_service.storage.database import Database
 
-TICK_SECONDS, CHECK_SECONDS = 1.0, 10.0
+TICK_SECONDS = 1.0
+CHECK_SECONDS = 10.0
 PERIODS = 24  # in a window; the oldest is dropped whole
 MOST_REQUESTS, MOST_VALUES = 500, 4_000  # counted in a tick: beyond either, a sample stands for all
 MOST_USERS = 100_000  # remembered in a period, as hashes and in memory only
@@ -49,7 +50,8 @@ class SeenUsers:
 
     def is_first(self, key: tuple[str, int], user_id: str) -> bool:
         if key != self.key or len(self.hashes) >= MOST_USERS:
-            self.key, self.hashes = key, set()
+            self.key = key
+            self.hashes = set()
         known = len(self.hashes)
         self.hashes.add(hash(user_id))
         return len(self.hashes) > known
@@ -64,7 +66,10 @@ class Monitor:
         database: Database | None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._model, self._count_store, self._database, self._clock = model, count_store, database, clock
+        self._model = model
+        self._count_store = count_store
+        self._database = database
+        self._clock = clock
         self._seconds = settings.drift_window_seconds
         self._retrains = settings.retrain_on_drift and database is not None
         self._name = secrets.token_hex(8)
@@ -72,7 +77,8 @@ class Monitor:
         self._periods: dict[tuple[str, int], PeriodCounts] = {}
         self._seen_users = SeenUsers()
         self._counting = threading.Lock()
-        self._check_due, self._unchecked = 0.0, False
+        self._check_due = 0.0
+        self._unchecked = False
 
     def observe(self, features: Mapping[str, object] | None, user_id: str | None) -> None:
         """All that a request pays."""
@@ -80,8 +86,10 @@ class Monitor:
 
     def report(self) -> Drift:
         """This process's requests up to now, and every other's up to its last tick."""
-        recommender, window = self._model.current(), self._window()
-        version, size = recommender.version, HistogramLayout(recommender).size
+        recommender = self._model.current()
+        window = self._window()
+        version = recommender.version
+        size = HistogramLayout(recommender).size
         totals = self._count_store.others(version, self._name, window)
         with self._counting:
             self._count(recommender, window)
@@ -116,7 +124,8 @@ class Monitor:
             ]
         for (version, period), counted, counts in changed:
             self._count_store.write(version, period, self._name, counts, window)
-            counted.written, self._unchecked = counts[0], True
+            counted.written = counts[0]
+            self._unchecked = True
         if self._retrains and self._unchecked and self._clock() >= self._check_due:
             self._retrain_if_drifted()
 
@@ -125,7 +134,8 @@ class Monitor:
         waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
         if not waiting:
             return
-        layout, key = HistogramLayout(recommender), (recommender.version, window[-1])
+        layout = HistogramLayout(recommender)
+        key = (recommender.version, window[-1])
         counts = self._periods.setdefault(key, PeriodCounts([0] * layout.size)).counts
         values = sum(len(features or ()) for features, _ in waiting)
         for number, (features, user_id) in enumerate(waiting[:: values // MOST_VALUES + 1], 1):
@@ -140,7 +150,8 @@ class Monitor:
         due = bool(names) and drift["job_id"] is None
         if due and self._database and (job := trigger.queue_retraining(self._database, self._seconds)):
             log.warning("Drift queued a retraining job", extra={"job": job, "features": names})
-        self._check_due, self._unchecked = self._clock() + CHECK_SECONDS, False
+        self._check_due = self._clock() + CHECK_SECONDS
+        self._unchecked = False
 
     def _recent_job(self) -> str | None:
         if self._database is None:

@@ -52,15 +52,18 @@ class Drift(TypedDict):
 
 
 def judge(recommender: Recommender, counts: Counts) -> list[FeatureDrift]:
-    layout, graph = HistogramLayout(recommender), recommender.graph()
+    layout = HistogramLayout(recommender)
+    graph = recommender.graph()
     parents = {edge["source"] for edge in graph["edges"]}
     if f"user.{recommender.pipeline.schema.place_node}" in parents:
         parents |= {f"user.{encoding.name}" for encoding in recommender.pipeline.schema.coordinates}
-    requests, users = int(counts[0]), recommender.metrics["data"]["users"]
+    requests = int(counts[0])
+    users = recommender.metrics["data"]["users"]
     features = []
     for encoding, span in zip(layout.encodings, layout.blocks, strict=True):
         block = counts[span]
-        found, given = compare(encoding, block, users), int(block[0])
+        found = compare(encoding, block, users)
+        given = int(block[0])
         rows = zip(found.labels, found.training, found.recent, strict=True)
         features.append(
             FeatureDrift(

@@ -44,7 +44,9 @@ class Reporter:
     """Writes progress now and then, and stops the training once the job is no longer ours."""
 
     def __init__(self, home: Home, lease: Lease) -> None:
-        self._home, self._lease, self._next = home, lease, 0.0
+        self._home = home
+        self._lease = lease
+        self._next = 0.0
 
     def __call__(self, stage: str, done: float) -> None:
         if monotonic() < self._next:
@@ -61,7 +63,8 @@ def scratch_of(home: Home, job: int) -> Path:
 
 def attempt(home: Home, lease: Lease) -> None:
     """Finishing the job and registering its model are one transaction."""
-    progress, scratch = Reporter(home, lease), scratch_of(home, lease.job)
+    progress = Reporter(home, lease)
+    scratch = scratch_of(home, lease.job)
     progress("reading the database", 0.0)
     from causpref_service.jobs import retraining  # imports torch, which the worker itself never does
 

@@ -30,7 +30,8 @@ class Worker:
         self, home: Home, variables: Mapping[str, str] = os.environ, pulse: Path | None = None
     ) -> None:
         """`pulse` is a file touched as long as the loop turns, for a container's health check."""
-        self._home, self._pulse = home, pulse
+        self._home = home
+        self._pulse = pulse
         self._variables = {**variables, **home.settings.as_variables()}
         self._lease_seconds = home.settings.job_lease_seconds
         cron = home.settings.retrain_schedule

@@ -19,7 +19,8 @@ from causpref_service.storage.experiments import Assignment, enrol
 from causpref_service.storage.state import recall
 from causpref_service.storage.users import erased_among
 
-TICK_SECONDS, EXPIRY_SECONDS = 1.0, 3600
+TICK_SECONDS = 1.0
+EXPIRY_SECONDS = 3600
 MOST_PLACEMENTS, OTHER_PLACEMENTS = 100, "(other)"  # for a version in a day: each is a row and a metric
 MOST_WAITING = 200_000  # users of an experiment, while the database takes no writes
 
@@ -38,11 +39,15 @@ class Tally:
 
 class ListCounter:
     def __init__(self, settings: Settings, database: Database | None, on_served: OnServed) -> None:
-        self._settings, self._database, self._on_served = settings, database, on_served
-        self._signer, self._name = Signer(_signing_key(database)), secrets.token_hex(8)
+        self._settings = settings
+        self._database = database
+        self._on_served = on_served
+        self._signer = Signer(_signing_key(database))
+        self._name = secrets.token_hex(8)
         self._tallies: dict[tuple[int, str, str], Tally] = {}
         self._waiting: dict[Assignment, str] = {}
-        self._reporting, self._storing = threading.Lock(), threading.Lock()
+        self._reporting = threading.Lock()
+        self._storing = threading.Lock()
 
     def count(self, version: str, placement: str, user_id: str | None, assignment: Assignment | None) -> str:
         """All that a request pays. Gives the list's id."""
@@ -72,7 +77,8 @@ class ListCounter:
         """Whatever a failure leaves unstored waits for the next time."""
         self.report()
         with self._storing:
-            tallies, waiting = self._tallies.copy(), self._waiting.copy()
+            tallies = self._tallies.copy()
+            waiting = self._waiting.copy()
             totals = {ListGroup(*group): t.served for group, t in tallies.items() if t.served > t.stored}
             if self._database is not None and (totals or waiting):
                 with self._database.writing() as connection:

@@ -16,7 +16,8 @@ from causpref_service.storage import experiments, versions
 from causpref_service.storage.experiments import ArmCounts, StoppedBy, StoredExperiment
 from causpref_service.storage.state import advance
 
-LEAST_SHARE, MOST_SHARE = 0.001, 0.999
+LEAST_SHARE = 0.001
+MOST_SHARE = 0.999
 
 
 class Arm(TypedDict):
@@ -56,7 +57,8 @@ def start(home: Home, name: str, share: float) -> Experiment:
     check_servable(home, name)
     with home.database.writing() as connection:
         advance(connection, "registry")
-        treatment, live = versions.find_version(connection, name), versions.live_version(connection)
+        treatment = versions.find_version(connection, name)
+        live = versions.live_version(connection)
         if running := experiments.running_experiment(connection):
             raise ConflictError(f"Experiment {running.id} is running, and one runs at a time. Stop it first.")
         if live is None:

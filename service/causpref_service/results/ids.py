@@ -32,7 +32,8 @@ class Signer:
 
     def __init__(self, key: bytes) -> None:
         self._keyed = blake2s(key=key, digest_size=10)
-        self._process, self._numbers = secrets.token_hex(6), count()
+        self._process = secrets.token_hex(6)
+        self._numbers = count()
 
     def issue(self, prefix: str, second: int, assignment: Assignment | None) -> str:
         arm = "" if assignment is None else "{:x}-{:x}-{:x}".format(*assignment)
@@ -45,7 +46,8 @@ class Signer:
         if not hmac.compare_digest(signature.encode(), self._signature(claims).encode()):
             return None
         prefix, second, serial, arm = claims.split(".")
-        served_at, assignment = int(second, 16), None
+        served_at = int(second, 16)
+        assignment = None
         if arm:
             experiment, draw, treated = (int(part, 16) for part in arm.split("-"))
             assignment = Assignment(experiment, draw, bool(treated))

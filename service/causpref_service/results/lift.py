@@ -12,7 +12,8 @@ from typing_extensions import TypedDict
 
 from causpref_service.storage.experiments import ArmCounts
 
-ALPHA, MISMATCH_ALPHA = 0.05, 0.001
+ALPHA = 0.05
+MISMATCH_ALPHA = 0.001
 PRIOR_PRECISION = 10  # of the log of the rates' ratio: the mixture expects lifts of up to about a third
 FARTHEST = 60  # log-odds beyond any that counts can reach
 
@@ -31,7 +32,9 @@ def lift_of(control: ArmCounts, treatment: ArmCounts, share: float) -> Lift:
     """The interval covers the arms' planned sizes and their actual ones, so uneven arms decide nothing."""
     if not (control.users and treatment.users):
         return Lift(estimate=None, low=-1.0, high=None)
-    hits, misses, actual = treatment.converted, control.converted, treatment.users / control.users
+    hits = treatment.converted
+    misses = control.converted
+    actual = treatment.users / control.users
     smaller, larger = sorted((share / (1 - share), actual))
 
     def excess(log_odds: float) -> float:
@@ -61,7 +64,8 @@ def sizes_mismatch(control: ArmCounts, treatment: ArmCounts, share: float) -> bo
 
 def _log_evidence(hits: int, misses: int, share: float, log_odds: float) -> float:
     """Against these odds of a hit."""
-    a, b = PRIOR_PRECISION / (1 - share), PRIOR_PRECISION / share
+    a = PRIOR_PRECISION / (1 - share)
+    b = PRIOR_PRECISION / share
     mixture = _log_beta(a + hits, b + misses) - _log_beta(a, b)
     return mixture + hits * math.log1p(math.exp(-log_odds)) + misses * math.log1p(math.exp(log_odds))
 

@@ -33,7 +33,8 @@ def running(tasks: Sequence[Task]) -> Iterator[None]:
 
 def following(replica: Replica, home: Home) -> list[Task]:
     """One thread for the catalogue and new events, one for slow loading, and one that hears Redis."""
-    catalogue, models = threading.Event(), threading.Event()
+    catalogue = threading.Event()
+    models = threading.Event()
 
     def wake() -> None:
         catalogue.set()

@@ -118,7 +118,8 @@ class Replica(LiveModel):
         """Load the live version. If that fails keep what is served, or else fall back to an earlier one."""
         with self._loading:
             with self._home.database.reading() as connection:
-                lineage, experiment = versions.lineage(connection), running_experiment(connection)
+                lineage = versions.lineage(connection)
+                experiment = running_experiment(connection)
                 candidates = lineage if self._live is None else lineage[:1]
                 wanted = [*candidates, experiment.treatment] if experiment else candidates
                 self.broken = {number: at for number, at in self.broken.items() if number in wanted}
@@ -173,7 +174,8 @@ class Replica(LiveModel):
             before = self._loaded.get(served.version.id)
             if before is None or before.recommender is not served.recommender:
                 served.recommender.prepared()
-        experiment, loaded = self._experiment, self._loaded | {s.version.id: s for s in changed}
+        experiment = self._experiment
+        loaded = self._loaded | {s.version.id: s for s in changed}
         needed = self._live, experiment and experiment.treatment
         self._loaded = {number: served for number, served in loaded.items() if number in needed}
         if self._live is None:

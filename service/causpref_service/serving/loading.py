@@ -79,7 +79,8 @@ def caught_up(connection: Connection, served: Served) -> Served:
 
 
 def _applied(connection: Connection, served: Served, changes: items.Changes) -> Served:
-    recommender, columns = served.recommender, read_columns(connection, "item")
+    recommender = served.recommender
+    columns = read_columns(connection, "item")
     if changes or columns != served.item_columns:
         recommender = with_changes(recommender, changes, columns)
     stored = (*read_columns(connection, "user"), *read_columns(connection, "context"))

@@ -36,7 +36,8 @@ def recounted(database: Database, recommender: Recommender) -> tuple[Recommender
     if recommender.trend_since is None:
         return recommender, TrendMark()
     query = EVENTS.where(events.c.timestamp > recommender.trend_since).order_by(events.c.timestamp.desc())
-    watermark, recommender = watermark_after(database, 0) or 0, recommender.without_events()
+    watermark = watermark_after(database, 0) or 0
+    recommender = recommender.without_events()
     with database.reading() as connection, closing(read_chunks(connection, query, ROWS_AT_ONCE)) as chunks:
         mark = TrendMark(watermark, read_counters(connection)["rewrites"])
         while not recommender.trend_is_full and (chunk := next(chunks, None)) is not None:

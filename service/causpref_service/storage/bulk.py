@@ -82,7 +82,8 @@ def _insert_sqlite(driver: Any, table: str, conflict: str, frame: pl.DataFrame) 
     """Many rows to a statement: starting and ending one costs more than its row does."""
     usual = driver.execute("PRAGMA cache_size").fetchone()[0]
     driver.execute(f"PRAGMA cache_size = -{SQLITE_CACHE_KIB}")
-    written, row = 0, f"({', '.join('?' * frame.width)})"
+    written = 0
+    row = f"({', '.join('?' * frame.width)})"
     try:
         for chunk in frame.iter_slices(ROWS_PER_STATEMENT):
             values: list[object] = [None] * (chunk.height * chunk.width)

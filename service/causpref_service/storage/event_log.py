@@ -18,7 +18,8 @@ from causpref_service.storage.watermark import announce_events, last_event_id
 CONTENT = ["user_id", "item_id", "timestamp", "position", "rating", "event"]
 DETAILS = ["basket_id", "weight", "context"]  # an event may have been stored without them
 OVERLOOKED = ["timestamp", "rating", "event"]  # an earlier import may have left their columns unread
-SAME_LOG_SHARE, SAME_LOG_EVENTS = 0.9, 20
+SAME_LOG_SHARE = 0.9
+SAME_LOG_EVENTS = 20
 REINDEX_FROM = 50_000  # rows
 
 
@@ -53,7 +54,8 @@ def compare_events(connection: Connection, dataset: Dataset, known_users: pl.Ser
 
 def redated(fresh: pl.DataFrame) -> tuple[pl.DataFrame, int]:
     """With the present time for those dated in the future, and how many those are."""
-    now, given = time.time(), pl.col("timestamp")
+    now = time.time()
+    given = pl.col("timestamp")
     count = int((fresh["timestamp"] > now).sum()) if "timestamp" in fresh.columns else 0
     if count:
         fresh = fresh.with_columns(
@@ -102,7 +104,8 @@ def _pairs(rows: pl.DataFrame, stored: pl.DataFrame, content: list[str], details
     pairs = [
         rows.select("row", "event_id").join(stored.select("id", "event_id"), on="event_id").drop("event_id")
     ]
-    rows, stored = rows.filter(pl.col("event_id").is_null()), stored.filter(pl.col("event_id").is_null())
+    rows = rows.filter(pl.col("event_id").is_null())
+    stored = stored.filter(pl.col("event_id").is_null())
     if "timestamp" in content:  # a file has the time as given, and an export the time as stored
         as_given = stored.drop_nulls("future_timestamp").with_columns(timestamp="future_timestamp")
         stored = pl.concat([stored, as_given])

@@ -55,7 +55,8 @@ class Summary:
 
         Which kinds of event teach anything is for a model's rule to say, so the latest of every kind stay.
         """
-        kept, kinds = [], Counter[tuple[object, ...]]()
+        kept = []
+        kinds = Counter[tuple[object, ...]]()
         groups: dict[tuple[object, ...], list[Any]] = {}
         for entry in reversed(self.entries):
             item_id, _, event, rating, weight, repeats = entry[:6]

@@ -98,7 +98,8 @@ def _check_belongs(
 ) -> None:
     if connection.scalar(select(items.c.item_id).limit(1)) is None:
         return
-    item_columns, user_columns = read_columns(connection, "item"), read_columns(connection, "user")
+    item_columns = read_columns(connection, "item")
+    user_columns = read_columns(connection, "user")
     check_related(item_columns, things, dataset, replacing=replacing)
     shared = {c.name for c in item_columns} & {c.name for c in dataset.item_columns}
     shared |= {c.name for c in user_columns} & {c.name for c in dataset.user_columns}
@@ -148,7 +149,8 @@ def _import_items(
     columns = merge_columns(connection, "item", dataset.item_columns)
     if any(column.name in ignored and column.role != "ignore" for column in columns):
         connection.execute(update(items).values(revision=revision))  # no checkpoint need have its values
-    rows, was = _merged(dataset.items, known, incoming.listed_items, columns), pl.col("withdrawn")
+    rows = _merged(dataset.items, known, incoming.listed_items, columns)
+    was = pl.col("withdrawn")
     stated = pl.col("item_id").replace_strict(incoming.tombstones.items, default=None, return_dtype=pl.String)
     is_shown = was.eq_missing(HIDDEN) & pl.col("item_id").is_in(list(incoming.shown_items))
     now = pl.coalesce(

@@ -74,7 +74,8 @@ def check_related(
     Ids alone cannot tell: most data sets number their items from 1. Nor can columns alone: a file
     that holds only a new column is welcome.
     """
-    ours, theirs = _described_by(stored_columns), _described_by(dataset.item_columns)
+    ours = _described_by(stored_columns)
+    theirs = _described_by(dataset.item_columns)
     disjoint = bool(ours and theirs and not ours & theirs)
     whole = not dataset.events.is_empty()
     if disjoint and (whole or stored.is_empty()):

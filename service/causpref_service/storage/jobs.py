@@ -108,7 +108,8 @@ def claim(connection: Connection, seconds: float) -> Lease | None:
             error = f"Its process died {row.attempts} times. Check the worker's log and its memory."
             connection.execute(mine.values(_ended(connection, "failed") | {"error": error}))
             continue
-        lease, moment = Lease(row.id, secrets.token_hex(16)), now(connection)
+        lease = Lease(row.id, secrets.token_hex(16))
+        moment = now(connection)
         taken = {"status": "running", "lease": lease.token, "lease_expires_at": moment + seconds}
         connection.execute(mine.values(taken | {"attempts": row.attempts + 1, "started_at": moment}))
         return lease

@@ -18,7 +18,8 @@ EARLIEST: Key = (-sys.float_info.max, -sys.float_info.max)  # finite, so that JS
 
 def sort_keys(moments: Iterable[Moment], highest: Key = EARLIEST) -> tuple[list[Key], Key]:
     """For a stable sort of one user's events, given in order of arrival; and `highest` for the next."""
-    keys, (latest, furthest) = [], highest
+    keys = []
+    latest, furthest = highest
     for timestamp, position in moments:
         if timestamp is None:
             timestamp = latest

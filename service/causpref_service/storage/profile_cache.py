@@ -41,9 +41,11 @@ class _Entry(NamedTuple):
 
 class ProfileCache:
     def __init__(self, database: Database, redis: RedisClient) -> None:
-        self._database, self._redis = database, redis
+        self._database = database
+        self._redis = redis
         self._entries: dict[str, _Entry] = {}  # oldest first
-        self._size, self._lock = 0, threading.Lock()
+        self._size = 0
+        self._lock = threading.Lock()
         self._sqlite = None
         if database.embedded:
             path = str(database.url.database)

@@ -46,7 +46,8 @@ def load_profile(database: Database, redis: RedisClient, user_id: str) -> Stored
         row = connection.execute(USER, {"user_id": user_id}).one_or_none()
         if row is None:
             return None
-        stamp, cached = b"%d.%d.%d:" % (CACHE_FORMAT, row[1], row[2]), redis.get(cache_key(user_id))
+        stamp = b"%d.%d.%d:" % (CACHE_FORMAT, row[1], row[2])
+        cached = redis.get(cache_key(user_id))
         if cached is not None and cached.startswith(stamp):
             history = StoredEvents(orjson.loads(cached[len(stamp) :]))
             return StoredProfile(features.decode(row.features), history)

@@ -48,7 +48,8 @@ def take_snapshot(
         things = pl.concat([things, unlisted], how="diagonal")
     else:
         things = things.filter(pl.col("withdrawn").ne_missing(DELETED))
-    user_columns, item_columns = read_columns(connection, "user"), read_columns(connection, "item")
+    user_columns = read_columns(connection, "user")
+    item_columns = read_columns(connection, "item")
     context_columns = read_columns(connection, "context")
     context = happened.get_column("context", default=pl.Series(dtype=pl.String).clear(happened.height))
     dataset = Dataset(

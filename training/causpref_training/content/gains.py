@@ -21,7 +21,8 @@ from causpref_training.content.placing import Placing
 from causpref_training.data.interactions import Interactions
 from causpref_training.evaluation.metrics import ideal_gain, ndcg_at_ranks
 
-_MOST_USERS, _MOST_ITEMS = 300, 2500
+_MOST_USERS = 300
+_MOST_ITEMS = 2500
 _CLEAR = 3.0  # standard errors, over items and over users, that a use must gain
 _LARGEST = 3.0  # gain
 _K = 20
@@ -53,20 +54,24 @@ def fit_gains(
     """The `pipeline` has learned from `known`. Each user is `asked` about as new, and after some events."""
     placing = Placing(pipeline, known, traits.words)
     places = np.sort(rng.permutation(len(placing.rows))[:_MOST_ITEMS])
-    rows, as_new, moves = placing.rows[places], placing.as_new[places], placing.left_out(rng)[places]
+    rows = placing.rows[places]
+    as_new = placing.as_new[places]
+    moves = placing.left_out(rng)[places]
     general, personal, given, wanted = _ask(pipeline, asked, rows, rng)
     if not len(wanted):
         return WordGains()
     nearest = traits.nearest(
         Traits(known.schema.items, known.items[rows], traits.words[rows]), rows, feature_weights
     )
-    lengths, hidden = given.sum(1), 1e4 * given[:, rows].toarray()
+    lengths = given.sum(1)
+    hidden = 1e4 * given[:, rows].toarray()
     lifts = lift((given @ nearest.T).toarray(), lengths[:, None])
     vectors = np.array([as_new, pipeline.catalogue.trained.vectors[rows]]).swapaxes(1, 2)
     uses = [general[:, -1:] * moves[:, -1], (general + personal)[:, :-1] @ moves[:, :-1].T, lifts]
     bias, taste, history = _settle((general + personal) @ vectors - hidden, uses, wanted, lengths)
     # A basket does not move NeuMF, so its words have more to say.
-    past, scores = lengths > 0, general @ vectors - hidden
+    past = lengths > 0
+    scores = general @ vectors - hidden
     scores[0] += bias * uses[0]
     (basket,) = (
         _settle(scores[:, past], [lifts[past]], wanted[past], lengths[past]) if past.any() else [Curve()]
@@ -79,7 +84,8 @@ def _settle(scores: Floats, parts: list[Floats], wanted: Mask, lengths: Floats) 
 
     `scores` are [2, questions, items]: without words for items as new, and for items as they are known.
     """
-    (base, as_known), uses = scores, np.array(parts, np.float32)
+    base, as_known = scores
+    uses = np.array(parts, np.float32)
     worth = [min(count, _K) / count / ideal_gain(min(count, _K)) for count in wanted.sum(1)]
     hits = (wanted * np.c_[worth]).astype(np.float32)
     gains = _fit(base, uses, hits, np.ones(len(uses), bool))
@@ -134,8 +140,11 @@ def _ask(
     pipeline: Pipeline, data: Interactions, rows: Rows, rng: np.random.Generator
 ) -> tuple[Floats, Floats, sparse.csr_array, Mask]:
     """For each question: NeuMF's two queries, the items given, and which of `rows` are wanted."""
-    reader, questions, pasts = ProfileReader(pipeline.schema), [], []
-    order, can_be_asked = rng.permutation(data.user_count), data.choices[:, rows].sum(1) > 0
+    reader = ProfileReader(pipeline.schema)
+    questions = []
+    pasts = []
+    order = rng.permutation(data.user_count)
+    can_be_asked = data.choices[:, rows].sum(1) > 0
     for user in order[can_be_asked[order]][:_MOST_USERS].tolist():
         items = np.array(list(dict.fromkeys(data.events_of(user).tolist())))
         for length in sorted({0, int(len(items) * rng.uniform(0.1, 0.9) + 0.5) % len(items)}):

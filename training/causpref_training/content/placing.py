@@ -10,7 +10,8 @@ from causpref_training.data.interactions import Interactions
 
 _MOST_ITEMS, _MOST_WORDS = 20_000, 300_000  # that are learned from: the most chosen items, and their words
 _HALF = 10  # an item with so many users weighs half
-_PENALTY, _BIAS_PENALTY = 0.5, 1.0
+_PENALTY = 0.5
+_BIAS_PENALTY = 1.0
 _FOLDS = 4
 
 
@@ -20,13 +21,15 @@ class Placing:
     def __init__(self, pipeline: Pipeline, data: Interactions, words: sparse.csr_array) -> None:
         order = np.argsort(-data.item_user_counts, kind="stable")[:_MOST_ITEMS]
         self.rows = np.sort(order[np.diff(words.indptr)[order].cumsum() <= _MOST_WORDS])
-        trained, named = pipeline.catalogue.trained, data.named.shape[1]
+        trained = pipeline.catalogue.trained
+        named = data.named.shape[1]
         features, self.as_new = pipeline.item_tower.predict(data.items[self.rows])
         self._misses = np.hstack(
             [(trained.features[self.rows] - features)[:, named:], trained.vectors[self.rows] - self.as_new]
         )
         users = data.item_user_counts[self.rows]
-        self._words, self._weights = words[self.rows], users / (users + _HALF) + 1e-6
+        self._words = words[self.rows]
+        self._weights = users / (users + _HALF) + 1e-6
 
     def weights(self) -> Floats:
         """[words, taste + vector]"""
@@ -34,14 +37,17 @@ class Placing:
 
     def left_out(self, rng: np.random.Generator) -> Floats:
         """[rows, vector]: for each item, what the words of the other folds predict."""
-        folds, moves = rng.permutation(len(self.rows)) % _FOLDS, np.zeros_like(self.as_new)
+        folds = rng.permutation(len(self.rows)) % _FOLDS
+        moves = np.zeros_like(self.as_new)
         for fold in range(min(_FOLDS, len(self.rows))):
             weights = self._fit(np.flatnonzero(folds != fold), slice(-moves.shape[1], None))
             moves[folds == fold] = self._words[np.flatnonzero(folds == fold)] @ weights
         return moves
 
     def _fit(self, items: Rows, columns: slice) -> Floats:
-        words, misses, weights = self._words[items], self._misses[items, columns], self._weights[items]
+        words = self._words[items]
+        misses = self._misses[items, columns]
+        weights = self._weights[items]
         return np.hstack(
             [
                 _ridge(words, misses[:, :-1], weights, _PENALTY),

@@ -68,7 +68,8 @@ def feature_weights(
     compared = Traits(data.schema.items, data.items[rows], traits.words[rows])
     sizes = np.sqrt(chosen.users[rows].astype(np.float64))
     anchors = rng.choice(len(rows), min(_ANCHORS, len(rows)), replace=False, p=sizes / sizes.sum())
-    cosines, weights = chosen.cosines(rows[anchors])[:, rows].toarray(), least
+    cosines = chosen.cosines(rows[anchors])[:, rows].toarray()
+    weights = least
     for _ in range(2):  # the words' second part depends on the features' weights
         gram = np.zeros((len(least) + 3, len(least) + 3))
         for anchor, own in zip(anchors, cosines, strict=True):

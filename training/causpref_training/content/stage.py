@@ -24,13 +24,13 @@ _LEAST_ITEMS = 20
 
 class ContentStage:
     def __init__(self, data: Interactions, dataset: Dataset, run: Run) -> None:
-        self._data, self._dataset, self._rng = data, dataset, run.rng()
+        self._data = data
+        self._dataset = dataset
+        self._rng = run.rng()
         self._vocabulary = fit_vocabulary(data.items, dataset.item_columns)
         words = self._vocabulary.weigh(data.items) if self._vocabulary else None
-        self._traits, self._chosen = (
-            Traits(data.schema.items, data.items, words),
-            CoChoices(data.counted, self._rng),
-        )
+        self._traits = Traits(data.schema.items, data.items, words)
+        self._chosen = CoChoices(data.counted, self._rng)
         self._weights = feature_weights(data, self._traits, self._chosen, self._rng)
         self._gains = WordGains()
 
@@ -59,7 +59,8 @@ class ContentStage:
             "likeness to a history": gains.history.gain,
             "likeness to a basket": gains.basket.gain,
         }
-        kept, columns = [use for use, gain in uses.items() if gain], ", ".join(self._vocabulary.columns)
+        kept = [use for use, gain in uses.items() if gain]
+        columns = ", ".join(self._vocabulary.columns)
         note = (
             f"What the words of {columns} tell of a new item, by validation: {'; '.join(kept)}."
             if kept
@@ -74,9 +75,12 @@ class ContentStage:
         )
 
     def _term(self) -> dict[str, Floats]:
-        data, traits, users = self._data, self._traits, self._data.item_user_counts
+        data = self._data
+        traits = self._traits
+        users = self._data.item_user_counts
         rows = np.argsort(users, kind="stable")[:_MOST_NOVEL]
-        rows, novelty = np.sort(rows[users[rows] <= _FEW]), np.zeros(len(users))
+        rows = np.sort(rows[users[rows] <= _FEW])
+        novelty = np.zeros(len(users))
         novelty[rows] = 1 / (1 + users[rows])
         lists = traits.nearest(
             Traits(data.schema.items, data.items[rows], traits.words[rows]), rows, self._weights

@@ -123,7 +123,8 @@ def _fit_number(values: pl.Series, curves: bool) -> NumberEncoding | None:
     if len(knots) < 2:
         return None
     within = numbers.clip(knots[0], knots[-1])
-    mean, scale = float(within.mean()), float(within.std())
+    mean = float(within.mean())
+    scale = float(within.std())
     if not scale > 0:
         return None
     rows = ((knots - mean) / scale)[:, None]
@@ -150,7 +151,8 @@ def _knots(numbers: Floats) -> Floats:
     spread = inner[-1] - inner[0]
     if spread == 0 and len(unusual := numbers[numbers != inner[0]]):  # nearly all rows hold one value
         spread = np.quantile(np.abs(unusual - inner[0]), 0.5, method="lower")
-        low, high = numbers.min(), numbers.max()
+        low = numbers.min()
+        high = numbers.max()
     return np.unique([max(low, inner[0] - 3 * spread), *inner, min(high, inner[-1] + 3 * spread)])
 
 

@@ -74,20 +74,21 @@ class Interactions:
         """The encodings are fitted to these users and items, unless a `schema` gives them."""
         weights = dataset.rule.weights(dataset.events)
         liked, rejected = likings_and_rejections(dataset.events, weights)
-        events, negatives = dataset.events.filter(liked), dataset.events.filter(rejected)
+        events = dataset.events.filter(liked)
+        negatives = dataset.events.filter(rejected)
         if events.is_empty():
             cause = f"none of its {dataset.events.height} events is positive: {dataset.rule}"
             remedy = "Lower min_rating or widen positive_events." if dataset.events.height else "Import some."
             raise DataError(
                 f"There is nothing to learn from: {cause if dataset.events.height else 'no events'}. {remedy}"
             )
-        users, items = dataset.users.sort("user_id"), dataset.items.sort("item_id")
-        user_rows, item_rows = (
-            rows_of(events["user_id"], users["user_id"]),
-            rows_of(events["item_id"], items["item_id"]),
-        )
+        users = dataset.users.sort("user_id")
+        items = dataset.items.sort("item_id")
+        user_rows = rows_of(events["user_id"], users["user_id"])
+        item_rows = rows_of(events["item_id"], items["item_id"])
         active = np.bincount(user_rows, minlength=users.height) > 0
-        users, user_rows = users.filter(active), (active.cumsum() - 1)[user_rows]
+        users = users.filter(active)
+        user_rows = (active.cumsum() - 1)[user_rows]
         schema = schema or _fit_schema(dataset, users, environment, curves)
         profiles, environments, profile_of_user = _profiles(schema, users)
         starts = np.r_[0, np.bincount(user_rows, minlength=users.height).cumsum()]
@@ -217,7 +218,8 @@ class Interactions:
         lengths = np.bincount(self.user_of_event[events], minlength=self.user_count)
         users = lengths > 0
         used = np.bincount(profile_of_event := self.profile_of_event[events]) > 0
-        profiles, profile_of_event = np.flatnonzero(used), (used.cumsum() - 1)[profile_of_event]
+        profiles = np.flatnonzero(used)
+        profile_of_event = (used.cumsum() - 1)[profile_of_event]
         starts = np.r_[0, lengths[users].cumsum()]
         later = self.rejections.timestamps > np.fmax.reduce(self.timestamps[events], initial=np.nan)
         return replace(
@@ -307,7 +309,8 @@ def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
 
 def _timestamps(events: pl.DataFrame) -> Floats:
     times = events.get_column("timestamp", default=pl.repeat(None, events.height, eager=True))
-    seconds, now = times.cast(pl.Float64).to_numpy(), time.time()
+    seconds = times.cast(pl.Float64).to_numpy()
+    now = time.time()
     # A future time becomes the latest real one, which unlike `now` is the same in every run.
     return seconds.clip(max=seconds[seconds <= now].max() if (seconds <= now).any() else now // DAY * DAY)
 

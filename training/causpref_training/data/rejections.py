@@ -34,7 +34,8 @@ def likings_and_rejections(events: pl.DataFrame, weights: pl.Series) -> tuple[pl
     """
     if not (weights < 0).any():
         return weights > 0, weights < 0
-    weight, index = pl.col("weight"), pl.col("index")
+    weight = pl.col("weight")
+    index = pl.col("index")
     table = events.select("user_id", "item_id", weight=weights).with_row_index()
     last = table.select(index.filter(weight != 0).max().over("user_id", "item_id").fill_null(index))["index"]
     liked = (weights > 0) & (weights.gather(last) > 0)

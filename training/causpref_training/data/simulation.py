@@ -37,7 +37,8 @@ _PLACES = (
 )
 _HOUSES = ("House", "Kitchen", "Table", "Corner", "Room", "Hall", "Yard")
 _LANGUAGES = {"pt": 0.4, "en": 0.3, "es": 0.2, "fr": 0.1}  # each one's share of diners and of menus
-_CENTRE, _KM_A_DEGREE = (38.73, -9.14), (111.2, 86.7)
+_CENTRE = (38.73, -9.14)
+_KM_A_DEGREE = (111.2, 86.7)
 _START, _DAYS = 1_735_689_600, 180  # from 1 January 2025
 _CONSIDERED = 100  # a diner's nearest restaurants, and as many from anywhere
 _RETURNS, _GOES_ON = 0.3, 0.3  # the shares of outings to a place that the diner knows, and to a second place
@@ -49,8 +50,10 @@ def dining_market(users: int = 3000, items: int = 600, seed: int = 0, visits: in
     Hotel spend follows dining spend and causes nothing; neither does the phone.
     """
     rng = np.random.default_rng(seed)
-    diners, restaurants = _diners(users, rng), _restaurants(items, rng)
-    wants, offers = _wants(diners, rng), _offers(restaurants, rng)
+    diners = _diners(users, rng)
+    restaurants = _restaurants(items, rng)
+    wants = _wants(diners, rng)
+    offers = _offers(restaurants, rng)
     lengths = 1 + rng.poisson(visits - 1, users).clip(max=items - 1)
     chosen = []
     for start in range(0, users, 1000):
@@ -80,19 +83,24 @@ def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: floa
     """
     rng = np.random.default_rng(seed)
     spread = 2.5 * (items / 600) ** 0.25  # km; a larger city is both wider and denser
-    homes, sites = rng.normal(0, spread, (users, 2)), rng.normal(0, spread, (items, 2))
+    homes = rng.normal(0, spread, (users, 2))
+    sites = rng.normal(0, spread, (items, 2))
     diners = _in_city(_diners(users, rng), "language", homes, rng)
     restaurants = _in_city(_restaurants(items, rng), "menu_language", sites, rng)
-    wants, offers, tree = _wants(diners, rng), _offers(restaurants, rng), KDTree(sites)
+    wants = _wants(diners, rng)
+    offers = _offers(restaurants, rng)
+    tree = KDTree(sites)
     speaks, reads = (
         names.replace_strict(list(_LANGUAGES), range(len(_LANGUAGES))).to_numpy()
         for names in (diners["language"], restaurants["menu_language"])
     )
-    peaks, heights = rng.uniform(0, _DAYS, items), rng.exponential(1.0, items).clip(max=3)
+    peaks = rng.uniform(0, _DAYS, items)
+    heights = rng.exponential(1.0, items).clip(max=3)
     who, days = _outings(users, visits, rng)
     chosen: Rows = np.empty(len(who), np.int64)
     for start in range(0, users, 1000):
-        some, own = slice(start, start + 1000), slice(*who.searchsorted([start, start + 1000]))
+        some = slice(start, start + 1000)
+        own = slice(*who.searchsorted([start, start + 1000]))
         nearest = tree.query(homes[some], [*range(1, min(_CONSIDERED, items) + 1)])[1]
         known = np.hstack([nearest, rng.integers(items, size=np.shape(nearest))])  # [diners, considered]
         liking = np.einsum("uf,uif->ui", wants[some], offers[known])
@@ -132,7 +140,8 @@ def _outings(users: int, visits: float, rng: np.random.Generator) -> tuple[Rows,
 
 def _with_returns(who: Rows, chosen: Rows, rng: np.random.Generator) -> Rows:
     """Some outings go where an earlier one of the same diner's went."""
-    outings, firsts = np.arange(len(who)), who.searchsorted(who)
+    outings = np.arange(len(who))
+    firsts = who.searchsorted(who)
     earlier = firsts + (rng.random(len(who)) * (outings - firsts)).astype(np.int64)
     source = np.where(rng.random(len(who)) < _RETURNS, earlier, outings)
     while (source[source] != source).any():
@@ -172,7 +181,8 @@ def _restaurants(count: int, rng: np.random.Generator) -> pl.DataFrame:
 
 
 def _wants(diners: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
-    age, spend = diners["age"].to_numpy(), diners["dining_spend"].to_numpy()
+    age = diners["age"].to_numpy()
+    spend = diners["dining_spend"].to_numpy()
     fondness = 1.8 * np.exp(-(((age[:, None] - np.array(list(_CUISINES.values()))) / 11) ** 2))
     flags = [(diners[name] == "yes").to_numpy() for name in ("has_car", "has_children")]
     hidden = 0.6 * rng.normal(size=(len(age), 2))

@@ -64,9 +64,11 @@ class SparseProfiles:
 
     def by_group(self, groups: Rows, count: int) -> "SparseProfiles":
         """The columns `count` times over, each row's in its group's copy alone. Other groups have none."""
-        cells, width = self.slots.tocoo(), len(self.basis)
+        cells = self.slots.tocoo()
+        width = len(self.basis)
         own = (groups[cells.row] >= 0) & (groups[cells.row] < count)
-        rows, shape = cells.row[own], (len(self), count * width)
+        rows = cells.row[own]
+        shape = (len(self), count * width)
         slots = _matrix(rows, groups[rows] * width + cells.col[own], cells.data[own], shape)
         return SparseProfiles(slots, np.kron(np.eye(count), self.basis))
 

@@ -35,7 +35,8 @@ def without_features(dataset: Dataset) -> Interactions:
 
 def without_users(data: Interactions, users: Mask) -> Interactions:
     """Their events leave the item counts too, so that they can validate what is learned from the rest."""
-    rest, whole = data.among(~users), data.whole
+    rest = data.among(~users)
+    whole = data.whole
     if whole is None:
         return rest
     theirs = whole.users["user_id"].is_in(data.users["user_id"].filter(users).implode())

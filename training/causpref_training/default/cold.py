@@ -38,11 +38,15 @@ def new_neumf(space: ItemFeatureSpace, run: Run) -> NeuMF:
 
 def new_learner(regression: Regression, penalties: Floats, run: Run) -> DagLearner:
     """Masked to the graph, and started a cautious part of the way to the first-order solution."""
-    space, widths = regression.space, regression.inputs.widths
+    space = regression.space
+    widths = regression.inputs.widths
     learner = DagLearner(widths, space.widths).to(run.device)
-    nodes, columns = learner.user_nodes, learner.user_columns
-    mask, first = np.zeros(learner.mask.shape), np.zeros(learner.first.shape)
-    mask[:nodes, nodes:], mask[nodes:, nodes:] = regression.allowed, 1 - np.eye(len(space.widths))
+    nodes = learner.user_nodes
+    columns = learner.user_columns
+    mask = np.zeros(learner.mask.shape)
+    first = np.zeros(learner.first.shape)
+    mask[:nodes, nodes:] = regression.allowed
+    mask[nodes:, nodes:] = 1 - np.eye(len(space.widths))
     start = regression.solve(penalties)
     reach = np.sqrt(((start @ space.covariance) * start).sum(1, keepdims=True))
     first[:columns, columns:] = start / (1 + reach / 2) @ np.linalg.pinv(space.item_tower)
@@ -61,24 +65,31 @@ class ColdLoss(nn.Module):
 
     def __init__(self, model: "ColdModel", item_bias: Floats, run: Run, anti_share: float = 0.0) -> None:
         super().__init__()
-        space, weighted = model.regression.space, model.regression.space.weighted
-        self.learner, self.neumf, self.anti_share = model.learner, model.neumf, anti_share
+        space = model.regression.space
+        weighted = model.regression.space.weighted
+        self.learner = model.learner
+        self.neumf = model.neumf
+        self.anti_share = anti_share
         inputs = model.regression.inputs.of(weighted.data)
-        self.slots, self.basis = SparseRows(inputs.slots, run.device), run.tensor(inputs.basis)
+        self.slots = SparseRows(inputs.slots, run.device)
+        self.basis = run.tensor(inputs.basis)
         self.mean_user = run.tensor(model.regression.mean)
         self.penalties = run.tensor(model.penalties / weighted.total_weight)
-        self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
+        self.items = run.tensor(space.features)
+        self.item_bias = run.tensor(item_bias)
         self.weights = run.tensor(weighted.profile_weights / weighted.profile_weights.mean())
         shares = weighted.profile_shares
         self.mean_item = run.tensor(weighted.profile_means(space.features))
         self.mean_bias = run.tensor(shares @ item_bias)
-        self.starts, self.item_indices = run.tensor(shares.indptr), run.tensor(shares.indices)
+        self.starts = run.tensor(shares.indptr)
+        self.item_indices = run.tensor(shares.indices)
         self.sampler = negative_sampler(weighted, run)
         self.counts = run.tensor(weighted.profile_counts) if weighted.saturated else None
 
     def forward(self, rows: Tensor) -> Tensor:
         users = self.slots.rows_times(rows, self.basis) - self.mean_user
-        preferences, liked = self.learner.expected_preference(users), self.mean_item[rows]
+        preferences = self.learner.expected_preference(users)
+        liked = self.mean_item[rows]
         positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_bias[rows]
         if self.counts is not None:
             loss = logistic_loss(
@@ -130,7 +141,8 @@ class _InSteps(nn.Module):
 
     def __init__(self, start: Tensor, steps: Tensor) -> None:
         super().__init__()
-        self.start, self.steps = start.detach().clone(), steps
+        self.start = start.detach().clone()
+        self.steps = steps
 
     def forward(self, moves: Tensor) -> Tensor:
         return self.start + moves * self.steps
@@ -149,7 +161,8 @@ class ColdModel:
     @torch.no_grad()
     def preferences(self, weighted: WeightedInteractions, run: Run) -> Tensor:
         """[profiles, V], centred."""
-        inputs, linear = self.regression.inputs.of(weighted.data), self.learner.expected_preference
+        inputs = self.regression.inputs.of(weighted.data)
+        linear = self.learner.expected_preference
         preferences = SparseRows(inputs.slots, run.device) @ linear(run.tensor(inputs.basis))
         return preferences.sub_(linear(run.tensor(self.regression.mean[None])))
 
@@ -163,7 +176,8 @@ class ColdModel:
         if not self.regression.allowed.any():
             return
         weighted = self.regression.space.weighted
-        data, profiles = weighted.data, int(weighted.summed(len(weighted.data.profiles)))
+        data = weighted.data
+        profiles = int(weighted.summed(len(weighted.data.profiles)))
         steps = int(np.clip(min(profiles, data.everyone.users) // _BATCH, 20, 100))
         if profiles <= _BATCH and data.item_count <= MOST_UNSAMPLED:
             steps = _EXACT_STEPS
@@ -177,7 +191,9 @@ class ColdModel:
             parametrize.remove_parametrizations(self.learner, "first")
 
     def _steps(self) -> Floats:
-        regression, space, start = self.regression, self.regression.space, self.learner.user_columns
+        regression = self.regression
+        space = self.regression.space
+        start = self.learner.user_columns
         posterior_sd = (np.diag(regression.spread).clip(0)[:, None] + self.penalties) ** -0.5
         likely = posterior_sd + 0.3 * np.abs(self.direct_weights())
         steps = np.zeros(self.learner.first.shape)

@@ -97,7 +97,8 @@ def _not_recurring(
     by_day = Conditioned(
         on(weighted.device, root), on(weighted.device, responses), spans(node_widths(space)), days
     )
-    nodes, barred = [*(encoding.name for encoding in data.schema.items), TASTE], {}
+    nodes = [*(encoding.name for encoding in data.schema.items), TASTE]
+    barred = {}
     for encoding in encodings:
         columns = encode([encoding], context[events])
         if encoding.name.casefold() == HOUR.name:  # compared within a day, so that no day sets others' mean
@@ -113,9 +114,11 @@ def _not_recurring(
 
 def _with_profiles(data: Interactions, encodings: list[Encoding], rng: np.random.Generator) -> Interactions:
     """A profile for each set of features and context. Past a limit, some users' context counts as missing."""
-    context, users = data.context.select(encoding.name for encoding in encodings), data.user_of_event
+    context = data.context.select(encoding.name for encoding in encodings)
+    users = data.user_of_event
     occasions = np.bincount(users[np.unique(_first_alike(users, context))])
-    order, most = rng.permutation(data.user_count), max(_MOST_OCCASIONS, _MOST_A_USER * data.user_count)
+    order = rng.permutation(data.user_count)
+    most = max(_MOST_OCCASIONS, _MOST_A_USER * data.user_count)
     kept = np.isin(users, order[occasions[order].cumsum() <= most])
     context = context.select(pl.when(pl.Series(kept)).then(pl.all()).name.keep())
     examples, profiles = np.unique(_first_alike(data.profile_of_event, context), return_inverse=True)

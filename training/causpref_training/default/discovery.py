@@ -53,7 +53,8 @@ def node_widths(space: ItemFeatureSpace) -> list[int]:
 
 def _tested(occasions: Occasions, data: Interactions, rng: np.random.Generator) -> tuple[Rows, Rows]:
     """The occasions of some users in random order, and each one's user, numbered in that order."""
-    order, place = rng.permutation(data.user_count), np.full(data.user_count, _MOST_USERS)
+    order = rng.permutation(data.user_count)
+    place = np.full(data.user_count, _MOST_USERS)
     if data.exposure is not None and data.exposure.nnz:
         order = order[np.diff(data.exposure.indptr)[order] > 0]
     place[order] = np.arange(len(order))
@@ -67,22 +68,27 @@ class Discovery:
     """The item nodes are the named features and then taste, even where `space` has no columns for it."""
 
     def __init__(self, space: ItemFeatureSpace, items: ItemTest, rng: np.random.Generator) -> None:
-        weighted, data = space.weighted, space.weighted.data
-        targets, occasions = node_widths(space), weighted.occasions
+        weighted = space.weighted
+        data = space.weighted.data
+        targets = node_widths(space)
+        occasions = weighted.occasions
         rows, users = _tested(occasions, data, rng)
         self._users = None if data.profile_in_context is None else users
-        profiles, self._device = occasions.profiles[rows], weighted.device
+        profiles = occasions.profiles[rows]
+        self._device = weighted.device
         self._root = on(self._device, np.sqrt(occasions.weights[rows])[:, None])
         inputs = Inputs(data.schema, data.schema.environment is not None)
         columns = inputs.of(data)[profiles]
         self._features = [columns.columns(span) for span in spans(data.schema.user_widths)]
         environment = self._dense(columns.columns(slice(data.profiles.width, None)))
         self._always = torch.hstack([self._root, environment])
-        choices, self._items = weighted.surplus(rows), items
+        choices = weighted.surplus(rows)
+        self._items = items
         self._by_item = SparseRows(choices[:, items.rows].T, self._device)
         responses = on(self._device, space.responses(standardised=True), np.float32)
         self._responses = (SparseRows(choices, self._device) @ responses) * self._root
-        self._targets, self._barred = spans(targets), barred(data)
+        self._targets = spans(targets)
+        self._barred = barred(data)
         self._environments: Rows | None = data.environments[profiles] if inputs.with_environment else None
         self._resamples = fold_resamples(int(users[-1]) + 1, rng)
         self._level = ENTRY_LEVEL / max(len(self._features) * len(targets), 1)
@@ -99,10 +105,8 @@ class Discovery:
         audiences: dict[int, Tensor] = {}
         for cause in sorted(causes):
             others = self._given(causes - {cause})
-            tests[cause], audiences[cause] = (
-                self._test(cause, others),
-                self._audience(others.apart(self._dense(self._features[cause]))),
-            )
+            tests[cause] = self._test(cause, others)
+            audiences[cause] = self._audience(others.apart(self._dense(self._features[cause])))
         strongest = max((test.size for own in tests.values() for test in own), default=0.0)
         for cause, own in tests.items():
             least = max(_LEAST_OF_OWN * max(test.size for test in own), _LEAST_OF_ALL * strongest)
@@ -144,7 +148,8 @@ class Discovery:
         """Move to taste each edge that none of its feature's audiences bears out."""
         if not audiences:
             return
-        passed, support = np.zeros_like(edges.present), np.zeros_like(edges.support)
+        passed = np.zeros_like(edges.present)
+        support = np.zeros_like(edges.support)
         passed[:, -1], support[:, -1] = True, 1  # taste claims nothing of items but that they differ
         for node, tests in enumerate(self._items.of_audiences([audience for _, audience in audiences])):
             for (feature, _), test in zip(audiences, tests, strict=True):
@@ -203,7 +208,8 @@ class Discovery:
         where = self._environments[:, None] == np.arange(min(self._environments.max() + 1, OWN_EDGES))
         for feature, block in enumerate(self._features):
             others = self._given(causes - {feature})
-            own, residuals = others.apart(self._dense(block)), others.residuals
+            own = others.apart(self._dense(block))
+            residuals = others.residuals
             main = to_numpy(_main_directions(own, residuals if feature in causes else None))
             local = on(self._device, (where[:, :, None] * main[:, None, :]).reshape(len(main), -1))
             pooled_model = self._given(causes | {feature})

@@ -34,14 +34,16 @@ class Parts:
 
 def export(parts: Parts, history: HistoryModel) -> Fitted:
     """History's factors are further columns of `taste`, which no user feature moves."""
-    space, data = parts.structure.space, parts.structure.space.weighted.data
+    space = parts.structure.space
+    data = parts.structure.space.weighted.data
     every_item = torch.arange(data.item_count, device=history.slot.device)
     late_taste, late_terms = (
         to_numpy(history.by_item(table, every_item)) for table in (history.taste, history.terms)
     )
     # This moves all of a user's scores alike.
     late_terms -= (space.weighted.popularity @ late_terms).astype(np.float32)
-    named, late = data.named.shape[1], late_taste.shape[1]
+    named = data.named.shape[1]
+    late = late_taste.shape[1]
     features = np.hstack([data.named, space.features[:, named:], late_taste])
     centre = np.r_[parts.structure.centre, np.zeros(features.shape[1] - named)]
     vectors = np.column_stack([space.factors, late_terms, parts.item_bias.astype(np.float32)])
@@ -63,7 +65,8 @@ def export(parts: Parts, history: HistoryModel) -> Fitted:
 
 def _widen(neumf: dict[str, Floats], late: int) -> dict[str, Floats]:
     """Make room for history's factors, before the offset. The offset is left to the items' own terms."""
-    user_tower, item_tower = neumf["user_tower"][:, :-1], neumf["item_tower"][:, :-1]
+    user_tower = neumf["user_tower"][:, :-1]
+    item_tower = neumf["item_tower"][:, :-1]
     wide = neumf | {
         "user_tower": np.pad(block_diag(user_tower, np.eye(late)), ((0, 0), (0, 1))),
         "user_bias": np.r_[neumf["user_bias"][:-1], np.zeros(late), 1],
@@ -76,7 +79,8 @@ def _widen(neumf: dict[str, Floats], late: int) -> dict[str, Floats]:
 
 
 def _learner(model: ColdModel, centre: Floats, late: int) -> dict[str, Floats]:
-    exported, inputs = arrays(model.learner.export()), model.regression.inputs
+    exported = arrays(model.learner.export())
+    inputs = model.regression.inputs
     first = np.pad(exported["first"], ((0, 0), (0, late)))
     propagation = block_diag(exported["propagation"], np.eye(late))
     baseline = centre - model.regression.mean @ first @ propagation
@@ -107,15 +111,19 @@ def _graph(parts: Parts, schema: Schema) -> Graph:
     space = parts.structure.space
     user_edges = parts.structure.user_edges
     among_items = parts.structure.item_edges
-    regression, weights = parts.fullest.regression, parts.fullest.direct_weights()
-    features, named, ids = len(schema.users), len(schema.items), schema.node_ids
+    regression = parts.fullest.regression
+    weights = parts.fullest.direct_weights()
+    features = len(schema.users)
+    named = len(schema.items)
+    ids = schema.node_ids
     feature_of_column = np.repeat(
         [*range(features), -1, *regression.inputs.unstable][: len(regression.inputs.widths)],
         regression.inputs.widths,
     )
     edges = []
     for feature, node in np.argwhere(user_edges.present[:, : named + 1]).tolist():
-        rows, factors = feature_of_column == feature, space.node_of_factor.clip(max=named) == node
+        rows = feature_of_column == feature
+        factors = space.node_of_factor.clip(max=named) == node
         block = weights[np.ix_(rows, factors)]
         variance = (
             regression.spread[np.ix_(rows, rows)]
@@ -123,7 +131,8 @@ def _graph(parts: Parts, schema: Schema) -> Graph:
             * (block @ space.covariance[np.ix_(factors, factors)])
         ).sum()
         strength = np.sqrt(max(variance, 0) / space.weighted.total_weight)
-        support, stable = user_edges.support[feature, node], user_edges.stable[feature, node]
+        support = user_edges.support[feature, node]
+        stable = user_edges.stable[feature, node]
         edges.append(
             Edge(
                 source=ids[feature],
@@ -134,7 +143,8 @@ def _graph(parts: Parts, schema: Schema) -> Graph:
             )
         )
     for parent, child in np.argwhere(among_items.strength).tolist():
-        strength, support = among_items.strength[parent, child], among_items.support[parent, child]
+        strength = among_items.strength[parent, child]
+        support = among_items.support[parent, child]
         edges.append(
             Edge(
                 source=ids[features + parent],

@@ -29,12 +29,17 @@ class EventLoss(nn.Module):
         self, model: ColdModel, item_bias: Floats, weighted: WeightedInteractions, run: Run, negatives: int
     ) -> None:
         super().__init__()
-        space, data = model.regression.space, weighted.data
-        self.neumf, self.preferences = model.neumf, model.preferences(weighted, run)
-        self.items, self.item_bias = run.tensor(space.features), run.tensor(item_bias)
-        self.profile, self.weights = run.tensor(data.profile_of_event), run.tensor(weighted.weights)
+        space = model.regression.space
+        data = weighted.data
+        self.neumf = model.neumf
+        self.preferences = model.preferences(weighted, run)
+        self.items = run.tensor(space.features)
+        self.item_bias = run.tensor(item_bias)
+        self.profile = run.tensor(data.profile_of_event)
+        self.weights = run.tensor(weighted.weights)
         self.event_weights = run.tensor(data.weights)
-        self.starts, self.item_indices = run.tensor(data.starts), run.tensor(data.item_indices)
+        self.starts = run.tensor(data.starts)
+        self.item_indices = run.tensor(data.item_indices)
         self.sampler = NegativeSampler(run.tensor(space.weighted.smoothed_popularity), negatives)
 
     def forward(self, users: Tensor) -> Tensor:
@@ -44,7 +49,8 @@ class EventLoss(nn.Module):
         """Of the events drawn for a user, those count that have the context of the first."""
         drawn, log_expected = self.sampler.draw()
         own = draw_between(*(self.starts[rows, None].expand(-1, events) for rows in (users, users + 1)))
-        profiles, liked = self.profile[own], self.item_indices[own]
+        profiles = self.profile[own]
+        liked = self.item_indices[own]
         preferences = self.preferences[profiles[:, 0]]
         weights = self.event_weights[own] * (profiles == profiles[:, :1])
         positive = self.neumf(preferences, self.items[liked]) + self.item_bias[liked]
@@ -118,5 +124,6 @@ def helps(
         with torch.no_grad(), run.seeded():
             return -to_numpy(torch.cat([loss.by_user(part, 16) for part in torch.split(users, 128)]))
 
-    gains, current_gains = likelihoods(candidate), likelihoods(current)
+    gains = likelihoods(candidate)
+    current_gains = likelihoods(current)
     return _clearly_positive(gains - current_gains - _LEAST_GAIN)

@@ -55,14 +55,17 @@ class HistoryModel(nn.Module):
         self.taste, self.terms = (nn.Parameter(torch.from_numpy(start.astype(np.float32))) for _ in range(2))
         slot = np.full(len(base.item_bias), -1)
         slot[members] = np.arange(len(members))
-        self.slot, self.is_member = run.tensor(slot.clip(0)), run.tensor((slot >= 0).astype(np.float32))
+        self.slot = run.tensor(slot.clip(0))
+        self.is_member = run.tensor((slot >= 0).astype(np.float32))
         self.to(run.device)
         self.use_base(base, run)
 
     def use_base(self, base: FeatureModel, run: Run) -> None:
-        self.factors, self.features = run.tensor(base.factors), run.tensor(base.features)
+        self.factors = run.tensor(base.factors)
+        self.features = run.tensor(base.features)
         self.user_tower = run.tensor(base.user_tower)
-        self.item_bias, self.node_of_column = run.tensor(base.item_bias), run.tensor(base.node_of_column)
+        self.item_bias = run.tensor(base.item_bias)
+        self.node_of_column = run.tensor(base.node_of_column)
 
     def tables(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """recency [scales, window], gain [scales, window + 1], keep [window + 1], and the mix by node."""
@@ -88,7 +91,8 @@ class HistoryModel(nn.Module):
         recency, gain, keep, node_mix = self.tables()
         counts = sizes.sum(1, keepdim=True).clamp(max=WINDOW)
         between = (1 - (counts - torch.arange(WINDOW + 1, device=counts.device)).abs()).clamp(min=0)
-        gain, keep = (between[:, None] * gain).sum(2), (between * keep).sum(1, keepdim=True)
+        gain = (between[:, None] * gain).sum(2)
+        keep = (between * keep).sum(1, keepdim=True)
         weights = recency[:, : past.shape[1]] * sizes[:, None, :]  # [n, scales, window]
         weights = weights * (gain / weights.sum(2))[:, :, None]
         moved = ((weights @ embedding(past, self.features)) * node_mix[:, self.node_of_column]).sum(1)
@@ -102,11 +106,14 @@ class HistoryLoss(nn.Module):
 
     def __init__(self, model: HistoryModel, weighted: WeightedInteractions, priors: Tensor, run: Run) -> None:
         super().__init__()
-        data, self.model, self.priors = weighted.data, model, priors
+        data = weighted.data
+        self.model = model
+        self.priors = priors
         users = np.flatnonzero(data.lengths > 1)
         self.count = len(users)
         self.l2 = dict.fromkeys(("model.taste", "model.terms"), _DECAY / data.everyone.events**0.5)
-        self.starts, self.lengths = run.tensor(data.starts[users]), run.tensor(data.lengths[users])
+        self.starts = run.tensor(data.starts[users])
+        self.lengths = run.tensor(data.lengths[users])
         self.profile = run.tensor(data.profile_of_event)
         self.sizes = run.tensor(data.weights / data.usual_weight)
         self.item_indices = run.tensor(data.item_indices)
@@ -121,13 +128,18 @@ class HistoryLoss(nn.Module):
 
     def by_user(self, users: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of one random cut of each user's events, and its weight."""
-        model, starts, lengths = self.model, self.starts[users, None], self.lengths[users, None]
+        model = self.model
+        starts = self.starts[users, None]
+        lengths = self.lengths[users, None]
         early, along = torch.rand((2, len(users), 1), device=users.device)
         cut = torch.where(early < _EARLY, lengths**along, 1 + (lengths - 1) * along)
         cut = cut.long().clamp(max=lengths - 1)
-        back, ahead = cut - 1 - self.steps, cut + self.steps[:HORIZON]
-        before, after = starts + back.clamp(min=0), starts + ahead.clamp(max=lengths - 1)
-        past, later = self.item_indices[before], self.item_indices[after]
+        back = cut - 1 - self.steps
+        ahead = cut + self.steps[:HORIZON]
+        before = starts + back.clamp(min=0)
+        after = starts + ahead.clamp(max=lengths - 1)
+        past = self.item_indices[before]
+        later = self.item_indices[after]
         sizes = self.sizes[before[:, :WINDOW]] * (back[:, :WINDOW] >= 0)
         queries = model.queries(self.priors[self.profile[after[:, 0]]], past[:, :WINDOW], sizes)
         half = _NEAR + (_FAR - _NEAR) / (1 + (cut / 10) ** 2)
@@ -139,7 +151,8 @@ class HistoryLoss(nn.Module):
         return self._whole(queries, past, later, wanted), weights
 
     def _whole(self, queries: Tensor, past: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
-        model, width = self.model, self.model.factors.shape[1]
+        model = self.model
+        width = self.model.factors.shape[1]
         biases = model.item_bias.expand(len(queries), -1)
         if self.hide_seen:
             biases = biases.scatter(1, past, -1e4).scatter_(1, later, model.item_bias[later])
@@ -149,7 +162,8 @@ class HistoryLoss(nn.Module):
 
     def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
         assert self.sampler is not None
-        model, (drawn, log_expected) = self.model, self.sampler.draw()
+        model = self.model
+        drawn, log_expected = self.sampler.draw()
         width = model.factors.shape[1]
         # One look-up, since each has a gradient as large as the whole table.
         rows = torch.cat([later.flatten(), drawn])

@@ -33,7 +33,8 @@ class Users:
 
 class HistoryStage:
     def __init__(self, base: FeatureModel, run: Run) -> None:
-        self.model, self._epochs = HistoryModel(base, np.zeros(0, int), np.zeros((0, 0)), run), 1
+        self.model = HistoryModel(base, np.zeros(0, int), np.zeros((0, 0)), run)
+        self._epochs = 1
 
     def select(self, base: FeatureModel, users: Users, held_out: Users | None, run: Run) -> None:
         data = users.weighted.data
@@ -50,7 +51,8 @@ class HistoryStage:
             users, held_out, self._schedule(users, _EPOCHS), run.stage("history's taste", 0.1, 1)
         )
         if not needed and (richer is None or richer < plain + _LEAST_GAIN):
-            self.model, self._epochs = simple, 1
+            self.model = simple
+            self._epochs = 1
 
     def follow(self, other: "HistoryStage", base: FeatureModel, users: Users, run: Run) -> None:
         """Start from `other`'s rule, which knows no single item, and train as it is refitted."""
@@ -62,7 +64,8 @@ class HistoryStage:
 
     def _add_factors(self, base: FeatureModel, users: Users, run: Run) -> bool:
         """Whether there are items enough to have any."""
-        counts, simple = users.weighted.data.item_user_counts, self.model
+        counts = users.weighted.data.item_user_counts
+        simple = self.model
         members = np.argsort(-counts, kind="stable")[: min((counts >= _LEAST_USERS).sum(), _MOST_MEMBERS)]
         if len(members) < 2:
             return False
@@ -98,7 +101,8 @@ class HistoryStage:
         if check is None or check.count == 0:
             optimise(objective, objective.count, schedule, run)
             return None
-        check.sampler, check.hide_seen = objective.sampler, objective.hide_seen
+        check.sampler = objective.sampler
+        check.hide_seen = objective.hide_seen
         rows = torch.arange(min(8 * check.count, 1536), device=run.device) % check.count
 
         def likelihood() -> float:

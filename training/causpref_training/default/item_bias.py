@@ -41,16 +41,21 @@ def exposure(
     rng: np.random.Generator,
 ) -> Floats:
     """[items]: the share of choices that each would get from these profiles' queries, had it offset 0."""
-    weights, most = weighted.profile_weights, int(np.clip(3e8 / len(factors), 300, 4000))
+    weights = weighted.profile_weights
+    most = int(np.clip(3e8 / len(factors), 300, 4000))
     counts = weighted.profile_counts
     if len(queries) > most:  # an even draw along the main direction of the queries
         main = np.linalg.eigh(weighted.gram(queries, weights))[1][:, -1:].sum(1)
         order = np.argsort(queries @ main.astype(np.float32), kind="stable")
         points = (np.arange(most) + rng.random(most)) / most * weights.sum()
         drawn = order[np.searchsorted(weights[order].cumsum(), points).clip(max=len(order) - 1)]
-        queries, counts, weights = queries[drawn], counts[drawn], np.ones(most)
-    device, step = weighted.device, int(_SCORES_AT_ONCE / len(factors)) + 1
-    vectors, biases = on(device, factors, np.float32), on(device, item_bias, np.float32)
+        queries = queries[drawn]
+        counts = counts[drawn]
+        weights = np.ones(most)
+    device = weighted.device
+    step = int(_SCORES_AT_ONCE / len(factors)) + 1
+    vectors = on(device, factors, np.float32)
+    biases = on(device, item_bias, np.float32)
     total = torch.zeros(len(factors), dtype=torch.float64, device=device)
     blocks = (torch.split(on(device, array, np.float32), step) for array in (queries, counts, weights))
     for own_queries, own_counts, own_weights in zip(*blocks, strict=True):
@@ -102,7 +107,9 @@ class ItemPrior:
     ) -> None:
         data = weighted.data
         self.widths = widths if data.schema.items else widths[:1]  # those still in the running
-        self._encodings, self._items, self._device = data.schema.items, data.items, weighted.device
+        self._encodings = data.schema.items
+        self._items = data.items
+        self._device = weighted.device
         width = _LANDMARKS + sum(encoding.width for encoding in self._encodings)
         self._rows: Rows = np.sort(rng.permutation(data.item_count)[: int(_MOST_CELLS / width)])
         self._encoded = encode(self._encodings, data.items[self._rows])
@@ -119,11 +126,9 @@ class ItemPrior:
         designs = [self._chosen] if self._chosen else list(map(self._design, self.widths))
         fits = [_fit_rates(self._matrix(design), own_counts, own_exposures) for design in designs]
         best = int(np.argmax([likelihood for likelihood, _, _ in fits]))
-        (_, self._rate_weights, shape), self._chosen, self.widths = (
-            fits[best],
-            designs[best],
-            [self.widths[best]],
-        )
+        _, self._rate_weights, shape = fits[best]
+        self._chosen = designs[best]
+        self.widths = [self.widths[best]]
         rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
         item_bias: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
         level = weighted.popularity @ item_bias  # taken off old and new items, so that scores centre on zero
@@ -147,7 +152,8 @@ class ItemPrior:
 
     def _design(self, width: float) -> _Design:
         """A feature's weight in the distance between items does not grow with its number of columns."""
-        variances, scale = self._encoded.var(0), np.ones(self._encoded.shape[1], np.float32)
+        variances = self._encoded.var(0)
+        scale = np.ones(self._encoded.shape[1], np.float32)
         for encoding, span in zip(self._encodings, spans([e.width for e in self._encodings]), strict=True):
             is_number = isinstance(encoding, NumberEncoding)
             if is_number:  # its bends count as much as its line, or the dense end of a skewed number blurs

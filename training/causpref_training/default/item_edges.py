@@ -35,7 +35,8 @@ def item_edges(
 ) -> ItemEdges:
     """`named` is centred; only a feature earlier in `order` can be a parent."""
     columns = [np.arange(span.start, span.stop) for span in spans(widths)]
-    covariance, items = weighted.covariance(named), 1 / float((weighted.popularity**2).sum())
+    covariance = weighted.covariance(named)
+    items = 1 / float((weighted.popularity**2).sum())
     refuted = np.zeros((len(widths),) * 2, bool)
     while True:  # a refuted parent may have kept another out
         shares = _parents(covariance, columns, order, items, refuted)
@@ -49,7 +50,8 @@ def item_edges(
         if not failed:
             break
         refuted[tuple(np.transpose(failed))] = True
-    weights, support = np.zeros_like(covariance), np.zeros_like(shares)
+    weights = np.zeros_like(covariance)
+    support = np.zeros_like(shares)
     for child, own in enumerate(columns):
         if parents := [columns[parent] for parent in np.flatnonzero(shares[:, child])]:
             given = np.concatenate(parents)
@@ -77,7 +79,8 @@ def _parents(
     def explained(child: int, parents: set[int]) -> float:
         if not parents:
             return 0.0
-        own, given = columns[child], np.concatenate([columns[parent] for parent in sorted(parents)])
+        own = columns[child]
+        given = np.concatenate([columns[parent] for parent in sorted(parents)])
         cross = covariance[np.ix_(given, own)]
         share = (cross * ridge(covariance[np.ix_(given, given)], cross, 1e-3)).sum() / max(
             covariance[own, own].sum(), 1e-12

@@ -40,7 +40,8 @@ class ItemTest:
         An audience [rows, columns] is a block of user columns, summed over the choices of each item.
         """
         means = torch.hstack(audiences) / self._popularity * self._root
-        targets, every = spans([audience.shape[1] for audience in audiences]), set(range(len(self._features)))
+        targets = spans([audience.shape[1] for audience in audiences])
+        every = set(range(len(self._features)))
         return [self._test(feature, every - {feature}, means, targets) for feature in sorted(every)]
 
     def of_feature(self, parent: int, child: int, given: set[int]) -> EdgeTest:

@@ -29,8 +29,11 @@ class Regression:
 
     @classmethod
     def of(cls, inputs: Inputs, space: ItemFeatureSpace, allowed: Mask) -> "Regression":
-        weighted, columns, responses = space.weighted, inputs.of(space.weighted.data), space.responses()
-        weights, key = weighted.profile_weights, (inputs.with_environment, *inputs.unstable)
+        weighted = space.weighted
+        columns = inputs.of(space.weighted.data)
+        responses = space.responses()
+        weights = weighted.profile_weights
+        key = (inputs.with_environment, *inputs.unstable)
         if key not in weighted.input_moments:
             mean: Floats = weighted.summed(columns.total(weights)) / weighted.total_weight
             squares = weighted.summed(columns.gram(weights))
@@ -45,7 +48,8 @@ class Regression:
 
     def penalties(self) -> Floats:
         """[columns, nodes]: the ridge penalties under which the data are likeliest."""
-        weighted, groups = self.space.weighted, self.inputs.groups()
+        weighted = self.space.weighted
+        groups = self.inputs.groups()
         users = np.arange(0, weighted.data.user_count, weighted.data.everyone.users // _MOST_USERS + 1)
         chosen = weighted.product(weighted.shares[users] - weighted.aversion[users], self.responses)
         weights = weighted.weights[users]
@@ -66,7 +70,8 @@ class Regression:
         """[columns, factors] from penalties of the same shape, which take one or two forms within a node."""
         solution = np.zeros_like(self.moments)
         for node, span in enumerate(spans(self.space.factor_widths)):
-            rows, factors = self.parents(node), np.arange(span.start, span.stop)
+            rows = self.parents(node)
+            factors = np.arange(span.start, span.stop)
             if len(rows) and len(factors):
                 forms, form_of_factor = np.unique(
                     penalties[np.ix_(rows, factors)], axis=1, return_inverse=True

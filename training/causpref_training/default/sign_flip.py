@@ -57,7 +57,8 @@ class Conditioned:
     def __init__(
         self, columns: Tensor, responses: Tensor, targets: list[slice], samples: Rows | None = None
     ) -> None:
-        self._columns, self._targets = columns, targets
+        self._columns = columns
+        self._targets = targets
         self._samples = len(columns) if samples is None else int(samples.max()) + 1
         folds = min(FOLDS, self._samples)
         self._folds: list[slice | Tensor] = [
@@ -76,7 +77,8 @@ class Conditioned:
 
     def test(self, columns: Tensor) -> list[EdgeTest]:
         """The evidence that `columns` move each target."""
-        samples, folds = self._samples, len(self._folds)
+        samples = self._samples
+        folds = len(self._folds)
         own = self.apart(columns)
         own *= own.square().sum(0) >= 1e-6 * columns.square().sum(0)  # of the rest, only rounding is left
         estimates = torch.stack([own[fold].T @ self.residuals[fold] for fold in self._folds])

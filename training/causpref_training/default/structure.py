@@ -52,11 +52,14 @@ def find_structure(
     weighted: WeightedInteractions, run: Run, audience: bool = True, prune: bool = True
 ) -> Structure:
     """Without `prune` every user feature gets every edge: the model without its graph."""
-    data, rng = weighted.data, run.rng()
-    widths, centre = list(data.schema.named_widths), weighted.popularity @ data.named
+    data = weighted.data
+    rng = run.rng()
+    widths = list(data.schema.named_widths)
+    centre = weighted.popularity @ data.named
     named = data.named - centre.astype(np.float32)
     shared = shared_factors(weighted, SHARED_RANK, rng)
-    taste, item_test = beyond(shared, named, weighted), ItemTest(weighted, named, widths, rng)
+    taste = beyond(shared, named, weighted)
+    item_test = ItemTest(weighted, named, widths, rng)
     space = _space(weighted, [named, taste], widths)
     edges, with_taste = run.on_leader(lambda: _user_edges(space, item_test, prune, rng))
     run.report(0.5)
@@ -92,8 +95,11 @@ def _user_edges(
 
 
 def _with_audience_factors(structure: Structure, parts: list[Floats]) -> Structure:
-    space, known = structure.space, True in structure.base_penalties
-    weighted, regression, taste = space.weighted, structure.regression(known), len(space.widths) - 1
+    space = structure.space
+    known = True in structure.base_penalties
+    weighted = space.weighted
+    regression = structure.regression(known)
+    taste = len(space.widths) - 1
     rows = regression.parents(taste)
     penalties = structure.base_penalties[known][rows, taste] * PENALTY * AUDIENCE_PENALTY
     unnamed = structure.user_edges.unnamed

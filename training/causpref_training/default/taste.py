@@ -18,10 +18,13 @@ _MOST_ITEMS = 20_000  # that get audience factors: the most popular
 
 def shared_factors(weighted: WeightedInteractions, rank: int, rng: np.random.Generator) -> Floats:
     """[items, ≤ rank]: the main ways in which users' choices differ. They owe nothing to user features."""
-    device, users, items = weighted.device, weighted.data.everyone.users, weighted.data.item_count
+    device = weighted.device
+    users = weighted.data.everyone.users
+    items = weighted.data.item_count
     damping = on(device, (weighted.popularity[:, None] + _RARITY / items) ** -0.5, np.float32)
     weights = on(device, weighted.weights[:, None], np.float32)
-    by_user, by_item = SparseRows(weighted.shares, device), SparseRows(weighted.shares.T, device)
+    by_user = SparseRows(weighted.shares, device)
+    by_item = SparseRows(weighted.shares.T, device)
 
     def spread(basis: Tensor) -> Tensor:
         return damping * _summed(weighted, by_item @ (by_user @ (damping * basis)).mul_(weights))
@@ -39,12 +42,15 @@ def audience_factors(regression: Regression, rows: Rows, penalties: Floats, kept
     This is a ridge regression from user columns to each item's lift, cut to a low rank. What a column of V
     explains of a user column stays in where `kept` [V, rows] says so.
     """
-    weighted, known = regression.space.weighted, regression.space.features
-    device, users = weighted.device, regression.inputs.of(weighted.data).columns(rows)
+    weighted = regression.space.weighted
+    known = regression.space.features
+    device = weighted.device
+    users = regression.inputs.of(weighted.data).columns(rows)
     by_item = (weighted.profile_shares - weighted.profile_aversion).T
     weights = weighted.profile_weights.astype(np.float32)
     by_slot = sparse.csr_array(by_item @ (sparse.diags_array(weights) @ users.slots))
-    counts, mean = weighted.summed(by_item @ weights), regression.mean[rows]
+    counts = weighted.summed(by_item @ weights)
+    mean = regression.mean[rows]
     moments = weighted.summed(weighted.product(by_slot.T, known)).T @ users.basis - np.outer(
         counts @ known, mean
     )
@@ -55,7 +61,8 @@ def audience_factors(regression: Regression, rows: Rows, penalties: Floats, kept
     lift = _summed(weighted, SparseRows(by_slot[head], device) @ on(device, users.basis))
     lift.addr_(on(device, counts[head]), on(device, mean), alpha=-1)
     lift.addmm_(popularity[:, None] * on(device, known[head]), on(device, explained), alpha=-1)
-    spread, identity = regression.spread[np.ix_(rows, rows)], np.eye(len(rows))
+    spread = regression.spread[np.ix_(rows, rows)]
+    identity = np.eye(len(rows))
     lift = lift @ on(device, ridge(spread, identity, penalties))
     lift /= on(device, weighted.smoothed_popularity[head, None])
     # Scores are logarithms: a lift of 50 is not 50 times that of 1.

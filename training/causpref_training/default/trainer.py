@@ -38,7 +38,8 @@ class DefaultTrainer:
 
     def __init__(self, prune: bool = True, mlp: bool = True) -> None:
         self._may_have_mlp = mlp
-        self._prune, self._choices = prune, Selection()
+        self._prune = prune
+        self._choices = Selection()
 
     def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
         weighted = WeightedInteractions(data, run.device)
@@ -50,7 +51,8 @@ class DefaultTrainer:
             if self._choose_penalties(parts, held_out, run.stage("penalties", 0.25, 0.3)):
                 parts = self._fit_features(structure, self._prior, run.stage("features again", 0.3, 0.4))
             parts = self._try_extras(parts, unseen, run.stage("trying", 0.4, 0.45))
-        users, others = _users(parts, weighted, run), _users(parts, unseen, run) if unseen else None
+        users = _users(parts, weighted, run)
+        others = _users(parts, unseen, run) if unseen else None
         base = _feature_model(parts)
         self._history = HistoryStage(base, run)
         self._history.select(base, users, others, run.stage("events", 0.45, 1))
@@ -92,13 +94,16 @@ class DefaultTrainer:
                 parts.stable, parts.structure.penalties(False, *option), parts.item_bias, stage
             )
             if run.from_leader(extras.ranks_better(candidate, best, parts.item_bias, held_out, run)):
-                best, (self._choices.penalty, self._choices.audience_penalty) = candidate, option
+                best = candidate
+                self._choices.penalty, self._choices.audience_penalty = option
         return best is not parts.stable
 
     def _fit_features(self, structure: Structure, prior: ItemPrior, run: Run) -> Parts:
         """The item biases and the weights each depend on the other, so they take turns."""
-        space, choices = structure.space, self._choices
-        weighted, neumf = space.weighted, new_neumf(space, run)
+        space = structure.space
+        choices = self._choices
+        weighted = space.weighted
+        neumf = new_neumf(space, run)
 
         def start(known: bool) -> ColdModel:
             regression = structure.regression(known)
@@ -110,7 +115,8 @@ class DefaultTrainer:
                 weighted, _users_queries(model, weighted, run), space.factors, item_bias, run.rng()
             )
 
-        stable, share = start(False), extras.ANTI_SHARE if choices.anti_preference else 0.0
+        stable = start(False)
+        share = extras.ANTI_SHARE if choices.anti_preference else 0.0
         item_bias = weighted.first_item_bias
         if weighted.data.item_user_counts.mean() < _SPARSE:
             item_bias = prior.item_bias(weighted, np.full(len(item_bias), 1 / len(item_bias)))
@@ -124,7 +130,9 @@ class DefaultTrainer:
         return Parts(structure, stable, known, item_bias, prior)
 
     def _try_extras(self, parts: Parts, unseen: WeightedInteractions, run: Run) -> Parts:
-        model, item_bias, choices = parts.stable, parts.item_bias, self._choices
+        model = parts.stable
+        item_bias = parts.item_bias
+        choices = self._choices
         candidate = extras.with_anti_preference(
             model, item_bias, run.stage("anti-preference negatives", 0, 0.4)
         )
@@ -137,7 +145,8 @@ class DefaultTrainer:
         return replace(parts, stable=candidate if choices.mlp else model)
 
     def _export(self, parts: Parts, history: HistoryStage) -> Fitted:
-        structure, choices = parts.structure, self._choices
+        structure = parts.structure
+        choices = self._choices
         switches = {
             "the MLP branch": choices.mlp,
             "anti-preference negatives": choices.anti_preference,

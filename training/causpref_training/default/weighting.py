@@ -80,7 +80,8 @@ class WeightedInteractions:
     def weights(self) -> Floats:
         """[users], averaging 1. Up to K items, an event's weight counts as a hit does in its user's NDCG."""
         counts = np.diff(self.data.choices.indptr)
-        listed, ideal = counts.clip(max=K), np.array([ideal_gain(hits) for hits in range(K + 1)])
+        listed = counts.clip(max=K)
+        ideal = np.array([ideal_gain(hits) for hits in range(K + 1)])
         weights = listed / ideal[listed] * (counts / listed) ** _ACTIVITY_POWER * (self._totals / counts)
         normalised: Floats = weights * (self.total_weight / self.summed(weights.sum()))
         return normalised
@@ -95,14 +96,16 @@ class WeightedInteractions:
     @cached_property
     def event_weights(self) -> Floats:
         """[events]: a user's weight, divided among their items by `shares`, and then among events."""
-        data, choice = self.data, self._choice_of_event
+        data = self.data
+        choice = self._choice_of_event
         of_choice = data.weights / np.bincount(choice, data.weights)[choice]
         weights: Floats = self.weights[data.user_of_event] * self.shares.data[choice] * of_choice
         return weights
 
     @cached_property
     def occasions(self) -> Occasions:
-        data, count = self.data, len(self.data.profiles)
+        data = self.data
+        count = len(self.data.profiles)
         if data.profile_in_context is None:
             return Occasions(np.arange(data.user_count), data.profile_of_user, self.weights, self.shares)
         keys, rows = np.unique(data.user_of_event * count + data.profile_in_context, return_inverse=True)
@@ -122,7 +125,8 @@ class WeightedInteractions:
 
     def surplus(self, rows: Rows) -> sparse.csr_array:
         """[these occasions, items]: choices less rejections and exposure, which an edge must explain."""
-        users, exposure = self.occasions.users[rows], self.data.exposure
+        users = self.occasions.users[rows]
+        exposure = self.data.exposure
         net = self.occasions.shares[rows] - self.aversion[users]
         return sparse.csr_array(net if exposure is None else net - exposure[users])
 

@@ -34,14 +34,16 @@ class SparseRows:
     def __init__(self, matrix: Sparse, device: torch.device) -> None:
         rows = sparse.csr_array(matrix)
         whole = np.int32 if rows.nnz < 2**31 else np.int64
-        self._starts, self._columns = on(device, rows.indptr, whole), on(device, rows.indices, whole)
+        self._starts = on(device, rows.indptr, whole)
+        self._columns = on(device, rows.indices, whole)
         self._values = on(device, rows.data, np.float32)
         self._places = torch.arange(int(np.diff(rows.indptr).max(initial=0)), device=device)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if not (len(self._values) and dense.numel()):
             return dense.new_zeros((len(self._starts) - 1, dense.shape[1]))
-        weights, starts = self._values.to(dense.dtype), self._starts[:-1]
+        weights = self._values.to(dense.dtype)
+        starts = self._starts[:-1]
         return embedding_bag(
             self._columns, dense.contiguous(), starts, mode="sum", per_sample_weights=weights
         )

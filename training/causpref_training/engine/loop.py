@@ -59,7 +59,8 @@ def optimise(
     parameters = {name: p for name, p in objective.named_parameters() if p.requires_grad and p.numel()}
     optimisers = optimisers or [_adam(parameters, schedule)]
     file = ResumeFile(run, parameters, optimisers)
-    state, model = file.restore(), objective
+    state = file.restore()
+    model = objective
     if distributed.world_size() > 1 and torch.distributed.is_initialized() and not run.alone:
         model = DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
     while state.epochs_done < schedule.epochs and not state.stopped:
@@ -75,7 +76,8 @@ def optimise(
             with torch.no_grad(), run.seeded():
                 score = run.from_leader(validate())
             if score > state.best_score:
-                state.best_epoch, state.best_score = state.epochs_done, score
+                state.best_epoch = state.epochs_done
+                state.best_score = score
                 state.best = {name: p.detach().clone() for name, p in parameters.items()}
         file.save(state)
         run.report(state.epochs_done / schedule.epochs)
@@ -92,7 +94,8 @@ def _train_epoch(
     state: TrainState,
 ) -> Tensor:
     """The summed loss, still on the device: the loop never waits for it within an epoch."""
-    epoch, rng = state.epochs_done, run.rng(state.epochs_done)
+    epoch = state.epochs_done
+    rng = run.rng(state.epochs_done)
     pool = examples(rng) if callable(examples) else np.arange(examples)
     mixed = (
         schedule.mixed

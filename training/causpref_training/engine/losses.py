@@ -62,7 +62,8 @@ def softmax_means(queries: Tensor, vectors: Tensor, biases: Tensor, items: Tenso
     Where a score is linear in the item, the first has the gradient of the second's score. That spares
     autograd the matrix of scores, and a CPU works through it in blocks that stay in its cache.
     """
-    totals, means = [], []
+    totals = []
+    means = []
     for block in torch.split(queries, _BLOCK if queries.is_cpu else len(queries)):
         scores = torch.addmm(biases, block, vectors.T)
         top = scores.amax(1, keepdim=True)

@@ -34,7 +34,9 @@ class ResumeFile:
     def __init__(
         self, run: Run, parameters: Mapping[str, nn.Parameter], optimisers: Sequence[Optimizer | FusedAdam]
     ) -> None:
-        self._run, self._parameters, self._path = run, parameters, None
+        self._run = run
+        self._parameters = parameters
+        self._path = None
         if run.resume is not None and distributed.is_leader():
             self._path = run.resume / (re.sub(r"\W+", "-", run.name) + ".safetensors")
         self._owner = {p: one for one in optimisers for group in one.param_groups for p in group["params"]}

@@ -41,7 +41,8 @@ class NegativeSampler:
 
     def __init__(self, probabilities: Tensor, count: int) -> None:
         probabilities = probabilities.double() / probabilities.double().sum()
-        self._cumulative, self._count = probabilities.cumsum(0), count
+        self._cumulative = probabilities.cumsum(0)
+        self._count = count
         self._log_expected = (probabilities * count).log().float()
 
     def draw(self) -> tuple[Tensor, Tensor]:

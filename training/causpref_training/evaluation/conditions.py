@@ -7,7 +7,8 @@ import numpy as np
 
 from causpref.errors import DataError, suggestion
 
-TIME_GAP, REPLAY = "time-gap", "replay"
+TIME_GAP = "time-gap"
+REPLAY = "replay"
 SHIFTS = ("none", "user-feature", "item-feature", "user-degree", "item-degree", "region", "time", "sweep")
 SPLITS = ("inductive", "transductive", "mixed", "all-new")
 SWEEP_POINTS = 4

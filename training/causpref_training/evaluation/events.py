@@ -29,7 +29,8 @@ class Events:
                 f"There are no positive events to evaluate on: {dataset.rule}. "
                 "Lower min_rating, widen positive_events, or add interactions."
             )
-        users, items = dataset.users.sort("user_id"), dataset.items.sort("item_id")
+        users = dataset.users.sort("user_id")
+        items = dataset.items.sort("item_id")
         return cls(
             replace(dataset, users=users, items=items, events=events),
             rows_of(events["user_id"], users["user_id"]),

@@ -81,7 +81,8 @@ def summarise(study: Study) -> Findings:
     }
 
     def result(condition: ShiftCondition, model: Model) -> Result:
-        outcomes, own = study.outcomes[condition, model.name], ndcg[condition, model.name]
+        outcomes = study.outcomes[condition, model.name]
+        own = ndcg[condition, model.name]
         calm = None if condition == condition.unshifted else ndcg.get((condition.unshifted, model.name))
         popular = None if model.name == "popularity" else ndcg.get((condition, "popularity"))
         parent = ndcg.get((condition, model.parent or ""))
@@ -124,9 +125,11 @@ def _gain(own: Floats, other: Floats | None) -> Estimate | None:
 
 
 def _sizes(study: Study, condition: ShiftCondition) -> Sizes:
-    events, rows = study.events, []
+    events = study.events
+    rows = []
     for split in study.splits[condition]:
-        test, seen = split.parts == TEST, split.parts <= VALIDATION
+        test = split.parts == TEST
+        seen = split.parts <= VALIDATION
         counts = [(split.parts == part).sum() for part in (TRAINING, VALIDATION, TEST)]
         new = [1 - np.isin(side[test], side[seen]).mean() for side in (events.users, events.items)]
         rows.append([*counts, len(np.unique(events.users[test])), *new])

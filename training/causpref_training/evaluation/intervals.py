@@ -29,7 +29,8 @@ class Estimate:
     @classmethod
     def mean(cls, values: Floats) -> "Estimate":
         """Over users, so it leaves out the luck of training."""
-        value, half = float(values.mean()), margin(values)
+        value = float(values.mean())
+        half = margin(values)
         return cls(value, value - half, value + half)
 
     @classmethod
@@ -61,7 +62,8 @@ class Bootstrap:
     """A user keeps one weight under every seed and model, so testing them again adds no false certainty."""
 
     def __init__(self, users: Iterable[int], seeds: int) -> None:
-        rng, self._users = np.random.default_rng(0), np.array(sorted(set(users)))
+        rng = np.random.default_rng(0)
+        self._users = np.array(sorted(set(users)))
         self._user_weights = np.ones((len(self._users), DRAWS + 1), np.float16)
         for block in np.array_split(self._user_weights, len(self._users) // 1000 + 1):
             block[:, 1:] = rng.standard_exponential((len(block), DRAWS))

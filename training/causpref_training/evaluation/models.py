@@ -56,7 +56,8 @@ def all_models() -> dict[str, Model]:
 
 def _family(suffix: str, form: PaperSettings) -> Iterator[Model]:
     """CausPref and its ablations, then its backbone and that one's regularised forms."""
-    causpref, neumf = f"causpref{suffix}", f"neumf{suffix}"
+    causpref = f"causpref{suffix}"
+    neumf = f"neumf{suffix}"
     forms = {
         "": form,
         "-minus": replace(form, terms="generic"),
@@ -81,7 +82,8 @@ def _family(suffix: str, form: PaperSettings) -> Iterator[Model]:
 
 def choose_models(names: Sequence[str]) -> list[Model]:
     """Popularity always takes part: the verdict rests on it. `all` includes LightFM if it is installed."""
-    known, has_lightfm = all_models(), find_spec("lightfm") is not None
+    known = all_models()
+    has_lightfm = find_spec("lightfm") is not None
     chosen: list[str] = []
     for name in names or QUICK:
         if name != "all" and name not in known:

@@ -67,14 +67,16 @@ class MatrixRanker:
     encoders: tuple[Encoder, Encoder] = (encode_users, encode_items)
 
     def rank(self, queries: EvalQueries, k: int) -> list[list[str]]:
-        data, ids = self.data, queries.catalogue["item_id"]
+        data = self.data
+        ids = queries.catalogue["item_id"]
         users = Encoded(
             self.encoders[0](data.schema, queries.users),
             rows_of(queries.users["user_id"], data.users["user_id"]),
         )
         items = self.encoders[1](data.schema, queries.catalogue)
         score = self.scorer(Encoded(items, rows_of(ids, data.items["item_id"])))
-        names, step = ids.to_list(), _SCORES_AT_ONCE // len(ids) + 1
+        names = ids.to_list()
+        step = _SCORES_AT_ONCE // len(ids) + 1
         rankings = []
         for start in range(0, len(users.rows), step):
             part = slice(start, start + step)

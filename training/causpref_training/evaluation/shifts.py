@@ -49,7 +49,9 @@ def make_shift(events: Events, condition: ShiftCondition, rng: np.random.Generat
 
 def feature_bias(events: Events, side: Side, condition: ShiftCondition) -> Shift:
     """Two k-means clusters of the events, by their users' or items' features; the same for every seed."""
-    table, rows, rng = events.table(side), events.rows(side), np.random.default_rng(0)
+    table = events.table(side)
+    rows = events.rows(side)
+    rng = np.random.default_rng(0)
     features = encode(fit_encodings(table, events.columns(side), MOST_NAMED_VALUES, curves=False), table)
     sample = features[rng.permutation(rows)[:_CLUSTERED_EVENTS]].astype(np.float64)
     if not (sample != sample[0]).any():
@@ -99,12 +101,14 @@ def region_bias(events: Events, condition: ShiftCondition, rng: np.random.Genera
     if len(names) < 2:
         raise DataError(f"{column.name!r} has fewer than two values with events. Choose another --region.")
     if value is not None:
-        chosen, what = _named(names.tolist(), column, value), f"is {value}"
+        chosen = _named(names.tolist(), column, value)
+        what = f"is {value}"
     elif column.type == "number":
         chosen = _enough(np.arange(len(names))[::-1], counts)
         what = f"is {names[chosen[-1]]:g} or more"
     else:
-        chosen, what = _enough(rng.permutation(len(names)), counts), "has values drawn by the seed"
+        chosen = _enough(rng.permutation(len(names)), counts)
+        what = "has values drawn by the seed"
     second = np.zeros(len(events), bool)
     second[present] = np.isin(codes, chosen)
     return Shift(

@@ -47,7 +47,8 @@ def make_split(events: Events, condition: ShiftCondition, seed: int) -> Split:
 
 def _deal(events: Events, shift: Shift, kind: str, rng: np.random.Generator) -> Rows:
     """The largest split that has the shift's mixtures. What does not fit them is left unused."""
-    groups, places = shift.second.astype(np.int64), _user_places(events, rng)
+    groups = shift.second.astype(np.int64)
+    places = _user_places(events, rng)
     usable = _usable(events, kind, rng)  # [parts, events]
     wanted = _wanted(shift.training_share, shift.test_share)  # [parts, groups]
     room = np.max([wanted, *(_wanted(share, shift.test_share) for share in shift.room_for)], axis=0)
@@ -111,7 +112,8 @@ def _thin(parts: Rows, members: Mask, order: Rows, count: int) -> None:
 
 def _answerable(events: Events, parts: Rows, kind: str) -> Mask:
     """The events that this kind of split may ask about. None repeats what training or validation saw."""
-    training, seen = parts == TRAINING, parts <= VALIDATION
+    training = parts == TRAINING
+    seen = parts <= VALIDATION
     pairs = events.users * len(events.dataset.items) + events.items
     fresh = ~np.isin(pairs, pairs[seen]) & ~np.isin(events.users, events.users[parts == VALIDATION])
     old_user = np.isin(events.users, events.users[training])
@@ -130,7 +132,8 @@ def _cut_in_time(events: Events, kind: str, rng: np.random.Generator) -> Rows:
             "--shift time needs a timestamp column in the interactions. Add one, or use --shift time-gap, "
             "which needs only each user's order."
         )
-    times, places = table["timestamp"].to_numpy(), _user_places(events, rng)
+    times = table["timestamp"].to_numpy()
+    places = _user_places(events, rng)
 
     def cut_at(moment: float) -> Rows:
         parts = np.where(times > moment, TEST, UNUSED)

@@ -66,15 +66,20 @@ def run_study(
 
 class _Fitter:
     def __init__(self, study: Study, journal: Journal, progress: Progress | None) -> None:
-        self._study, self._journal, self._progress = study, journal, progress
-        plan, self._data = study.plan, fingerprint(study.events.dataset)
-        self._device, self._done = choose_device(plan.device), 0
+        self._study = study
+        self._journal = journal
+        self._progress = progress
+        plan = study.plan
+        self._data = fingerprint(study.events.dataset)
+        self._device = choose_device(plan.device)
+        self._done = 0
         splits = len(plan.conditions) * len(plan.seeds)
         self._fits = sum(splits + len(model.values) - 1 for model in plan.models)
 
     def add(self, task: Task, condition: ShiftCondition, seed: int, model: Model) -> None:
         """A model's first task also tunes it."""
-        study, cell = self._study, (condition, model.name)
+        study = self._study
+        cell = (condition, model.name)
         values = [study.tuned[model.name]] if model.name in study.tuned else model.values
         try:
             tried = {value: self._fit(task, condition, seed, model, value) for value in values}
@@ -86,7 +91,8 @@ class _Fitter:
         study.outcomes.setdefault(cell, []).append(tried[study.tuned[model.name]])
 
     def _fit(self, task: Task, condition: ShiftCondition, seed: int, model: Model, value: float) -> FitResult:
-        plan, stage = self._study.plan, f"{condition.name}, seed {seed}: {model.name}"
+        plan = self._study.plan
+        stage = f"{condition.name}, seed {seed}: {model.name}"
         setting = Hyperparameters(value, plan.epochs, plan.environment)
         key = key_of(self._data, condition, seed, model.name, setting, SHARED, plan.k)
         outcome = self._journal.read(key)

@@ -54,7 +54,9 @@ class Task:
 
     @classmethod
     def of(cls, events: Events, split: Split, seed: int) -> "Task":
-        whole, parts, rng = events.dataset, split.parts, np.random.default_rng(seed)
+        whole = events.dataset
+        parts = split.parts
+        rng = np.random.default_rng(seed)
         seen = parts <= VALIDATION
         dataset = replace(
             whole,

@@ -18,12 +18,17 @@ from causpref_training.indexing.tuning import QUERIES, Samples, tune
 def build(
     checkpoint: Checkpoint, shaping: Samples, testing: Samples, rng: np.random.Generator
 ) -> tuple[IndexPlan, dict[str, bytes]]:
-    pipeline, tunings, cells, stored = Pipeline(checkpoint), {}, {}, {}
+    pipeline = Pipeline(checkpoint)
+    tunings = {}
+    cells = {}
+    stored = {}
     for name in ("main", "niche"):
         held = pipeline.neumf.indexed(name, pipeline.catalogue.trained)
         kinds = [kind for kind in KINDS if KINDS[kind] == name]
         raw = inverted_lists(held, np.vstack([_vectors(pipeline, shaping[kind]) for kind in kinds]), rng)
-        index, cells[name], stored[name] = Index(raw), raw.nlist, faiss.serialize_index(raw).tobytes()
+        index = Index(raw)
+        cells[name] = raw.nlist
+        stored[name] = faiss.serialize_index(raw).tobytes()
         for kind in kinds:
             probing = tuned(index, raw.nlist, held, _vectors(pipeline, testing[kind][:QUERIES]))
             if tuning := tune(kind, testing[kind], pipeline, index, probing):

@@ -27,7 +27,8 @@ _SHAPING_QUERIES = 1000  # of each kind, to find the winners
 
 def with_index(checkpoint: Checkpoint, data: Interactions, run: Run) -> Checkpoint:
     """The checkpoint with indexes of the type that its size calls for, and their measured recall."""
-    checkpoint, rng = checkpoint.without_index(), run.rng()
+    checkpoint = checkpoint.without_index()
+    rng = run.rng()
 
     def sample(count: int) -> Samples:
         return {kind: _users(kind, data, count, rng) for kind in KINDS}
@@ -72,7 +73,8 @@ def _in_child(*arguments: object) -> tuple[IndexPlan, dict[str, bytes]]:
 
 def _users(kind: QueryKind, data: Interactions, count: int, rng: np.random.Generator) -> list[Users]:
     """Training users, one by one, with a feature left out now and then."""
-    reader, users = ProfileReader(data.schema), []
+    reader = ProfileReader(data.schema)
+    users = []
     for n, user in enumerate(rng.integers(data.user_count, size=count).tolist()):
         features = {name: value for name, value in data.features_of(user).items() if rng.random() > 0.1}
         if rng.random() < 0.5:

@@ -25,14 +25,16 @@ from causpref_training.validation import HeldOut
 
 _CEILINGS = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1.0)  # the sequence model's share after a long history
 _HALVES = (0.1, 0.3, 1.0, 3.0, 10.0)  # events until half of that
-_CUTS, _ITEMS = 1000, 5000
+_CUTS = 1000
+_ITEMS = 5000
 
 
 class SequenceTrainer:
     """The inner trainer runs as it would alone, so a user without a history gets the same scores."""
 
     def __init__(self, inner: Trainer, settings: SequenceTraining | None = None) -> None:
-        self._inner, self._settings = inner, settings or SequenceTraining()
+        self._inner = inner
+        self._settings = settings or SequenceTraining()
         self._ceiling, self._half = 0.7, 1.0  # with too few users to hold any out
 
     def select(self, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
@@ -49,12 +51,14 @@ class SequenceTrainer:
     def _fit(
         self, data: Interactions, held_out: HeldOut | None, start: SequenceFit | None, run: Run
     ) -> SequenceFit:
-        training, unseen = _histories(data), _histories(held_out.data) if held_out else None
+        training = _histories(data)
+        unseen = _histories(held_out.data) if held_out else None
         return fit_sequences(training, unseen, sparse.csr_array(data.named), self._settings, run, start)
 
     def _join(self, fitted: Fitted, fit: SequenceFit, data: Interactions) -> Fitted:
         """The sequence model's item vectors become further columns, just before the offset."""
-        width, named = fit.settings.width, data.named.shape[1]
+        width = fit.settings.width
+        named = data.named.shape[1]
         centre = data.item_user_counts @ fit.item_vectors / data.item_user_counts.sum()
         weights = dict(fitted.weights)
         for name in (
@@ -101,11 +105,9 @@ def _choose_blend(
     fitted: Fitted, fit: SequenceFit, unseen: Interactions, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The ceiling and half under which held-out users' next events are likeliest."""
-    network, reader, sequences = (
-        NeuMFReader(section(fitted.weights, "neumf")),
-        ProfileReader(fitted.schema),
-        fit.reader,
-    )
+    network = NeuMFReader(section(fitted.weights, "neumf"))
+    reader = ProfileReader(fitted.schema)
+    sequences = fit.reader
     tower = UserTower(fitted.schema, fitted.graph.stability, fitted.weights, network)
     items = Segment(unseen.items, fitted.features, fitted.vectors, np.ones(unseen.item_count))
     catalogue = Catalogue({}, items)
@@ -116,7 +118,8 @@ def _choose_blend(
     )
     answers = unseen.item_indices[unseen.starts[users] + cuts]
     rows = np.union1d(answers, rng.permutation(unseen.item_count)[:_ITEMS])
-    vectors, next_vectors = fitted.vectors[rows], fit.item_vectors[rows]
+    vectors = fitted.vectors[rows]
+    next_vectors = fit.item_vectors[rows]
     ours, theirs, seen = (np.zeros((_CUTS, len(rows)), np.float32) for _ in range(3))
     for n, (user, cut) in enumerate(zip(users.tolist(), cuts.tolist(), strict=True)):
         history = unseen.events_of(user)[:cut]
@@ -128,7 +131,9 @@ def _choose_blend(
         theirs[n] = next_vectors @ sequences.read(fit.item_vectors[history[-fit.settings.window :]]).state
         if not fit.metrics["repeats"]:
             seen[n] = np.isin(rows, history) & (rows != answers[n])
-    places, ours, theirs = np.searchsorted(rows, answers), ours - 1e4 * seen, theirs - 1e4 * seen
+    places = np.searchsorted(rows, answers)
+    ours = ours - 1e4 * seen
+    theirs = theirs - 1e4 * seen
 
     def likelihood(option: tuple[float, float]) -> float:
         share = _shares(*option, cuts.clip(max=fit.settings.window)).astype(np.float32)[:, None]

@@ -44,8 +44,11 @@ class SequenceLoss(nn.Module):
         self, model: CaseQ, features: sp.csr_array, training: Histories, settings: SequenceTraining, run: Run
     ) -> None:
         super().__init__()
-        self.model, self.features, self.histories = model, features, training
-        self.settings, self.run = settings, run
+        self.model = model
+        self.features = features
+        self.histories = training
+        self.settings = settings
+        self.run = run
         self.sampler = self.negative_sampler(settings.negatives)
 
     def negative_sampler(self, count: int) -> NegativeSampler:
@@ -55,7 +58,8 @@ class SequenceLoss(nn.Module):
         return NegativeSampler(torch.from_numpy(weights), min(count, len(counts)))
 
     def forward(self, windows: Tensor) -> Tensor:
-        alpha, noise = self.settings.alpha, Generator(self.run.device)
+        alpha = self.settings.alpha
+        noise = Generator(self.run.device)
         noise.manual_seed(int(torch.randint(2**62, ())))
         pseudo = self.pseudo_sequences() if alpha > 0 and self.settings.network.units > 1 else None
         prediction = self.predict(self.histories, to_numpy(windows), self.sampler.draw(), pseudo, noise=noise)
@@ -77,14 +81,17 @@ class SequenceLoss(nn.Module):
     ) -> Prediction:
         """Predict the successor of each event in `windows`, or of the `scored` ones."""
         following = windows.ravel() + 1 if scored is None else windows[scored] + 1
-        targets, drawn = histories.items[following], to_numpy(sample[0])
+        targets = histories.items[following]
+        drawn = to_numpy(sample[0])
         groups = [histories.items[windows], targets, drawn] + ([] if pseudo is None else [pseudo])
         inputs, true, negatives, *made_up = self._embed_groups(groups, noise)
         states, log_posterior = self.model(inputs, self.run.tensor(history_starts(windows)), noise)
-        states, log_posterior = states.flatten(0, 1), log_posterior.flatten(0, 1)
+        states = states.flatten(0, 1)
+        log_posterior = log_posterior.flatten(0, 1)
         if scored is not None:
             kept = self.run.tensor(scored.ravel())
-            states, log_posterior = states[kept], log_posterior[kept]
+            states = states[kept]
+            log_posterior = log_posterior[kept]
 
         excluded = targets.astype(np.int32)[:, None] == drawn.astype(np.int32)
         if not self.histories.repeats:
@@ -97,7 +104,8 @@ class SequenceLoss(nn.Module):
         return Prediction((states * true).sum(1), scores, log_posterior, divergence)
 
     def embed(self, rows: Rows, noise: Generator | None = None) -> Tensor:
-        features, tensor = self.features[rows], self.run.tensor
+        features = self.features[rows]
+        tensor = self.run.tensor
         if features.shape[1] <= DENSE_FEATURES:
             values = tensor(features.toarray())
         else:

@@ -102,7 +102,8 @@ def _schedule(training: Histories, settings: SequenceTraining, refit: bool) -> S
 def _network(
     settings: SequenceTraining, features: sp.csr_array, seed: int, start: SequenceFit | None
 ) -> CaseQ:
-    init, (items, columns) = torch.Generator().manual_seed(seed), features.shape
+    init = torch.Generator().manual_seed(seed)
+    items, columns = features.shape
     temperature = settings.gumbel_temperature
     model = CaseQ(settings.network, items, columns, init, dropout=settings.dropout, temperature=temperature)
     if start is not None:

@@ -17,7 +17,9 @@ WINDOWS_AT_ONCE = 16
 @torch.no_grad()
 def measure(objective: SequenceLoss, held_out: Histories) -> dict[str, float]:
     """Means over events, the same ones each time. Entropies and divergences are of the K^D paths, in nats."""
-    settings, run, window = objective.settings, objective.run, objective.settings.network.window
+    settings = objective.settings
+    run = objective.run
+    window = objective.settings.network.window
     users = run.rng().permutation(np.flatnonzero(held_out.lengths > 1))[: settings.validation_users]
     histories = held_out.select(users)
     windows = histories.windows_before(histories.indptr[1:] - 1, window)
@@ -25,8 +27,10 @@ def measure(objective: SequenceLoss, held_out: Histories) -> dict[str, float]:
         max=settings.validation_events
     )
     with run.seeded():
-        sample, pseudo = objective.negative_sampler(NEGATIVES).draw(), objective.pseudo_sequences()
-    log_expected, batches = sample[1].to(run.device), []
+        sample = objective.negative_sampler(NEGATIVES).draw()
+        pseudo = objective.pseudo_sequences()
+    log_expected = sample[1].to(run.device)
+    batches = []
     for start in range(0, len(users), WINDOWS_AT_ONCE):
         part = slice(start, start + WINDOWS_AT_ONCE)
         found = objective.predict(histories, windows[part], sample, pseudo, scored=scored[part])

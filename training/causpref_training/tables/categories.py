@@ -43,7 +43,8 @@ def holds_lists(text: pl.Series) -> bool:
 
 
 def lists(cells: pl.Series, separator: str | None, *, one_spelling: bool) -> pl.Series:
-    name, cells = cells.name, cells.alias("cells")
+    name = cells.name
+    cells = cells.alias("cells")
     parts = cells if cells.dtype.is_nested() else _split(cells, separator or "|", arrays=separator is None)
     written = parts.explode().drop_nulls()
     pairs = pl.DataFrame({"old": written, "new": categories(written, one_spelling=one_spelling)}).unique(

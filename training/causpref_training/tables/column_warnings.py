@@ -44,7 +44,8 @@ def warn_about(data: ColumnData, column: Column, values: pl.Series, *, is_inferr
 
 
 def _on_mostly_numbers(data: ColumnData, column: Column) -> None:
-    parsed, origin = data.quantities, data.table.origin
+    parsed = data.quantities
+    origin = data.table.origin
     if parsed.values.count() > parsed.unread.count() and not _is_code(data):
         remedy = origin.setting("missing = [...]", column.name)
         message = f"without a number, so the column is a category. If they mean missing, {remedy}."

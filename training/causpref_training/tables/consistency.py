@@ -25,7 +25,8 @@ _WITHOUT_FEATURES = {
 
 def unknown_ids(events: RawTable, listed: pl.Series, source: str | None) -> pl.Series:
     """The ids that only events have, in order of appearance. `source` is the file that `listed` are from."""
-    field, origin = listed.name, events.origin
+    field = listed.name
+    origin = events.origin
     ids = events.columns[field]
     distinct = ids.unique(maintain_order=True)
     unknown = distinct.filter(~distinct.is_in(listed.implode()))
@@ -87,7 +88,9 @@ def add_totals(report: Report, dataset: Dataset, *, partial: bool) -> None:
 
 
 def _rule_warnings(dataset: Dataset) -> list[Finding]:
-    rule, events, messages = dataset.rule, dataset.events, []
+    rule = dataset.rule
+    events = dataset.events
+    messages = []
     if rule.min_rating is not None and "rating" not in events.columns:
         messages.append("min_rating is set, but there is no rating column. Every event passes it.")
     for setting, names in (("positive_events", rule.positive_events), ("[events]", rule.event_weights)):

@@ -22,7 +22,8 @@ def context_specs(
     origin = table.origin
     header = [name for name in table.columns if name not in origin.report.fields.values()]
     listed = {name: ColumnSettings() for name in settings.context if not matching(name, settings.columns)}
-    described, sources = listed | settings.columns, []
+    described = listed | settings.columns
+    sources = []
     for name, column in described.items():
         found = matching(column.source or name, header) or matching(name, header)
         if not found:

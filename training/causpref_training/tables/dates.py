@@ -25,7 +25,9 @@ def parse_dates(table: RawTable, text: pl.Series) -> Parsed:
     iso = masked(text, ~text.str.contains(r"^\d{4}-")).alias("cells")
     microseconds = iso.str.to_datetime(time_unit="us", time_zone="UTC", strict=False).dt.epoch("us")
     rest = masked(text, microseconds.is_not_null())
-    order, ambiguity, warnings = None, None, []
+    order = None
+    ambiguity = None
+    warnings = []
     if rest.count():
         days, clocks = rest.alias("cells").str.extract_groups(_MOMENT).struct.unnest()
         order, ambiguity = _order(table, days.alias(text.name))
@@ -59,7 +61,8 @@ def divided(values: pl.Series, divisor: float | np.ndarray) -> pl.Series:
 
 def _order(table: RawTable, days: pl.Series) -> tuple[str | None, DataError | None]:
     """Whether 01/02/2024 is day-first or month-first: the column settles it, or else the file."""
-    origin, either = table.origin, days.str.contains(f"^({_EITHER_ORDER})$")
+    origin = table.origin
+    either = days.str.contains(f"^({_EITHER_ORDER})$")
     if not either.any() or origin.settings.date_order:
         return origin.settings.date_order if either.any() else None, None
     orders = _orders_shown(days) | {origin.settled.get(days.name, "")} & {"day-first", "month-first"}

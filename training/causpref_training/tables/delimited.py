@@ -27,7 +27,8 @@ def read_delimited(origin: Origin) -> Iterator[RawTable]:
         stream.seek(0)
         for _ in range(dialect.header_lines):
             next_line(origin, stream)
-        line, text = dialect.header_lines + 1, next_lines(origin, stream)
+        line = dialect.header_lines + 1
+        text = next_lines(origin, stream)
         while True:
             table, following = _plain_block(origin, dialect, text, line) or _block(
                 origin, dialect, text, stream, line
@@ -75,7 +76,8 @@ def _plain_block(origin: Origin, dialect: Dialect, text: str, first: int) -> tup
 
 def _block(origin: Origin, dialect: Dialect, text: str, stream: TextIO, first: int) -> tuple[RawTable, int]:
     """The rows that start in `text`, and the number of the next line. The last may continue in `stream`."""
-    lines, width = io.StringIO(text, newline="\n").readlines(), len(dialect.header)
+    lines = io.StringIO(text, newline="\n").readlines()
+    width = len(dialect.header)
     reader = dialect.reader(chain(lines, _continuation(origin, stream)), strict=True)
     cells: list[str] = []
     starts: list[int] = []

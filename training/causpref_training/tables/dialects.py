@@ -89,7 +89,8 @@ def _trial(
     if not rows:
         raise DataError(f"{origin.name} starts with a cell of more than {MAX_CELL:,} characters, the limit.")
     index, has_id = (0, True) if origin.settings.exported else header_index(rows, origin.header_keys)
-    header_row, body = rows[index], [row for row in rows[index:] if row]
+    header_row = rows[index]
+    body = [row for row in rows[index:] if row]
     regularity = sum(len(row) == len(header_row) for row in body) / max(len(body), 1)
     score = (has_id, len(header_row) > 1 and not index, len(header_row) > 1, regularity, len(header_row))
     if not has_id:

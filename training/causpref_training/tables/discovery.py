@@ -66,7 +66,8 @@ def locate(sources: Sources) -> Located:
     folder = None if sources.folder is None else existing(Path(sources.folder))
     given = {kind: source for kind in KINDS if (source := getattr(sources, kind)) is not None}
     if folder is not None and not folder.is_dir():
-        given, folder = _tables_in_file(folder) | given, None
+        given = _tables_in_file(folder) | given
+        folder = None
     tables = {kind: _resolved(source, folder) for kind, source in given.items()}
     path = _settings_path(
         folder, [source for source in reversed(tables.values()) if isinstance(source, Path)]

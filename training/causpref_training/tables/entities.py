@@ -46,7 +46,8 @@ def read_entities(
     partial: bool,
 ) -> Entities:
     """One row for each id, with its typed columns."""
-    table, (field,) = read_table(origin), origin.id_names
+    table = read_table(origin)
+    (field,) = origin.id_names
     source = find_id(table, field)
     known = [column.name for column in remembered]
     in_use = [source, *known, *settings.columns, *(c.source for c in settings.columns.values() if c.source)]
@@ -93,7 +94,8 @@ def _check_described(
     table: RawTable, settings: EntitySettings, known: Sequence[str], *, partial: bool
 ) -> None:
     """A column that the settings describe and nothing has is a slip, unless this file is only an update."""
-    origin, header = table.origin, list(table.columns)
+    origin = table.origin
+    header = list(table.columns)
     for name, column in settings.columns.items():
         source = column.source or name
         if matching(source, header) or matching(name, [*header, *known, *settings.lists]):
@@ -111,7 +113,8 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
         return table
     rows = pl.DataFrame({"id": ids}).with_row_index("row")
     winners = rows.select(pl.col("row").last().over("id")).to_series()
-    is_earlier, is_same = rows["row"] != winners, pl.repeat(True, len(table), eager=True)
+    is_earlier = rows["row"] != winners
+    is_same = pl.repeat(True, len(table), eager=True)
     for cells in table.columns.values():
         is_same &= cells.eq_missing(cells.gather(winners))
     table.set_aside(Finding("duplicate", "the same as a later one"), is_earlier & is_same, ids)
@@ -126,7 +129,8 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
             f"name the file under [{table.origin.section}.lists.NAME] in {SETTINGS_FILE}."
         )
         table.origin.warn("many_conflicts", message)
-    firsts, columns = ids.is_first_distinct(), {}
+    firsts = ids.is_first_distinct()
+    columns = {}
     for name, cells in table.columns.items():
         filled = rows.with_columns(row=masked(rows["row"], is_blank(cells)))
         lasts = filled.select(pl.col("row").max().over("id")).to_series().fill_null(winners)

@@ -81,7 +81,8 @@ def _time_columns(table: RawTable) -> list[str]:
     """The columns that hold moments, judged by their first rows, but for such as a date of birth."""
     found = []
     for name in unclaimed(table):
-        cells, words = table.columns[name].drop_nulls().head(1000), name_words(name)
+        cells = table.columns[name].drop_nulls().head(1000)
+        words = name_words(name)
         if cells.dtype.is_nested() or any(word.startswith(_OTHER_TIMES) for word in words):
             continue
         if not (_TIME_WORDS.intersection(words) or as_text(cells).str.contains(r"^\d{4}-\d\d-\d\d").any()):
@@ -121,7 +122,8 @@ def _read(
 
 def _numbers(table: RawTable, field: str, source: str, parsed: Parsed) -> pl.Series:
     """Nothing unreadable passes: an event without its rating would count as positive."""
-    origin, values = table.origin, parsed.values.fill_nan(None)
+    origin = table.origin
+    values = parsed.values.fill_nan(None)
     if parsed.ambiguity:
         raise parsed.ambiguity
     if (rows := parsed.unread.is_not_null() | values.is_infinite()).any():

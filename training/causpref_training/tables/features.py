@@ -107,7 +107,8 @@ def read_column(table: RawTable, spec: ColumnSpec, *, of_items: bool) -> tuple[C
     column = Column(name=spec.name, type=kind, role=role or "feature", **_particulars(spec, kind))
     if role is None:
         role, why = infer_role(data, kind, _draft(data, spec, column))
-        column, reason = column.model_copy(update={"role": role}), why or reason
+        column = column.model_copy(update={"role": role})
+        reason = why or reason
     if of_items and column.name == TASTE and role == "feature":
         remedy = table.origin.setting(f'from = "{spec.source}"', "flavour")
         raise DataError(
@@ -227,7 +228,8 @@ def _type(
 
 def _particulars(spec: ColumnSpec, kind: ColumnType) -> dict[str, Any]:
     """A number's range and axis, or a vector's length."""
-    settings, remembered = spec.settings, spec.remembered or spec.settings
+    settings = spec.settings
+    remembered = spec.remembered or spec.settings
     if kind == "vector":
         return {"length": remembered.length or settings.length}
     if kind != "number":
@@ -237,7 +239,8 @@ def _particulars(spec: ColumnSpec, kind: ColumnType) -> dict[str, Any]:
 
 
 def _check_fit(data: ColumnData, column: Column) -> None:
-    table, cells = data.table, data.cells
+    table = data.table
+    cells = data.cells
     if column.type == "number" and column.role != "ignore" and not is_quantities(data.quantities):
         remedy = table.origin.setting('type = "category", or missing = [...],', column.name)
         problem = f"is not a number, and {column.name} is a number column. Correct it, or {remedy}."

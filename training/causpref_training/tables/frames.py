@@ -26,7 +26,8 @@ def read_parquet(origin: Origin) -> Iterator[RawTable]:
     try:
         partitions = {str(file.resolve()): _partition(file.relative_to(origin.path)) for file in files}
         scan = pl.scan_parquet(list(partitions), glob=False, include_file_paths=_FILE)
-        width, height = len(scan.collect_schema()) - 1, scan.select(pl.len()).collect().item()
+        width = len(scan.collect_schema()) - 1
+        height = scan.select(pl.len()).collect().item()
         check_cells(origin.name, height, width, MAX_PARQUET_CELLS)
         step = _CHUNK_CELLS // max(width, 1)
         for start in range(0, max(height, 1), step):
@@ -57,9 +58,11 @@ def _with_partitions(rows: pl.DataFrame, partitions: dict[str, dict[str, str | N
 def read_frame(origin: Origin) -> Iterator[RawTable]:
     source = origin.source.collect() if isinstance(origin.source, pl.LazyFrame) else origin.source
     if isinstance(source, pl.DataFrame):
-        origin.report.form, columns = "Polars frame", source.get_columns()
+        origin.report.form = "Polars frame"
+        columns = source.get_columns()
     elif hasattr(source, "reset_index") and hasattr(source, "columns"):
-        origin.report.form, columns = "pandas frame", _from_pandas(source)
+        origin.report.form = "pandas frame"
+        columns = _from_pandas(source)
     else:
         raise DataError(
             f"{origin.section} is a {type(source).__name__}. Pass a path, or a Polars or pandas DataFrame."
@@ -75,7 +78,8 @@ def _table(origin: Origin, columns: list[pl.Series], first: int) -> RawTable:
 
 def _plain(origin: Origin, cells: pl.Series) -> pl.Series:
     """The cells as integers, Float64, dates, text or lists of text."""
-    kind, name = cells.dtype, cells.name
+    kind = cells.dtype
+    name = cells.name
     cells = cells.alias("cells")
     if kind.is_integer() or kind in (pl.String, pl.Date, pl.Datetime):
         return cells

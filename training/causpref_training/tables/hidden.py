@@ -21,7 +21,8 @@ def read_hidden(
     table: RawTable, mapped: Mapped, in_use: Collection[str], *, partial: bool
 ) -> pl.Series | None:
     """From the column that the settings name, or else a yes/no `hidden` that is no ordinary column yet."""
-    origin, header = table.origin, list(table.columns)
+    origin = table.origin
+    header = list(table.columns)
     if mapped is False or origin.settings.exported or (mapped and partial and not matching(mapped, header)):
         return None
     likely = (name for name in header if name_key(name) in _NAMES and not matching(name, in_use))

@@ -42,7 +42,8 @@ def find_column(
 
 
 def find_id(table: RawTable, field: str) -> str:
-    origin, header = table.origin, list(table.columns)
+    origin = table.origin
+    header = list(table.columns)
     if (found := find_column(origin, header, field, *origin.id_names[field])) is not None:
         origin.report.fields[field] = found
         return found

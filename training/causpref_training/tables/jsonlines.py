@@ -50,7 +50,9 @@ def _array(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
 def _lines(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
     number = 0
     while text := next_lines(origin, stream):
-        records, numbers, first = [], [], number + 1
+        records = []
+        numbers = []
+        first = number + 1
         for number, line in enumerate(text.split("\n")[:-1], first):
             if line.strip():
                 records.append(_decoded(origin, line, number))
@@ -64,7 +66,8 @@ def _decoded(origin: Origin, text: str, line: int) -> Any:
     try:
         return DECODER.decode(text)
     except json.JSONDecodeError as error:
-        line, problem = line + error.lineno - 1, f"{error.msg.removesuffix(' at')} at character {error.colno}"
+        line = line + error.lineno - 1
+        problem = f"{error.msg.removesuffix(' at')} at character {error.colno}"
     except RecursionError:
         problem = "it is nested too deeply"
     raise DataError(f"{origin.name}, line {line}: not valid JSON ({problem}). Write one object a line.")

@@ -37,7 +37,8 @@ def parse_numbers(table: RawTable, cells: pl.Series) -> Parsed:
     is_dotted = values.is_not_null() & text.str.contains(".", literal=True)
     if is_dotted.any() and not table.origin.settings.exported:
         is_ambiguous = is_dotted & text.str.contains(_AMBIGUOUS)
-        values, is_dotted = masked(values, is_ambiguous), is_dotted & ~is_ambiguous
+        values = masked(values, is_ambiguous)
+        is_dotted = is_dotted & ~is_ambiguous
     rest = without_missing(masked(text, values.is_not_null()))
     written = _written(rest, plain_count=values.count())
     if not written:
@@ -78,11 +79,13 @@ def _decimal_mark(
     ambiguous = [text for text, number in written.items() if number.is_ambiguous]
     if (mark := origin.settings.decimal or origin.settled.get(rest.name)) or not ambiguous:
         return mark or ".", None, []
-    has_commas, remedy = any("," in text for text in ambiguous), origin.setting('decimal = "." or ","')
+    has_commas = any("," in text for text in ambiguous)
+    remedy = origin.setting('decimal = "." or ","')
     mark = None if marks else _mark_of_file(table)
     if not marks and mark != "," and not has_commas and (mark or origin.separator != ";"):
         return ".", None, []
-    number, rows = written[ambiguous[0]], rest == ambiguous[0]
+    number = written[ambiguous[0]]
+    rows = rest == ambiguous[0]
     if mark or (origin.separator == "," and not marks):
         message = (
             f"{ambiguous[0]} is read as {_meaning(number, mark or '.'):.10g}. If that is wrong, {remedy}."

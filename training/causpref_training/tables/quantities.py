@@ -36,7 +36,8 @@ def parse_quantities(table: RawTable, cells: pl.Series) -> Parsed:
 
 def is_quantities(parsed: Parsed) -> bool:
     """Whether what could not be read is a few slips, or a word or two among many different numbers."""
-    read, unread = parsed.values.count(), parsed.unread.count()
+    read = parsed.values.count()
+    unread = parsed.unread.count()
     if unread <= _STRAY_SHARE * (read + unread):
         return True
     return unread < read and parsed.unread.drop_nulls().n_unique() <= 2 and parsed.values.n_unique() > 20
@@ -44,7 +45,9 @@ def is_quantities(parsed: Parsed) -> bool:
 
 def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
     """The values to store, with a word in the report for each that is left out."""
-    origin, values, name = table.origin, parsed.values, column.name
+    origin = table.origin
+    values = parsed.values
+    name = column.name
     if column.role == "ignore":
         values = values.clear(len(values)) if parsed.ambiguity else values
         return masked(values, ~values.is_finite() | _is_outside(values, column))
@@ -74,7 +77,8 @@ def _is_outside(values: pl.Series, column: Column) -> pl.Series:
 
 
 def _warn_of_outliers(table: RawTable, values: pl.Series, name: str) -> None:
-    low, high = values.quantile(0.05, "higher"), values.quantile(0.95, "lower")
+    low = values.quantile(0.05, "higher")
+    high = values.quantile(0.95, "lower")
     if low is None or high is None or high <= low or values.count() < 20:
         return
     reach = _FAR_OUT * (high - low)

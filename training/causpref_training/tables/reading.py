@@ -38,7 +38,8 @@ class Reading:
         """For a model without a database, which has no other way to hide an item."""
         if not (hidden := [item_id for item_id, is_hidden in self.hidden.items() if is_hidden]):
             return self.dataset
-        is_shown, dataset = ~pl.col("item_id").is_in(hidden), self.dataset
+        is_shown = ~pl.col("item_id").is_in(hidden)
+        dataset = self.dataset
         return replace(dataset, items=dataset.items.filter(is_shown), events=dataset.events.filter(is_shown))
 
 
@@ -118,11 +119,13 @@ class _Reader:
         self, kind: Kind, events: RawTable | None, remembered: Sequence[Column], environment: str | None
     ) -> tuple[Entities, pl.Series]:
         """The users or the items, and which of them a file lists."""
-        field, source = _ID_FIELDS[kind], self.located.tables.get(kind)
+        field = _ID_FIELDS[kind]
+        source = self.located.tables.get(kind)
         settings: EntitySettings = self.located.fitting(getattr(self.located.settings, kind), source)
         partner = None if events is None else events.origin.report.fields[field]
         id_names = [settings.id, partner, "id"]
-        listed, file = Entities(pl.DataFrame(schema={field: pl.String})), None
+        listed = Entities(pl.DataFrame(schema={field: pl.String}))
+        file = None
         if source is not None:
             origin = self._reported(Origin(source, settings, kind, {field: id_names}))
             listed = read_entities(origin, settings, remembered, environment, partial=self.partial)
@@ -134,7 +137,8 @@ class _Reader:
         entities = listed if events is None else listed.including(unknown_ids(events, listed.ids, file))
         is_listed = numbered(0, len(entities.ids)) < len(listed.ids)
         for name, side in settings.lists.items() if source is not None or not self.partial else ():
-            path, section = self.located.file(side.file), f"{kind}.lists.{name}"
+            path = self.located.file(side.file)
+            section = f"{kind}.lists.{name}"
             origin = self._reported(Origin(path, side, section, {field: [side.id, *id_names]}))
             described = settings.columns.get(name, ColumnSettings()).model_copy(update={"type": "list"})
             earlier = next((column for column in remembered if column.name == name), None)

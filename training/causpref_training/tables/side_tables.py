@@ -20,7 +20,8 @@ from causpref_training.tables.settings import ListSettings
 
 def with_list(entities: Entities, origin: Origin, file: ListSettings, spec: ColumnSpec) -> Entities:
     """`entities` with one more column."""
-    name, field = spec.name, entities.ids.name
+    name = spec.name
+    field = entities.ids.name
     if name in entities.frame.columns:
         raise DataError(f"There is already a column {quoted(name)}. Give [{origin.section}] another name.")
     table = read_table(origin)

@@ -70,7 +70,8 @@ def count_blank_line(origin: Origin, line: int) -> None:
 
 
 def _blocks(origin: Origin) -> Iterator[bytes]:
-    expanded, stored = 0, origin.path.stat().st_size
+    expanded = 0
+    stored = origin.path.stat().st_size
     limits.check_size(origin.name, stored, stored, limits.MAX_TEXT)
     with open_bytes(origin) as binary:
         while block := binary.read(BLOCK) + binary.readline(BLOCK):
@@ -83,11 +84,15 @@ def _detected_encoding(origin: Origin) -> str:
     """UTF-8 is not left to the detector, which can take it for Windows-1252."""
     block = next((block for block in _blocks(origin) if not block.isascii() or _WIDE.match(block)), b"")
     if block.startswith((b"\xff", b"\xfe")) or _WIDE.match(block):
-        sample, encodings, threshold = block[:BLOCK], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"], math.inf
+        sample = block[:BLOCK]
+        encodings = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+        threshold = math.inf
     elif _is_single_byte(block):
         # Numbers and symbols would hide another script, or pass for one. Short samples are not judged.
         words = dict.fromkeys(word + b" " for word in _WORD.findall(block) if not word.isascii())
-        sample, encodings, threshold = b"".join(words) * 3 + b" ", ["cp1252"], 0.7
+        sample = b"".join(words) * 3 + b" "
+        encodings = ["cp1252"]
+        threshold = 0.7
     else:
         return "utf-8"
     match = from_bytes(sample, cp_isolation=encodings, threshold=threshold).best()
@@ -100,12 +105,14 @@ def _detected_encoding(origin: Origin) -> str:
 def _is_single_byte(block: bytes) -> bool:
     """Whether its bytes beyond ASCII are UTF-8 only by chance, unlike those of a damaged UTF-8 file."""
     text = block.decode("utf-8", "replace")
-    damaged, beyond_ascii = text.count("\ufffd"), len(text) - len(text.encode("ascii", "ignore"))
+    damaged = text.count("\ufffd")
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
     return 2 * damaged > beyond_ascii and text.encode("cp1252", "ignore").isascii()
 
 
 def _check_encoding(origin: Origin, encoding: str) -> None:
-    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    decoder = codecs.getincrementaldecoder(encoding)()
+    line = 1
     try:
         for block in _blocks(origin):
             line += decoder.decode(block).count("\n")

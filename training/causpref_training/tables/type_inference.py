@@ -143,7 +143,8 @@ def is_label(data: ColumnData, *, of_items: bool) -> bool:
 
 
 def _label_rank(name: str) -> int | None:
-    key, words = name_key(name), name_words(name)
+    key = name_key(name)
+    words = name_words(name)
     subject = key.removesuffix("name").removesuffix("title")
     if not subject:
         return 0

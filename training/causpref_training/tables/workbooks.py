@@ -31,11 +31,13 @@ def read_workbook(origin: Origin) -> Iterator[RawTable]:
         raise DataError(
             f"{origin.name}: the sheet {quoted(sheet)} is empty. Choose another: {origin.setting('sheet')}."
         )
-    header, start = origin.settings.header, 0
+    header = origin.settings.header
+    start = 0
     if header is None:
         rows = frame.head(HEAD_ROWS).rows()
         index, _ = header_index(rows, origin.header_keys)
-        header, start = rows[index], index + 1
+        header = rows[index]
+        start = index + 1
         note_preamble(origin, rows[:index], start)
     if len(header) != frame.width:
         raise DataError(
@@ -77,7 +79,9 @@ def _check_extent(path: Path) -> None:
 
 
 def _extent(sheet: IO[bytes]) -> tuple[int, int]:
-    rows, letters, tail = 0, {b""}, b""
+    rows = 0
+    letters = {b""}
+    tail = b""
     while block := sheet.read(BLOCK):
         if cells := _FILLED_CELL.findall(tail + block):
             rows = max(rows, *(int(row) for row in {row for _, row in cells}))
@@ -88,7 +92,8 @@ def _extent(sheet: IO[bytes]) -> tuple[int, int]:
 
 
 def _chosen_sheet(origin: Origin, book: fastexcel.ExcelReader) -> str:
-    names, wanted = book.sheet_names, origin.settings.sheet
+    names = book.sheet_names
+    wanted = origin.settings.sheet
     if found := matching(wanted or origin.section, names):
         return found[0]
     if wanted:

@@ -30,10 +30,13 @@ class BasketTrainer(TermTrainer):
         members = _baskets(data)
         worth = (np.diff(members.indptr) - 1.0) ** -0.5  # a pair says less in a large basket
         by_item = sparse.csr_array(members.T.multiply(worth))
-        own, met = by_item.sum(1), by_item @ (np.diff(members.indptr) - 1.0)
+        own = by_item.sum(1)
+        met = by_item @ (np.diff(members.indptr) - 1.0)
         met_in_all = met.sum()
         head = np.sort(np.argsort(-own, kind="stable")[: min(_MOST_ITEMS, max(np.count_nonzero(own), 1))])
-        counts, neighbours, weights = np.zeros(data.item_count), [], []
+        counts = np.zeros(data.item_count)
+        neighbours = []
+        weights = []
         for items in np.array_split(head, len(head) // _ITEMS_AT_ONCE + 1):
             cosines = sparse.csr_array(by_item[items] @ members)
             item = items.repeat(np.diff(cosines.indptr))
@@ -42,7 +45,8 @@ class BasketTrainer(TermTrainer):
             )
             best = strongest(cosines, _NEIGHBOURS)
             counts[items] = np.diff(best.indptr)
-            item, others = items.repeat(np.diff(best.indptr)), best.indices
+            item = items.repeat(np.diff(best.indptr))
+            others = best.indices
             both = best.data * (np.sqrt(own[item] * own[others]) + _SHRINKAGE)
             expected = met[item] * met[others] / max(met_in_all, 1)
             neighbours.append(others.copy())

@@ -18,7 +18,10 @@ from causpref_training.terms.examples import NEUMF_PARTS, WANTED, Examples
 KNOTS = 8
 _CELLS = 36  # from knot to knot: the fit looks a curve up in a table, by one byte
 _QUANTILES = (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # of the wanted items' signal: the inner knots
-_STEPS, _PASSES, _BATCH, _RATE = 400, 24, 128, 0.05
+_STEPS = 400
+_PASSES = 24
+_BATCH = 128
+_RATE = 0.05
 _SMOOTH, _STEADY, _SMALL = 2.0, 2.0, 0.5  # priors on bends, gains and slopes, each in visits' worth
 _WITHOUT_BIAS = 0.3  # the share of visits fitted without the item bias, where there is a trend
 
@@ -43,7 +46,8 @@ class CurveModel(nn.Module):
         super().__init__()
         self.knots = np.array([_knots(examples, n) for n in range(len(signals.slopes))])
         self.widths = run.tensor(np.diff(self.knots))
-        self.shared, self.rising = run.tensor(signals.shared), run.tensor(signals.rising)
+        self.shared = run.tensor(signals.shared)
+        self.rising = run.tensor(signals.rising)
         spread = (self.knots[:, -2] - self.knots[:, 1]).clip(0.5)
         self.unit = run.tensor(2 / spread[:, None])
         self.slope = nn.Parameter(run.tensor(0.5 * signals.slopes[:, None]) / self.unit)
@@ -83,7 +87,8 @@ class CurveModel(nn.Module):
 class VisitLoss(nn.Module):
     def __init__(self, model: CurveModel, examples: Examples, run: Run) -> None:
         super().__init__()
-        self.model, places = model, np.arange(KNOTS) * _CELLS
+        self.model = model
+        places = np.arange(KNOTS) * _CELLS
         # [signals, visits, items]
         cells = np.empty((len(model.knots), *examples.log_weights.shape), np.uint8)
         for n, knots in enumerate(model.knots):
@@ -93,7 +98,8 @@ class VisitLoss(nn.Module):
         self.from_knots = run.tensor(
             np.array([np.interp(every, places, own, right=0) for own in np.eye(KNOTS)])
         )
-        self.parts, self.log_weights = run.tensor(examples.parts), run.tensor(examples.log_weights)
+        self.parts = run.tensor(examples.parts)
+        self.log_weights = run.tensor(examples.log_weights)
         self.by_length = run.tensor(
             gains_by_length(np.eye(len(LENGTHS))).take(examples.lengths, 0, mode="clip")
         )
@@ -118,7 +124,9 @@ class VisitLoss(nn.Module):
         return to_numpy(torch.cat([self.by_visit(part) for part in torch.split(visits, 256)]))
 
     def scores(self, visits: Tensor) -> Tensor:
-        model, by_length, cells = self.model, self.by_length[visits], self.cells.index_select(1, visits)
+        model = self.model
+        by_length = self.by_length[visits]
+        cells = self.cells.index_select(1, visits)
         part_gains, gains = model.gains()
         heights = (model.heights() @ self.from_knots).gather(1, cells.flatten(1).long()).view(cells.shape)
         curves = (heights * (gains @ by_length.T)[:, :, None]).sum(0)

@@ -24,7 +24,9 @@ from causpref_training.terms.rehearsal import Question
 WANTED, OTHERS = 12, 116  # columns of a list
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")
 _MOST_SCANNED = 10_000  # items; of a larger catalogue, the terms' candidates and a sample
-_DEPTH, _SAMPLED, _REUSED = 4, 1500, 16
+_DEPTH = 4
+_SAMPLED = 1500
+_REUSED = 16
 _POPULAR = 1 / 1000  # an item with this share of one of the trend's counts is a candidate
 _CELLS_AT_ONCE = 2**18  # visits × items
 
@@ -58,7 +60,9 @@ class _Pool(NamedTuple):
 
 def collect(pipeline: Pipeline, questions: Iterable[Question], run: Run) -> Examples | None:
     """The terms are as drafted, with straight lines for curves."""
-    catalogue, rng, batches = pipeline.catalogue, run.rng(), []
+    catalogue = pipeline.catalogue
+    rng = run.rng()
+    batches = []
     vectors = run.tensor(np.vstack([segment.vectors for segment in catalogue.segments]))
     pools = map(partial(_pool, pipeline), questions, _samples(catalogue.size, rng))
     held = catalogue.size if pipeline.trend else min(catalogue.size, _MOST_SCANNED)  # items, for each visit
@@ -80,7 +84,8 @@ def _pool(pipeline: Pipeline, question: Question, sample: Rows | None) -> _Pool:
     _, users, eligible, wanted = question
     # Copies, because the next question moves the trend before this one's signals are read.
     terms = [copy.copy(term) for term in pipeline.terms if isinstance(term, CurveTerm)]
-    scored, size = [(term, term.scores(users)) for term in terms], pipeline.catalogue.size
+    scored = [(term, term.scores(users)) for term in terms]
+    size = pipeline.catalogue.size
     rows: Rows | slice = slice(0, size)
     if sample is None:
         counts = eligible.astype(np.float32)
@@ -113,8 +118,10 @@ def _candidates(term: CurveTerm, scores: CurveScores) -> Rows:
 
 def _queries(scores: NeuMFScores) -> Floats:
     """[NEUMF_PARTS, vector]"""
-    state, (by_path,) = scores.state, scores.state.by_path
-    edges, history = len(state.mechanism.paths), state.histories.get(0)
+    state = scores.state
+    (by_path,) = scores.state.by_path
+    edges = len(state.mechanism.paths)
+    history = state.histories.get(0)
     pull = history.sequence.pull if history and history.sequence else np.zeros(len(state.general))
     return np.vstack(
         [state.general, by_path[:edges].sum(0), by_path[edges:].sum(0) - pull, pull], dtype=np.float32
@@ -125,9 +132,11 @@ def _lists(
     pools: Sequence[_Pool], vectors: Tensor, rng: np.random.Generator, run: Run
 ) -> tuple[Floats, Floats, Floats, Rows]:
     """The fields of `Examples`."""
-    queries, table = run.tensor(np.array([pool.queries for pool in pools])), _padded([p.table for p in pools])
+    queries = run.tensor(np.array([pool.queries for pool in pools]))
+    table = _padded([p.table for p in pools])
     if len(vectors) <= _MOST_SCANNED:
-        rows, neumf = None, queries.sum(1) @ vectors.T
+        rows = None
+        neumf = queries.sum(1) @ vectors.T
     else:
         rows = run.tensor(_padded([np.asarray(pool.rows) for pool in pools]))
         neumf = (vectors[rows] * queries.sum(1, keepdim=True)).sum(2)
@@ -139,7 +148,8 @@ def _lists(
     log_weights = to_numpy(pad(weights, (WANTED, 0)).log())
     for n, pool in enumerate(pools):
         hits = rng.permutation(pool.wanted)[:WANTED]
-        listed[n, : len(hits)], log_weights[n, : len(hits)] = hits, np.log(len(pool.wanted) / len(hits))
+        listed[n, : len(hits)] = hits
+        log_weights[n, : len(hits)] = np.log(len(pool.wanted) / len(hits))
     parts = to_numpy(vectors[run.tensor(listed)] @ queries.mT)
     signals = np.array([_signals(pool.scored, own).T for pool, own in zip(pools, listed, strict=True)])
     return parts, signals, log_weights, np.array([pool.length for pool in pools])
@@ -175,6 +185,7 @@ def priority_sample(
     guesses = torch.stack([neumf, terms, (neumf + terms) / 2, unusual, torch.zeros_like(neumf)])
     shares = (guesses + counts.log()).softmax(2).mean(0).nan_to_num()
     priorities, picked = pad(shares / (1 - noise), (0, max(OTHERS + 1 - shares.shape[1], 0))).topk(OTHERS + 1)
-    picked, cut = picked[:, :OTHERS].clamp(max=shares.shape[1] - 1), priorities[:, OTHERS:]
+    picked = picked[:, :OTHERS].clamp(max=shares.shape[1] - 1)
+    cut = priorities[:, OTHERS:]
     weights = counts.gather(1, picked) * (cut / shares.gather(1, picked)).clamp(min=1)
     return picked, weights.where(priorities[:, :OTHERS] > 0, 0)

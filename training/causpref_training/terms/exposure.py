@@ -13,7 +13,8 @@ from causpref.arrays import Floats, Rows
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.pairs import PairTrainer
 
-_MOST_USERS, _MOST_PAIRS = 40_000, 3e6
+_MOST_USERS = 40_000
+_MOST_PAIRS = 3e6
 _BANDS = np.r_[0.02, np.arange(0.1, 1, 0.1), 0.97, 0.995]  # quantiles of the chosen items' remoteness
 _ROUNDS = 10
 _ACTIVITY = 0.5
@@ -33,14 +34,16 @@ def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Ge
             *(drawn for drawn, _ in proposals),
         ]
     )
-    places, items = np.nonzero(items >= 0)[0], items[items >= 0]
+    places = np.nonzero(items >= 0)[0]
+    items = items[items >= 0]
     users = tested[places]
     weights = popularity[items] / (
         count * popularity[items] + sum(expected(places, items) for _, expected in proposals)
     )
 
     # As the edge tests take them: each of a user's items once, and users with more items weighing more.
-    choices, sizes = data.choices, np.diff(data.choices.indptr)
+    choices = data.choices
+    sizes = np.diff(data.choices.indptr)
     activity = sizes[tested] ** _ACTIVITY / (sizes[tested] ** _ACTIVITY).sum()
     some = rng.choice(tested, 200_000, p=activity)
     chosen = choices.indices[choices.indptr[some] + rng.integers(sizes[some])]

@@ -52,11 +52,13 @@ class DistanceTrainer(PairTrainer):
         self.spec = TermSpec(
             kind="distance", user_columns=theirs, item_columns=its, settings={"node": data.schema.place_node}
         )
-        self.homes, self.places = points_of(data.users, theirs), points_of(data.items, its)
+        self.homes = points_of(data.users, theirs)
+        self.places = points_of(data.items, its)
 
     @classmethod
     def propose(cls, data: Interactions, rng: np.random.Generator) -> list[Self]:
-        theirs, its = place_columns(data.schema.user_columns), place_columns(data.schema.item_columns)
+        theirs = place_columns(data.schema.user_columns)
+        its = place_columns(data.schema.item_columns)
         return [
             term
             for term in ([cls(data, theirs, its)] if theirs and its else [])
@@ -69,13 +71,16 @@ class DistanceTrainer(PairTrainer):
     def draw(self, users: Rows, count: int, rng: np.random.Generator) -> tuple[Rows, Expected]:
         """The nearest items, and an even sample of many more."""
         homes = self.homes[users]
-        located, at_home = np.flatnonzero(~np.isnan(self.places[:, 0])), ~np.isnan(homes[:, 0])
+        located = np.flatnonzero(~np.isnan(self.places[:, 0]))
+        at_home = ~np.isnan(homes[:, 0])
         count = min(count, len(located))
         step = min(_WIDER, len(located) // count)
         ranks = np.r_[1 : count + 1, step : step * count + 1 : step]
         chords, nearest = KDTree(self.places[located]).query(homes[at_home], ranks.tolist(), workers=-1)
-        drawn, reach = np.full((len(at_home), 2 * count), -1), np.zeros((len(at_home), 2))
-        drawn[at_home], reach[at_home] = located[nearest], np.asarray(chords)[:, [count - 1, -1]] + 1e-12
+        drawn = np.full((len(at_home), 2 * count), -1)
+        reach = np.zeros((len(at_home), 2))
+        drawn[at_home] = located[nearest]
+        reach[at_home] = np.asarray(chords)[:, [count - 1, -1]] + 1e-12
 
         def expected(own: Rows, items: Rows) -> Floats:
             apart = np.linalg.norm(homes[own] - self.places[items], axis=1)
@@ -127,9 +132,11 @@ class MatchTrainer(PairTrainer):
 
     def draw(self, users: Rows, count: int, rng: np.random.Generator) -> tuple[Rows, Expected]:
         """One of the user's values at random, and then an item that has it."""
-        holders, held = sparse.csr_array(self.items.T), self.users[users]
+        holders = sparse.csr_array(self.items.T)
+        held = self.users[users]
         theirs = np.diff(held.indptr)
-        sizes, drawn = np.diff(holders.indptr), np.full((len(theirs), count), -1)
+        sizes = np.diff(holders.indptr)
+        drawn = np.full((len(theirs), count), -1)
         offsets = rng.integers(theirs[theirs > 0, None], size=(np.count_nonzero(theirs), count))
         values = held.indices[held.indptr[:-1][theirs > 0, None] + offsets]
         drawn[theirs > 0] = holders.indices[holders.indptr[values] + rng.integers(sizes[values])]

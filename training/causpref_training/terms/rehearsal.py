@@ -49,20 +49,21 @@ class Rehearsal:
 
         When it was really listed is not known, and listing it just before would give the answer away.
         """
-        data, ids, reader = self.data, self.data.items["item_id"].to_list(), ProfileReader(pipeline.schema)
+        data = self.data
+        ids = self.data.items["item_id"].to_list()
+        reader = ProfileReader(pipeline.schema)
         row_of = np.array(pipeline.catalogue.rows(ids))
         listed_from = np.full(len(ids), np.inf)
         whole = data.counted
         np.minimum.at(listed_from, row_of[whole.item_indices], np.nan_to_num(whole.timestamps, nan=-np.inf))
-        trend, events = pipeline.trend, self.trend_events
+        trend = pipeline.trend
+        events = self.trend_events
         clock = TrendClock(trend, events, row_of) if trend and events else None
         for visit in visits:
             if clock is not None:
                 clock.advance(visit.time)
-            past, basket = (
-                row_of[data.item_indices[visit.past]],
-                [] if visit.basket is None else visit.basket.tolist(),
-            )
+            past = row_of[data.item_indices[visit.past]]
+            basket = [] if visit.basket is None else visit.basket.tolist()
             eligible = listed_from < visit.time if data.is_timed else np.ones(len(ids), bool)
             eligible[row_of[basket]] = False
             eligible[past] &= not self.hides_seen

@@ -50,7 +50,8 @@ class FittedCurves:
         knots, heights, gains, part_gains = (
             a.copy() for a in (self.knots, self.heights, self.gains, self.part_gains)
         )
-        trend, repeat = self._of("trend"), self._of("repeat")
+        trend = self._of("trend")
+        repeat = self._of("repeat")
         if (figures["most_rebought_ndcg"] or 0) > figures["recent_popularity_ndcg"]:
             heights[repeat] = 0  # items not yet chosen keep their order, as most requests ask only for those
             straight = {np.flatnonzero(repeat)[0]: 200.0}
@@ -61,7 +62,8 @@ class FittedCurves:
             straight = {np.flatnonzero(trend)[figures["time_scale"]]: 1.0}
         for signal, slope in straight.items():
             knots[signal] = np.linspace(-2, 20, knots.shape[1])
-            heights[signal], gains[signal] = slope * (knots[signal] + 2), 1
+            heights[signal] = slope * (knots[signal] + 2)
+            gains[signal] = 1
         edges = self.edges if gains[~trend & ~self._of("basket") & ~repeat].any() else []
         return replace(self, knots=knots, heights=heights, gains=gains, part_gains=part_gains, edges=edges)
 
@@ -77,9 +79,12 @@ def select(
     owners = _owners(specs)
     slopes = np.array([slope for spec in specs for slope in TERMS[spec.kind].SLOPES.values()])
     shared = np.array(owners) == "trend"
-    signals, cut = Signals(slopes, shared, rising=slopes > 0), int(len(examples) * (1 - checked))
+    signals = Signals(slopes, shared, rising=slopes > 0)
+    cut = int(len(examples) * (1 - checked))
     model = CurveModel(examples, signals, run)
-    loss, support, dropped = VisitLoss(model, examples, run), {}, []
+    loss = VisitLoss(model, examples, run)
+    support = {}
+    dropped = []
     fit_curves(loss, cut, run.stage("fitting", 0, 0.5))
 
     losses = cache(loss.losses)  # of the model as it stands, from some visit on
@@ -143,7 +148,8 @@ def _export(
     model: CurveModel, examples: Examples, specs: Sequence[TermSpec], signals: Signals
 ) -> FittedCurves:
     """Centred, so that a contribution is the logarithm of a lift, and with counts that go on rising."""
-    knots, heights = model.knots, to_numpy(model.heights()).astype(np.float64)
+    knots = model.knots
+    heights = to_numpy(model.heights()).astype(np.float64)
     weights = np.exp(examples.log_weights)
     kinds = [(TERMS[spec.kind], name) for spec in specs for name in TERMS[spec.kind].SLOPES]  # by signal
     for n in np.flatnonzero(heights.any(1)):
@@ -155,7 +161,8 @@ def _export(
             heights[n] -= np.log(np.average(np.exp(values[known]), weights=weights[known]))
     counts = np.array([name in kind.COUNTS for kind, name in kinds])
     onward = _BEYOND * (counts & heights.any(1)) / max(counts.sum(), 1)
-    knots, heights = np.c_[knots, knots[:, -1] + _BEYOND], np.c_[heights, heights[:, -1] + onward]
+    knots = np.c_[knots, knots[:, -1] + _BEYOND]
+    heights = np.c_[heights, heights[:, -1] + onward]
     part_gains, gains = map(to_numpy, model.gains())
     return FittedCurves(_owners(specs), knots, heights, gains, part_gains, [], [])
 

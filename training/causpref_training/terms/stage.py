@@ -55,15 +55,14 @@ class FittedTerms:
 
     def join(self, fitted: Fitted, data: Interactions) -> Fitted:
         """NeuMF as fitted to `data`, with the terms' counts and lists from the same events."""
-        drafts, weights, edges = (
-            [trainer.draft(data.counted) for trainer in self.trainers],
-            dict(fitted.weights),
-            [],
-        )
+        drafts = [trainer.draft(data.counted) for trainer in self.trainers]
+        weights = dict(fitted.weights)
+        edges = []
         for spec, arrays in drafts:
             weights |= prefixed(f"terms.{spec.name}", arrays)
         if self.curves is not None:
-            weights, edges = weights | self.curves.weights([spec for spec, _ in drafts]), self.curves.edges
+            weights = weights | self.curves.weights([spec for spec, _ in drafts])
+            edges = self.curves.edges
         return replace(
             fitted,
             schema=fitted.schema.model_copy(update={"terms": tuple(spec for spec, _ in drafts)}),
@@ -77,7 +76,8 @@ class FittedTerms:
 class TermStage:
     def __init__(self, data: Interactions, dataset: Dataset, run: Run) -> None:
         """`data` becomes what NeuMF is to learn from: without what the terms carry."""
-        rng, self._dataset = run.rng(), dataset
+        rng = run.rng()
+        self._dataset = dataset
         self.trainers = [trainer for kind in TRAINERS for trainer in kind.propose(data, rng)]
         self._trend = next((trainer for trainer in self.trainers if isinstance(trainer, TrendTrainer)), None)
         pairs = [trainer for trainer in self.trainers if isinstance(trainer, PairTrainer)]
@@ -101,7 +101,9 @@ class TermStage:
         return self._fit(base, known, visits_of(self.data, users, _MOST_VISITS, run.rng()), run)
 
     def _fit(self, base: Fitted, known: Interactions, visits: list[Visit], run: Run) -> FittedTerms:
-        data, trainers, trend = self.data, self.trainers, self._trend
+        data = self.data
+        trainers = self.trainers
+        trend = self._trend
         repeats = any(isinstance(trainer, RepeatTrainer) for trainer in trainers)
         rehearsal = Rehearsal(data, trend.events if trend else None, hides_seen=not repeats)
         drafted = FittedTerms(trainers, None).join(base, known)
@@ -109,7 +111,8 @@ class TermStage:
         def checkpoint(weights: dict[str, Floats]) -> Checkpoint:
             return assemble(replace(drafted, weights=drafted.weights | weights), known, self._dataset, {}, {})
 
-        pipeline, cut = rehearsal.open(checkpoint({})), int(len(visits) * (1 - _CHECKED))
+        pipeline = rehearsal.open(checkpoint({}))
+        cut = int(len(visits) * (1 - _CHECKED))
         examples = collect(pipeline, rehearsal.questions(pipeline, visits), run)
         if examples is None or len(examples) < _LEAST_VISITS:
             return FittedTerms(
@@ -128,7 +131,8 @@ class TermStage:
             asked = [visit for visit in visits[cut:] if visit.basket is None]
             return validate(served, served.trend, rehearsal.questions(served, asked), run)
 
-        validation, notes = validated(checked) if trend else None, []
+        validation = validated(checked) if trend else None
+        notes = []
         for group in ("newcomers", "returning"):  # in this order, as the first can change the trend for both
             if validation and group in validation and loses(validation[group]):
                 checked, curves = (

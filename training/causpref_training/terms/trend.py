@@ -44,7 +44,9 @@ class TrendTrainer(TermTrainer):
         return [cls(data.counted)] if data.is_timed else []
 
     def draft(self, data: Interactions) -> Draft:
-        events, size, settings = self.events, data.item_count, self.spec.settings
+        events = self.events
+        size = data.item_count
+        settings = self.spec.settings
         if len(data.item_indices) < self._size:
             events = _latest(data, settings["most_weight"]).judged(settings["most_a_day"])
             events = events.at(events.counted > 0)
@@ -60,13 +62,17 @@ class TrendClock:
     """Gives a term the counts that it would have had at each later moment of a log."""
 
     def __init__(self, term: TrendTerm, events: TrendEvents, row_of_item: Rows) -> None:
-        self._term, self._events, self._done = term, events.at(events.times > term.since), 0
+        self._term = term
+        self._events = events.at(events.times > term.since)
+        self._done = 0
         self._rows = row_of_item[self._events.rows]
 
     def advance(self, moment: float) -> None:
-        events, term = self._events, self._term
+        events = self._events
+        term = self._term
         if (stop := int(events.times.searchsorted(moment))) > self._done:
-            part, self._done = slice(self._done, stop), stop
+            part = slice(self._done, stop)
+            self._done = stop
             term.use(
                 term.counts.after(events.times[part], self._rows[part], events.counted[part], term.half_lives)
             )

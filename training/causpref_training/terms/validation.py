@@ -24,10 +24,12 @@ def validate(
     pipeline: Pipeline, trend: TrendTerm, questions: Iterable[Question], run: Run
 ) -> dict[str, dict[str, Any]]:
     """NDCG for `newcomers` and `returning` users. Recent popularity takes whichever time scale does best."""
-    catalogue, found = pipeline.catalogue, dict[str, list[list[float]]]()
+    catalogue = pipeline.catalogue
+    found = dict[str, list[list[float]]]()
     everything = slice(0, catalogue.size)
     for visit, users, eligible, wanted in questions:
-        score, counts = pipeline.score(users), trend.counts.decayed
+        score = pipeline.score(users)
+        counts = trend.counts.decayed
         (served,) = score.values(everything)
         best = leading(np.where(eligible, served, -np.inf)[None], np.arange(len(served)), K, score.slack)[0]
         served[:], served[best[0]] = -1e30, score.values(best)[0]  # a scan's values are rough
@@ -50,7 +52,9 @@ def loses(group: dict[str, Any]) -> bool:
 
 
 def _summary(figures: Floats, returning: bool) -> dict[str, Any]:
-    served, rebought, scale = figures[0], figures[1], int(figures[2:].mean(1).argmax())
+    served = figures[0]
+    rebought = figures[1]
+    scale = int(figures[2:].mean(1).argmax())
     recent = figures[2 + scale]
     best = rebought if returning and rebought.mean() > recent.mean() else recent
     return {

@@ -30,11 +30,13 @@ def visits_after(data: Interactions, moment: float, most: int, rng: np.random.Ge
 
     Newcomers are often few, so one day of each returning user is also asked about without their history.
     """
-    days, users = data.timestamps // DAY, data.user_of_event
+    days = data.timestamps // DAY
+    users = data.user_of_event
     starts = np.flatnonzero(np.r_[True, (users[1:] != users[:-1]) | (days[1:] != days[:-1])])
     stops = np.r_[starts[1:], len(users)]
     late = data.timestamps[starts] >= moment
-    starts, stops = starts[late], stops[late]
+    starts = starts[late]
+    stops = stops[late]
     new = starts == data.starts[users[starts]]
     shuffled = rng.permutation(np.flatnonzero(~new))
     as_if_new = np.zeros(len(new), bool)

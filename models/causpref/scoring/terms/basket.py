@@ -29,7 +29,8 @@ class BasketTerm(CurveTerm):
     def scores(self, users: Users) -> "BasketScores | None":
         if not users.query.basket:
             return None
-        catalogue, row_of = self.catalogue, self.catalogue.trained.row_of
+        catalogue = self.catalogue
+        row_of = self.catalogue.trained.row_of
         trained = np.array(sorted({row_of[item] for item in users.query.basket if item in row_of}), np.int64)
         signs = np.ones(len(trained))
         items, signals = self.links.spread(trained, signs)
@@ -53,7 +54,9 @@ class BasketScores(SparseCurveScores):
         self, term: BasketTerm, users: Users, basket: Rows, signs: Floats, items: Distinct, signals: Floats
     ) -> None:
         super().__init__(term, dict.fromkeys(range(len(users)), (items, signals)), users)
-        self._term, self._basket, self._signs = term, basket, signs
+        self._term = term
+        self._basket = basket
+        self._signs = signs
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((_PATH,), self.values(rows)[:, :, None])
@@ -61,7 +64,8 @@ class BasketScores(SparseCurveScores):
     def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != "basket":
             return None
-        catalogue, shares = self._term.catalogue, np.zeros((rows.shape[1], len(self._basket)))
+        catalogue = self._term.catalogue
+        shares = np.zeros((rows.shape[1], len(self._basket)))
         targets = catalogue.as_trained(rows[0])
         self._term.links.add_shares(shares, targets, self._basket, self._signs, self.values(rows)[0])
         return catalogue.as_current(self._basket), shares

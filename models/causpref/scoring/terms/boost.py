@@ -15,7 +15,10 @@ _OFFERED = 32  # a boost offers all its items, up to this many times the search'
 
 class BoostScores(TermScores):
     def __init__(self, catalogue: Catalogue, users: Users) -> None:
-        self._users, self._masks, names, boosts = len(users), [], [], users.query.boost or ()
+        self._users = len(users)
+        self._masks = []
+        names = []
+        boosts = users.query.boost or ()
         for n, boost in enumerate(boosts):
             alternatives = parse_filter(boost["filter"], catalogue.columns, f"boost.{n}.filter")
             if not all(alternatives):
@@ -33,7 +36,8 @@ class BoostScores(TermScores):
         total += self._passes(rows) @ self._amounts
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
-        offered, ceiling = [np.zeros(0, np.int64)], 0.0
+        offered = [np.zeros(0, np.int64)]
+        ceiling = 0.0
         for mask, amount in zip(self._masks, self._amounts.tolist(), strict=True):
             own = mask[segment.start : segment.stop]
             if amount > 0 and np.count_nonzero(own) <= _OFFERED * depth:

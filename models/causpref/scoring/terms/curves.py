@@ -59,7 +59,8 @@ def summed(signals: Floats, knots: Floats, heights: Floats, gains: Floats) -> Fl
     for curve in range(len(signals)):
         signal = signals[curve]
         for knot in range(knots.shape[1] - 1):
-            low, width = knots[curve, knot], knots[curve, knot + 1] - knots[curve, knot]
+            low = knots[curve, knot]
+            width = knots[curve, knot + 1] - knots[curve, knot]
             slope = gains[curve] * (heights[curve, knot + 1] - heights[curve, knot]) / width if width else 0.0
             start = 0.0 if knot else gains[curve] * heights[curve, 0]
             for n in range(len(total)):
@@ -86,7 +87,8 @@ class CurveTerm(Term):
         knots, heights, gains = (
             np.array(arrays.get(name, line), np.float64, order="C") for name, line in straight.items()
         )
-        self.spec, self.curves = spec, Curves(knots, heights, gains_by_length(gains))
+        self.spec = spec
+        self.curves = Curves(knots, heights, gains_by_length(gains))
         self._open(arrays, catalogue)
         self._follow(catalogue)
 

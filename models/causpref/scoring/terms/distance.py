@@ -66,7 +66,8 @@ class DistanceTerm(CurveTerm):
                 np.float32
             )
             squares = np.where(np.isfinite(squares), squares.astype(np.float64), np.nan)
-        heights, possible = self.curve(squares), squares <= 4.1
+        heights = self.curve(squares)
+        possible = squares <= 4.1
         moved = self.curve((np.sqrt(squares) + _SINGLE_ERROR) ** 2) - heights
         self.table = heights.astype(np.float32)
         self.error = float(np.abs(np.diff(heights[possible])).max() + np.abs(moved[possible]).max())
@@ -124,8 +125,11 @@ class _Measured(NamedTuple):
 class DistanceScores(CurveScores, ScreeningScores):
     def __init__(self, term: DistanceTerm, users: Users, places: Floats, visited: Rows | None) -> None:
         """`places` is [users, places, 3], padded with NaN, and `visited` has the first user's items."""
-        self._term, self._places, self._visited = term, places, visited
-        self._gains, self._users = term.curves.gains_of(users), len(places)
+        self._term = term
+        self._places = places
+        self._visited = visited
+        self._gains = term.curves.gains_of(users)
+        self._users = len(places)
         self.slack = term.error * max(self._gains.ravel().tolist())
         self._last: _Measured | None = None
 
@@ -134,7 +138,8 @@ class DistanceScores(CurveScores, ScreeningScores):
 
     def _add(self, total: Floats, rows: Rows) -> tuple[Floats, Rows]:
         curve = self._term.curves.knots, self._term.curves.heights, self._gains
-        squares, nearest = np.empty(rows.shape[1]), np.zeros(rows.shape[1], np.int64)
+        squares = np.empty(rows.shape[1])
+        nearest = np.zeros(rows.shape[1], np.int64)
         for first, points in self._term.catalogue.points.parts:
             _add_exact(total, rows, first, points, self._places, *curve, squares, nearest)
         return squares, nearest
@@ -163,11 +168,13 @@ class DistanceScores(CurveScores, ScreeningScores):
         self, queries: Floats, ceiling: Floats, depth: int, segment: Segment, others: int
     ) -> Candidates:
         """A near item's rough score is cheap, as it lies beside its neighbours in memory."""
-        term, places = self._term, segment.places
+        term = self._term
+        places = segment.places
         items = places.tree[0], segment.start, *segment.quantised_by_place
 
         def judged(users: Rows | slice, count: int) -> tuple[Floats, Rows, Floats, Floats]:
-            gains, own = self._gains[users], queries[users]
+            gains = self._gains[users]
+            own = queries[users]
             positions, squares, reach = places.nearest(self._places[users], count)
             beyond = ceiling[users] + _ceilings(reach, term.peaks, gains, places.has_all)
             return beyond, *_likeliest(
@@ -181,8 +188,10 @@ class DistanceScores(CurveScores, ScreeningScores):
         return Candidates(rows, np.maximum(beyond, passed_over + self.slack))
 
     def attribution(self, rows: Rows) -> Attribution:
-        path, measured = self._term.path, self._measured(rows)
-        shares, squares = measured.values[:, :, None], measured.squares.tolist()
+        path = self._term.path
+        measured = self._measured(rows)
+        shares = measured.values[:, :, None]
+        squares = measured.squares.tolist()
 
         def kilometres(item: int) -> float | None:
             half = math.sqrt(squares[item]) / 2
@@ -215,14 +224,16 @@ def _add_exact(
     for user in range(len(places) - 1, -1, -1):
         own = rows[user % len(rows)]
         for n in range(len(own)):
-            row, least = own[n] - first, np.nan
+            row = own[n] - first
+            least = np.nan
             if 0 <= row < len(points):
                 for place in range(places.shape[1]):
                     square = 0.0
                     for axis in range(3):
                         square += (points[row, axis] - places[user, place, axis]) ** 2
                     if square < least or np.isnan(least):
-                        least, nearest[n] = square, place
+                        least = square
+                        nearest[n] = place
                 squares[n] = least
             signals[0, n] = least
         for n in range(len(own)):
@@ -250,25 +261,32 @@ def _likeliest(
     Last comes the value that a third of those reach, which is about what a list's last item has.
     """
     leading = np.empty(len(queries))
-    found, passed_over = np.full((len(queries), most), -1, np.int64), np.empty(len(queries))
-    weights, rough = np.empty(len(steps), np.float32), np.empty(positions.shape[1], np.float32)
+    found = np.full((len(queries), most), -1, np.int64)
+    passed_over = np.empty(len(queries))
+    weights = np.empty(len(steps), np.float32)
+    rough = np.empty(positions.shape[1], np.float32)
     for user in range(len(queries)):
-        error, count, bits = 0.0, 0, squares[user].view(np.uint32)
+        error = 0.0
+        count = 0
+        bits = squares[user].view(np.uint32)
         for column in range(len(steps)):
             weights[column] = queries[user, column] * steps[column]
             error += 0.501 * abs(weights[column])
         while count < len(rough) and positions[user, count] >= 0:
-            own, total = codes[positions[user, count]], np.float32(0)
+            own = codes[positions[user, count]]
+            total = np.float32(0)
             for column in range(len(weights)):
                 total += weights[column] * np.float32(own[column])
             rough[count] = total + gains[user, 0] * table[bits[count] >> _DROPPED_BITS]
             count += 1
-        bar, kept = kth_largest(rough[:count], most + 1), 0
+        bar = kth_largest(rough[:count], most + 1)
+        kept = 0
         for n in range(count):
             if rough[n] > bar:
                 found[user, kept] = rows[positions[user, n]] + start
                 kept += 1
-        passed_over[user], leading[user] = bar + error, kth_largest(rough[:count], most // 3)
+        passed_over[user] = bar + error
+        leading[user] = kth_largest(rough[:count], most // 3)
     return found, passed_over, leading
 
 
@@ -288,24 +306,28 @@ def _add_looked_up(
     total: WrittenSingles2, start: int, axes: Singles2, places: Doubles3, table: Singles, gains: Doubles2
 ) -> None:
     """`total` begins at the segment's item `start`, which may lie before or after the segment."""
-    low, high = max(start, 0), min(start + total.shape[1], axes.shape[1])
+    low = max(start, 0)
+    high = min(start + total.shape[1], axes.shape[1])
     if low >= high:
         return
-    xs, ys, zs, least = (
-        axes[0, low:high],
-        axes[1, low:high],
-        axes[2, low:high],
-        np.empty(high - low, np.float32),
-    )
+    xs = axes[0, low:high]
+    ys = axes[1, low:high]
+    zs = axes[2, low:high]
+    least = np.empty(high - low, np.float32)
     bits = least.view(np.uint32)
     for user in range(len(places)):
         least[:] = np.inf  # whose entry in the table is zero
         for place in places[user]:
-            x, y, z = np.float32(place[0]), np.float32(place[1]), np.float32(place[2])
+            x = np.float32(place[0])
+            y = np.float32(place[1])
+            z = np.float32(place[2])
             for n in range(len(least)):
-                dx, dy, dz = xs[n] - x, ys[n] - y, zs[n] - z
+                dx = xs[n] - x
+                dy = ys[n] - y
+                dz = zs[n] - z
                 square = dx * dx + dy * dy + dz * dz
                 least[n] = square if square < least[n] else least[n]
-        own, gain = total[user, low - start : high - start], np.float32(gains[user, 0])
+        own = total[user, low - start : high - start]
+        gain = np.float32(gains[user, 0])
         for n in range(len(least)):
             own[n] += gain * table[bits[n] >> _DROPPED_BITS]

@@ -57,13 +57,15 @@ def _spread(
     count = 0
     for source in sources:
         count += min(starts[source + 1] - starts[source], most)
-    reached, count = np.empty(count, np.int64), 0
+    reached = np.empty(count, np.int64)
+    count = 0
     for source in sources:
         for link in range(starts[source], min(starts[source + 1], starts[source] + most)):
             reached[count] = targets[link]
             count += 1
     table, keys, places = numbered(reached)
-    sums, count = np.zeros((weights.shape[1], len(keys))), 0
+    sums = np.zeros((weights.shape[1], len(keys)))
+    count = 0
     for n in range(len(sources)):
         for link in range(starts[sources[n]], min(starts[sources[n] + 1], starts[sources[n]] + most)):
             for kind in range(len(sums)):
@@ -76,15 +78,20 @@ def _spread(
 def _between(
     starts: Ints, targets: Ints, weights: Singles2, sources: Ints, asked: Ints
 ) -> tuple[Rows, Rows, Floats]:
-    (table, keys, _), count = numbered(asked), 0
+    table, keys, _ = numbered(asked)
+    count = 0
     for source in sources:
         count += min(starts[source + 1] - starts[source], len(keys))
-    places, found, count = np.empty((2, count), np.int64), np.empty(count), 0
+    places = np.empty((2, count), np.int64)
+    found = np.empty(count)
+    count = 0
     for n in range(len(sources)):
         for link in range(starts[sources[n]], starts[sources[n] + 1]):
             item = table[slot_of(table, keys, targets[link])]
             if item >= 0:
-                places[0, count], places[1, count], found[count] = n, item, weights[link, 0]
+                places[0, count] = n
+                places[1, count] = item
+                found[count] = weights[link, 0]
                 count += 1
     return places[0, :count], places[1, :count], found[:count]
 
@@ -101,7 +108,8 @@ def _add_shares(
     values: Doubles,
 ) -> None:
     """No target is asked about twice."""
-    (table, keys, _), sizes = numbered(asked), np.zeros(len(asked))
+    table, keys, _ = numbered(asked)
+    sizes = np.zeros(len(asked))
     for n in range(len(sources)):
         for link in range(starts[sources[n]], starts[sources[n] + 1]):
             item = table[slot_of(table, keys, targets[link])]

@@ -29,12 +29,14 @@ class MatchTerm(CurveTerm):
         self.peaks = np.maximum.accumulate(self.heights).tolist()
 
     def _follow(self, catalogue: Catalogue) -> None:
-        self.catalogue, name = catalogue, self.spec.item_columns[0]
+        self.catalogue = catalogue
+        name = self.spec.item_columns[0]
         self.columns = {segment: segment.filterable.categories(name) for segment in catalogue.segments}
         self.cells = [column.by_row for column in self.columns.values()]
 
     def scores(self, users: Users) -> "MatchScores | None":
-        features, name = users.features, self.path.feature
+        features = users.features
+        name = self.path.feature
         if isinstance(features, pl.DataFrame):
             values = features[name].to_list() if name in features.columns else []
         else:
@@ -49,7 +51,10 @@ def _keys(value: Value) -> frozenset[str]:
 
 class MatchScores(CurveScores):
     def __init__(self, term: MatchTerm, users: Users, keys: list[frozenset[str]]) -> None:
-        self._term, self._keys, self._gains, self._users = term, keys, term.curves.gains_of(users), len(keys)
+        self._term = term
+        self._keys = keys
+        self._gains = term.curves.gains_of(users)
+        self._users = len(keys)
         width = max(map(len, keys))
         self._codes = [  # in each segment: [users, values], padded with -1
             np.array([[*map(column.code, own), *[-1] * (width - len(own))] for own in keys])
@@ -64,7 +69,8 @@ class MatchScores(CurveScores):
         by_keys: dict[frozenset[str], Floats] = {}
         for user, keys in enumerate(self._keys):
             if keys not in by_keys:
-                values, codes = np.zeros((1, total.shape[1])), [own[user, None] for own in self._codes]
+                values = np.zeros((1, total.shape[1]))
+                codes = [own[user, None] for own in self._codes]
                 self._add(values, listed_rows(rows), codes, self._term.heights, _NO_GAIN)
                 by_keys[keys] = values[0].astype(np.float32)
             add_scaled(total, user, by_keys[keys], self._gains.item(user))
@@ -76,8 +82,10 @@ class MatchScores(CurveScores):
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         """All of a user's matches if they are few, and else none."""
-        column, peaks = self._term.columns[segment], self._term.peaks
-        offered, ceilings = {}, []
+        column = self._term.columns[segment]
+        peaks = self._term.peaks
+        offered = {}
+        ceilings = []
         for user, keys in enumerate(self._keys):
             holders = [column.rows(key) for key in keys]
             are_many = sum(map(len, holders)) > OFFERED * depth
@@ -112,7 +120,8 @@ def _add_by_count(
     for user in range(len(total)):
         own = rows[user % len(rows)]
         for n in range(len(own)):
-            row, shared = own[n] - first, 0
+            row = own[n] - first
+            shared = 0
             if 0 <= row < size:
                 start, stop = (starts[row], starts[row + 1]) if len(starts) else (row, row + 1)
                 for cell in range(start, stop):

@@ -57,7 +57,8 @@ class NeuMFTerm(Term):
         return NeuMFScores(self, users)
 
     def search(self, kind: QueryKind) -> Search:
-        segments, overfetch = [], 1.0
+        segments = []
+        overfetch = 1.0
         for segment, index in (
             (self.catalogue.trained, self.trained_index),
             (self.catalogue.indexed, self.posted_index),
@@ -90,9 +91,11 @@ class NeuMFScores(TermScores):
 
     def __init__(self, term: NeuMFTerm, users: Users) -> None:
         self.state = term.user_tower.state(users, term.catalogue)
-        self._term, self._popularity = term, users.query.popularity
+        self._term = term
+        self._popularity = users.query.popularity
         self._kind = query_kind(self._popularity, any(users.histories))
-        self._network, self._catalogue = term.network, term.catalogue
+        self._network = term.network
+        self._catalogue = term.catalogue
         self.queries = self._popularity * self.state.general + self.state.personal
         self.is_product = self._popularity >= 1 and not self._network.has_mlp  # of `queries` and the vectors
 
@@ -109,11 +112,11 @@ class NeuMFScores(TermScores):
             for first, stored in self._catalogue.stored_vectors.parts:
                 _multiply(values, rows, first, stored, self.queries)
             return values
-        state, popularity, vectors = self.state, self._popularity, self._catalogue.vectors(rows)
-        general, personal = (
-            vectors @ state.general.astype(vectors.dtype),
-            inner_products(state.personal, vectors),
-        )
+        state = self.state
+        popularity = self._popularity
+        vectors = self._catalogue.vectors(rows)
+        general = vectors @ state.general.astype(vectors.dtype)
+        personal = inner_products(state.personal, vectors)
         if self._network.has_mlp:
             features = self._catalogue.features(rows)
             baseline = self._network.mlp(state.baseline, features)
@@ -134,19 +137,23 @@ class NeuMFScores(TermScores):
 
     def search_vectors(self) -> Floats:
         """The query side of `NeuMFTerm.indexed`."""
-        general, personal, popularity = self.state.general, self.state.personal, self._popularity
+        general = self.state.general
+        personal = self.state.personal
+        popularity = self._popularity
         if popularity >= 1:
             return self.queries.astype(np.float32)
         return np.hstack([popularity * (general + personal), (1 - popularity) * personal], dtype=np.float32)
 
     def candidates(self, depth: int, segment: Segment, *, glance: bool = False) -> Candidates:
         """A `glance` offers one item, so that the ceiling does not rest on the index's recall."""
-        kind, queries = self._kind, self.search_vectors()
+        kind = self._kind
+        queries = self.search_vectors()
         index = self._term.posted_index if segment.start else self._term.trained_index
         assert index is not None
         tuning = index.plan.tuning[kind]
         if glance:
-            depth, tuning = 1, tuning.glancing
+            depth = 1
+            tuning = tuning.glancing
         search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=tuning)
         if kind == "features" and not (glance or self._network.has_mlp):
             scores, rows = bulk_search(queries, segment.vectors, depth, search, segment.start)
@@ -172,7 +179,8 @@ class NeuMFScores(TermScores):
 
     def attribution(self, rows: Rows) -> Attribution:
         """A feature's share is booked to the edge that it leaves by, with all that lies downstream."""
-        state, catalogue = self.state, self._catalogue
+        state = self.state
+        catalogue = self._catalogue
         shares = catalogue.vectors(rows) @ state.by_path.swapaxes(1, 2)
         if self._network.has_mlp:
             shares += self._through_mlp(rows)
@@ -191,7 +199,8 @@ class NeuMFScores(TermScores):
 
     def by_column(self, path: CausalPath, row: int) -> tuple[Floats, Floats] | None:
         """For the first user, a path's share of one item's score [V] and its change to the preference [V]."""
-        state, (slopes,) = self.state, self._slopes(np.array([row]))
+        state = self.state
+        (slopes,) = self._slopes(np.array([row]))
         if path.kind == "history":
             evidence = state.evidence[0] * state.factors[0, 1]
             return slopes * evidence, evidence
@@ -227,7 +236,8 @@ class NeuMFScores(TermScores):
 
     def _slopes(self, rows: Rows) -> Floats:
         """[items, V]: what each column of the first user's preference is worth to each item."""
-        state, slopes = self.state, self._catalogue.vectors(rows) @ self._network.user_tower.T
+        state = self.state
+        slopes = self._catalogue.vectors(rows) @ self._network.user_tower.T
         if self._network.has_mlp:
             slopes += self._network.mlp_slopes(
                 state.baseline, state.preference[0], self._catalogue.features(rows)
@@ -261,17 +271,23 @@ def _multiply_bytes(
     values: WrittenSingles2, start: int, codes: Bytes2, steps: Doubles, queries: Doubles2
 ) -> float:
     """`values` begins at the segment's item `start`. Gives the most by which any can be wrong."""
-    low, high = max(start, 0), min(start + values.shape[1], codes.shape[1])
-    own, count = values[0, low - start : high - start], 0
+    low = max(start, 0)
+    high = min(start + values.shape[1], codes.shape[1])
+    own = values[0, low - start : high - start]
+    count = 0
     # The columns that the query has a weight for. Weights of zero fill up the last four.
-    columns, weights = np.zeros(len(codes) + 3, np.int64), np.zeros(len(codes) + 3, np.float32)
+    columns = np.zeros(len(codes) + 3, np.int64)
+    weights = np.zeros(len(codes) + 3, np.float32)
     for column in range(len(codes)):
-        weights[count], columns[count] = queries[0, column] * steps[column], column
+        weights[count] = queries[0, column] * steps[column]
+        columns[count] = column
         count += weights[count] != 0
     for first in range(0, count, 4):  # four at a time, so that `own` is read and written less often
         a, b, c, d = weights[first : first + 4]
-        of_a, of_b = codes[columns[first], low:high], codes[columns[first + 1], low:high]
-        of_c, of_d = codes[columns[first + 2], low:high], codes[columns[first + 3], low:high]
+        of_a = codes[columns[first], low:high]
+        of_b = codes[columns[first + 1], low:high]
+        of_c = codes[columns[first + 2], low:high]
+        of_d = codes[columns[first + 3], low:high]
         for n in range(len(own)):
             own[n] += (
                 a * np.float32(of_a[n])

@@ -47,7 +47,8 @@ class RepeatTerm(CurveTerm):
         return RepeatScores(self, own, users) if own else None
 
     def _signals(self, history: History, now: float) -> Floats:
-        (chosen, places), events = history.chosen, (history.weights, history.timestamps, history.repeats)
+        chosen, places = history.chosen
+        events = (history.weights, history.timestamps, history.repeats)
         serials = self.catalogue.as_trained(chosen.rows)
         signals = _of_events(places, serials, self._items, *events, history.length, now, self._usual_days)
         return np.log(signals, out=signals)
@@ -66,17 +67,24 @@ def _of_events(
     usual_days: float,
 ) -> Floats:
     """The signals before their logarithm. `items` has an entry for each positive event."""
-    signals, liked, idle = np.zeros((9, len(serials))), 0, np.inf
+    signals = np.zeros((9, len(serials)))
+    liked = 0
+    idle = np.inf
     for item in range(len(serials)):
         own = of_items[min(serials[item], len(of_items) - 1)]
-        signals[7, item], signals[8, item] = own[0], own[1]
-        signals[1, item], signals[2, item], signals[3, item], signals[5, item] = np.inf, 0.01, 0.01, length
+        signals[7, item] = own[0]
+        signals[8, item] = own[1]
+        signals[1, item] = np.inf
+        signals[2, item] = 0.01
+        signals[3, item] = 0.01
+        signals[5, item] = length
     for event in range(len(weights)):
         if weights[event] > 0 and times[event] > now:  # an earlier `now` rewinds nothing
             now = times[event]
     for event in range(len(weights)):
         if weights[event] > 0:
-            item, later = items[liked], len(weights) - 1 - event
+            item = items[liked]
+            later = len(weights) - 1 - event
             days = usual_days if np.isnan(times[event]) else (now - times[event]) / DAY
             signals[0, item] += repeats[event]
             signals[1, item] = min(signals[1, item], days + 0.02)
@@ -84,9 +92,11 @@ def _of_events(
                 signals[2, item] += np.exp2(-later / _EVENTS)
                 signals[3, item] += np.exp2(-days / _MONTH)
             signals[4, item] += weights[event] * repeats[event]
-            liked, idle = liked + 1, min(idle, days + 0.02)
+            liked = liked + 1
+            idle = min(idle, days + 0.02)
     for item in range(len(serials)):
-        signals[4, item], signals[6, item] = signals[4, item] / signals[0, item], idle
+        signals[4, item] = signals[4, item] / signals[0, item]
+        signals[6, item] = idle
     return signals
 
 

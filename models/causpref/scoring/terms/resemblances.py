@@ -22,7 +22,8 @@ class Resemblances:
     def __init__(
         self, segment: Segment, lists: sparse.csr_array, novelty: Floats, digests: list[int]
     ) -> None:
-        self.segment, self.lists = segment, lists
+        self.segment = segment
+        self.lists = lists
         self.place_of_digest = dict(zip(digests, range(len(digests)), strict=True))
         self.novelty = (novelty * (np.diff(lists.indptr) > 0)).astype(np.float32)
         self.is_crowded = lists.nnz > _CROWD * lists.shape[1]

@@ -25,7 +25,8 @@ class OwnItems(NamedTuple):
 class SparseScores(TermScores):
     def __init__(self, own: list[OwnItems], users: int) -> None:
         """A user may have several entries, if no segment has items in two of them."""
-        self._own, self._users = own, users
+        self._own = own
+        self._users = users
 
     def add(self, total: Floats, rows: Rows) -> None:
         for user, items, values in self._own:
@@ -36,7 +37,9 @@ class SparseScores(TermScores):
             _scatter(total, user, rows.start, items.rows, values)
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
-        offered, ceiling, most = {}, np.zeros(self._users), OFFERED * depth
+        offered = {}
+        ceiling = np.zeros(self._users)
+        most = OFFERED * depth
         for user, items, values in self._own:
             (best,) = ((values > 0) & (items.rows >= segment.start) & (items.rows < segment.stop)).nonzero()
             if len(best) > most:

@@ -51,12 +51,14 @@ class TrendTerm(CurveTerm):
         ages = arrays["ages"].astype(np.float64)
         self._trained = Counts(arrays["counts"].astype(np.float64), np.where(ages < 0, np.nan, ages))
         self.is_full = False  # whether it has let a day go, so that older events can change nothing
-        self.catalogue, self._log = catalogue, None
+        self.catalogue = catalogue
+        self._log = None
         self._count(TrendLog.of(self._read([])))
 
     def _follow(self, catalogue: Catalogue) -> None:
         assert self._log is not None
-        self.catalogue, listed = catalogue, catalogue.listed_serials()
+        self.catalogue = catalogue
+        listed = catalogue.listed_serials()
 
         def followed(events: TrendEvents) -> TrendEvents:
             (lost,) = (~listed[events.rows]).nonzero()
@@ -75,10 +77,8 @@ class TrendTerm(CurveTerm):
         more = self._read([event for event in events if event.timestamp > self.since])
         if not len(more.times):
             return self
-        log, changed = (
-            self._log.with_more(more, self.spec.settings["most_a_day"], MOST_EVENTS),
-            copy.copy(self),
-        )
+        log = self._log.with_more(more, self.spec.settings["most_a_day"], MOST_EVENTS)
+        changed = copy.copy(self)
         changed._count(log)
         changed.is_full |= bool(log.begins > min(self._log.begins, more.times.min()))
         return changed
@@ -99,7 +99,8 @@ class TrendTerm(CurveTerm):
 
     def use(self, counts: Counts) -> None:
         """Training moves a term of its own through time with this. It then takes no feedback."""
-        self._log, self._orders = None, {}
+        self._log = None
+        self._orders = {}
         self._become(LiveCounts(counts, self.half_lives))
 
     def rows_of(self, ids: list[str]) -> Rows:
@@ -137,7 +138,8 @@ class TrendTerm(CurveTerm):
         """
         if (segment, count) not in self._leaders:
             order, bounds = self._order(segment)
-            touched, most = self.catalogue.current_rows(self._live.touched.rows), _CONTENDERS * count
+            touched = self.catalogue.current_rows(self._live.touched.rows)
+            most = _CONTENDERS * count
             rows = np.union1d(order[:most], touched[(segment.start <= touched) & (touched < segment.stop)])
             values = self.values(rows)[rows]
             best = np.argsort(-values)[:count]
@@ -177,15 +179,19 @@ class TrendTerm(CurveTerm):
             self._orders = {s: self._orders[s] for s in catalogue.segments if s in self._orders}
         else:
             start = self._trained.padded(catalogue.split + catalogue.new_serials)
-            earlier, self._orders = start.after(*log.earlier.counting(), self.half_lives), {}
+            earlier = start.after(*log.earlier.counting(), self.half_lives)
+            self._orders = {}
         self._log = log
         self._become(LiveCounts(earlier, self.half_lives, *log.latest.counting()))
 
     def _become(self, counts: LiveCounts) -> None:
-        self._live, self._leaders = counts, dict[tuple[Segment, int], tuple[Rows, float]]()
+        self._live = counts
+        self._leaders = dict[tuple[Segment, int], tuple[Rows, float]]()
         size = self.catalogue.size  # the system gives such arrays memory only where they are written
-        self._values, self.rough = np.empty(size), np.empty(size, np.float32)
-        self._known, self._is_known = np.zeros(size, bool), False
+        self._values = np.empty(size)
+        self.rough = np.empty(size, np.float32)
+        self._known = np.zeros(size, bool)
+        self._is_known = False
 
     def _read(self, events: Sequence[Feedback]) -> TrendEvents:
         ids = [event.item_id for event in events]
@@ -203,7 +209,9 @@ class TrendTerm(CurveTerm):
 
 class TrendScores(CurveScores):
     def __init__(self, term: TrendTerm, users: Users) -> None:
-        self._term, self._users, self._popularity = term, len(users), users.query.popularity
+        self._term = term
+        self._users = len(users)
+        self._popularity = users.query.popularity
 
     def add(self, total: Floats, rows: Rows) -> None:
         _add_gathered(total, rows, self._term.values(rows), self._popularity)

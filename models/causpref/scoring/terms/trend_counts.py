@@ -9,7 +9,8 @@ from causpref.arrays import Floats, Rows
 from causpref.distinct import distinct
 
 _HALF_LIVES = 40  # after so many, an event is forgotten
-_NO_NUMBERS, _NO_ROWS = np.zeros(0), np.zeros(0, np.int64)
+_NO_NUMBERS = np.zeros(0)
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Counts(NamedTuple):
@@ -18,9 +19,11 @@ class Counts(NamedTuple):
 
     def at(self, items: Rows) -> "Counts":
         """An item beyond the last has had no event."""
-        decayed, ages = self.decayed.take(items, 1, mode="clip"), self.ages.take(items, mode="clip")
+        decayed = self.decayed.take(items, 1, mode="clip")
+        ages = self.ages.take(items, mode="clip")
         if len(beyond := (items >= len(self.ages)).nonzero()[0]):
-            decayed[:, beyond], ages[beyond] = 0, np.nan
+            decayed[:, beyond] = 0
+            ages[beyond] = np.nan
         return Counts(decayed, ages)
 
     def padded(self, size: int) -> "Counts":
@@ -33,7 +36,8 @@ class Counts(NamedTuple):
 
     def after(self, times: Floats, rows: Rows, weights: Floats, half_lives: Sequence[float]) -> "Counts":
         """With further events, in time order. Those of one moment have one age."""
-        since, size = len(times) - times.searchsorted(times, "right"), len(self.ages)
+        since = len(times) - times.searchsorted(times, "right")
+        size = len(self.ages)
         decayed, ages = self.aged(len(times), half_lives)
         for counts, life in zip(decayed, half_lives, strict=False):
             recent = slice(-int(_HALF_LIVES * life), None)
@@ -55,15 +59,18 @@ class LiveCounts:
         rows: Rows = _NO_ROWS,
         weights: Floats = _NO_NUMBERS,
     ) -> None:
-        self.earlier, (self.touched, places) = earlier, distinct(rows)
-        self._half_lives, self._events = half_lives, len(times)
+        self.earlier = earlier
+        self.touched, places = distinct(rows)
+        self._half_lives = half_lives
+        self._events = len(times)
         if self._events:
             self._of_touched = earlier.at(self.touched.rows).after(times, places, weights, half_lives)
 
     def at(self, items: Rows) -> Counts:
         if not self._events:
             return self.earlier.at(items)
-        counts, places = self.earlier.at(items).aged(self._events, self._half_lives), self.touched.find(items)
+        counts = self.earlier.at(items).aged(self._events, self._half_lives)
+        places = self.touched.find(items)
         (found,) = (places >= 0).nonzero()
         counts.decayed[:, found], counts.ages[found] = self._of_touched.at(places[found])
         return counts

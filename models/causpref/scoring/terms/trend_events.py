@@ -61,7 +61,8 @@ class TrendEvents(NamedTuple):
         order = order[_opens_a_run(*(key[order] for key in (self.users, days, self.items, self.weights)))]
 
         order = order[np.lexsort([key[order] for key in (self.weights, self.items, self.times, self.users)])]
-        opens, places = _opens_a_run(self.users[order], days[order]), np.arange(len(order))
+        opens = _opens_a_run(self.users[order], days[order])
+        places = np.arange(len(order))
         order = order[places - np.maximum.accumulate(places * opens) < most_a_day]
 
         order = order[np.lexsort((self.items[order], self.users[order]))]  # stable, so still by time
@@ -86,7 +87,8 @@ class TrendLog(NamedTuple):
     @classmethod
     def of(cls, events: TrendEvents) -> "TrendLog":
         cut = int(events.times.searchsorted(events.times[-_LATEST])) if len(events.times) > _LATEST else 0
-        earlier, latest = events.at(slice(cut)), events.at(slice(cut, None))
+        earlier = events.at(slice(cut))
+        latest = events.at(slice(cut, None))
         by_user = earlier.users.argsort()
         return cls(earlier, by_user, earlier.users[by_user], latest, len(latest.times) + 2 * _LATEST)
 
@@ -98,7 +100,8 @@ class TrendLog(NamedTuple):
 
     def with_more(self, more: TrendEvents, most_a_day: int, most: int) -> "TrendLog":
         """The same events as `TrendEvents.with_more` gives."""
-        times, users = self.earlier.times, np.unique(more.users)
+        times = self.earlier.times
+        users = np.unique(more.users)
         cut = times[-1] if len(times) else -np.inf
         if more.times.min() > cut and len(self.latest.times) + len(more.times) <= min(self.room, most):
             spans = map(slice, self.users.searchsorted(users), self.users.searchsorted(users, "right"))

@@ -68,8 +68,10 @@ class WordsTerm(Term):
     """value = novelty × (gain × lift − level). Novelty is 1 for a new item, and 0 for a well-known one."""
 
     def __init__(self, schema: Schema, weights: Weights, catalogue: Catalogue) -> None:
-        self._schema, self._feature_weights = schema, weights["similar.weights"]
-        own, trained = section(weights, "words"), catalogue.trained
+        self._schema = schema
+        self._feature_weights = weights["similar.weights"]
+        own = section(weights, "words")
+        trained = catalogue.trained
         self._for_history, self._for_basket = (Curve(*curve) for curve in own["curves"].tolist())
         self._novelty = np.r_[own["novelty"], 1]  # by serial; the last is any new item's
         lists = unpacked(section(own, "nearest"), catalogue.split)
@@ -83,7 +85,8 @@ class WordsTerm(Term):
         return changed
 
     def _follow(self, catalogue: Catalogue) -> None:
-        self.catalogue, known = catalogue, self._of_segment
+        self.catalogue = catalogue
+        known = self._of_segment
         self._of_segment = {s: known.get(s) or self._resemblances(s) for s in catalogue.segments}
         parts = list(self._of_segment.values())
         self.novelty = Stacked([own.novelty for own in parts])
@@ -103,8 +106,10 @@ class WordsTerm(Term):
 
     def _resemblances(self, segment: Segment) -> Resemblances:
         """Only the items that have changed since the last view are searched for."""
-        digests, trained = segment.table.hash_rows().to_list(), self.catalogue.trained
-        novelty, lists = self._novelty.take(segment.serials, mode="clip"), list[sparse.csr_array]()
+        digests = segment.table.hash_rows().to_list()
+        trained = self.catalogue.trained
+        novelty = self._novelty.take(segment.serials, mode="clip")
+        lists = list[sparse.csr_array]()
         places = np.full(len(segment), -1)  # among the rows of `lists`
         for earlier in list(self._of_segment.values())[1:]:
             theirs = np.array([earlier.place_of_digest.get(digest, -1) for digest in digests])
@@ -145,13 +150,17 @@ class WordsTerm(Term):
 def _latest_signs(serials: Ints, weights: Doubles, split: int) -> tuple[Rows, Floats, int]:
     """The events' trained items, each one's latest weight held to ±1, and how many are liked."""
     _, items, item_of_event = numbered(serials)
-    signs, count, liked = np.empty(len(items)), 0, 0
+    signs = np.empty(len(items))
+    count = 0
+    liked = 0
     for event in range(len(weights)):
         signs[item_of_event[event]] = min(max(weights[event], -1.0), 1.0)
     for item in range(len(items)):
         if items[item] < split:
-            items[count], signs[count] = items[item], signs[item]
-            count, liked = count + 1, liked + (signs[item] > 0)
+            items[count] = items[item]
+            signs[count] = signs[item]
+            count = count + 1
+            liked = liked + (signs[item] > 0)
     return items[:count], signs[:count], liked
 
 
@@ -185,7 +194,9 @@ class WordScores(SparseScores):
         super().__init__(
             [_spread(user, its, *part) for user, its in own.items() for part in term.linked], users
         )
-        self._term, self._kind, self._likeness = term, kind, own
+        self._term = term
+        self._kind = kind
+        self._likeness = own
         self._shared: tuple[Rows, Floats] | None = None
 
     def add(self, total: Floats, rows: Rows) -> None:
@@ -240,7 +251,8 @@ class WordScores(SparseScores):
     def _shares(self, rows: Rows) -> Floats:
         """[items, the first user's sources]"""
         if self._shared is None or self._shared[0] is not rows:
-            (sources, signs, *_), values = self._likeness[0], np.abs(self.values(rows)[0])
+            sources, signs, *_ = self._likeness[0]
+            values = np.abs(self.values(rows)[0])
             self._shared = rows, np.zeros((rows.shape[1], len(sources)))
             for links, *_ in self._term.linked:
                 links.add_shares(self._shared[1], rows[0], sources, signs, values)
@@ -253,11 +265,9 @@ class WordScores(SparseScores):
 
     def _shared_words(self, rows: Rows, item: int) -> list[str] | None:
         """The words that an item shares with the first user's, weightiest first."""
-        catalogue, sources, vocabulary = (
-            self._term.catalogue,
-            self._likeness[0].sources,
-            self._term.vocabulary,
-        )
+        catalogue = self._term.catalogue
+        sources = self._likeness[0].sources
+        vocabulary = self._term.vocabulary
         assert vocabulary is not None
         strengths = sorted(zip(map(abs, self._shares(rows)[item].tolist()), sources.tolist(), strict=True))
         words = catalogue.words(rows.item(0, item))

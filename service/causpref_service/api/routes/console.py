@@ -9,7 +9,8 @@ PAGES = {"/": "index.html", "/docs": "docs.html", "/favicon.ico": "icon.svg"}
 
 
 def page_routes() -> APIRouter:
-    routes, assets = APIRouter(include_in_schema=False), Assets()
+    routes = APIRouter(include_in_schema=False)
+    assets = Assets()
 
     def send(request: Request) -> Response:
         asset = assets.find(PAGES.get(request.scope["path"]) or request.path_params.get("name", ""))

@@ -29,7 +29,8 @@ class Receipt(feedback.FeedbackReceipt):
 @routes.post("/feedback")
 async def post_feedback(body: Feedback, service: TheService, store: TheStore) -> Receipt:
     """Store events. They shape their users' next recommendations, everyone's trend, and the next training."""
-    batch, model = [feedback.NewEvent(**event.__dict__) for event in body.events], service.model.recommender
+    batch = [feedback.NewEvent(**event.__dict__) for event in body.events]
+    model = service.model.recommender
     ids = {event.recommendation_id for event in batch}
     lists = {name: service.lists.served_list(name) for name in ids if name is not None}
 

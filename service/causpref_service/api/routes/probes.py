@@ -52,7 +52,9 @@ async def scrape(service: TheService) -> Response:
 
 
 async def _store_state(store: Store) -> list[Metric]:
-    state, reachable, redis = [], False, store.home.redis
+    state = []
+    reachable = False
+    redis = store.home.redis
     with suppress(UnavailableError, Problem, TimeoutError):
         state.append(metrics.job_counts(await asyncio.wait_for(store.read(count_jobs), SCRAPE_WAIT_SECONDS)))
         reachable = True

@@ -13,7 +13,8 @@ from causpref_training.evaluation.rankers import Encoded, Hyperparameters, Matri
 from causpref_training.evaluation.task import TrainSet
 
 _NEW_ITEM_PENALTY = 10.0
-_LIGHTFM_FACTORS, _LIGHTFM_MOST_EPOCHS = 32, 15
+_LIGHTFM_FACTORS = 32
+_LIGHTFM_MOST_EPOCHS = 15
 
 
 def fit_popularity(training: TrainSet, setting: Hyperparameters, run: Run) -> MatrixRanker:

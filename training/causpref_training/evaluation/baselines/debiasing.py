@@ -74,8 +74,10 @@ class Dice(Pairwise):
 
     def forward(self, events: Tensor) -> Tensor:
         users, rows = self.pairs(events, self.negatives(self.item_indices[events]))
-        users, items = self.users[users], self.items[rows]
-        interest, conformity = self.interest(users, items), self.conformity(users, items)
+        users = self.users[users]
+        items = self.items[rows]
+        interest = self.interest(users, items)
+        conformity = self.conformity(users, items)
         against_crowd = self.item_user_counts[rows[:, 1]] > self.item_user_counts[rows[:, 0]]
         sign = 1 - 2 * against_crowd.float()
         causes = against_crowd * logsigmoid(interest[:, 0] - interest[:, 1])
@@ -87,7 +89,8 @@ class Dice(Pairwise):
 
     def negatives(self, positives: Tensor) -> Tensor:
         """Uniform among items beyond the margin on either side; among all, where there is none."""
-        user_counts, count = self.item_user_counts[positives], len(self.ascending)
+        user_counts = self.item_user_counts[positives]
+        count = len(self.ascending)
         below = torch.searchsorted(self.ascending, user_counts // _MARGIN, right=True)
         above = torch.searchsorted(self.ascending, user_counts * _MARGIN) - count
         stops = torch.where(below > above, below, count)

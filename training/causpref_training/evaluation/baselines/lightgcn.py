@@ -17,10 +17,12 @@ def propagate(choices: sparse.csr_array, users: Floats, items: Floats, layers: i
     """The sum of layers 0 to `layers` over the symmetrically normalised graph of who chose what."""
     user_scale, item_scale = (sparse.diags_array(np.maximum(choices.sum(a), 1) ** -0.5) for a in (1, 0))
     graph = user_scale @ choices @ item_scale
-    user_sum, item_sum = users, items
+    user_sum = users
+    item_sum = items
     for _ in range(layers):
         users, items = graph @ items, graph.T @ users
-        user_sum, item_sum = user_sum + users, item_sum + items
+        user_sum = user_sum + users
+        item_sum = item_sum + items
     return user_sum, item_sum
 
 
@@ -34,14 +36,16 @@ class LightGcn(Pairwise):
         super().__init__(data, run)
         users, items = (side.cpu().numpy() for side in self._first_layer(self.users, self.items))
         users, items = propagate(data.choices, users, items, int(layers))
-        self.known_users, self.known_items = run.tensor(users), run.tensor(items)
+        self.known_users = run.tensor(users)
+        self.known_items = run.tensor(items)
         width = users.shape[1]
         self.map = nn.Parameter(torch.randn(width, SHARED.factors) * 0.5 / width**0.5)
         self.scale = 1 / (int(layers) + 1)
 
     def forward(self, events: Tensor) -> Tensor:
         users, items = self.pairs(events)
-        queries, vectors = self._embed(self.known_users[users]), self._embed(self.known_items[items])
+        queries = self._embed(self.known_users[users])
+        vectors = self._embed(self.known_items[items])
         return losses.bpr(*(queries[:, None, :] * vectors).sum(2).unbind(1))
 
     def score(self, users: Tensor, user_rows: Tensor, items: Tensor, item_rows: Tensor) -> Tensor:
@@ -56,5 +60,6 @@ class LightGcn(Pairwise):
     @staticmethod
     def _first_layer(users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         """Both sides in one space: the user's columns and a constant, then the item's and a constant."""
-        users, items = pad(users, (0, 1), value=1.0), pad(items, (0, 1), value=1.0)
+        users = pad(users, (0, 1), value=1.0)
+        items = pad(items, (0, 1), value=1.0)
         return pad(users, (0, items.shape[1])), pad(items, (users.shape[1], 0))

@@ -32,8 +32,10 @@ class Pairwise(nn.Module):
         super().__init__()
         self.run = run
         self.users = run.tensor(data.profiles[data.profile_of_user].dense())
-        self.items, self.item_user_counts = run.tensor(data.named), run.tensor(data.item_user_counts)
-        self.user_of_event, self.item_indices = run.tensor(data.user_of_event), run.tensor(data.item_indices)
+        self.items = run.tensor(data.named)
+        self.item_user_counts = run.tensor(data.item_user_counts)
+        self.user_of_event = run.tensor(data.user_of_event)
+        self.item_indices = run.tensor(data.item_indices)
 
     def new_network(self, layers: tuple[int, ...] = SHARED.mlp, dropout: float = 0.0) -> NeuMF:
         return NeuMF(self.users.shape[1], self.items.shape[1], SHARED.factors, layers, dropout)
@@ -65,7 +67,8 @@ class PlainNeuMF(Pairwise):
     ) -> None:
         super().__init__(data, run)
         self.network = self.new_network(layers, strength if regulariser == "dropout" else 0.0)
-        self.power, self.strength = {"l1": 1, "l2": 2}.get(regulariser or ""), strength
+        self.power = {"l1": 1, "l2": 2}.get(regulariser or "")
+        self.strength = strength
 
     def forward(self, events: Tensor) -> Tensor:
         loss = self.bpr(self.network, events)

@@ -14,7 +14,8 @@ from causpref_training.evaluation.gate.visits import EvalLog, EvalVisit, ranking
 from causpref_training.evaluation.intervals import standard_error
 from causpref_training.evaluation.metrics import ideal_gain, ndcg_at_ranks
 
-_LISTS, _PLACES = 200, 10
+_LISTS = 200
+_PLACES = 10
 _TAKEN_OVER = 0.05  # of the lists' discounted places: as much as the first place in a quarter of them
 _CLEAR = 3.0  # standard errors
 _ITEMS_A_USER = 20
@@ -41,7 +42,8 @@ def taken_over(model: Recommender, live: Recommender, log: EvalLog) -> Damage | 
     if _share_of(blank, ours) <= 2 * _share_of(blank, theirs) + _TAKEN_OVER:
         return None
     counts = Counter(item for items in ours for item in items if item in blank).most_common()
-    (first, lists), named = counts[0], ", ".join(repr(item[:60]) for item, _ in counts[:3])
+    first, lists = counts[0]
+    named = ", ".join(repr(item[:60]) for item, _ in counts[:3])
     return Damage(
         f"Its lists are taken over by ids that the catalogue does not describe: {named}. "
         f"{first[:60]!r} is in the top {_PLACES} for {lists / len(ours):.0%} of users. "
@@ -62,7 +64,8 @@ def features_astray(
 
     A change in the world can cause the first. Only a change to the stored features can cause the second.
     """
-    had, stored = _user_edges(live), live.metrics.get("validation")
+    had = _user_edges(live)
+    stored = live.metrics.get("validation")
     lost = sorted(had - _user_edges(model))
     if lost and 2 * len(lost) >= len(had) and _tells_nothing(live, log.as_newcomers(old_only=True)):
         names = ", ".join(f"{source} → {target}" for source, target in lost[:3])

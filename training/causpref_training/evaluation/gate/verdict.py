@@ -48,20 +48,23 @@ def judge(
     candidate: "TrainedModel", dataset: Dataset, live: Incumbent | None, withdrawn: Set[str] = frozenset()
 ) -> Verdict:
     """`live` is None if the live model would not load. `withdrawn` items can be recommended by nobody."""
-    validation, trial = candidate.metrics["validation"], candidate.trial
+    validation = candidate.metrics["validation"]
+    trial = candidate.trial
     if live is None:
         return _by_popularity_alone(validation, "The live version would not load")
     if trial is None:
         return _by_popularity_alone(validation, "No users could be held out")
     removals = [ItemChange(item_id, None) for item_id in withdrawn]
     model = Recommender(candidate.checkpoint.without_index(), "new").with_items(removals)
-    log, rival = EvalLog(dataset, trial.data, live.unseen, withdrawn), live.recommender
+    log = EvalLog(dataset, trial.data, live.unseen, withdrawn)
+    rival = live.recommender
     if damage := taken_over(model, rival, log) or features_astray(
         model, validation, rival, log, trial.popular
     ):
         return Verdict(False, damage.reason, damage.strays)
 
-    name, visits = f"version {rival.version}", log.new_visits(trial.user_ids)
+    name = f"version {rival.version}"
+    visits = log.new_visits(trial.user_ids)
     if (users := user_count(visits)) >= MIN_USERS:  # neither model has met these answers
         ours = log.ndcg(trial.recommender().with_items(removals), visits)
         comparisons = [
@@ -72,7 +75,8 @@ def judge(
         reason += f"{' and '.join(map(str, comparisons))}."
         is_settled = comparisons[0].clearly_better
     else:
-        comparisons, is_settled = [PairedComparison.stored(validation)], False
+        comparisons = [PairedComparison.stored(validation)]
+        is_settled = False
         reason = f"Too few held-out users ({users} of {MIN_USERS}) have events newer than {name}. "
         reason += f"In validation it is {comparisons[0]}."
     passed = not any(comparison.clearly_worse for comparison in comparisons)
@@ -90,7 +94,8 @@ def _on_known_events(model: Recommender, rival: Recommender, log: EvalLog) -> tu
     visits = log.as_newcomers()
     if (users := user_count(visits)) < MIN_USERS:
         return True, ""
-    ours, theirs = log.ndcg(model, visits), log.ndcg(rival, visits)
+    ours = log.ndcg(model, visits)
+    theirs = log.ndcg(rival, visits)
     known = PairedComparison.of(f"version {rival.version}", ours, theirs, _IN_SAMPLE_TOLERANCE)
     reason = f" By NDCG@{K} on {users:,} known users, asked about as if new, it is {known}"
     if known.clearly_worse and _validates_better(

@@ -21,7 +21,8 @@ from causpref_training.evaluation.metrics import ndcg
 from causpref_training.terms.trend import TrendClock, TrendTrainer
 
 K = 20
-_MOST_VISITS, _LEAST_VISITS = 1000, 100
+_MOST_VISITS = 1000
+_LEAST_VISITS = 100
 _MOST_SCORES = 1e8  # visits × items
 _LATEST = 0.3  # the share of a timed log that stands for the present
 

@@ -46,7 +46,8 @@ class ReplayLog:
                 "--shift time-gap, which needs only each user's order."
             )
         events = dataset.events.drop_nulls("timestamp").sort("timestamp", maintain_order=True)
-        rule, placed = dataset.rule.resolved(events), events.select("item_id").with_row_index("place")
+        rule = dataset.rule.resolved(events)
+        placed = events.select("item_id").with_row_index("place")
         firsts = placed.unique("item_id", keep="first", maintain_order=True)
         items = dataset.items[rows_of(firsts["item_id"], dataset.items["item_id"])]
         likings = pl.DataFrame(
@@ -69,7 +70,8 @@ class ReplayLog:
 
     def training(self) -> Dataset:
         """Nothing that first appears later, not even a user's or an item's features."""
-        whole, events = self.dataset, self.dataset.events.head(self.cut)
+        whole = self.dataset
+        events = self.dataset.events.head(self.cut)
         users = whole.users.filter(pl.col("user_id").is_in(events["user_id"].implode()))
         return replace(whole, users=users, items=whole.items.head(self.listed(self.cut)), events=events)
 
@@ -85,7 +87,8 @@ class ReplayLog:
 
     def visits(self, repeats: bool) -> list[ReplayVisit]:
         """In time order. An item that had not appeared when the visit began is wanted by nobody."""
-        when, firsts = pl.col("timestamp"), self.firsts.to_numpy()
+        when = pl.col("timestamp")
+        firsts = self.firsts.to_numpy()
         likings = self.likings.with_columns(
             day=when // DAY, user_since=when.min().over("user"), liked_since=when.min().over("user", "item")
         ).filter(when >= self.moment)
@@ -112,7 +115,8 @@ class ReplayLog:
 
     def histories(self, visits: list[ReplayVisit]) -> list[list[dict[str, Any]]]:
         """Each visitor's earlier events, of whatever kind, as a request would send them."""
-        events, ids = self.dataset.events, self.dataset.users["user_id"].gather([v.user for v in visits])
+        events = self.dataset.events
+        ids = self.dataset.users["user_id"].gather([v.user for v in visits])
         fields = [name for name in _EVENT_FIELDS if name in events.columns]
         theirs = events.select("user_id", *fields).filter(pl.col("user_id").is_in(ids.implode()))
         by_user = theirs.rows_by_key("user_id", named=True)

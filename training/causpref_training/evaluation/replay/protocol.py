@@ -57,9 +57,12 @@ def evaluate_replay(
     resume: Path | None = None,
 ) -> ReplayReport:
     """`trainings` differ in their seeds. With `resume`, no finished one is done twice."""
-    log, journal = ReplayLog.of(dataset), Journal(resume)
-    repeats, data = log.allows_repeats(), fingerprint(log.dataset)
-    visits, results = log.visits(repeats), list[FitResult]()
+    log = ReplayLog.of(dataset)
+    journal = Journal(resume)
+    repeats = log.allows_repeats()
+    data = fingerprint(log.dataset)
+    visits = log.visits(repeats)
+    results = list[FitResult]()
 
     def report(stage: str, share: float) -> None:
         progress(f"seed {trainings[len(results)].seed}: {stage}", (len(results) + share) / len(trainings))
@@ -69,7 +72,8 @@ def evaluate_replay(
         if (result := journal.read(key)) is None:
             journal.write(key, result := _replay(log, visits, options, k, repeats, report))
         results.append(result)
-    served, users = np.array([result.ndcg for result in results]), np.array([v.user for v in visits])
+    served = np.array([result.ndcg for result in results])
+    users = np.array([v.user for v in visits])
     lists = zip(baseline_lists(log, visits, k, repeats), visits, strict=True)
     baselines = np.array([[ndcg(one, visit.wanted, k) for one in some] for some, visit in lists]).T
     is_new = np.array([visit.is_new for visit in visits])
@@ -103,7 +107,8 @@ def _replay(
     progress: Progress,
 ) -> FitResult:
     model = fit(log.training(), options, progress=lambda stage, share: progress(stage, _TRAINING * share))
-    recommender, lists = Recommender(model.checkpoint.without_index(), "replay"), list[list[str]]()
+    recommender = Recommender(model.checkpoint.without_index(), "replay")
+    lists = list[list[str]]()
     for items in served_lists(recommender, log, visits, k, repeats):
         progress("replaying", _TRAINING + (1 - _TRAINING) * len(lists) / len(visits))
         lists.append(items)
@@ -121,10 +126,12 @@ def _replay(
 def _group(name: str, users: Rows, served: Floats, baselines: Floats, rebuys: bool) -> GroupFindings:
     """`served` is [seeds, visits], and `baselines` [lists, visits]. The best half-life is taken."""
     *recent, popular, rebought = baselines
-    scale, seeds = int(np.mean(recent, axis=1).argmax()), len(served)
+    scale = int(np.mean(recent, axis=1).argmax())
+    seeds = len(served)
     rivals = {"popularity": popular, "recent-popularity": recent[scale]}
     rivals |= {"most-rebought": rebought} if rebuys else {}
-    bootstrap, who = Bootstrap(users.tolist(), seeds), users.tolist()
+    bootstrap = Bootstrap(users.tolist(), seeds)
+    who = users.tolist()
     draws = {"default": bootstrap.means([(who, gains) for gains in served])}
     draws |= {rival: bootstrap.means([(who, gains)] * seeds) for rival, gains in rivals.items()}
     best = max(rivals, key=lambda rival: draws[rival][0])

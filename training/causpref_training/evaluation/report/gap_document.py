@@ -19,7 +19,8 @@ def gap_verdict(report: TimeGapReport) -> list[str]:
 
 
 def gap_document(report: TimeGapReport) -> Document:
-    k, seeds = report.k, len(report.seeds)
+    k = report.k
+    seeds = len(report.seeds)
     method = (
         f"A gap is how many of a user's events pass between the end of training and the one to predict. "
         f"{report.users:,} users' top {k} of all {report.items:,} items"

@@ -10,7 +10,12 @@ from causpref_training.drawing import to_svg
 from causpref_training.evaluation.report.document import Chart, Document
 
 COLOURS = ("#0b62c4", "#d55e00", "#00875f", "#b0489a", "#a67c00", "#4a4f57", "#2fa8d8")
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 920, 380, 64, 12, 14, 64
+WIDTH = 920
+HEIGHT = 380
+LEFT = 64
+RIGHT = 12
+TOP = 14
+BOTTOM = 64
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ _RELATIONS = {1: "beats", 0: "is level with", -1: "loses to"}
 
 
 def replay_document(report: ReplayReport) -> Document:
-    k, seeds, groups = report.k, len(report.seeds), report.groups
+    k = report.k
+    seeds = len(report.seeds)
+    groups = report.groups
     method = (
         f"Trained on the {report.training_events:,} events before {report.trained_until}. The other "
         f"{report.replayed_events:,} were then sent in time order, and {report.posted_items:,} items "
@@ -19,7 +21,8 @@ def replay_document(report: ReplayReport) -> Document:
     )
     if report.untimed_events:
         method += f" {report.untimed_events:,} events have no timestamp and were left out."
-    names, heads = list(groups[-1].ndcg), [_WHO[group.name].capitalize() for group in groups]
+    names = list(groups[-1].ndcg)
+    heads = [_WHO[group.name].capitalize() for group in groups]
     series = {name: [group.ndcg.get(name) for group in groups] for name in names}
     rows = [[Cell(name), *(_cell(group, name) for group in groups)] for name in names]
     notes = [

@@ -11,7 +11,8 @@ _CHARTED_FIRST = ("default", "popularity", "causpref", "causpref-linear", "neumf
 
 
 def shift_document(findings: Findings) -> Document:
-    seeds, learned = len(findings.seeds), findings.learned
+    seeds = len(findings.seeds)
+    learned = findings.learned
     method = (
         f"Each test user's top {findings.k} of all {findings.items:,} items. Figures are means over "
         f"users and {seeds} seed{'s' * (seeds > 1)}, with 95% bootstrap intervals over both."
@@ -49,7 +50,8 @@ def _is_best(shift: ShiftFindings, model: str) -> bool:
 
 
 def _table(findings: Findings, shift: ShiftFindings) -> Table:
-    results, k = shift.results, findings.k
+    results = shift.results
+    k = findings.k
     columns = {
         "Model": [Cell(name) for name in results],
         f"NDCG@{k}": [Cell.of(r.ndcg, ".3f", _is_best(shift, name)) for name, r in results.items()],

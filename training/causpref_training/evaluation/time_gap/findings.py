@@ -66,7 +66,8 @@ class TimeGapReport:
         """Whether the causal term helps, in a sentence."""
         if self.causal_term is None:
             return None
-        gain, reference = self.causal_term.mean, self.causal_term.reference
+        gain = self.causal_term.mean
+        reference = self.causal_term.reference
         if gain.sign == 0:
             finding = "makes no measurable difference"
         elif abs(gain.value) < NEGLIGIBLE * reference:

@@ -71,20 +71,26 @@ def evaluate_time_gap(
     Each user's figures are averaged over the seeds. Items met before are left out of the ranking
     unless the data has repeats. With a `resume` folder, no finished epoch is trained twice.
     """
-    models, gaps, seeds = list(dict.fromkeys(models)), sorted(set(gaps)), list(dict.fromkeys(seeds))
+    models = list(dict.fromkeys(models))
+    gaps = sorted(set(gaps))
+    seeds = list(dict.fromkeys(seeds))
     _check(models, gaps, k, seeds)
     split = GapSplit(Histories.of(dataset), gaps[-1])
-    users, training = _test_users(split, max_users), split.training()
+    users = _test_users(split, max_users)
+    training = split.training()
     encodings = fit_encodings(dataset.items, dataset.item_columns, MOST_NAMED_VALUES, curves=True)
     features = sp.csr_array(encode(encodings, dataset.items))  # the protocol has no new items
-    settings, exclude_seen = settings or SequenceTraining(), not training.repeats
+    settings = settings or SequenceTraining()
+    exclude_seen = not training.repeats
     resume = resume and resume / key_of(fingerprint(dataset), settings, gaps[-1])
     whole = Run(choose_device(device), 0, progress, resume)
 
-    results, ndcg = [], {}
+    results = []
+    ndcg = {}
     fits = [(name, seed) for name in models for seed in (seeds[:1] if name in BASELINES else seeds)]
     for name in models:
-        places, metrics = [], []
+        places = []
+        metrics = []
         for seed in seeds[:1] if name in BASELINES else seeds:
             number = fits.index((name, seed))
             run = replace(whole, seed=seed).within(number / len(fits), (number + 1) / len(fits))
@@ -101,7 +107,8 @@ def evaluate_time_gap(
                 places.append(scorers.ranks(scorer, split.histories, events, exclude_seen=exclude_seen))
                 scoring.report(done / len(gaps))
         ranks = np.reshape(places, (-1, len(gaps), len(users)))
-        hit_rate, ndcg[name] = (ranks < k).mean(0), ndcg_at_ranks(ranks, k).mean(0)
+        hit_rate = (ranks < k).mean(0)
+        ndcg[name] = ndcg_at_ranks(ranks, k).mean(0)
         results.append(ModelResult(name, Curve.of(gaps, hit_rate), Curve.of(gaps, ndcg[name]), metrics))
 
     def contrast(name: str, other: str) -> Contrast | None:

@@ -49,7 +49,8 @@ def served(reader: SequenceReader, item_vectors: Floats) -> NextScorer:
 
 def ranks(scorer: NextScorer, histories: Histories, events: Rows, *, exclude_seen: bool) -> Floats:
     """Each event's item's place in the whole catalogue, from 0. Ties count half; excluded items get inf."""
-    size, found = max(CELLS_AT_ONCE // histories.catalogue, 1), []
+    size = max(CELLS_AT_ONCE // histories.catalogue, 1)
+    found = []
     for part in np.split(events, range(size, len(events), size)):
         scores = scorer(histories, part)
         if exclude_seen:
