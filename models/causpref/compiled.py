@@ -56,9 +56,9 @@ def kernel(function: Function, *, nogil: bool = False) -> Function:
         kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
         signature = f"({', '.join(_SCALARS.get(kind) or kind.__metadata__[0] for kind in kinds)},)"
         # Numba renews a cached kernel when its own file changes, but not when one that it inlines does.
-        function.__qualname__ = (
-            f"{function.__name__}_{crc32(repr((_OPTIONS, _inlined(function))).encode()):x}"
-        )
+        # The flags are sorted because a set's order differs from one process to the next.
+        fingerprint = repr((sorted(_OPTIONS["fastmath"]), _OPTIONS["error_model"], _inlined(function)))
+        function.__qualname__ = f"{function.__name__}_{crc32(fingerprint.encode()):x}"
         try:
             return njit(signature, cache=True, nogil=nogil, **_OPTIONS)(function)
         except (RuntimeError, OSError):  # no folder can be written, so each process compiles for itself
