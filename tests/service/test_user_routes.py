@@ -81,3 +81,16 @@ def test_search_finds_listed_items_by_words_and_takes_them_as_text(client):
     assert found("café") == ["c", "b", "a"] and found("café", limit=1) == ["c"]
     assert found("(50%) le") == ["a"] and found(".*") == found("\0") == []
     assert found("r1")[0] == "r1" and "r2" not in found("r2") and len(found("")) == 10
+
+
+def test_an_event_keeps_its_slot_value_and_list(replica):
+    client = replica()
+    details = {"slot": 3, "value": -12.5, "recommendation_id": "from-elsewhere"}
+    event = {"user_id": "ann", "item_id": "r1"}
+    post(client, "/feedback", events=[event | {"recommendation_id": "a\0"}, event | details])
+    latest, first = client.get("/users/ann/events").json()["events"]
+    assert {name: latest[name] for name in details} == details
+    assert [first[name] for name in details] == [None] * 3
+    for name, bad in (("slot", 0), ("slot", 2**31), ("value", 1e300), ("value", "12")):
+        refusal = problem(client.post("/feedback", json={"events": [event | {name: bad}]}), 422)
+        assert refusal["field"] == f"events.0.{name}"

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from causpref.errors import CausPrefError, CursorError, QueryError, UnknownItemError, suggestion
 from causpref_service.api.bodies import NESTED_SHAPES
+from causpref_service.api.write_bodies import ROW_SHAPES
 from causpref_service.errors import ConflictError, NotFoundError, UnavailableError
 
 MEDIA_TYPE = "application/problem+json"
@@ -84,7 +85,7 @@ def invalid(errors: Sequence[Mapping[str, Any]], shape: type[BaseModel] | None) 
     if first["type"] == "json_invalid":
         return not_json(first["ctx"]["error"])
     if first["type"] == "extra_forbidden":
-        shape = NESTED_SHAPES.get(place[0]) if len(place) > 1 else shape
+        shape = (NESTED_SHAPES | ROW_SHAPES).get(place[0]) if len(place) > 1 else shape
         fields = shape.model_fields if shape else {}
         known = {field.alias or name for name, field in fields.items()} - {place[-1]}
         message = f"This is not a field here. {suggestion(place[-1], known)}"

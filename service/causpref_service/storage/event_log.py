@@ -16,7 +16,8 @@ from causpref_service.storage.tables import events, history_summaries
 from causpref_service.storage.watermark import announce_events, last_event_id
 
 CONTENT = ["user_id", "item_id", "timestamp", "position", "rating", "event"]
-DETAILS = ["basket_id", "weight", "context"]  # an event may have been stored without them
+# An event may have been stored without these.
+DETAILS = ["basket_id", "weight", "slot", "value", "recommendation_id", "context"]
 OVERLOOKED = ["timestamp", "rating", "event"]  # an earlier import may have left their columns unread
 SAME_LOG_SHARE = 0.9
 SAME_LOG_EVENTS = 20

@@ -26,7 +26,9 @@ class NewEvent(NamedTuple):
     weight: float | None = None
     basket_id: str | None = None
     context: Mapping[str, object] | None = None
-    recommendation_id: str | None = None  # it is not stored
+    recommendation_id: str | None = None
+    slot: int | None = None
+    value: float | None = None
 
 
 class FeedbackReceipt(TypedDict):
@@ -74,7 +76,8 @@ def _rows(connection: Connection, batch: Sequence[NewEvent]) -> list[dict[str, A
         event._asdict() | {"context": None, "future_timestamp": None} for event in batch
     ]
     for row in rows:
-        del row["recommendation_id"]
+        if "\0" in (row["recommendation_id"] or ""):  # no list has such an id, and PostgreSQL cannot store it
+            row["recommendation_id"] = None
         if row["timestamp"] is None or row["timestamp"] > arrival:
             row["timestamp"], row["future_timestamp"] = arrival, row["timestamp"]
     if any(event.context for event in batch):

@@ -33,7 +33,9 @@ def check_ids(dataset: Dataset, max_bytes: int) -> None:
     """An id that no request could name, or that PostgreSQL could not store, is refused."""
     ids = [dataset.users["user_id"], dataset.items["item_id"]]
     ids += [
-        dataset.events[name] for name in ("event_id", "event", "basket_id") if name in dataset.events.columns
+        dataset.events[name]
+        for name in ("event_id", "event", "basket_id", "recommendation_id")
+        if name in dataset.events.columns
     ]
     for series in ids:
         for bad in series.filter(series.str.contains("\0", literal=True)).head(1):

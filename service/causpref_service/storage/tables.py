@@ -76,6 +76,9 @@ events = Table(
     Column("context", Text),  # JSON, as `features` is
     Column("future_timestamp", Double),  # as given, if that was yet to come; `timestamp` is then its arrival
     Column("merged_from", Text),  # the user id that it was sent under, if a merge has changed that
+    Column("slot", Integer),
+    Column("value", Double),
+    Column("recommendation_id", Text),
     Index("events_by_user", "user_id", "id"),
     Index("events_by_time", "timestamp"),
     Index(

@@ -19,6 +19,9 @@ class StoredEvent(TypedDict):
     weight: float | None
     basket_id: str | None
     event_id: str | None
+    slot: int | None
+    value: float | None
+    recommendation_id: str | None
     context: dict[str, Value]
 
 
@@ -43,6 +46,9 @@ def read_events(connection: Connection, user_id: str, limit: int, before: int | 
             weight=row.weight,
             basket_id=row.basket_id,
             event_id=row.event_id,
+            slot=row.slot,
+            value=row.value,
+            recommendation_id=row.recommendation_id,
             context=features.decode(row.context or features.EMPTY),
         )
         for row in rows[:limit]

@@ -8,9 +8,9 @@ from typing_extensions import TypedDict
 
 from causpref.errors import QueryError
 from causpref.responses import NamedItem
-from causpref_service.api.bodies import Merge, PostedItems, PostedUsers
 from causpref_service.api.limits import limited
 from causpref_service.api.routing import PathId, TheService, TheStore, briefly, check_id, router
+from causpref_service.api.write_bodies import Merge, PostedItems, PostedUsers
 from causpref_service.serving.search import search_items
 from causpref_service.storage import items, merging, users
 from causpref_service.storage.profiles import cache_key

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from causpref_service.api.bodies import Feedback
 from causpref_service.api.limits import limited
 from causpref_service.api.routing import TheService, TheStore, briefly, router
+from causpref_service.api.write_bodies import Feedback
 from causpref_service.results.conversions import credit
 from causpref_service.storage import feedback
 from causpref_service.storage.conversions import ListGroup
