@@ -1,7 +1,7 @@
 """The three tables, cleaned and typed: what readers and the database hand to training."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, Literal, Self, get_args
@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from causpref.arrays import Floats
 from causpref.data.cleaning import category_key
 from causpref.data.columns import Column
-from causpref.data.event_names import default_weight
+from causpref.data.event_names import default_weight, event_kind, kind_taken_back, names_an_impression
 
 EVENT_DTYPES: dict[str, pl.DataType] = {
     "user_id": pl.String(),
@@ -25,7 +25,14 @@ EVENT_DTYPES: dict[str, pl.DataType] = {
     "event_id": pl.String(),
     "weight": pl.Float64(),  # as given, such as a quantity; `PositiveRule` damps it
     "basket_id": pl.String(),
+    "slot": pl.Int64(),  # where the item was shown, from 1
+    "value": pl.Float64(),  # money; negative for a refund. It is no weight.
+    "recommendation_id": pl.String(),
 }
+# A context column may have the name of any other field, which its dataset then goes without.
+RESERVED_EVENT_NAMES = frozenset(EVENT_DTYPES) - {"slot", "value", "recommendation_id"}
+MAX_SLOT = 1_000_000
+MAX_VALUE = 1e15  # either side of 0
 MAX_DAMPED = 10.0  # an event's own weight w counts as 1 + ln w above 1, and never as more than this
 
 # In the order in which they are given up, where they would leave nothing positive.
@@ -62,21 +69,21 @@ class PositiveRule(BaseModel):
         """The name's weight times the event's own, damped. One negative sign or several make it negative."""
         by_name = self.name_weight(event)
         by_rating = self._rating_sign(rating)
-        own = 1.0 if weight is None or math.isnan(weight) or not self._follows("weights") else weight
-        damped = abs(own) if abs(own) <= 1 else min(1 + math.log(abs(own)), MAX_DAMPED)
+        given = 1.0 if weight is None or math.isnan(weight) or not self._follows("weights") else weight
+        damped = abs(given) if abs(given) <= 1 else min(1 + math.log(abs(given)), MAX_DAMPED)
         size = abs(by_name) * damped
-        return 0.0 - size if min(by_name, by_rating, own) < 0 else size * by_rating
+        return 0.0 - size if min(by_name, by_rating, given) < 0 else size * by_rating
 
     def weights(self, events: pl.DataFrame) -> pl.Series:
         """`weight` for every row."""
         by_name = _each_distinct(events, "event", self.name_weight)
         by_rating = _each_distinct(events, "rating", self._rating_sign)
-        own = np.ones(events.height)
+        given = np.ones(events.height)
         if self._follows("weights"):
-            own = _numbers(events, "weight").fill_null(1.0).to_numpy()
-        damped = np.minimum(np.abs(own), np.minimum(1 + np.log(np.maximum(np.abs(own), 1)), MAX_DAMPED))
+            given = _numbers(events, "weight").fill_null(1.0).to_numpy()
+        damped = np.minimum(np.abs(given), np.minimum(1 + np.log(np.maximum(np.abs(given), 1)), MAX_DAMPED))
         size = np.abs(by_name) * damped
-        is_negative = (by_name < 0) | (by_rating < 0) | (own < 0)
+        is_negative = (by_name < 0) | (by_rating < 0) | (given < 0)
         return pl.Series("weight", np.where(is_negative, 0.0 - size, size * by_rating))
 
     def accepts(self, rating: float | None, event: str | None, weight: float | None = None) -> bool:
@@ -85,6 +92,61 @@ class PositiveRule(BaseModel):
     def mask(self, events: pl.DataFrame) -> pl.Series:
         """`accepts` for every row."""
         return self.weights(events) > 0
+
+    def is_impression(self, rating: float | None, event: str | None, weight: float | None = None) -> bool:
+        """Whether the item was only shown, by the event's name or by a label of 0, which is its weight.
+
+        An impression always weighs 0. A low rating weighs 0 too, but is no impression.
+        """
+        if self.weight(rating, event, weight) != 0:
+            return False
+        if event is None:
+            return weight == 0
+        return names_an_impression(event) or (weight == 0 and default_weight(event) > 0)
+
+    def impressions(self, events: pl.DataFrame) -> pl.Series:
+        """`is_impression` for every row."""
+        is_named = _each_distinct(events, "event", names_an_impression, absent=0.0) > 0
+        may_be_liking = _each_distinct(events, "event", default_weight) > 0
+        is_labelled = (_numbers(events, "weight") == 0).fill_null(False).to_numpy()
+        weighs_nothing = self.weights(events).to_numpy() == 0
+        return pl.Series("impression", weighs_nothing & (is_named | (is_labelled & may_be_liking)))
+
+    def takes_back(self, event: str | None) -> str | None:
+        """The `event_kind` that this name takes back, unless this rule makes the name a liking."""
+        if event is None or (kind := kind_taken_back(event)) is None or self.name_weight(event) > 0:
+            return None
+        return kind
+
+    def taken_back_among(self, items: Sequence[Hashable], names: Sequence[str | None]) -> list[bool]:
+        """For each of one user's events, oldest first: whether a later one, such as `unlike`, undoes it."""
+        undone: set[tuple[Hashable, str]] = set()
+        flags = []
+        for item, name in zip(reversed(items), reversed(names), strict=True):
+            flags.append(name is not None and (item, event_kind(name)) in undone)
+            if (kind := self.takes_back(name)) is not None:
+                undone.add((item, kind))
+        return flags[::-1]
+
+    def taken_back(self, events: pl.DataFrame) -> pl.Series:
+        """`taken_back_among` for every row, where each user's rows are in the order they happened."""
+        names = events["event"].drop_nulls().unique().to_list() if "event" in events.columns else []
+        undoing = {name: kind for name in names if (kind := self.takes_back(name)) is not None}
+        if not undoing:
+            return pl.repeat(False, events.height, eager=True).alias("taken_back")
+        kinds = {name: event_kind(name) for name in names} | undoing
+        kind_of_row = pl.col("event").replace_strict(kinds, default=None, return_dtype=pl.String)
+        undoes = pl.col("event").is_in(list(undoing))
+        rows = events.select("user_id", "item_id", kind=kind_of_row, undoes=undoes).with_row_index("row")
+        keys = ["user_id", "item_id", "kind"]
+        latest = rows.filter("undoes").group_by(keys).agg(latest=pl.col("row").max())
+        rows = rows.join(latest, on=keys, how="left", maintain_order="left")
+        return ((rows["row"] < rows["latest"]) & ~rows["undoes"]).fill_null(False).alias("taken_back")
+
+    def has_rule_for(self, event: str) -> bool:
+        """Whether the settings list this name, or it is by default no liking."""
+        listed = (*(self.event_weights or ()), *(self.positive_events or ()))
+        return category_key(event) in map(category_key, listed) or default_weight(event) != 1
 
     def name_weight(self, event: str | None) -> float:
         if event is None:
@@ -133,12 +195,14 @@ def _numbers(events: pl.DataFrame, name: str) -> pl.Series:
     return events.get_column(name, default=absent).cast(pl.Float64).fill_nan(None)
 
 
-def _each_distinct(events: pl.DataFrame, name: str, factor: Callable[[Any], float]) -> Floats:
-    """`factor` of each row's value, and 1 where there is none."""
+def _each_distinct(
+    events: pl.DataFrame, name: str, factor: Callable[[Any], float], absent: float = 1.0
+) -> Floats:
+    """`factor` of each row's value, and `absent` where there is none."""
     if name not in events.columns or (distinct := events[name].drop_nulls().unique()).is_empty():
-        return np.ones(events.height)
-    factors = pl.Series([factor(value) for value in distinct], dtype=pl.Float64)
-    return events[name].replace_strict(distinct, factors, default=1.0).to_numpy()
+        return np.full(events.height, absent)
+    factors = pl.Series([float(factor(value)) for value in distinct], dtype=pl.Float64)
+    return events[name].replace_strict(distinct, factors, default=absent).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -158,3 +222,9 @@ class Dataset:
     item_columns: tuple[Column, ...] = ()
     rule: PositiveRule = field(default_factory=PositiveRule)
     context_columns: tuple[Column, ...] = ()
+
+    @property
+    def event_fields(self) -> list[str]:
+        """The columns of `events` that are fields of `EVENT_DTYPES`, and not context of the same name."""
+        context = {column.name for column in self.context_columns}
+        return [name for name in EVENT_DTYPES if name in self.events.columns and name not in context]

@@ -52,10 +52,11 @@ def take_snapshot(
     item_columns = read_columns(connection, "item")
     context_columns = read_columns(connection, "context")
     context = happened.get_column("context", default=pl.Series(dtype=pl.String).clear(happened.height))
+    fields = happened.drop("id", "context", *(column.name for column in context_columns), strict=False)
     dataset = Dataset(
         _typed(people, "user_id", user_columns),
         _typed(things, "item_id", item_columns),
-        happened.drop("id", "context", strict=False).hstack(features.decode_all(context, context_columns)),
+        fields.hstack(features.decode_all(context, context_columns)),
         user_columns,
         item_columns,
         read_rule(connection),

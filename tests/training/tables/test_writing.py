@@ -76,7 +76,22 @@ def test_an_export_reads_back_byte_for_byte(tmp_path, format, rows):
     items = pl.DataFrame(cleaned, schema=schema, orient="row")
     users = items["item_id"].to_frame("user_id")
     events = [
-        (row[0], row[0], 40_000.5, None, -1.234, row[1], row[0], -2.0, row[1], item[2], 1.234)
+        (
+            row[0],
+            row[0],
+            40_000.5,
+            None,
+            -1.234,
+            row[1],
+            row[0],
+            -2.0,
+            row[1],
+            3,
+            -9.99,
+            row[0],
+            item[2],
+            1.234,
+        )
         for row, item in zip(rows, cleaned, strict=True)
     ]
     fields = EVENT_DTYPES | {column.name: DTYPES[column.type] for column in CONTEXT}

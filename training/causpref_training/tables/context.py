@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from causpref.data.columns import Column
-from causpref.data.dataset import EVENT_DTYPES, Dataset
+from causpref.data.dataset import RESERVED_EVENT_NAMES, Dataset
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.features import ColumnSpec, column_specs, read_column
 from causpref_training.tables.names import matching
@@ -36,7 +36,7 @@ def context_specs(
     sources += [source for column in remembered for source in matching(column.name, header)]
     specs = column_specs(table, list(dict.fromkeys(sources)), described, remembered)
     for spec in specs:
-        if spec.name in EVENT_DTYPES:
+        if spec.name in RESERVED_EVENT_NAMES:
             raise _name_taken(spec.name, spec.source, "an event's own field")
     return specs
 

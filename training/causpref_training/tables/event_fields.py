@@ -1,9 +1,12 @@
 """Find and read an event's optional fields: its time, rating, name, weight and the like."""
 
+from collections.abc import Collection
+
 import polars as pl
 
 from causpref.data.cleaning import category_key
 from causpref.data.columns import name_words
+from causpref.data.dataset import EVENT_DTYPES, MAX_SLOT, MAX_VALUE
 from causpref.errors import DataError
 from causpref_training.tables.categories import categories
 from causpref_training.tables.cells import as_text, map_distinct, without_markers
@@ -15,9 +18,22 @@ from causpref_training.tables.report import Finding, quoted
 from causpref_training.tables.settings import EventSettings
 from causpref_training.tables.timestamps import parse_timestamps
 
-FIELDS = ("timestamp", "position", "rating", "event", "event_id", "weight", "basket_id", "label")
+FIELDS = (
+    "timestamp",
+    "position",
+    "rating",
+    "event",
+    "event_id",
+    "weight",
+    "basket_id",
+    "label",
+    "slot",
+    "value",
+    "recommendation_id",
+)
 
-_ONLY_GUESSED = ("weight", "basket_id", "label")  # a column of this very name may well mean something else
+# A column of this very name may well mean something else.
+_ONLY_GUESSED = ("weight", "basket_id", "label", "slot", "value", "recommendation_id")
 _EARLIEST = 1e8  # seconds, in 1973: smaller numbers under a name such as `time` are more likely durations
 _TIME_WORDS = frozenset({"time", "timestamp", "date", "datetime", "ts", "dt", "at"})
 _OTHER_TIMES = ("birth", "dob", "releas", "publi", "signup", "regist", "join", "expir")
@@ -26,13 +42,18 @@ _WITHOUT = {
     "timestamp": "which are put first",
     "position": "which are put first",
     "rating": "which pass any min_rating",
+    "weight": "which count as 1",
 }
 
 
-def read_fields(table: RawTable, settings: EventSettings) -> dict[str, pl.Series]:
-    """Under the names of `EVENT_DTYPES`, so a `label` is folded into the weight."""
-    found = {field: _named(table, field, settings) for field in FIELDS}
-    for field in FIELDS:
+def read_fields(table: RawTable, settings: EventSettings, context: Collection[str]) -> dict[str, pl.Series]:
+    """Under the names of `EVENT_DTYPES`, so a `label` is folded into the weight.
+
+    A field is not read if a `context` column has its name.
+    """
+    wanted = [field for field in FIELDS if field not in context or field == "label"]
+    found = {field: _named(table, field, settings) for field in wanted}
+    for field in wanted:
         if found[field] is None and getattr(settings, field) is None and not settings.exported:
             found[field] = _guessed(table, field, settings)
     fields = {field: values for field, values in found.items() if values is not None}
@@ -112,10 +133,11 @@ def _read(
         values = _labels(table, cells)
     elif field in ("event", "basket_id") and not settings.exported:
         values = categories(as_text(cells), one_spelling=field == "event")
-    elif field in ("event", "event_id", "basket_id"):
+    elif field in ("event", "event_id", "basket_id", "recommendation_id"):
         values = id_text(table.with_columns({source: cells}), source).replace("", None)
     else:
         values = _numbers(table, field, source, parse_numbers(table, cells))
+        values = _in_range(table, field, source, values)
     origin.report.fields[field] = source
     return values
 
@@ -131,10 +153,24 @@ def _numbers(table: RawTable, field: str, source: str, parsed: Parsed) -> pl.Ser
         remedy = origin.setting(f"missing = [...] or {field} = false")
         raise table.error(rows, table.columns[source], f"is not {expected}. Correct it, or {remedy}.")
     origin.report.warnings += parsed.warnings
-    if values.count():
-        effect = _WITHOUT.get(field, "which count as 1")
+    if values.count() and (effect := _WITHOUT.get(field)):
         table.note(Finding(f"no_{field}", f"without a {field}, {effect}"), values.is_null())
     return values
+
+
+def _in_range(table: RawTable, field: str, source: str, values: pl.Series) -> pl.Series:
+    if field == "slot":
+        rows = (values < 1) | (values > MAX_SLOT) | (values != values.floor())
+        expected = f"a whole number from 1 to {MAX_SLOT:,}"
+    elif field == "value":
+        rows = values.abs() > MAX_VALUE
+        expected = f"within {MAX_VALUE:g} of 0"
+    else:
+        return values
+    if rows.any():
+        remedy = table.origin.setting(f"missing = [...] or {field} = false")
+        raise table.error(rows, table.columns[source], f"is not {expected}. Correct it, or {remedy}.")
+    return values.cast(EVENT_DTYPES[field])
 
 
 def _labels(table: RawTable, cells: pl.Series) -> pl.Series:

@@ -36,7 +36,8 @@ def read_events(
     taken = {spec.source for spec in specs} - {getattr(settings, field) for field in FIELDS}
     table = table.with_columns({name: cells for name, cells in table.columns.items() if name not in taken})
     table = _with_date_and_time_joined(table, settings)
-    columns = {field: table.columns[source] for field, source in ids.items()} | read_fields(table, settings)
+    columns = {field: table.columns[source] for field, source in ids.items()}
+    columns |= read_fields(table, settings, [column.name for column in context])
     if unused := [quoted(name) for name in unclaimed(table)]:
         uses = f"To use one as the {', '.join(FIELDS)} or context, {origin.setting('its name')}."
         origin.note("unused_columns", f"Not used: {', '.join(unused)}. {uses}")

@@ -54,6 +54,9 @@ GUESSES: dict[str, tuple[str, ...]] = {
         if suffix or noun in ("basket", "invoice")
     ),
     "label": ("label", "clicked", "click", "isclick"),
+    "slot": ("slot",),
+    "value": ("value", "revenue", "salesvalue", "linetotal"),
+    "recommendation_id": ("recommendationid",),
 }
 
 
@@ -77,6 +80,7 @@ def aliased(field: str, header: Iterable[str]) -> list[str]:
 def other_ids(header: Iterable[str]) -> list[str]:
     """The columns named as ids of something other than a user, a basket or the event itself."""
     known = ALIASES["user_id"].union(GUESSES["basket_id"], {"eventid", "sessionid", "visitid", "requestid"})
+    known = known.union(GUESSES["recommendation_id"])
     named = {column: name_words(column) for column in header if name_key(column) not in known}
     return [
         column

@@ -109,6 +109,9 @@ class EventSettings(FileSettings):
     weight: Mapped = None
     basket_id: Mapped = None
     label: Mapped = None
+    slot: Mapped = None
+    value: Mapped = None
+    recommendation_id: Mapped = None
     context: tuple[str, ...] = ()
     columns: dict[str, ColumnSettings] = {}  # of the context
     missing: tuple[str, ...] = ()
