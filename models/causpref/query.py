@@ -8,14 +8,18 @@ from typing import Any, NamedTuple
 
 from causpref.errors import QueryError
 from causpref.steering import (
+    MOST_BOOSTS_IN_ALL,
     Boosts,
     Filter,
+    Pins,
     check_boosts,
     check_caps,
     check_fields,
     check_keys,
+    check_relevance,
     check_share,
     is_number,
+    is_whole,
 )
 
 Features = Mapping[str, object]
@@ -43,7 +47,10 @@ class Event(NamedTuple):
 
 @dataclass(slots=True)
 class Query:
-    """The fields of `POST /recommend`, with a stored user's features and events filled in."""
+    """The fields of `POST /recommend`, with a stored user's features and events filled in.
+
+    `causpref.recipes.layered` makes one from a request.
+    """
 
     features: Features = field(default_factory=dict)
     history: Sequence[str | Event] = ()  # oldest first; the model's rule says what each is worth
@@ -63,20 +70,29 @@ class Query:
     max_per: Mapping[str, int] | None = None
     explore: float | None = None
     fields: Sequence[str] | None = None
+    recipe: str = "for-you"  # its defaults are already in the other fields
+    fatigue: bool = False
+    pin: Pins = ()  # of two that name one rank or one item, the first wins
+    relevance: Mapping[str, float] | None = None
+    reasons: bool = False
+
+    # No request sends these: they come from a placement or a recipe.
+    placement_filters: Sequence[Filter] = ()  # each must hold, as well as `filter`
+    every_candidate: bool = False  # rejected and unknown candidates are listed too
 
     def __post_init__(self) -> None:
-        k = self.k
-        popularity = self.popularity
-        if isinstance(k, bool) or not isinstance(k, int | Integral) or k < 1:
-            raise QueryError("k", f"{k!r} is not a number of items. Give a whole number from 1 up.")
-        if not isinstance(popularity, float | Real) or not 0 <= popularity <= MOST_POPULARITY:
+        if not is_whole(self.k) or self.k < 1:
+            raise QueryError("k", f"{self.k!r} is not a number of items. Give a whole number from 1 up.")
+        if not isinstance(self.popularity, float | Real) or not 0 <= self.popularity <= MOST_POPULARITY:
             raise QueryError("popularity", f"Give a number from 0 to {MOST_POPULARITY:g}; 1 is the default.")
         if len(self.basket) > MOST_BASKET:
             raise QueryError("basket", f"A basket holds at most {MOST_BASKET} items. Send the latest ones.")
         if self.near is not None:
             _check_near(self.near)
         if self.boost is not None:
-            check_boosts(self.boost)
+            check_boosts(self.boost, MOST_BOOSTS_IN_ALL)
+        if self.relevance is not None:
+            check_relevance(self.relevance, self.candidates)
         if self.max_per is not None:
             check_caps(self.max_per)
         if self.explore is not None:
@@ -96,15 +112,26 @@ class Query:
         **options: Any,
     ) -> "Query":
         """From a Python caller's arguments, whose ids may be integers and come in any iterable."""
-        return cls(
-            features=features or {},
-            history=[_entry(entry) for entry in _listed("history", history)],
-            candidates=None if candidates is None else item_ids("candidates", candidates),
-            exclude=item_ids("exclude", exclude),
-            basket=item_ids("basket", basket),
-            timestamp=checked_time("timestamp", timestamp),
-            **options,
-        )
+        lists = {"history": history, "candidates": candidates, "exclude": exclude, "basket": basket}
+        return cls(**from_python(features=features, timestamp=timestamp, **lists, **options))
+
+
+def from_python(**arguments: Any) -> dict[str, Any]:
+    """A Python caller's arguments as a query's fields, without those that are None.
+
+    Ids may be integers and come in any iterable, and times may be text or datetimes.
+    """
+    fields = {name: value for name, value in arguments.items() if value is not None}
+    for name in ("candidates", "exclude", "basket"):
+        if name in fields:
+            fields[name] = item_ids(name, fields[name])
+    if "history" in fields:
+        fields["history"] = [_entry(entry) for entry in _listed("history", fields["history"])]
+    if "timestamp" in fields:
+        fields["timestamp"] = checked_time("timestamp", fields["timestamp"])
+    if isinstance(fields.get("relevance"), Mapping):
+        fields["relevance"] = {item_id("relevance", item): by for item, by in fields["relevance"].items()}
+    return fields
 
 
 def item_ids(field: str, values: Ids | None) -> list[str]:

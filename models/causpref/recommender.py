@@ -20,8 +20,9 @@ from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
 from causpref.explain.explanation import explain_score
 from causpref.pipeline import MOST_UNINDEXED, Pipeline
-from causpref.query import Features, Ids, Past, Query, Time, checked_event
+from causpref.query import Features, Ids, Past, Query, Time, checked_event, from_python
 from causpref.query import item_id as checked_id
+from causpref.recipes import Layer, layered
 from causpref.responses import (
     Explanation,
     GraphReply,
@@ -37,9 +38,9 @@ from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.filters import comparable_column
 from causpref.retrieval.ranker import LongSearchError
 from causpref.scoring.terms.base import Feedback
-from causpref.steering import Boosts, Filter
+from causpref.steering import Boosts, Filter, Pins
 
-_QUICK_WORK = 4_000_000  # multiplications that take about a millisecond
+QUICK_WORK = 4_000_000  # multiplications that take about a millisecond
 
 
 class Recommender:
@@ -71,34 +72,58 @@ class Recommender:
         features: Features | None = None,
         *,
         history: Past = (),
-        k: int = 10,
+        k: int | None = None,
         filter: Filter | None = None,
         candidates: Ids | None = None,
         exclude: Ids = (),
-        exclude_seen: bool = True,
-        popularity: float = 1.0,
+        exclude_seen: bool | None = None,
+        popularity: float | None = None,
         exhaustive: bool = False,
         cursor: str | None = None,
         timestamp: Time | None = None,
         basket: Ids = (),
-        only_seen: bool = False,
+        only_seen: bool | None = None,
         near: Mapping[str, float] | None = None,
         boost: Boosts | None = None,
         max_per: Mapping[str, int] | None = None,
         explore: float | None = None,
         fields: Sequence[str] | None = None,
+        recipe: str | None = None,
+        fatigue: bool | None = None,
+        pin: Pins | None = None,
+        relevance: Mapping[str, float] | None = None,
+        reasons: bool = False,
     ) -> Recommendations:
-        """The best k eligible items, each with the parents that raised its score most."""
-        options: dict[str, Any] = {"filter": filter, "exclude_seen": exclude_seen, "only_seen": only_seen}
-        options |= {
-            "near": near,
-            "popularity": popularity,
-            "exhaustive": exhaustive,
-            "k": k,
-            "cursor": cursor,
-        }
-        options |= {"boost": boost, "max_per": max_per, "explore": explore, "fields": fields}
-        return self.answer(Query.of(features, history, candidates, exclude, basket, timestamp, **options))
+        """The best k eligible items, each with the parents that raised its score most.
+
+        An argument that is None has the recipe's value, or else the default of `POST /recommend`.
+        """
+        request = from_python(
+            features=features,
+            history=history,
+            k=k,
+            filter=filter,
+            candidates=candidates,
+            exclude=exclude,
+            exclude_seen=exclude_seen,
+            popularity=popularity,
+            exhaustive=exhaustive,
+            cursor=cursor,
+            timestamp=timestamp,
+            basket=basket,
+            only_seen=only_seen,
+            near=near,
+            boost=boost,
+            max_per=max_per,
+            explore=explore,
+            fields=fields,
+            recipe=recipe,
+            fatigue=fatigue,
+            pin=pin,
+            relevance=relevance,
+            reasons=reasons,
+        )
+        return self.answer(self.query(request))
 
     def explain(
         self,
@@ -110,25 +135,47 @@ class Recommender:
         filter: Filter | None = None,
         candidates: Ids | None = None,
         exclude: Ids = (),
-        exclude_seen: bool = True,
-        popularity: float = 1.0,
+        exclude_seen: bool | None = None,
+        popularity: float | None = None,
         exhaustive: bool = False,
         timestamp: Time | None = None,
         basket: Ids = (),
-        only_seen: bool = False,
+        only_seen: bool | None = None,
         near: Mapping[str, float] | None = None,
         boost: Boosts | None = None,
         max_per: Mapping[str, int] | None = None,
         explore: float | None = None,
         fields: Sequence[str] | None = None,
+        recipe: str | None = None,
+        fatigue: bool | None = None,
+        pin: Pins | None = None,
+        relevance: Mapping[str, float] | None = None,
+        reasons: bool = False,
     ) -> Explanation:
         """One item's score as a baseline and every parent's contribution. Ranks are always exhaustive."""
-        options: dict[str, Any] = {"filter": filter, "exclude_seen": exclude_seen, "only_seen": only_seen}
-        options |= {"near": near, "boost": boost, "max_per": max_per, "explore": explore, "fields": fields}
-        query = Query.of(
-            features, history, candidates, exclude, basket, timestamp, popularity=popularity, **options
+        request = from_python(
+            features=features,
+            history=history,
+            filter=filter,
+            candidates=candidates,
+            exclude=exclude,
+            exclude_seen=exclude_seen,
+            popularity=popularity,
+            timestamp=timestamp,
+            basket=basket,
+            only_seen=only_seen,
+            near=near,
+            boost=boost,
+            max_per=max_per,
+            explore=explore,
+            fields=fields,
+            recipe=recipe,
+            fatigue=fatigue,
+            pin=pin,
+            relevance=relevance,
+            reasons=reasons,
         )
-        return self.explanation(item_id, query, what_if)
+        return self.explanation(item_id, self.query(request), what_if)
 
     def similar(
         self,
@@ -137,16 +184,12 @@ class Recommender:
         k: int = 10,
         filter: Filter | None = None,
         fields: Sequence[str] | None = None,
+        exclude: Ids = (),
     ) -> SimilarItems:
         """The items most like this one; a score is at most 1."""
-        catalogue = self.pipeline.catalogue
-        query = Query(k=k, filter=filter, fields=fields)
-        row = self._row(item_id)
-        eligible = Eligibility.of(catalogue, query)
-        items, warnings = self.pipeline.similarity.most_similar(catalogue, row, eligible, k)
-        if fields:
-            self._add_fields(items, fields)
-        return SimilarItems(model_version=self.version, items=items, warnings=warnings)
+        return self.similar_to(
+            item_id, Query(**from_python(k=k, filter=filter, fields=fields, exclude=exclude))
+        )
 
     def graph(self) -> GraphReply:
         return self.pipeline.graph.describe(self.pipeline.schema, self.version)
@@ -183,7 +226,20 @@ class Recommender:
             self.pipeline.with_terms([term.with_events(feedback) for term in self.pipeline.terms])
         )
 
-    # The service's own: not part of the public API.
+    # For the service and training: not part of the public API.
+
+    def query(self, request: Layer, placement: Sequence[Layer] = (), *, exclude_seen: bool = True) -> Query:
+        """`causpref.recipes.layered`, with this model's recipes."""
+        return layered(request, placement, exclude_seen=exclude_seen)
+
+    def similar_to(self, item_id: str | int, query: Query) -> SimilarItems:
+        catalogue = self.pipeline.catalogue
+        row = self._row(item_id)
+        eligible = Eligibility.of(catalogue, query).without(catalogue.rows(query.exclude))
+        items, warnings = self.pipeline.similarity.most_similar(catalogue, row, eligible, query.k)
+        if query.fields:
+            self._add_fields(items, query.fields)
+        return SimilarItems(model_version=self.version, items=items, warnings=warnings)
 
     @property
     def trend_since(self) -> float | None:
@@ -218,7 +274,7 @@ class Recommender:
     def quick_answer(self, query: Query) -> Recommendations | None:
         """None if the query needs so much time that it is worth handing to a thread."""
         try:
-            return self.answer(query, _QUICK_WORK) if self.is_quick(query) else None
+            return self.answer(query, QUICK_WORK) if self.is_quick(query) else None
         except LongSearchError:
             return None
 
@@ -319,7 +375,7 @@ class Recommender:
         reads_all = (
             query.exhaustive or query.filter or query.near or query.boost or query.max_per or query.explore
         )
-        if catalogue.size * pipeline.cost > _QUICK_WORK and (
+        if catalogue.size * pipeline.cost > QUICK_WORK and (
             reads_all or (query.fields and not catalogue.trained.has_read(query.fields))
         ):
             return False

@@ -6,7 +6,8 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from causpref.data.columns import Axis, ColumnType, Role, Value
 
-ParentKind = Literal["feature", "history", "basket", "boost"]
+ParentKind = Literal["feature", "history", "basket", "boost", "relevance", "fatigue"]
+ReasonKind = ParentKind | Literal["trending", "popular", "new", "pinned"]
 Relation = Literal["effect", "distance", "match"]
 
 
@@ -57,11 +58,21 @@ class Notice(TypedDict):
 class ScoredItem(NamedItem):
     score: float
     fields: NotRequired[dict[str, Value]]
+    pinned: NotRequired[bool]  # true if a pin gave it its slot
+
+
+class Reason(TypedDict):
+    """What did most to lift an item above the rest of the catalogue, in words for a shopper."""
+
+    kind: ReasonKind
+    item_id: NotRequired[str]  # of the history or the basket, if the text names one
+    text: str
 
 
 class Recommendation(ScoredItem):
     parents: list[Parent]
-    explored: NotRequired[bool]  # true if exploration gave it its place
+    explored: NotRequired[bool]  # true if exploration gave it its slot
+    reason: NotRequired[Reason]
 
 
 class Recommendations(TypedDict):
@@ -98,6 +109,7 @@ class Explanation(TypedDict):
     what_if: WhatIf | None
     context_path: NotRequired[list[int]]  # sequence models: the likeliest unit of each layer
     fields: NotRequired[dict[str, Value]]
+    reason: NotRequired[Reason]
     summary: str
     warnings: list[Notice]
 

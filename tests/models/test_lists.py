@@ -178,7 +178,7 @@ def test_a_wrong_option_is_refused_by_name(recommender, query, field):
     for ask in (
         lambda: recommender.recommend(**query),
         lambda: recommender.explain("r1", **query),
-        lambda: Batch(recommender, Query(**query)).recommend(pl.DataFrame({"user_id": ["u1"]})),
+        lambda: Batch(recommender, recommender.query(query)).recommend(pl.DataFrame({"user_id": ["u1"]})),
     ):
         with pytest.raises(QueryError) as refusal:
             ask()

@@ -136,7 +136,7 @@ def test_recall_holds_among_many_posted_items(with_many_posted, large_market, qu
 
 
 def test_a_search_that_must_scan_a_large_catalogue_is_not_answered_quickly(large, monkeypatch):
-    monkeypatch.setattr("causpref.recommender._QUICK_WORK", 4500 * large.pipeline.cost)
+    monkeypatch.setattr("causpref.recommender.QUICK_WORK", 4500 * large.pipeline.cost)
     assert large.quick_answer(Query({"age": 30})) == large.recommend({"age": 30})
     assert large.quick_answer(Query(popularity=0)) is None  # every item ties
 

@@ -35,6 +35,9 @@ class Eligibility:
         share = catalogue.listed_share
         if query.filter is not None and query.filter != {}:
             passing = catalogue.passing(parse_filter(query.filter, catalogue.columns))
+        for filter in query.placement_filters:
+            holds = catalogue.passing(parse_filter(filter, catalogue.columns, "placement.filter"))
+            passing = holds if passing is None else holds & passing
         if centre is not None and query.near is not None:
             cosines = np.concatenate([segment.places.points @ centre for segment in catalogue.segments])
             within = cosines >= cosine(query.near["km"])

@@ -12,8 +12,10 @@ from causpref.arrays import Mask, Rows
 from causpref.data.cleaning import category_key, clean
 from causpref.data.columns import Column
 from causpref.errors import QueryError, suggestion
+from causpref.query import item_id
 from causpref.steering import MOST_ALTERNATIVES, Filter
 
+_ID = Column(name="item_id", type="category")
 _OPERATORS = {
     "number": ("eq", "in", "not_in", "gte", "lte"),
     "category": ("eq", "in", "not_in", "all"),
@@ -26,7 +28,7 @@ _OPERATORS = {
 class Condition:
     column: str
     operator: str
-    operands: tuple[Any, ...]  # numbers, or category keys
+    operands: tuple[Any, ...]  # numbers, category keys, or ids
 
 
 Alternatives = tuple[tuple[Condition, ...], ...]  # an item passes if all the conditions of any one hold
@@ -57,13 +59,11 @@ def _all_of(filter: object, columns: Mapping[str, Column], field: str) -> tuple[
         raise QueryError(field, 'Give columns and conditions, such as {"price": {"lte": 80}}.')
     conditions = []
     for name, tests in filter.items():
-        place = f"{field}.{name}"
-        column = comparable_column(columns, name, place)
+        path = f"{field}.{name}"
+        column = _ID if name == _ID.name else comparable_column(columns, name, path)
         if not isinstance(tests, Mapping):
-            raise QueryError(place, 'Give an operator and its value, such as {"eq": "hotpot"}.')
-        conditions += [
-            _condition(column, test, operand, f"{place}.{test}") for test, operand in tests.items()
-        ]
+            raise QueryError(path, 'Give an operator and its value, such as {"eq": "hotpot"}.')
+        conditions += [_condition(column, test, operand, f"{path}.{test}") for test, operand in tests.items()]
     return tuple(conditions)
 
 
@@ -73,10 +73,13 @@ def _condition(column: Column, operator: str, operand: object, field: str) -> Co
     takes_many = operator in ("in", "not_in", "all")
     if takes_many != isinstance(operand, list | tuple | set | frozenset):
         raise QueryError(field, f"{operator} takes {'a list of values' if takes_many else 'one value'}.")
+    given: Any = operand if takes_many else [operand]
+    if column is _ID:  # an id is compared byte for byte
+        return Condition(column.name, operator, tuple(item_id(field, raw) for raw in given))
     # A bound may lie outside the column's valid range, and one value of a list is a category.
     single = Column(name=column.name, type="number" if column.type == "number" else "category")
     try:
-        values = [clean(single, raw) for raw in (operand if takes_many else [operand])]  # type: ignore[attr-defined]
+        values = [clean(single, raw) for raw in given]
     except ValueError as error:
         raise QueryError(field, str(error)) from None
     if None in values:
@@ -118,6 +121,8 @@ class FilterableTable:
     def _holds_any(self, name: str, operands: tuple[Any, ...]) -> Mask:
         if not operands or name not in self._table.columns:
             return np.zeros(self._table.height, bool)
+        if name == _ID.name:
+            return self._table.get_column(name).is_in(list(operands)).to_numpy()
         if not isinstance(operands[0], str):
             return np.isin(self._numbers(name), operands)
         mask = np.zeros(self._table.height, bool)

@@ -63,7 +63,7 @@ def _cosines(catalogue: Catalogue, row: int) -> Floats:
 
 def _best(catalogue: Catalogue, scores: Floats, row: int, eligible: Eligibility, k: int) -> list[ScoredItem]:
     rows = eligible.rows()
-    rows = rows[rows != row]
+    rows = rows[~np.isin(rows, [row, *eligible.excluded.get(0, ())])]
     scores = scores[rows].astype(np.float64).round(DECIMALS - 1)
     if len(rows) > k:
         last = np.partition(scores, -k)[-k]

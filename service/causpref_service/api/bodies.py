@@ -1,15 +1,17 @@
 """The shapes of requests. The limits on their sizes are settings, and live in `limits`."""
 
-from typing import Annotated, Any
+import dataclasses
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WithJsonSchema
 
-from causpref.query import MOST_BASKET, Event, seconds
-from causpref.steering import MOST_BOOST, MOST_BOOSTS, MOST_FIELDS
+from causpref.query import MOST_BASKET, Event, Query, seconds
+from causpref.steering import MOST_BOOST, MOST_BOOSTS, MOST_FIELDS, MOST_PINNED_RANK, MOST_PINS
 from causpref_service.results.experiments import LEAST_SHARE, MOST_SHARE
 
 MOST_WEIGHT = 1e15
 MOST_PLACEMENT = 100
+_QUERY_FIELDS = {field.name for field in dataclasses.fields(Query)}
 SCALAR = [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]
 SCALARS = {"type": "array", "items": {"anyOf": SCALAR}}
 BOUND = {"anyOf": SCALAR[:2]}
@@ -71,6 +73,7 @@ Fields = Annotated[
     list[str] | None,
     Field(max_length=MOST_FIELDS, description="Item columns to return, under each item's `fields`."),
 ]
+RecipeName = Literal["for-you", "discover", "bought-together", "buy-again", "feed", "rerank"]
 K = Annotated[int, Field(ge=1, description="Exactly this many come back whenever this many are eligible.")]
 Time = Annotated[
     float | None,
@@ -113,7 +116,67 @@ class Boost(Body):
     )
 
 
-class QueryBody(Body):
+class Pin(Body):
+    item_id: Id
+    rank: int = Field(ge=1, le=MOST_PINNED_RANK)
+
+
+Boosts = Annotated[list[Boost] | None, Field(max_length=MOST_BOOSTS)]
+Pins = Annotated[
+    list[Pin] | None,
+    Field(max_length=MOST_PINS, description="Items put at a rank of the first page, if they are eligible."),
+]
+PlacementName = Annotated[
+    Annotated[str, Field(max_length=MOST_PLACEMENT)] | None,
+    BeforeValidator(as_name),
+    Field(description="Where the list is shown, such as `home`. A stored placement brings its settings."),
+]
+
+
+class LayerBody(Body):
+    """A body that gives some of a query's fields."""
+
+    def layer(self) -> dict[str, Any]:
+        """The fields of a `Query` that were sent, as `Recommender.query` takes them."""
+        sent = {name: getattr(self, name) for name in self.model_fields_set & _QUERY_FIELDS}
+        if sent.get("near"):
+            sent["near"] = sent["near"].model_dump(exclude_none=True)
+        for name in ("boost", "pin"):
+            if sent.get(name):
+                sent[name] = [vars(entry) for entry in sent[name]]
+        return sent
+
+
+class ListOptions(LayerBody):
+    """What shapes a list, whoever asks for it: a request or a placement may set each."""
+
+    recipe: RecipeName | None = Field(None, description="A named set of defaults. Fields that are sent win.")
+    only_seen: bool = Field(False, description="Rank only what this user has chosen before.")
+    near: Near | None = Field(None, description="Only items within this distance.")
+    filter: Filter = None
+    boost: Boosts = None
+    pin: Pins = None
+    max_per: dict[str, int] | None = Field(
+        None, description="By item column, the most of one value on a page, unless it cannot be filled so."
+    )
+    explore: float | None = Field(
+        None, ge=0, le=1, description="The share of slots given to promising items with little evidence."
+    )
+    fatigue: bool | None = Field(
+        None, description="An item that was only shown to this user sinks for a while, and is not left out."
+    )
+    fields: Fields = None
+    reasons: bool = Field(False, description="Give each item a `reason` that a shopper could be shown.")
+    candidates: Ids | None = Field(None, description="Rank only these items.")
+    exclude: Ids | None = Field(None, description="Never these items.")
+    exclude_seen: bool | None = Field(
+        None, description="True unless the recipe or the settings say otherwise."
+    )
+    popularity: float = Field(1.0, ge=0, description="The weight of an item's general appeal.")
+    exhaustive: bool = Field(False, description="Score every item instead of retrieving.")
+
+
+class QueryBody(ListOptions):
     features: Features | None = Field(None, description="Any subset. A missing one has its average effect.")
     user_id: Id | None = Field(
         None, description="A stored user's features and history; `features` overrides."
@@ -125,25 +188,10 @@ class QueryBody(Body):
     basket: Ids | None = Field(
         None, description=f"Up to {MOST_BASKET} ids. What is chosen with them rises, and they are left out."
     )
-    only_seen: bool = Field(False, description="Rank only what this user has chosen before.")
-    near: Near | None = Field(None, description="Only items within this distance.")
-    filter: Filter = None
-    boost: list[Boost] | None = Field(None, max_length=MOST_BOOSTS)
-    max_per: dict[str, int] | None = Field(
-        None, description="By item column, the most of one value on a page, unless it cannot be filled so."
+    relevance: dict[str, float] | None = Field(
+        None, description="A search engine's scores for `candidates`, by item id. They add to the model's."
     )
-    explore: float | None = Field(
-        None, ge=0, le=1, description="The share of places given to promising items with little evidence."
-    )
-    fields: Fields = None
-    candidates: Ids | None = Field(None, description="Rank only these items.")
-    exclude: Ids | None = Field(None, description="Never these items.")
-    exclude_seen: bool | None = Field(None, description="True unless the settings say otherwise.")
-    popularity: float = Field(1.0, ge=0, description="The weight of an item's general appeal.")
-    exhaustive: bool = Field(False, description="Score every item instead of retrieving.")
-    placement: Annotated[
-        Annotated[str, Field(max_length=MOST_PLACEMENT)] | None, BeforeValidator(as_name)
-    ] = Field(None, description="A name for where the list is shown, such as `home`.")
+    placement: PlacementName = None
 
 
 class RecommendQuery(QueryBody):
@@ -156,11 +204,14 @@ class ExplainQuery(QueryBody):
     what_if: Features | None = Field(None, description="Feature values to try instead.")
 
 
-class SimilarQuery(Body):
+class SimilarQuery(LayerBody):
     item_id: Id
     k: K = 10
     filter: Filter = None
     fields: Fields = None
+    exclude: Ids | None = Field(None, description="Never these items.")
+    user_id: Id | None = Field(None, description="Who is shown the list. What they rejected is left out.")
+    placement: PlacementName = None
 
 
 class PostedItem(Body):
@@ -215,4 +266,5 @@ NESTED_SHAPES: dict[str, type[Body]] = {
     "history": HistoryEvent,
     "near": Near,
     "boost": Boost,
+    "pin": Pin,
 }

@@ -51,7 +51,8 @@ def recommend(
 ) -> None:
     """Recommend for every user of a file, with parents. Stored users bring their features and history."""
     from causpref.errors import DataError
-    from causpref.query import Query, checked_time
+    from causpref.query import checked_time
+    from causpref.recipes import layered
     from causpref_service.cli.batch import recommend_to_file
     from causpref_training.tables.report import counted
 
@@ -60,17 +61,19 @@ def recommend(
     if only_seen and model is not None:
         raise DataError("--only-seen needs the stored histories, which --model does not read. Leave one out.")
     moment = float(timestamp) if timestamp and re.fullmatch(r"\d{9,}(\.\d*)?", timestamp) else timestamp
-    query = Query(
-        k=k,
-        popularity=popularity,
-        timestamp=checked_time("--timestamp", moment),
-        only_seen=only_seen,
-        near=None if near is None else {"km": near},
-        filter=_parsed("--filter", filter, '{"price": {"lte": 80}}'),
-        boost=_parsed("--boost", boost, '[{"filter": {"cuisine": {"eq": "hotpot"}}, "by": 0.5}]'),
-        max_per=_parsed("--max-per", max_per, '{"cuisine": 2}'),
-        explore=explore,
-        fields=[name.strip() for names in fields or () for name in names.split(",")],
+    query = layered(
+        {
+            "k": k,
+            "popularity": popularity,
+            "timestamp": checked_time("--timestamp", moment),
+            "only_seen": only_seen,
+            "near": None if near is None else {"km": near},
+            "filter": _parsed("--filter", filter, '{"price": {"lte": 80}}'),
+            "boost": _parsed("--boost", boost, '[{"filter": {"cuisine": {"eq": "hotpot"}}, "by": 0.5}]'),
+            "max_per": _parsed("--max-per", max_per, '{"cuisine": 2}'),
+            "explore": explore,
+            "fields": [name.strip() for names in fields or () for name in names.split(",")],
+        }
     )
     written = recommend_to_file(users, output, query, model, home)
     if as_json:
