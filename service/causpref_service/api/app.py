@@ -14,7 +14,7 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.routing import Match
 from starlette.types import ASGIApp
 
-from causpref_service.api import bodies, openapi
+from causpref_service.api import bodies, openapi, write_bodies
 from causpref_service.api.access import Access
 from causpref_service.api.examples import example_bodies
 from causpref_service.api.gateway import Gateway
@@ -40,10 +40,10 @@ ROUTERS = tuple(
 BODY_SHAPES: dict[str, type[BaseModel]] = {
     "/explain": bodies.ExplainQuery,
     "/similar": bodies.SimilarQuery,
-    "/items": bodies.PostedItems,
-    "/users": bodies.PostedUsers,
-    "/feedback": bodies.Feedback,
-    "/users/merge": bodies.Merge,
+    "/items": write_bodies.PostedItems,
+    "/users": write_bodies.PostedUsers,
+    "/feedback": write_bodies.Feedback,
+    "/users/merge": write_bodies.Merge,
     "/experiments": bodies.NewExperiment,
     "/jobs": JobRequest,
 }

@@ -214,55 +214,12 @@ class SimilarQuery(LayerBody):
     placement: PlacementName = None
 
 
-class PostedItem(Body):
-    item_id: Id
-    features: Features = Field(default_factory=dict, description="Merged with those stored; null clears one.")
-    hidden: bool | None = Field(None, description="Left out, the item stays as hidden or shown as it was.")
-
-
-class PostedItems(Body):
-    items: Annotated[list[PostedItem], Field(fail_fast=True)]
-
-
-class PostedUser(Body):
-    user_id: Id
-    features: Features = Field(default_factory=dict, description="Merged with those stored; null clears one.")
-
-
-class PostedUsers(Body):
-    users: Annotated[list[PostedUser], Field(fail_fast=True)]
-
-
-class PostedEvent(HistoryEvent):
-    user_id: Id
-    basket_id: Id | None = Field(
-        None, description="The same for events that belong together, as in an order."
-    )
-    context: Features | None = Field(None, description="What describes the moment, such as the device.")
-    event_id: Id | None = Field(None, description="A repeat counts once, which makes a retry safe.")
-    recommendation_id: str | None = Field(None, description="Of the list that led to this event.")
-
-
-class Feedback(Body):
-    events: Annotated[list[PostedEvent], Field(fail_fast=True)]
-
-
-class Merge(Body):
-    visitor: Id = Field(
-        alias="from", description="The id used before logging in. It is no longer stored after."
-    )
-    into: Id = Field(description="The account. It is created if it is not stored.")
-
-
 class NewExperiment(Body):
     version: Id = Field(description="The treatment. The live version is the control.")
     share: float = Field(0.1, ge=LEAST_SHARE, le=MOST_SHARE, description="The treatment's part of the users.")
 
 
 NESTED_SHAPES: dict[str, type[Body]] = {
-    "items": PostedItem,
-    "users": PostedUser,
-    "events": PostedEvent,
     "history": HistoryEvent,
     "near": Near,
     "boost": Boost,
