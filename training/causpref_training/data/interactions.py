@@ -13,13 +13,14 @@ from scipy import sparse
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.blanks import with_blanks
 from causpref.data.columns import TASTE
-from causpref.data.dataset import EVENT_DTYPES, Dataset
+from causpref.data.dataset import Dataset
 from causpref.data.encoding import CategoryEncoding, encode
 from causpref.data.schema import Schema
 from causpref.errors import DataError, suggestion
 from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.features import fit_blanks, fit_categories, fit_encodings
-from causpref_training.data.rejections import Rejections, likings_and_rejections
+from causpref_training.data.impressions import OUTCOME_SECONDS, Impressions, showings
+from causpref_training.data.rejections import Rejections, likings_and_rejections, standing_weights
 from causpref_training.data.sparse_profiles import SparseProfiles
 
 MOST_USER_VALUES = 256  # categories of one feature; the rest are rare
@@ -39,7 +40,7 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class Interactions:
-    """The positive events and the users who have any, with the negative events set apart."""
+    """The positive events and the users who have any, with negative events and impressions set apart."""
 
     schema: Schema
     users: pl.DataFrame
@@ -55,6 +56,7 @@ class Interactions:
     baskets: Rows  # [events]: a number for each basket; -1 where that is not known
     context: pl.DataFrame  # [events]: the columns that describe the moment
     rejections: Rejections
+    impressions: Impressions
     # [users, items], rows summing to 1 or empty: the choices expected from distance, matches and popularity.
     exposure: sparse.csr_array | None = None
     barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item node) to leave apart
@@ -72,7 +74,7 @@ class Interactions:
         schema: Schema | None = None,
     ) -> "Interactions":
         """The encodings are fitted to these users and items, unless a `schema` gives them."""
-        weights = dataset.rule.weights(dataset.events)
+        weights = standing_weights(dataset)
         liked, rejected = likings_and_rejections(dataset.events, weights)
         events = dataset.events.filter(liked)
         negatives = dataset.events.filter(rejected)
@@ -108,13 +110,14 @@ class Interactions:
             timestamps=timestamps,
             weights=weights.filter(liked).to_numpy().astype(np.float32)[order],
             baskets=_baskets(events, order, user_rows[order], timestamps),
-            context=events.select(pl.exclude(EVENT_DTYPES).gather(order)),
+            context=events.select(pl.exclude(dataset.event_fields).gather(order)),
             rejections=Rejections(
                 rows_of(negatives["user_id"], users["user_id"]),
                 rows_of(negatives["item_id"], items["item_id"]),
                 -weights.filter(rejected).to_numpy(),
                 _timestamps(negatives),
             ),
+            impressions=_impressions(dataset, liked, order, users["user_id"], items["item_id"]),
         )
 
     @property
@@ -191,6 +194,22 @@ class Interactions:
             and len(np.unique(np.quantile(times, [0.1, 0.4, 0.7, 0.9], method="lower"))) > 2
         )
 
+    @cached_property
+    def was_shown(self) -> Mask:
+        """[events]: the outcomes of showings, and the likings of the same item that soon followed those."""
+        outcomes = self.impressions.outcomes[self.impressions.taken]
+        is_outcome = np.zeros(len(self.item_indices), bool)
+        is_outcome[outcomes] = True
+        if not len(outcomes):
+            return is_outcome
+        pairs = self.user_of_event * self.item_count + self.item_indices
+        order = np.argsort(pairs, kind="stable")
+        latest_outcome = np.empty_like(order)
+        latest_outcome[order] = order[np.maximum.accumulate(np.arange(len(order)) * is_outcome[order])]
+        is_late = self.timestamps - self.timestamps[latest_outcome] > OUTCOME_SECONDS
+        follows: Mask = is_outcome[latest_outcome] & (pairs[latest_outcome] == pairs) & ~is_late
+        return follows
+
     def events_of(self, user: int) -> Rows:
         return self.item_indices[self.starts[user] : self.starts[user + 1]]
 
@@ -210,11 +229,22 @@ class Interactions:
         return features
 
     def among(self, users: Mask) -> "Interactions":
-        """These users and their events alone, with the same schema and catalogue."""
-        return self.with_only(np.repeat(users, self.lengths))
+        """These users and their events alone, with the same schema and catalogue.
+
+        The rejections and impressions of people who have no positive event stay, whoever is chosen.
+        """
+        impressions = self.impressions.at(np.r_[users, True][self.impressions.users])
+        return self._with_only(np.repeat(users, self.lengths), impressions)
 
     def with_only(self, events: Mask) -> "Interactions":
-        """These events alone, the users who have any of them, and what those had rejected by then."""
+        """These events alone, the users who have any of them, and what those had rejected by then.
+
+        What anyone had passed over by then stays too, including the users who now have no event.
+        """
+        last = np.fmax.reduce(self.timestamps[events], initial=np.nan)
+        return self._with_only(events, self.impressions.at(~(self.impressions.timestamps > last)))
+
+    def _with_only(self, events: Mask, impressions: Impressions) -> "Interactions":
         lengths = np.bincount(self.user_of_event[events], minlength=self.user_count)
         users = lengths > 0
         used = np.bincount(profile_of_event := self.profile_of_event[events]) > 0
@@ -230,6 +260,7 @@ class Interactions:
             profile_of_user=profile_of_event[starts[:-1]],
             profile_in_context=None if self.profile_in_context is None else profile_of_event,
             rejections=self.rejections.at(~later).of_users(users),
+            impressions=impressions.with_only(events, users),
             starts=starts,
             item_indices=self.item_indices[events],
             timestamps=self.timestamps[events],
@@ -253,6 +284,7 @@ class Interactions:
             named=self.named[items],
             item_indices=indices,
             rejections=self.rejections.of_items(items),
+            impressions=self.impressions.of_items(items),
             exposure=exposure,
             totals=None,
         )
@@ -294,6 +326,7 @@ class Interactions:
             self.weights,
             self.baskets,
             *self.rejections,
+            *self.impressions,
         )
         for array in (*sides, *events, *(column.hash().to_numpy() for column in self.context)):
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
@@ -305,6 +338,34 @@ def rows_of(ids: pl.Series, among: pl.Series) -> Rows:
     numbered = among.to_frame("id").with_row_index()
     found = ids.to_frame("id").join(numbered, on="id", how="left", maintain_order="left")
     return found["index"].cast(pl.Int64).fill_null(-1).to_numpy(writable=True)
+
+
+def _impressions(
+    dataset: Dataset, liked: pl.Series, order: Rows, user_ids: pl.Series, item_ids: pl.Series
+) -> Impressions:
+    """`order` puts the liked rows of the dataset in the order of the events of `Interactions`."""
+    found = showings(dataset, liked)
+    if found.is_empty():
+        return Impressions.none()
+    shown = dataset.events[found["row"]]
+    event_of_row = np.full(dataset.events.height + 1, -1)
+    event_of_row[liked.arg_true().to_numpy()[order]] = np.arange(len(order))
+    slots = contexts = np.zeros(shown.height, np.int64)
+    if "slot" in dataset.event_fields:
+        slots = shown["slot"].cast(pl.Int64).fill_null(0).to_numpy()
+    if dataset.context_columns:
+        hashes = shown.select(column.name for column in dataset.context_columns).hash_rows()
+        contexts = hashes.rank("dense").cast(pl.Int64).to_numpy()
+    impressions = Impressions(
+        viewers=rows_of(shown["user_id"], dataset.users["user_id"].sort()),
+        users=rows_of(shown["user_id"], user_ids),
+        items=rows_of(shown["item_id"], item_ids),
+        timestamps=_timestamps(shown),
+        slots=slots,
+        contexts=contexts,
+        outcomes=event_of_row[found["outcome"].fill_null(-1).to_numpy()],
+    )
+    return impressions.at(np.argsort(impressions.viewers, kind="stable"))
 
 
 def _timestamps(events: pl.DataFrame) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Mask, Rows
+from causpref.data.dataset import Dataset
 
 
 class Rejections(NamedTuple):
@@ -19,18 +20,28 @@ class Rejections(NamedTuple):
 
     def of_users(self, users: Mask) -> "Rejections":
         """Those of these users, numbered anew, and of those who have no positive event."""
-        own = self.at(np.r_[users, True][self.users])
-        return own._replace(users=np.r_[users.cumsum() - 1, -1][own.users])
+        kept = self.at(np.r_[users, True][self.users])
+        return kept._replace(users=np.r_[users.cumsum() - 1, -1][kept.users])
 
     def of_items(self, items: Mask) -> "Rejections":
-        own = self.at(items[self.items])
-        return own._replace(items=(items.cumsum() - 1)[own.items])
+        kept = self.at(items[self.items])
+        return kept._replace(items=(items.cumsum() - 1)[kept.items])
+
+
+def standing_weights(dataset: Dataset) -> pl.Series:
+    """Each event's weight, or 0 if a later one such as `unlike` took it back.
+
+    Where every liking was taken back they all count, as there would be nothing else to learn from.
+    """
+    weights = dataset.rule.weights(dataset.events)
+    standing = weights * ~dataset.rule.taken_back(dataset.events)
+    return standing if (standing > 0).any() else weights
 
 
 def likings_and_rejections(events: pl.DataFrame, weights: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Two masks. A user's last word on an item stands, so a return takes the purchase back.
+    """Two masks. A user's last word on an item stands, so a return undoes the purchase.
 
-    Where every liking was taken back they all count, as there would be nothing else to learn from.
+    Where every liking was undone they all count, as there would be nothing else to learn from.
     """
     if not (weights < 0).any():
         return weights > 0, weights < 0

@@ -44,8 +44,14 @@ def without_users(data: Interactions, users: Mask) -> Interactions:
 
 
 def before(data: Interactions, moment: float) -> Interactions:
-    """The log as it was then, without the items whose first event was yet to come."""
+    """The log as it was then, without the items whose first liking or showing was yet to come."""
     early = data.with_only(~(data.timestamps >= moment))
     whole = data.whole and data.whole.with_only(~(data.whole.timestamps >= moment))
-    listed = ((whole or early).item_user_counts > 0) | (data.counted.item_user_counts == 0)
+    listed = _is_in_log(whole or early) | ~_is_in_log(data.counted)
     return replace(early.of_items(listed), whole=whole and whole.of_items(listed), until=moment)
+
+
+def _is_in_log(data: Interactions) -> Mask:
+    """[items]: whether anyone chose it or was shown it."""
+    showings = np.bincount(data.impressions.items, minlength=data.item_count)
+    return (data.item_user_counts > 0) | (showings > 0)
