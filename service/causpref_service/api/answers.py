@@ -48,8 +48,6 @@ async def recommend(service: Service, body: RecommendQuery, trial: bool = False)
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
     recommender, assignment = service.model.for_user(body.user_id)
     query = _query(service, recommender, body, profile)
-    query.k = body.k
-    query.cursor = body.cursor
     # Requests that arrive together take each step in turn, so its code stays in the processor's cache.
     await asyncio.sleep(0)
     reply = recommender.quick_answer(query) or await service.scoring.run(partial(recommender.answer, query))
@@ -89,12 +87,12 @@ async def explain(service: Service, body: ExplainQuery) -> Explanation:
     return reply
 
 
-async def similar(service: Service, query: SimilarQuery) -> SimilarItems:
-    check_k(query.k, service.settings)
-    recommender, _ = await _knowing(service, query.item_id)
-    return await service.scoring.run(
-        partial(recommender.similar, query.item_id, k=query.k, filter=query.filter, fields=query.fields)
-    )
+async def similar(service: Service, body: SimilarQuery) -> SimilarItems:
+    check_k(body.k, service.settings)
+    profile = None if body.user_id is None else await _stored_user(service, body.user_id)
+    recommender, _ = await _knowing(service, body.item_id)
+    query = recommender.query(body.layer() | {"history": None if profile is None else profile.history})
+    return await service.scoring.run(partial(recommender.similar_to, body.item_id, query))
 
 
 async def _knowing(service: Service, item_id: str, user_id: str | None = None) -> tuple[Recommender, bool]:
@@ -128,24 +126,7 @@ def _query(
     service: Service, recommender: Recommender, body: QueryBody, profile: StoredProfile | None
 ) -> Query:
     check_features(body.features or {}, recommender.request_columns, ("features",), service.settings)
-    query = Query(
-        features=body.features or {},
-        history=body.history or (),
-        filter=body.filter,
-        candidates=body.candidates,
-        exclude=body.exclude or (),
-        exclude_seen=service.settings.exclude_seen if body.exclude_seen is None else body.exclude_seen,
-        popularity=body.popularity,
-        exhaustive=body.exhaustive,
-        timestamp=body.timestamp,
-        basket=body.basket or (),
-        only_seen=body.only_seen,
-        near=None if body.near is None else body.near.model_dump(exclude_none=True),
-        boost=None if body.boost is None else [vars(boost) for boost in body.boost],
-        max_per=body.max_per,
-        explore=body.explore,
-        fields=body.fields,
-    )
+    query = recommender.query(body.layer(), exclude_seen=service.settings.exclude_seen)
     if profile is not None:
         query.features = {**readable_features(recommender.user_columns, profile.features), **query.features}
         query.history = [*profile.history, *query.history] if query.history else profile.history
