@@ -18,9 +18,9 @@ from causpref.checkpoint import Checkpoint
 from causpref.data.columns import DTYPES, Column
 from causpref.data.dataset import Dataset
 from causpref.retrieval.catalogue import ItemChange
+from causpref_training.backtest.intervals import margin
+from causpref_training.backtest.metrics import ndcg
 from causpref_training.data.interactions import Interactions
-from causpref_training.evaluation.intervals import margin
-from causpref_training.evaluation.metrics import ndcg
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 from causpref_training.tables import Sources, read_dataset

@@ -13,9 +13,9 @@ from benchmarks.measuring import show
 from causpref import Recommender
 from causpref.data.places import points_of
 from causpref.retrieval.catalogue import ItemChange
+from causpref_training.backtest.intervals import margin
+from causpref_training.backtest.metrics import ndcg
 from causpref_training.data.simulation import city_market
-from causpref_training.evaluation.intervals import margin
-from causpref_training.evaluation.metrics import ndcg
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import typer
 
-from causpref_training.evaluation.intervals import Estimate
+from causpref_training.backtest.intervals import Estimate
 from causpref_training.evaluation.time_gap.findings import Curve, TimeGapReport
 from causpref_training.evaluation.time_gap.protocol import evaluate_time_gap
 from causpref_training.sequences.settings import SequenceTraining

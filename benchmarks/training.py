@@ -26,12 +26,12 @@ from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
 from benchmarks.timed_market import timed_market
 from benchmarks.training_memory import processes, wide_profiles
+from causpref_training.backtest.held_out import K, choose_held_out
+from causpref_training.backtest.metrics import ndcg
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.baselines.classical import lightfm_choices
-from causpref_training.evaluation.metrics import ndcg
 from causpref_training.tables import Sources, read_dataset, write_dataset
-from causpref_training.validation import K, choose_held_out
 
 _EVENTS_A_USER = 20
 _EVENTS_AN_ITEM = 100

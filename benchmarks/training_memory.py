@@ -14,9 +14,9 @@ import polars as pl
 from benchmarks.fault_drill.servers import CAUSPREF, free_port
 from benchmarks.measuring import cost
 from causpref import Recommender
+from causpref_training.backtest.intervals import margin
+from causpref_training.backtest.metrics import ndcg
 from causpref_training.data.simulation import dining_market
-from causpref_training.evaluation.intervals import margin
-from causpref_training.evaluation.metrics import ndcg
 from causpref_training.tables import write_dataset
 
 _UNSEEN = 2000

@@ -15,9 +15,9 @@ from causpref.data.schema import Schema
 from causpref.errors import TrainingError
 from causpref.explain.graph import Graph
 from causpref.retrieval.index import IndexPlan
+from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.validation import HeldOut
 
 _HALF_CONFIDENCE = 10  # at popularity 0 an item with this many users counts half; if sparse, the mean one
 _LEAST_BIAS_GAIN = 0.05

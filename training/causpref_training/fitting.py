@@ -19,6 +19,7 @@ from causpref.errors import DataError
 from causpref.recommender import Recommender
 from causpref.responses import GraphReply
 from causpref_training import shares
+from causpref_training.backtest.held_out import HeldOut, choose_held_out
 from causpref_training.content.stage import ContentStage
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.user_sample import draw_users, without_users
@@ -33,7 +34,6 @@ from causpref_training.paper import PaperSettings, PaperTrainer
 from causpref_training.sequences.blending import SequenceTrainer
 from causpref_training.terms.stage import FittedTerms, TermStage
 from causpref_training.terms.validation import LEAST_VISITS, K
-from causpref_training.validation import HeldOut, choose_held_out
 
 NewTrainer = Callable[[Interactions, Run], Trainer]
 

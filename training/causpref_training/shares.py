@@ -15,6 +15,7 @@ from causpref.data.dataset import Dataset
 from causpref.data.schema import Schema
 from causpref.errors import DataError
 from causpref.scoring.terms.trend import MOST_EVENTS
+from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.interactions import Interactions, Totals
 from causpref_training.data.user_sample import without_features
 from causpref_training.default.context import with_context_of, without_context
@@ -22,7 +23,6 @@ from causpref_training.engine import distributed
 from causpref_training.engine.collectives import from_everyone, summed_array, to_leader
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, Trainer
-from causpref_training.validation import HeldOut
 
 MOST_GATHERED = int(2.2 * MOST_EVENTS)  # events for the leader to count by item: more than a trend reads
 Step = Literal["select", "refit", "fit_apart"]

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score, recall_score
 
-from causpref_training.evaluation.intervals import Bootstrap, Estimate
-from causpref_training.evaluation.metrics import ndcg, recall
+from causpref_training.backtest.intervals import Bootstrap, Estimate
+from causpref_training.backtest.metrics import ndcg, recall
 
 
 @pytest.mark.parametrize("k", [1, 5, 20, 40])

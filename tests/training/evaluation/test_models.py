@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from causpref.errors import DataError
+from causpref_training.backtest.metrics import ndcg
 from causpref_training.data.simulation import dining_market
 from causpref_training.engine.run import Run
 from causpref_training.evaluation import models
@@ -17,7 +18,6 @@ from causpref_training.evaluation.baselines.lightgcn import propagate
 from causpref_training.evaluation.baselines.pairwise import PlainNeuMF
 from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.events import Events
-from causpref_training.evaluation.metrics import ndcg
 from causpref_training.evaluation.rankers import Hyperparameters
 from causpref_training.evaluation.splits import TEST, VALIDATION, make_split
 from causpref_training.evaluation.task import Task

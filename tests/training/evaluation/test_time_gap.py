@@ -8,7 +8,7 @@ import pytest
 from causpref.data.dataset import Dataset
 from causpref.data.schema import SequenceSettings
 from causpref.errors import DataError
-from causpref_training.evaluation.intervals import Estimate
+from causpref_training.backtest.intervals import Estimate
 from causpref_training.evaluation.time_gap.findings import Contrast
 from causpref_training.evaluation.time_gap.protocol import MODELS, GapSplit, evaluate_time_gap
 from causpref_training.evaluation.time_gap.scorers import popularity, ranks

@@ -17,9 +17,9 @@ from causpref.query import Query
 from causpref.retrieval.resemblance import Traits
 from causpref.scoring.terms.base import Users
 from causpref.scoring.terms.words import LATEST, Curve, lift
+from causpref_training.backtest.metrics import ideal_gain, ndcg_at_ranks
 from causpref_training.content.placing import Placing
 from causpref_training.data.interactions import Interactions
-from causpref_training.evaluation.metrics import ideal_gain, ndcg_at_ranks
 
 _MOST_USERS = 300
 _MOST_ITEMS = 2500

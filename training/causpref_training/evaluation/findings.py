@@ -6,8 +6,8 @@ import numpy as np
 
 from causpref.arrays import Floats
 from causpref.responses import GraphReply
+from causpref_training.backtest.intervals import Bootstrap, Estimate
 from causpref_training.evaluation.conditions import ShiftCondition
-from causpref_training.evaluation.intervals import Bootstrap, Estimate
 from causpref_training.evaluation.models import Model
 from causpref_training.evaluation.splits import TEST, TRAINING, VALIDATION
 from causpref_training.evaluation.study import Study

@@ -8,12 +8,12 @@ import numpy as np
 
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError, TrainingError
+from causpref_training.backtest.metrics import ndcg, recall
 from causpref_training.engine.run import Progress, Run, choose_device
 from causpref_training.evaluation.baselines.pairwise import SHARED
 from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.journal import FitResult, Journal, fingerprint, key_of
-from causpref_training.evaluation.metrics import ndcg, recall
 from causpref_training.evaluation.models import Model
 from causpref_training.evaluation.rankers import FittedRanker, Hyperparameters
 from causpref_training.evaluation.splits import Split, make_split

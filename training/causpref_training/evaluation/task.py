@@ -7,10 +7,10 @@ import polars as pl
 
 from causpref.arrays import Mask, Rows
 from causpref.data.dataset import Dataset
+from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.interactions import Interactions
 from causpref_training.evaluation.events import Events
 from causpref_training.evaluation.splits import TEST, TRAINING, VALIDATION, Split
-from causpref_training.validation import HeldOut
 
 MOST_ASKED = 2000  # users; more would cost time and hardly narrow an interval
 

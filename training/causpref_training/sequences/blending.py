@@ -15,13 +15,13 @@ from causpref.retrieval.segment import Segment
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.terms.base import Users
 from causpref.scoring.user_tower import UserTower
+from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, Trainer
 from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.trainer import SequenceFit, fit_sequences
-from causpref_training.validation import HeldOut
 
 _CEILINGS = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1.0)  # the sequence model's share after a long history
 _HALVES = (0.1, 0.3, 1.0, 3.0, 10.0)  # events until half of that

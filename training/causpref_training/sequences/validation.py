@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch.special import entr
 
+from causpref_training.backtest.held_out import K
+from causpref_training.backtest.metrics import ndcg_at_ranks
 from causpref_training.engine.run import to_numpy
-from causpref_training.evaluation.metrics import ndcg_at_ranks
 from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.objective import SequenceLoss
-from causpref_training.validation import K
 
 NEGATIVES = 4096  # in a larger catalogue, losses and ranks are estimated from a sample of this size
 WINDOWS_AT_ONCE = 16

@@ -16,8 +16,8 @@ from causpref.data.columns import Column, place_columns
 from causpref.data.places import points_of
 from causpref.data.schema import TermSpec
 from causpref.scoring.terms.distance import log_distance
+from causpref_training.backtest.intervals import standard_error
 from causpref_training.data.interactions import Interactions
-from causpref_training.evaluation.intervals import standard_error
 from causpref_training.terms.base import TermTrainer
 
 _TESTED = 20_000  # events

@@ -12,8 +12,8 @@ from causpref.arrays import Floats, Mask, prefixed
 from causpref.data.schema import TermSpec
 from causpref.explain.graph import Edge
 from causpref.scoring.terms.kinds import TERMS
+from causpref_training.backtest.intervals import standard_error
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.evaluation.intervals import standard_error
 from causpref_training.terms.curves import CurveModel, Signals, VisitLoss, fit_curves
 from causpref_training.terms.examples import NEUMF_PARTS, WANTED, Examples
 

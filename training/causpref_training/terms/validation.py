@@ -9,9 +9,9 @@ from causpref.arrays import Floats
 from causpref.pipeline import Pipeline
 from causpref.retrieval.selection import leading
 from causpref.scoring.terms.trend import TrendTerm
+from causpref_training.backtest.intervals import margin
+from causpref_training.backtest.metrics import ndcg
 from causpref_training.engine.run import Run
-from causpref_training.evaluation.intervals import margin
-from causpref_training.evaluation.metrics import ndcg
 from causpref_training.terms.rehearsal import Question
 
 K = 10

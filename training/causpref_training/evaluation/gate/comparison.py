@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from causpref.arrays import Floats
-from causpref_training.evaluation.intervals import margin
+from causpref_training.backtest.intervals import margin
 
 MIN_USERS = 30  # with fewer, a difference is mostly noise
 TOLERANCE = 0.02  # with enough users any loss is significant; one this small, as a share, is not "clear"

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from causpref import Recommender
+from causpref_training.backtest.intervals import standard_error
+from causpref_training.backtest.metrics import ideal_gain, ndcg_at_ranks
 from causpref_training.evaluation.gate.comparison import MIN_USERS, PairedComparison, Validation
 from causpref_training.evaluation.gate.visits import EvalLog, EvalVisit, ranking
-from causpref_training.evaluation.intervals import standard_error
-from causpref_training.evaluation.metrics import ideal_gain, ndcg_at_ranks
 
 _LISTS = 200
 _PLACES = 10

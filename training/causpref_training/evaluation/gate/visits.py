@@ -16,8 +16,8 @@ from causpref.data.dataset import Dataset
 from causpref.query import Event
 from causpref.scoring.terms.trend_counts import Counts
 from causpref.scoring.terms.trend_events import DAY, TrendEvents
+from causpref_training.backtest.metrics import ndcg
 from causpref_training.data.interactions import Interactions
-from causpref_training.evaluation.metrics import ndcg
 from causpref_training.terms.trend import TrendClock, TrendTrainer
 
 K = 20

@@ -11,10 +11,10 @@ from causpref import Recommender
 from causpref.arrays import Floats, Rows
 from causpref.data.dataset import Dataset
 from causpref.responses import GraphReply
+from causpref_training.backtest.intervals import Bootstrap, Estimate
+from causpref_training.backtest.metrics import ndcg, recall
 from causpref_training.engine.run import Progress
-from causpref_training.evaluation.intervals import Bootstrap, Estimate
 from causpref_training.evaluation.journal import FitResult, Journal, fingerprint, key_of
-from causpref_training.evaluation.metrics import ndcg, recall
 from causpref_training.evaluation.replay.lists import HALF_LIVES, baseline_lists, served_lists
 from causpref_training.evaluation.replay.log import ReplayLog, ReplayVisit
 from causpref_training.fitting import fit

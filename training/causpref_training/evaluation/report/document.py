@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from causpref.responses import GraphReply
-from causpref_training.evaluation.intervals import Estimate
+from causpref_training.backtest.intervals import Estimate
 
 
 @dataclass(frozen=True)

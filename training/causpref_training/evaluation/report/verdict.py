@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from causpref_training.backtest.intervals import Estimate
 from causpref_training.evaluation.findings import Findings, ShiftFindings
-from causpref_training.evaluation.intervals import Estimate
 
 _QUESTIONS = {  # model: how to say that it gained on its parent, lost, or did neither
     "default-no-graph": (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from causpref.arrays import Floats
-from causpref_training.evaluation.intervals import Estimate
+from causpref_training.backtest.intervals import Estimate
 
 NEGLIGIBLE = 0.01  # of NDCG: many users make a far smaller difference significant
 

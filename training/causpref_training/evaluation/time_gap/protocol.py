@@ -11,11 +11,11 @@ from causpref.arrays import Rows
 from causpref.data.dataset import Dataset
 from causpref.data.encoding import encode
 from causpref.errors import DataError, suggestion
+from causpref_training.backtest.metrics import ndcg_at_ranks
 from causpref_training.data.features import fit_encodings
 from causpref_training.data.interactions import MOST_NAMED_VALUES
 from causpref_training.engine.run import Progress, Run, choose_device
 from causpref_training.evaluation.journal import fingerprint, key_of
-from causpref_training.evaluation.metrics import ndcg_at_ranks
 from causpref_training.evaluation.time_gap import scorers
 from causpref_training.evaluation.time_gap.findings import Contrast, Curve, ModelResult, TimeGapReport
 from causpref_training.options import Device
