@@ -95,7 +95,7 @@ class Gateway:
             if size > limit:
                 raise body_too_large(service.settings)
         body = b"".join(parts)
-        if scope["method"] == "POST" and headers.get(b"content-type") != JSON[1]:
+        if scope["method"] in ("POST", "PUT") and headers.get(b"content-type") != JSON[1]:
             check_content_type(headers.get(b"content-type"), body)
         if size > LARGE_BODY_BYTES:
             await service.scoring.run(partial(check_sizes, body, service.settings))

@@ -15,7 +15,7 @@ from causpref_service.storage.writes import PLACES
 
 ROWS = ("items", "users", "events")
 VALUES = ("features", "what_if", "context")  # they may hold text, which only their columns' types can tell
-Place = tuple[object, ...]
+FieldPath = tuple[object, ...]
 R = TypeVar("R")
 T = TypeVar("T")
 
@@ -57,23 +57,30 @@ def check_sizes(body: bytes, settings: Settings) -> None:
             check_value(value, (name,), settings)
 
 
-def check_value(value: object, place: Place, settings: Settings) -> None:
-    if isinstance(value, list | dict):
-        _count(len(value), place, settings)
-        short = settings.max_value_bytes // 4  # a character takes up to four bytes
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(key) is str and len(key) > short:
-                check_value(key, place, settings)
-            if type(member) is str and type(key) is str and place[-1] in VALUES:
-                _check_text(member, (*place, key))
-            elif type(member) is not str or len(member) > short:
-                check_value(member, (*place, key), settings)
+def check_value(value: object, path: FieldPath, settings: Settings) -> None:
+    short = settings.max_value_bytes // 4  # a character takes up to four bytes
+    if isinstance(value, list):
+        _count(len(value), path, settings)
+        for index, member in enumerate(value):
+            if type(member) is not float and (type(member) is not str or len(member) > short):
+                check_value(member, (*path, index), settings)
+    elif isinstance(value, dict):
+        _count(len(value), path, settings)
+        for key, member in value.items():
+            if len(key) > short:
+                check_value(key, path, settings)
+            if type(member) is not str:
+                check_value(member, (*path, key), settings)
+            elif path[-1] in VALUES:
+                _check_text(member, (*path, key))
+            elif len(member) > short and key != "recommendation_id":  # it has a limit of its own
+                check_value(member, (*path, key), settings)
     elif type(value) in (str, int) and len(str(value).encode()) > settings.max_value_bytes:
         limit = f"This is longer than the limit of {settings.max_value_bytes:,} bytes. Shorten it"
-        raise _exceeded(place, limit, "max_value_bytes")
+        raise _exceeded(path, limit, "max_value_bytes")
 
 
-def check_features(values: Features, columns: Sequence[Column], place: Place, settings: Settings) -> None:
+def check_features(values: Features, columns: Sequence[Column], path: FieldPath, settings: Settings) -> None:
     """What `check_sizes` left open: only a column of the type text takes a long value."""
     short = settings.max_value_bytes // 4
     for name, value in values.items():
@@ -82,7 +89,7 @@ def check_features(values: Features, columns: Sequence[Column], place: Place, se
             and len(value) > short
             and any(c.name == name and c.type != "text" for c in columns)
         ):
-            check_value(value, (*place, name), settings)
+            check_value(value, (*path, name), settings)
 
 
 def limited(
@@ -100,17 +107,17 @@ def limited(
     return change
 
 
-def _check_text(text: str, place: Place) -> None:
+def _check_text(text: str, path: FieldPath) -> None:
     if len(text) > MAX_TEXT_LENGTH:
-        field = ".".join(map(str, place))
+        field = ".".join(map(str, path))
         detail = f"{field}: This is longer than any value may be, {MAX_TEXT_LENGTH:,} characters. Shorten it."
         raise Problem(422, "limit_exceeded", detail, field)
 
 
-def _count(entries: int, place: Place, settings: Settings) -> None:
+def _count(entries: int, path: FieldPath, settings: Settings) -> None:
     if entries > settings.max_ids:
         raise _exceeded(
-            place, f"There are more entries than the limit of {settings.max_ids:,}. Send fewer", "max_ids"
+            path, f"There are more entries than the limit of {settings.max_ids:,}. Send fewer", "max_ids"
         )
 
 
@@ -118,6 +125,6 @@ def _named(setting: str) -> str:
     return f"{setting} (CAUSPREF_{setting.upper()})"
 
 
-def _exceeded(place: Place, what: str, setting: str) -> Problem:
-    field = ".".join(map(str, place))
+def _exceeded(path: FieldPath, what: str, setting: str) -> Problem:
+    field = ".".join(map(str, path))
     return Problem(422, "limit_exceeded", f"{field}: {what}, or raise {_named(setting)}.", field)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any, NotRequired
+from typing import Any, NotRequired, get_args
 
 import orjson
 from pydantic import BaseModel
@@ -10,8 +10,7 @@ from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 from causpref.errors import CausPrefError, CursorError, QueryError, UnknownItemError, suggestion
-from causpref_service.api.bodies import NESTED_SHAPES
-from causpref_service.api.write_bodies import ROW_SHAPES
+from causpref_service.api.bodies import HistoryEvent
 from causpref_service.errors import ConflictError, NotFoundError, UnavailableError
 
 MEDIA_TYPE = "application/problem+json"
@@ -81,14 +80,13 @@ def problem_for(error: Exception) -> Problem | None:
 def invalid(errors: Sequence[Mapping[str, Any]], shape: type[BaseModel] | None) -> Problem:
     """From pydantic's complaints. An unknown field comes first: it is often a misspelt required one."""
     first = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
-    place = [str(step) for step in first["loc"]]
+    steps = [str(step) for step in first["loc"]]
     if first["type"] == "json_invalid":
         return not_json(first["ctx"]["error"])
     if first["type"] == "extra_forbidden":
-        shape = (NESTED_SHAPES | ROW_SHAPES).get(place[0]) if len(place) > 1 else shape
-        fields = shape.model_fields if shape else {}
-        known = {field.alias or name for name, field in fields.items()} - {place[-1]}
-        message = f"This is not a field here. {suggestion(place[-1], known)}"
+        known = _field_names(shape, first["loc"][:-1]) - {steps[-1]}
+        remedy = suggestion(steps[-1], known) if known else "/docs lists the fields."
+        message = f"This is not a field here. {remedy}"
     elif first["type"] == "missing":
         message = "This is required; add it. /docs has an example."
     elif first["type"] == "value_error":
@@ -97,8 +95,26 @@ def invalid(errors: Sequence[Mapping[str, Any]], shape: type[BaseModel] | None) 
         message = "This should be a JSON object. /docs has an example."
     else:
         message = f"{first['msg']}. /docs has an example."
-    field = ".".join(place) or "body"
+    field = ".".join(steps) or "body"
     return Problem(422, "invalid", f"{field}: {message}", field)
+
+
+def _field_names(shape: type[BaseModel] | None, path: Sequence[str | int]) -> set[str]:
+    """Of the object that lies at this path within a body of this shape."""
+    for step in path:
+        if step == "history":  # its entries have a validator in place of a model
+            shape = HistoryEvent
+        elif shape is not None and isinstance(step, str):
+            field = shape.model_fields.get(step)
+            shape = None if field is None else _model_in(field.annotation)
+    return {field.alias or name for name, field in shape.model_fields.items()} if shape else set()
+
+
+def _model_in(annotation: object) -> type[BaseModel] | None:
+    """The model in a type such as `list[Boost] | None`."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
 def not_json(reason: object) -> Problem:

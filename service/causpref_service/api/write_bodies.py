@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from causpref.data.dataset import MAX_SLOT, MAX_VALUE
 from causpref_service.api.bodies import Body, Features, HistoryEvent, Id
 
-MOST_SLOT = 1_000_000
-MOST_VALUE = 1e15
+MOST_RECOMMENDATION_ID = 5_000  # characters; an id grows with its list
 
 
 class PostedItem(Body):
@@ -36,12 +36,14 @@ class PostedEvent(HistoryEvent):
     )
     context: Features | None = Field(None, description="What describes the moment, such as the device.")
     event_id: Id | None = Field(None, description="A repeat counts once, which makes a retry safe.")
-    recommendation_id: str | None = Field(None, description="Of the list that led to this event.")
-    slot: int | None = Field(None, ge=1, le=MOST_SLOT, description="Where the item was shown, from 1.")
+    recommendation_id: str | None = Field(
+        None, max_length=MOST_RECOMMENDATION_ID, description="Of the list that led to this event."
+    )
+    slot: int | None = Field(None, ge=1, le=MAX_SLOT, description="Where the item was shown, from 1.")
     value: float | None = Field(
         None,
-        ge=-MOST_VALUE,
-        le=MOST_VALUE,
+        ge=-MAX_VALUE,
+        le=MAX_VALUE,
         description="Money, such as an order line's amount; negative for a refund. It is no weight.",
     )
 
@@ -55,6 +57,3 @@ class Merge(Body):
         alias="from", description="The id used before logging in. It is no longer stored after."
     )
     into: Id = Field(description="The account. It is created if it is not stored.")
-
-
-ROW_SHAPES: dict[str, type[Body]] = {"items": PostedItem, "users": PostedUser, "events": PostedEvent}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 from sqlalchemy import Connection, delete, select
 
-from causpref.data.dataset import EVENT_DTYPES, Dataset
+from causpref.data.dataset import Dataset
 from causpref_service.storage import features
 from causpref_service.storage.bulk import append_frame, read_matching, write_frame
 from causpref_service.storage.database import in_batches, is_postgresql
@@ -90,7 +90,7 @@ def complete_events(connection: Connection, completed: pl.DataFrame) -> None:
 
 
 def _as_stored(dataset: Dataset) -> pl.DataFrame:
-    rows = dataset.events.select(name for name in EVENT_DTYPES if name in dataset.events.columns)
+    rows = dataset.events.select(dataset.event_fields)
     if not dataset.context_columns or rows.is_empty():
         return rows
     values = [dataset.events.get_column(column.name) for column in dataset.context_columns]

@@ -21,6 +21,7 @@ from causpref_service.storage.writes import clean_rows, encode_row, merge
 HIDDEN = "hidden"  # by a request; only a request shows it again
 ABSENT = "absent"  # from the last file imported with --replace; a file that lists it shows it again
 DELETED = "deleted"
+POSTED_HIDDEN = "^hidden$"  # the key in `posted` for a request's `hidden`; no column can have this name
 
 Changes = dict[str, dict[str, Value] | None]  # all of an item's values, or None if it is withdrawn
 
@@ -37,31 +38,47 @@ class Item(TypedDict):
     hidden: bool
 
 
+class _State(NamedTuple):
+    values: dict[str, Value]
+    withdrawn: str | None
+    posted: dict[str, Value]
+
+    def changed(self, changes: Mapping[str, Value], hidden: bool | None) -> "_State":
+        withdrawn = self.withdrawn
+        if hidden is not None or withdrawn == DELETED:
+            withdrawn = HIDDEN if hidden else None
+        names = [*changes] if hidden is None else [*changes, POSTED_HIDDEN]
+        return _State(merge(self.values, changes), withdrawn, self.posted | dict.fromkeys(names, True))
+
+
 def write_items(connection: Connection, writes: Sequence[ItemWrite]) -> list[str]:
     """Upsert, and name the columns that were new."""
     revision = advance(connection, "data")
     cleaned = clean_rows(connection, "item", [write.features for write in writes])
-    stored = rows_among(
-        connection, select(items), items.c.item_id, sorted({write.item_id for write in writes})
-    )
-    before = {row.item_id: (features.decode(row.features), row.withdrawn) for row in stored}
+    ids = sorted({write.item_id for write in writes})
+    before = {
+        row.item_id: _State(features.decode(row.features), row.withdrawn, features.decode(row.posted or "{}"))
+        for row in rows_among(connection, select(items), items.c.item_id, ids)
+    }
     after = dict(before)
     for write, changes in zip(writes, cleaned.rows, strict=True):
-        values, withdrawn = after.get(write.item_id, ({}, None))
-        if write.hidden is not None or withdrawn == DELETED:
-            withdrawn = HIDDEN if write.hidden else None
-        after[write.item_id] = (merge(values, changes), withdrawn)
+        after[write.item_id] = after.get(write.item_id, _State({}, None, {})).changed(changes, write.hidden)
     rows = [
         {
-            "item_id": name,
-            "features": encode_row("item", name, now[0]),
-            "withdrawn": now[1],
+            "item_id": item_id,
+            "features": encode_row("item", item_id, state.values),
+            "withdrawn": state.withdrawn,
+            "posted": features.encode(state.posted),
             "revision": revision,
         }
-        for name, now in after.items()
-        if now != before.get(name)
+        for item_id, state in after.items()
+        if state != before.get(item_id)
     ]
-    put_rows(connection, items, rows, "features", "withdrawn", "revision")
+    # Where only the marks changed, the revision stays, so that no server embeds the item again.
+    marked = {item_id for item_id, state in before.items() if state[:2] == after[item_id][:2]}
+    changed = [row for row in rows if row["item_id"] not in marked]
+    put_rows(connection, items, changed, "features", "withdrawn", "posted", "revision")
+    put_rows(connection, items, [row for row in rows if row["item_id"] in marked], "posted")
     return cleaned.new_columns
 
 
@@ -82,7 +99,7 @@ def delete_item(connection: Connection, item_id: str) -> None:
     """Its events stay: they still say what their users like."""
     revision = advance(connection, "data")
     read_item(connection, item_id)
-    tombstone = {"features": features.EMPTY, "withdrawn": DELETED, "revision": revision}
+    tombstone = {"features": features.EMPTY, "withdrawn": DELETED, "posted": None, "revision": revision}
     connection.execute(update(items).where(items.c.item_id == item_id).values(tombstone))
 
 

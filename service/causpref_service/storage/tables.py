@@ -41,6 +41,7 @@ items = Table(
     Column("features", Text, nullable=False),
     Column("withdrawn", Text),  # null while it may be recommended; otherwise hidden, absent or deleted
     Column("revision", BigInteger, nullable=False),
+    Column("posted", Text),  # JSON, with a key for each value that a request has set; imports read it
     Index("items_by_revision", "revision"),
     Index(
         "items_withdrawn",

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from causpref.data.cleaning import clean, infer_column
 from causpref.data.columns import TASTE, Column, Value, is_pattern
-from causpref.data.dataset import EVENT_DTYPES
+from causpref.data.dataset import RESERVED_EVENT_NAMES
 from causpref.errors import QueryError
 from causpref_service.storage import features
 from causpref_service.storage.state import Side, advance, read_columns, rival_names, write_columns
@@ -17,7 +17,7 @@ MAX_ROW_LENGTH = 1_000_000  # characters of JSON; a row within it fits a line of
 RESERVED: dict[Side, set[str]] = {
     "user": {"user_id"},
     "item": {"item_id", TASTE},
-    "context": set(EVENT_DTYPES),
+    "context": set(RESERVED_EVENT_NAMES),
 }
 PLACES: dict[Side, tuple[str, str]] = {  # in a request: the list of rows, and each row's values
     "user": ("users", "features"),

@@ -1,4 +1,4 @@
-"""Where an event's item was shown, the money that it stands for, and the list that led to it."""
+"""An event's slot, value and list; and which of an item's values a request has set."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,3 +11,4 @@ def upgrade() -> None:
     op.add_column("events", sa.Column("slot", sa.Integer))
     op.add_column("events", sa.Column("value", sa.Double))
     op.add_column("events", sa.Column("recommendation_id", sa.Text))
+    op.add_column("items", sa.Column("posted", sa.Text))
