@@ -17,7 +17,7 @@ from causpref.query import Event, Query
 from causpref.recommender import Recommender
 from causpref.retrieval.ranker import Attempt, Ranking
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import Users
+from causpref.scoring.terms.base import FEATURE, CausalPath, Users
 
 _MOST_CELLS = 12_000_000  # of the arrays that one step holds
 _MOST_HISTORIES = 256  # in one step
@@ -148,13 +148,20 @@ def _flat(items: pl.DataFrame, name: str | None) -> pl.Series:
     return column.cast(pl.List(pl.String)).list.join("|") if column.dtype.is_nested() else column
 
 
+def _parent_and_via(path: CausalPath) -> tuple[str, str | None]:
+    """A parent that is no feature goes by its kind, and a name beside that, such as a boost's, is its via."""
+    if path.kind in (FEATURE.kind, path.feature):
+        return path.feature, path.via
+    return path.kind, path.via or path.feature
+
+
 def _lines(users: Rows, ranking: Ranking, score: Score, k: int) -> pl.DataFrame:
     """A line for each item of the settled lists, with its largest parents."""
     parents = Parents(score, ranking.rows[:, :k])
     who, places = np.nonzero(np.isfinite(ranking.scores[:, :k]) & np.c_[ranking.settled])
     columns = {"user": users[who], "rank": places + 1, "row": ranking.rows[who, places]}
     lines = pl.DataFrame(columns | {"score": ranking.scores[who, places]})
-    names = [(kind, name) if kind == "boost" else (name, via) for kind, name, via in parents.paths]
+    names = [_parent_and_via(path) for path in parents.paths]
     features, vias = (pl.Series(column, dtype=pl.String) for column in zip((None, None), *names, strict=True))
     for n, contributions in enumerate(parents.contributions[who, places].T, 1):
         paths = np.where(contributions > 0, parents.strongest[who, places, n - 1, 0] + 1, 0)

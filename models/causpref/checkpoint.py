@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from causpref.arrays import Floats, Weights
+from causpref.arrays import Floats, Weights, as_stored
 from causpref.data.cleaning import CLEANING_VERSION
 from causpref.data.columns import Column
 from causpref.data.dataset import PositiveRule
@@ -23,7 +23,7 @@ from causpref.explain.graph import Graph
 from causpref.files import atomic_write
 from causpref.retrieval.index import IndexPlan
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _REQUIRED = ("schema.json", "graph.json", "weights.safetensors", "items.safetensors", "items.parquet")
 _INDEXES = ("main", "niche")
@@ -82,15 +82,18 @@ class Checkpoint:
         folder.mkdir()
         (folder / "schema.json").write_text(self.schema.model_dump_json(), encoding="utf-8")
         (folder / "graph.json").write_text(self.graph.model_dump_json(indent=1), encoding="utf-8")
-        for name, arrays in (("weights", self.weights), ("items", self.item_arrays)):
-            plain = {key: np.ascontiguousarray(array, np.float32) for key, array in arrays.items()}
-            save_file(plain, folder / f"{name}.safetensors")
+        weights = {name: as_stored(array) for name, array in self.weights.items()}
+        save_file(weights, folder / "weights.safetensors")
+        item_arrays = {
+            name: np.ascontiguousarray(array, np.float32) for name, array in self.item_arrays.items()
+        }
+        save_file(item_arrays, folder / "items.safetensors")
         self.items.write_parquet(folder / "items.parquet")
         for name, index in self.indexes.items():
             (folder / f"{name}.faiss").write_bytes(index if isinstance(index, bytes) else index.read_bytes())
         document = self.manifest.model_dump(mode="json", exclude={"checksums"})
         checksums = {file.name: _sha256(file) for file in sorted(folder.iterdir())}
-        document["checksums"] = checksums | {MANIFEST: _own_checksum(document)}
+        document["checksums"] = checksums | {MANIFEST: _manifest_checksum(document)}
         (folder / MANIFEST).write_bytes(orjson.dumps(document, option=orjson.OPT_INDENT_2))
         for file in folder.iterdir():
             file.chmod(folder.stat().st_mode & 0o666)  # safetensors makes its files private
@@ -117,7 +120,7 @@ class Checkpoint:
 
 
 def check_destination(path: Path) -> None:
-    """Refuse a place where saving would destroy something that is not a checkpoint."""
+    """Refuse a path where saving would destroy something that is not a checkpoint."""
     ours = {MANIFEST, *_REQUIRED, *(f"{name}.faiss" for name in _INDEXES)}
     if path.exists():
         names = {file.name for file in path.iterdir()} if path.is_dir() else None
@@ -148,7 +151,7 @@ def _read_manifest(path: Path) -> Manifest:
                 f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade CausPref to load it."
             )
-        if document["checksums"][MANIFEST] != _own_checksum(document):
+        if document["checksums"][MANIFEST] != _manifest_checksum(document):
             raise CheckpointError(f"{file} is damaged: its checksum does not match. {_REMEDY}")
         return Manifest.model_validate(document)
     except OSError as error:
@@ -160,7 +163,7 @@ def _read_manifest(path: Path) -> Manifest:
         raise CheckpointError(f"{file} is damaged: it is not a checkpoint's manifest. {_REMEDY}") from None
 
 
-def _own_checksum(document: Mapping[str, Any]) -> str:
+def _manifest_checksum(document: Mapping[str, Any]) -> str:
     fields = {name: value for name, value in document.items() if name != "checksums"}
     return hashlib.sha256(orjson.dumps(fields, option=orjson.OPT_SORT_KEYS)).hexdigest()
 

@@ -2,19 +2,19 @@
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from causpref.arrays import Floats, section
+from causpref.arrays import Floats, section, unpack_sparse
 from causpref.checkpoint import Checkpoint
 from causpref.data.clock import clock_at
 from causpref.data.columns import Value, place_columns
 from causpref.data.history import History, StoredEvents
 from causpref.data.places import points_of
 from causpref.data.profile import Profile
-from causpref.data.words import unpacked
+from causpref.data.schema import Fallback, UserGroup
 from causpref.errors import QueryError
 from causpref.posted_index import index_of
 from causpref.query import Event, Query
@@ -31,13 +31,10 @@ from causpref.retrieval.similarity import Similarity
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import Term, Users
-from causpref.scoring.terms.basket import BasketTerm
-from causpref.scoring.terms.boost import BoostScores
-from causpref.scoring.terms.kinds import TERMS
-from causpref.scoring.terms.neumf import NeuMFTerm, SegmentIndex, query_kind
+from causpref.scoring.terms.base import Feedback, Term, Users
+from causpref.scoring.terms.kinds import implicit_terms, learned_terms
+from causpref.scoring.terms.neumf import MutedNeuMFScores, NeuMFTerm, SegmentIndex, query_kind
 from causpref.scoring.terms.trend import TrendTerm
-from causpref.scoring.terms.words import WordsTerm
 from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History.liking([])
@@ -54,7 +51,7 @@ class Pipeline:
         self.graph = checkpoint.graph
         self.plan = checkpoint.manifest.index
         vocabulary = self.schema.vocabulary
-        words = unpacked(section(weights, "words.items"), len(vocabulary.words)) if vocabulary else None
+        words = unpack_sparse(section(weights, "words.items"), len(vocabulary.words)) if vocabulary else None
         items = Segment(
             checkpoint.items,
             arrays["features"],
@@ -79,13 +76,10 @@ class Pipeline:
         sources = {edge.source for edge in self.graph.edges}
         self._clock = [name for name in self.schema.clock if f"user.{name}" in sources]
         self.rule = checkpoint.manifest.rule
-        self.terms: list[Term] = [  # beside NeuMF
-            TERMS[spec.kind](spec, section(weights, f"terms.{spec.name}"), self.catalogue)
-            for spec in self.schema.terms
-        ]
-        if "words.curves" in weights:
-            self.terms.append(WordsTerm(self.schema, weights, self.catalogue))
-        self._reads_baskets = any(isinstance(term, BasketTerm | WordsTerm) for term in self.terms)
+        self.terms = learned_terms(self.schema, weights, self.catalogue)  # beside NeuMF
+        self.implicit_terms = implicit_terms(self.schema, self.catalogue)
+        self._with_fallback: dict[UserGroup, tuple[bool, list[Term]]] = {}  # made when first needed
+        self._reads_baskets = any(term.READS_BASKET for term in self.terms)
         self.similarity = Similarity(section(weights, "similar"), len(items))
         self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item
         self._confidence_when_new = float(weights["new_items.evidence"][0])
@@ -101,6 +95,8 @@ class Pipeline:
         changed._pool = None
         changed._view = object()
         changed.terms = [term.over(catalogue) for term in self.terms]
+        changed.implicit_terms = [term.over(catalogue) for term in self.implicit_terms]
+        changed._with_fallback = {}
         return changed
 
     def with_posted_indexed(self) -> "Pipeline":
@@ -116,14 +112,43 @@ class Pipeline:
     def prepare(self) -> None:
         """Work out now what searching needs."""
         searched = {segment: None for kind in KINDS for segment in self.neumf.search(kind).segments}
-        for term in self.terms:
+        fallbacks = [term for group in self.schema.fallbacks for term in self._serving_fallback(group)[1]]
+        for term in (*self.terms, *self.implicit_terms, *fallbacks):
             term.prepare(list(searched))
 
     def with_terms(self, terms: list[Term]) -> "Pipeline":
         changed = copy.copy(self)
         changed.terms = terms
+        changed._with_fallback = {}
         changed._pool = None
         return changed
+
+    def with_fallbacks(self, fallbacks: Mapping[UserGroup, Fallback]) -> "Pipeline":
+        """The same model, serving these baselines and no others."""
+        changed = copy.copy(self)
+        changed.schema = self.schema.model_copy(update={"fallbacks": dict(fallbacks)})
+        changed._with_fallback = {}
+        return changed
+
+    def replay(self, events: Sequence[Feedback], moments: Sequence[float]) -> Iterator["Pipeline"]:
+        """For a backtest: this model at each of some ascending moments, having had the events before it."""
+        replays = [term.replay(events, moments) for term in self.terms]
+        for _ in moments:
+            yield self.with_terms([next(replay) for replay in replays])
+
+    @property
+    def live_since(self) -> float | None:
+        """The time after which feedback moves the model; None if it has no live term."""
+        return min((term.since for term in self.terms if term.since is not None), default=None)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the live terms hold all the events that they can, so that older ones change nothing."""
+        return all(term.is_full for term in self.terms)
+
+    def live_counts(self) -> Floats | None:
+        """[items]: how often feedback has chosen each since training; None if no term counts that."""
+        return next((counts for term in self.terms if (counts := term.live_counts()) is not None), None)
 
     @property
     def trend(self) -> TrendTerm | None:
@@ -174,7 +199,9 @@ class Pipeline:
         query = users.query
         always = [*users.query.exclude, *users.query.basket, *served]
         hides_seen = query.exclude_seen and not query.only_seen
-        excluded = [[*always, *(own.seen if hides_seen else own.rejected)] for own in users.histories]
+        excluded = [
+            [*always, *(history.seen if hides_seen else history.rejected)] for history in users.histories
+        ]
         eligible = Eligibility.of(
             self.catalogue, query, excluded, self._centre(users) if query.near else None
         )
@@ -186,10 +213,32 @@ class Pipeline:
         return eligible
 
     def score(self, users: Users) -> Score:
-        others = [scores for term in self.terms if (scores := term.scores(users)) is not None]
-        if users.query.boost:
-            others.append(BoostScores(self.catalogue, users))
-        return Score(users, self.neumf.scores(users), others)
+        has_neumf = True
+        terms = self.terms
+        # The baselines know nothing of baskets, so they never stand in for a model that reads one.
+        if self.schema.fallbacks and not (users.query.basket and self._reads_baskets):
+            has_neumf, terms = self._serving_fallback("returning" if any(users.histories) else "newcomers")
+        others = [
+            scores for term in (*terms, *self.implicit_terms) if (scores := term.scores(users)) is not None
+        ]
+        neumf = self.neumf.scores(users) if has_neumf else MutedNeuMFScores(self.neumf, users)
+        return Score(users, neumf, others)
+
+    def _serving_fallback(self, group: UserGroup) -> tuple[bool, list[Term]]:
+        """Whether NeuMF counts for these users, and which terms do."""
+        fallback = self.schema.fallbacks.get(group)
+        if fallback is None:
+            return True, self.terms
+        if group not in self._with_fallback:
+            (replaced,) = (term for term in self.terms if term.spec.name == fallback.term)
+            kept = [term for term in self.terms if term is not replaced]
+            if replaced.IS_SHARED:
+                kept = [term for term in kept if term.IS_IMPLICIT]
+            self._with_fallback[group] = (
+                not replaced.IS_SHARED,
+                [replaced.as_fallback(fallback.signal), *kept],
+            )
+        return self._with_fallback[group]
 
     def page(self, score: Score, served: Sequence[str] = (), most_work: float | None = None) -> Page:
         """One user's list, without the ids that earlier pages have `served`.
@@ -200,8 +249,7 @@ class Pipeline:
         query = score.users.query
         ranker = self.ranker
         if query.explore and self._pool is None:
-            live = None if self.trend is None else self.trend.live_counts()
-            self._pool = ExplorationPool(self.catalogue, self._confidence_when_new, live)
+            self._pool = ExplorationPool(self.catalogue, self._confidence_when_new, self.live_counts())
         if most_work is not None:
             ranker = Ranker(self.catalogue, ranker.breadth, most_work / self.cost)
         search = self.search(query, any(users.histories))

@@ -244,12 +244,12 @@ class Recommender:
     @property
     def trend_since(self) -> float | None:
         """The time after which events count toward the trend; None if the model has no trend."""
-        return None if self.pipeline.trend is None else self.pipeline.trend.since
+        return self.pipeline.live_since
 
     @property
     def trend_is_full(self) -> bool:
         """Whether the trend holds all the events that it can, so that older ones would change nothing."""
-        return self.pipeline.trend is None or self.pipeline.trend.is_full
+        return self.pipeline.is_full
 
     def without_events(self) -> "Recommender":
         return self._using(self.pipeline.with_terms([term.without_events() for term in self.pipeline.terms]))

@@ -5,10 +5,12 @@ from typing import Literal, NotRequired
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from causpref.data.columns import Axis, ColumnType, Role, Value
+from causpref.wording import Wording
 
-ParentKind = Literal["feature", "history", "basket", "boost", "relevance", "fatigue"]
-ReasonKind = ParentKind | Literal["trending", "popular", "new", "pinned"]
-Relation = Literal["effect", "distance", "match"]
+# Any registered term may bring a kind of parent or a relation, so these are open sets.
+ParentKind = str  # "feature", "history", "basket", "boost", "relevance" or "fatigue"
+ReasonKind = str  # a parent's kind, "trending", "popular", "new" or "pinned"
+Relation = str  # "effect", "distance" or "match"
 
 
 class NamedItem(TypedDict):
@@ -142,6 +144,7 @@ class GraphReply(TypedDict):
     environment: str | None
     nodes: list[GraphNode]
     edges: list[GraphEdge]
+    wording: Wording  # how to put parents, vias and relations in words
 
 
 class FeatureInfo(TypedDict):

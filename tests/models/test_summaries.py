@@ -7,10 +7,14 @@ import pytest
 from benchmarks.markets import choose
 from benchmarks.summaries import faults
 from causpref import Recommender
-from causpref.explain.summary import summarise
+from causpref.data.schema import Schema
+from causpref.explain.summary import Standing, summarise
 from causpref.retrieval.catalogue import ItemChange
+from causpref.scoring.terms.kinds import wording_for
 from causpref_training.data.simulation import EXAMPLE_FEATURES
 from tests.fixtures import served, trained
+
+WORDING = wording_for(Schema(user_columns=(), item_columns=(), users=(), items=(), named_widths=()))
 
 
 def parent(feature, contribution, value=None, kind="feature", events=(), **via):
@@ -32,8 +36,9 @@ def parent(feature, contribution, value=None, kind="feature", events=(), **via):
 def summary(*parents, trend=0.0, above=None):
     score = 1 + trend + sum(parent["contribution"] for parent in parents)
     parts = {"item": 1.0, "trend": trend, "environment": 0.0}
+    standings = [] if above is None else [Standing("trend", trend, above)]
     why = {"item_id": "Tea", "label": "Tea", "score": score, "baseline": 1 + trend, "baseline_parts": parts}
-    return summarise(why | {"parents": list(parents)}, None, above)
+    return summarise(why | {"parents": list(parents)}, WORDING, None, standings)
 
 
 def test_the_largest_contribution_leads_in_its_own_direction_and_a_rounded_zero_is_no_reason():

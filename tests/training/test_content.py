@@ -10,7 +10,7 @@ from causpref.data.profile import Profile
 from causpref.data.words import count_words
 from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
-from causpref.scoring.terms.links import Links
+from causpref.scoring.terms.links import row_sums
 from causpref_training.api import train
 from causpref_training.data.features import fit_encodings, fit_vocabulary
 from tests.fixtures import served
@@ -116,7 +116,7 @@ def crowded_and_not(by_words):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("causpref.retrieval.segment.SMALL", 0)
         searched = by_words.with_items(posted).with_posted_indexed().with_items(later)
-    assert searched.pipeline.terms[-1].crowded and not scanned.pipeline.terms[-1].crowded
+    assert searched.pipeline.terms[-1].long_rowed and not scanned.pipeline.terms[-1].long_rowed
     return searched, scanned
 
 
@@ -134,17 +134,17 @@ def test_a_crowd_of_posted_items_changes_no_score_or_explanation(crowded_and_not
 
 
 def test_a_search_reads_only_some_links_into_a_crowd(crowded_and_not, monkeypatch):
-    searched, reached, spread = crowded_and_not[0], [], Links.spread
+    searched, reached = crowded_and_not[0], []
 
-    def watched(links, *arguments):
-        reached.append(len((found := spread(links, *arguments))[0].rows))
+    def watched(*arguments):
+        reached.append(len((found := row_sums(*arguments))[0].rows))
         return found
 
-    monkeypatch.setattr(Links, "spread", watched)
+    monkeypatch.setattr("causpref.scoring.terms.words.row_sums", watched)
     searched.recommend(basket=["i2"])
-    (crowd,) = searched.pipeline.terms[-1].crowded
+    (crowd,) = searched.pipeline.terms[-1].long_rowed
     row = searched.pipeline.catalogue.row("i2")
-    assert 0 < max(reached) < np.diff(crowd.links.starts)[row]
+    assert 0 < max(reached) < np.diff(crowd.by_trained.indptr)[row]
 
 
 def test_a_dislike_does_not_hide_the_links_that_a_search_left_unread(crowded_and_not):

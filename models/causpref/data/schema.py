@@ -42,11 +42,25 @@ class TermSpec(BaseModel):
 
     @property
     def name(self) -> str:
-        return (
-            f"match of {self.user_columns[0]} and {self.item_columns[0]}"
-            if self.kind == "match"
-            else self.kind
-        )
+        """Its kind, with its columns if it reads just one of the items', since a model may have many such."""
+        if len(self.item_columns) != 1:
+            return self.kind
+        return f"{self.kind} of {' and '.join((*self.user_columns, *self.item_columns))}"
+
+
+UserGroup = Literal["newcomers", "returning"]  # without a history, and with one
+
+
+class Fallback(BaseModel):
+    """A baseline that beat the model in validation, and is served instead: one signal of one term.
+
+    That of a term which is the same for everyone replaces the whole model. Any other replaces only its term.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    term: str  # the name of one of the model's terms
+    signal: str  # one of that term's `SLOPES`
 
 
 class Schema(BaseModel):
@@ -65,8 +79,11 @@ class Schema(BaseModel):
     environment: CategoryEncoding | None = None
     sequence: SequenceSettings | None = None  # its columns are the last of an item's vector before its bias
     terms: tuple[TermSpec, ...] = ()
+    fallbacks: dict[UserGroup, Fallback] = {}
     vocabulary: Vocabulary | None = None  # of the items
-    coordinates: tuple[Encoding, ...] = ()  # of a user's place: described and watched for drift, and not in U
+    coordinates: tuple[
+        Encoding, ...
+    ] = ()  # of a user's location: described and watched for drift, and not in U
     context_columns: tuple[Column, ...] = ()  # their encodings are the last of `users`
     clock: tuple[str, ...] = ()  # the context that a request's timestamp gives, whether a node or not
 
@@ -135,8 +152,8 @@ class Schema(BaseModel):
             values = {**values, **self._vectors}
         if not self.coordinates:
             return values
-        place: list[Any] = [values.get(encoding.name) for encoding in self.coordinates]
-        return {self.place_node: place, **values}
+        location: list[Any] = [values.get(encoding.name) for encoding in self.coordinates]
+        return {self.place_node: location, **values}
 
     def describe_users(self) -> list[FeatureInfo]:
         encodings = (*self.given_users, *self.user_encodings)

@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 from scipy import sparse
 
-from causpref.arrays import Floats
+from causpref.arrays import pack_sparse, unpack_sparse
 
 _MOST_CHARACTERS = 4000  # read of each cell
 _MOST_WORDS = 48  # kept of each item: its heaviest
@@ -71,18 +71,10 @@ class Vocabulary(BaseModel):
             .with_columns(weight / weight.pow(2).sum().over("row").sqrt())
             .drop_nulls("code")
         )
-        places = (cells["row"].to_numpy().astype(np.int32), cells["code"].to_numpy().astype(np.int32))
+        indices = (cells["row"].to_numpy().astype(np.int32), cells["code"].to_numpy().astype(np.int32))
         weights = cells["weight"].to_numpy().astype(np.float32)
-        return sparse.csr_array((weights, places), (table.height, len(self.words)))
+        return sparse.csr_array((weights, indices), (table.height, len(self.words)))
 
 
-def packed(matrix: sparse.csr_array) -> dict[str, Floats]:
-    """A sparse matrix as arrays that single precision holds exactly."""
-    arrays = {"counts": np.diff(matrix.indptr), "columns": matrix.indices, "values": matrix.data}
-    return {name: array.astype(np.float32) for name, array in arrays.items()}
-
-
-def unpacked(arrays: Mapping[str, Floats], width: int) -> sparse.csr_array:
-    starts = np.r_[0, arrays["counts"].astype(np.int64).cumsum()]
-    cells = (np.array(arrays["values"]), arrays["columns"].astype(np.int64), starts)
-    return sparse.csr_array(cells, (len(starts) - 1, width))
+packed = pack_sparse
+unpacked = unpack_sparse

@@ -9,10 +9,11 @@ from causpref.arrays import SCALE, Floats, Rows
 from causpref.compiled import Doubles2, Doubles3, Ints, kernel
 from causpref.data.columns import TASTE, Value
 from causpref.distinct import numbered
-from causpref.responses import Parent, ParentKind, PastEvent, Via
+from causpref.responses import Parent, PastEvent, Via
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import CausalPath
+from causpref.scoring.terms.base import HISTORY, CausalPath
+from causpref.scoring.terms.kinds import PARENT_TYPES
 
 SHOWN = 3  # parents of a recommended item, item features behind each, and past events named
 
@@ -36,7 +37,6 @@ class Parents:
         rows = self._rows[0].tolist()
         paths = self.paths
         events = {}
-        values = {"history": users.histories[0].length, "basket": len(set(users.query.basket)), "boost": None}
         vias: list[Callable[[int], Via | None] | None] = [None] * len(paths)
         result = []
         for item, ranked in enumerate(
@@ -55,7 +55,8 @@ class Parents:
                         via_of = vias[path] = self._via(paths[path].via, rows, catalogue)
                     if via := via_of(item):  # by feature, as a match and an effect can act through one
                         shown[via["feature"]] = via
-                value = features.get(name) if kind == "feature" else values[kind]
+                parent_type = PARENT_TYPES[kind]
+                value = features.get(name) if parent_type.value is None else parent_type.value(users)
                 parent: Parent = {
                     "kind": kind,
                     "feature": name,
@@ -63,7 +64,7 @@ class Parents:
                     "contribution": total,
                     "via": [*shown.values()],
                 }
-                if kind in ("history", "basket"):
+                if parent_type.names_events:
                     if kind not in events:
                         events[kind] = _PastEvents(self._score, kind, self._rows, catalogue)
                     parent["events"] = events[kind].of(item)
@@ -76,7 +77,8 @@ class Parents:
         if name is None:
             return lambda item: None
         measure = self._measured.get(name)
-        if name == TASTE or (measure is None and name in catalogue.vector_columns):
+        has_values = name in catalogue.columns and name not in catalogue.vector_columns
+        if name == TASTE or (measure is None and not has_values):
             return lambda item: {"feature": name, "value": None if measure is None else measure(item)}
         if measure is not None:
             return lambda item: (
@@ -95,7 +97,7 @@ class Parents:
 class _PastEvents:
     """For each of one user's items, the items of their events that moved its score most, either way."""
 
-    def __init__(self, score: Score, kind: ParentKind, items: Rows, catalogue: Catalogue) -> None:
+    def __init__(self, score: Score, kind: str, items: Rows, catalogue: Catalogue) -> None:
         rows, shares = score.events(kind, items)
         if catalogue.listed is not None:  # a withdrawn item counts, and is named nowhere
             shares = shares * catalogue.listed[rows]
@@ -104,7 +106,7 @@ class _PastEvents:
         self._effects = effects.tolist()
         self._id = catalogue.reader("item_id")
         self._label = catalogue.reader(catalogue.label)
-        self._rejected = set(score.users.histories[0].rejected if kind == "history" else ())
+        self._rejected = set(score.users.histories[0].rejected if kind == HISTORY.kind else ())
 
     def of(self, item: int) -> list[PastEvent]:
         events: list[PastEvent] = []

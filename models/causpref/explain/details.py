@@ -12,12 +12,17 @@ from causpref.responses import NamedItem, Parent, Via
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import CausalPath
+from causpref.scoring.terms.kinds import TERMS
 
 _SMALLEST = 0.2  # a list's value is named if it does this share of what the strongest does
 
 
 def add_details(parents: list[Parent], schema: Schema, catalogue: Catalogue, score: Score, row: int) -> None:
-    matches = {(*term.user_columns, *term.item_columns) for term in schema.terms if term.kind == "match"}
+    matches = {
+        (*spec.user_columns, *spec.item_columns)
+        for spec in schema.terms
+        if (relation := TERMS[spec.kind].RELATION) and relation.get("same_value")
+    }
     lists = {
         encoding.name: (encoding, span)
         for encoding, span in zip(schema.items, schema.item_spans, strict=False)

@@ -10,12 +10,14 @@ from causpref.data.profile import Profile
 from causpref.data.schema import Schema
 from causpref.explain.attribution import Parents
 from causpref.explain.details import add_details
-from causpref.explain.summary import summarise
-from causpref.responses import BaselineParts, Explanation
+from causpref.explain.summary import Standing, summarise
+from causpref.responses import BaselineParts, Explanation, Parent
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.score import Score
+from causpref.scoring.terms.base import FEATURE
+from causpref.scoring.terms.kinds import PARENT_TYPES, TERMS, wording_for
 
 _SAMPLE = 2000
 
@@ -35,17 +37,14 @@ def explain_score(
     (item_id,) = catalogue.ids(rows[0])
     (label,) = catalogue.values(catalogue.label, rows[0])
     value = score.values(rows).round(DECIMALS).item() + 0.0
-    parts = {"trend": 0.0} | {name: part.item() for name, part in score.baseline(rows).items()}
+    parts = {name: 0.0 for name in BaselineParts.__annotations__ if name in BaselineParts.__required_keys__}
+    parts |= {name: part.item() for name, part in score.baseline(rows).items()}
     baseline = round(sum(parts.values()), DECIMALS) + 0.0
     (parents,) = Parents(score, rows, every=True).listed(schema.shown(profile.values), catalogue)
     causes = zip(state.mechanism.causes, state.effects[0], strict=True)
     active = {cause.name: effect.any() for cause, effect in causes}  # false for a missing or unseen value
     by_terms = {name for term in schema.terms for name in term.user_columns}
-    parents = [
-        parent
-        for parent in parents
-        if parent["contribution"] or (parent["kind"] != "boost" and active.get(parent["feature"], True))
-    ]
+    parents = [parent for parent in parents if parent["contribution"] or _is_listed_at_zero(parent, active)]
     add_details(parents, schema, catalogue, score, row)
     named = zip(schema.items, schema.item_spans, strict=False)  # `taste` has no units to show it in
     derived = [name for name in schema.clock if score.users.query.features.get(name) is None]
@@ -70,15 +69,27 @@ def explain_score(
     environment = None
     if schema.environment is not None and profile.environment is not None:
         environment = schema.environment.name, schema.environment.values[profile.environment]
-    above = _trend_above(catalogue, score, parts["trend"]) if parts["trend"] else None
-    explanation["summary"] = summarise(explanation, environment, above)
+    explanation["summary"] = summarise(
+        explanation, wording_for(schema), environment, _standings(catalogue, score, parts)
+    )
     if state.histories and (sequence := state.histories[0].sequence) is not None:
         explanation["context_path"] = sequence.context_path()
     return explanation
 
 
-def _trend_above(catalogue: Catalogue, score: Score, trend: float) -> float:
-    """The share of items with a lower trend, ties counting half, from evenly spaced rows."""
+def _is_listed_at_zero(parent: Parent, active: dict[str, bool]) -> bool:
+    """What is known of the user is listed even if it does nothing, but a rule that misses the item is not."""
+    if parent["kind"] == FEATURE.kind:
+        return active.get(parent["feature"], True)
+    return PARENT_TYPES[parent["kind"]].names_events
+
+
+def _standings(catalogue: Catalogue, score: Score, parts: dict[str, float]) -> list[Standing]:
+    """The item's standing by each term that is the same for everyone, among evenly spaced rows."""
     rows = np.arange(0, catalogue.size, catalogue.size // _SAMPLE + 1)[None]
-    (others,) = (parts["trend"] for term in score.others if "trend" in (parts := term.baseline(rows)))
-    return float(np.sign(trend - others).mean() + 1) / 2
+    standings = []
+    for term in score.others:
+        for kind, others in term.baseline(rows).items():
+            above = float(np.sign(parts[kind] - others).mean() + 1) / 2  # ties count half
+            standings.append(Standing(TERMS[kind].TITLE, parts[kind], above))
+    return standings

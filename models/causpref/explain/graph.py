@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from causpref.data.columns import TASTE
 from causpref.data.schema import Schema
-from causpref.responses import GraphEdge, GraphNode, GraphReply, Relation
+from causpref.responses import GraphEdge, GraphNode, GraphReply
+from causpref.scoring.terms.kinds import wording_for
 
 
 class Edge(BaseModel):
@@ -18,7 +19,7 @@ class Edge(BaseModel):
     strength: float
     support: float | None = None
     stable: bool = True
-    relation: Relation = "effect"
+    relation: str = "effect"  # or the kind of the term whose edge it is
 
 
 class Graph(BaseModel):
@@ -65,5 +66,9 @@ class Graph(BaseModel):
         ]
         edges = [cast(GraphEdge, edge.model_dump()) for edge in self.edges]
         return GraphReply(
-            model_version=version, environment=schema.environment_name, nodes=nodes, edges=edges
+            model_version=version,
+            environment=schema.environment_name,
+            nodes=nodes,
+            edges=edges,
+            wording=wording_for(schema),
         )

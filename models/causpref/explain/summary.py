@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from causpref.data.blanks import LEFT_BLANK
-from causpref.data.columns import SHARED_WORDS, TASTE, Value
+from causpref.data.columns import TASTE, Value
 from causpref.responses import Explanation, NamedItem, Parent, PastEvent, Via
+from causpref.scoring.terms.base import FEATURE, HISTORY
+from causpref.wording import ViaWording, Wording
 
 VISIBLE = 0.005  # less than this would be shown as 0.00
 _MOST_REASONS = 3
@@ -20,25 +22,35 @@ class Reason(NamedTuple):
     how: str = ""
 
 
-def summarise(why: Explanation, environment: tuple[str, str] | None, trend_above: float | None) -> str:
-    """`environment` is its column and the user's value. The item's trend beats a share of all items'."""
+class Standing(NamedTuple):
+    """An item's value by a term that is the same for everyone, such as the trend."""
+
+    title: str
+    amount: float
+    above: float  # the share of the items that have less
+
+
+def summarise(
+    why: Explanation, wording: Wording, environment: tuple[str, str] | None, standings: Sequence[Standing]
+) -> str:
+    """`environment` is its column and the user's value."""
     parts = why["baseline_parts"]
-    reasons = [_reason(parent, why["item_id"]) for parent in why["parents"]]
+    reasons = [_reason(parent, why["item_id"], wording) for parent in why["parents"]]
     if environment is not None:
         reasons.append(Reason("Their {} ({})".format(*environment), parts["environment"]))
     opening = f"{_name(why)} scores {why['score']:z.2f}"
-    trend = _trend(parts["trend"], trend_above)
+    shared = "".join(map(_standing, standings))
     if not (named := _worth_naming(reasons)):
         by = " by as much as 0.01" if any(reason.amount for reason in reasons) else ""
         since = f"since nothing known about this user changes its score{by}"
-        return f"{opening} on its general appeal alone, {since}.{trend}"
+        return f"{opening} on its general appeal alone, {since}.{shared}"
     anyone = why["baseline"] - parts["environment"]
     sentences = [f"{opening}, against {anyone:z.2f} for a user of whom nothing is known."]
     for n, (subject, amount, how) in enumerate(named):
         verb = "raises" if amount > 0 else "lowers"
         most = "" if n else " most"
         sentences.append(f"{subject} {verb} it{most} ({amount:+.2f}){how}.")
-    return " ".join(sentences) + trend
+    return " ".join(sentences) + shared
 
 
 def _worth_naming(reasons: list[Reason]) -> list[Reason]:
@@ -50,37 +62,39 @@ def _worth_naming(reasons: list[Reason]) -> list[Reason]:
     return named + [reason for reason in along[:1] if reason not in named]
 
 
-def _trend(amount: float, above: float | None) -> str:
-    """A trend's zero means nothing, so it is told by its standing among the items."""
-    if above is None or abs(amount) <= VISIBLE:
+def _standing(standing: Standing) -> str:
+    """The zero of such a term means nothing, so the item is compared with the others."""
+    title, amount, above = standing
+    if abs(amount) <= VISIBLE:
         return ""
     way = "stronger" if above >= 0.5 else "weaker"
     share = min(max(above, 1 - above), 0.99)
-    return f" Its trend ({amount:+.2f} for every user) is {way} than that of {share:.0%} of items."
+    return f" Its {title} ({amount:+.2f} for every user) is {way} than that of {share:.0%} of items."
 
 
-def _reason(parent: Parent, item_id: str) -> Reason:
-    kind = parent["kind"]
-    name = parent["feature"]
+def _reason(parent: Parent, item_id: str, wording: Wording) -> Reason:
     amount = parent["contribution"]
+    told = wording["parents"][parent["kind"]]
+    subject = told["subject"].format(feature=parent["feature"])
     via = next((via for via in parent["via"] if not via.get("missing")), None)
-    if kind == "boost":
-        return Reason(f"The boost on {name}", amount)
-    if kind == "history":
-        return Reason("Their history", amount, _history(parent, via, item_id))
-    if kind == "basket":
-        if via is not None:
-            return Reason("Their basket", amount, _through(via))
-        beside = _main_events(parent)
-        often = "often" if amount > 0 else "seldom"
-        return Reason(
-            "Their basket", amount, f": it is {often} chosen with {_names(beside)}" if beside else ""
-        )
-    if via is not None and via["feature"] == "distance_km" and isinstance(parent["value"], list):
-        return Reason("Their location", amount, f": it is {_distance(via['value'])} away")
-    subject = f"Their {name}" if parent["value"] is None else f"Their {name} ({_shown(parent['value'])})"
-    if name == LEFT_BLANK:
+    if parent["kind"] == FEATURE.kind:
+        return _feature_reason(parent, subject, via, wording)
+    how = "" if via is None else _through(via, wording)
+    if parent["kind"] == HISTORY.kind:
+        how += _deeds(parent, item_id, wording)
+    elif not how and (events := _main_events(parent)):
+        clause = told.get("raising", "") if amount > 0 else told.get("lowering", "")
+        how = clause.format(items=_names(events))
+    return Reason(subject, amount, how)
+
+
+def _feature_reason(parent: Parent, subject: str, via: Via | None, wording: Wording) -> Reason:
+    amount = parent["contribution"]
+    measure = None if via is None else wording["vias"].get(via["feature"])
+    if parent["feature"] == LEFT_BLANK:
         subject = f"What they left blank ({str(parent['value']).strip('()')})"
+    elif parent["value"] is not None and not (measure and measure.get("replaces_value")):
+        subject += f" ({_shown(parent['value'])})"
     if via is None:
         lacks = [f", by a guess at its {via['feature']}, which is not known" for via in parent["via"]]
         return Reason(subject, amount, "".join(lacks[:1]))
@@ -90,39 +104,32 @@ def _reason(parent: Parent, item_id: str) -> Reason:
         like = "like" if amount > 0 else "unlike"
         examples = f", for example {_names(via['examples'])}" if via.get("examples") else ""
         return Reason(subject, amount, f", through taste: it is {like} what such users favour{examples}")
-    return Reason(subject, amount, _through(via))
+    return Reason(subject, amount, _through(via, wording))
 
 
-def _history(parent: Parent, via: Via | None, item_id: str) -> str:
-    through = ""
-    if via is not None and via["feature"] == "km_from_chosen":
-        through = f", as it is {_distance(via['value'])} from the nearest place that they chose lately"
-    elif via is not None and via["feature"] != "times_chosen":
-        through = _through(via)
+def _deeds(parent: Parent, item_id: str, wording: Wording) -> str:
+    """What the user did that counts most in their history."""
     events = _main_events(parent)
     deeds = []
     for event in events:
         if event["item_id"] == item_id:
-            count = next((via["value"] for via in parent["via"] if via["feature"] == "times_chosen"), None)
-            times = (
-                ""
-                if not count
-                else " once"
-                if count == 1
-                else " twice"
-                if count == 2
-                else f" {_shown(count)} times"
-            )
-            deeds.append(
-                "turned this very item down" if event.get("negative") else f"chose this very item{times}"
-            )
+            deeds.append("turned this very item down" if event.get("negative") else _deed(parent, wording))
     others = [event for event in events if event["item_id"] != item_id]
     if chosen := [event for event in others if not event.get("negative")]:
         elsewhere = ", which points to other items" if parent["contribution"] < 0 else ""
         deeds.append(f"chose {_names(chosen)}{elsewhere}")
     if rejected := [event for event in others if event.get("negative")]:
         deeds.append(f"turned down {_names(rejected)}")
-    return through + (f"; what counts most is that they {', and '.join(deeds)}" if deeds else "")
+    return f"; what counts most is that they {', and '.join(deeds)}" if deeds else ""
+
+
+def _deed(parent: Parent, wording: Wording) -> str:
+    """What the user did with the very item that is explained."""
+    for via in parent["via"]:
+        measure = wording["vias"].get(via["feature"])
+        if measure and "deed" in measure and via["value"]:
+            return measure["deed"].format(value=_measured(via["value"], measure))
+    return "chose this very item"
 
 
 def _main_events(parent: Parent) -> list[PastEvent]:
@@ -131,10 +138,12 @@ def _main_events(parent: Parent) -> list[PastEvent]:
     return [event for event in events if event["contribution"] / events[0]["contribution"] >= _MINOR]
 
 
-def _through(via: Via) -> str:
+def _through(via: Via, wording: Wording) -> str:
+    if measure := wording["vias"].get(via["feature"]):
+        return measure.get("clause", "").format(value=_measured(via["value"], measure))
     if via["value"] is None:
         return ", through taste" if via["feature"] == TASTE else f", through its {via['feature']}"
-    if via["feature"] in (TASTE, SHARED_WORDS):
+    if via["feature"] == TASTE:
         return f", through its words ({_shown(via['value'])})"
     counted = via.get("counted", [])
     lacking = via.get("lacking", [])
@@ -152,8 +161,16 @@ def _names(items: Sequence[NamedItem]) -> str:
     return " and ".join(names[:_MOST_NAMED])
 
 
-def _distance(km: Value) -> str:
-    assert isinstance(km, float)
+def _measured(value: Value, measure: ViaWording) -> str:
+    unit = measure.get("unit")
+    if unit is None or not isinstance(value, int | float):
+        return _shown(value)
+    if unit == "km":
+        return _distance(value)
+    return {1: "once", 2: "twice"}.get(round(value), f"{_shown(value)} times")
+
+
+def _distance(km: float) -> str:
     if km < 0.995:
         return f"{round(km, 2) * 1000:.0f} m" if km >= 0.01 else "under 10 m"
     return f"{km:.1f} km" if km < 10 else f"{km:,.0f} km"

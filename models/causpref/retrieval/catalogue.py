@@ -1,4 +1,14 @@
-"""The items that can be recommended: those trained on, and those posted or changed since."""
+"""The items that can be recommended: those trained on, and those posted or changed since.
+
+An item has two numbers:
+
+- Its *row* is where it stands in this view of the catalogue. Scores and histories use rows. An item that
+  changes moves to another row.
+- Its *serial* never changes, so whatever is learned or counted is kept by serial. A trained item's serial is
+  the row that it had in training, which is under `split`. A new item gets the next free number.
+
+`serials` and `current_rows` lead from one to the other. Until an item is posted, the two are the same.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -134,6 +144,7 @@ class Catalogue:
         return list(rows)
 
     def serials(self, rows: Rows) -> Rows:
+        """The serials of the items at these rows."""
         return self._serials[rows] if self.posted else rows
 
     def trained_rows(self, rows: Rows) -> Rows:
@@ -144,27 +155,24 @@ class Catalogue:
         return np.where(serials < self.split, serials, -1)
 
     def current_rows(self, serials: Rows) -> Rows:
-        """Where these items stand now. A trained row is a serial."""
-        rows = serials
-        for known, their_rows in (segment.by_serial for segment in self.posted):
-            places = known.searchsorted(serials)
-            rows = np.where(
-                known.take(places, mode="clip") == serials, their_rows.take(places, mode="clip"), rows
-            )
-        return rows
+        """The rows of the items with these serials: the same array, if none of them has been posted."""
+        if not self.posted or serials.max(initial=-1) < self._first_posted_serial:
+            return serials
+        return self._row_of_serial.take(serials)
 
-    def as_trained(self, rows: Rows) -> Rows:
-        """With each trained item at its trained row. A new item gets some number from `split` on."""
-        return self.serials(rows) if self._has_moved else rows
-
-    def as_current(self, trained_rows: Rows) -> Rows:
-        """Where these trained items stand now: the same array, if no item has changed."""
-        return self.current_rows(trained_rows) if self._has_moved else trained_rows
+    as_trained = serials
+    as_current = current_rows
 
     @cached_property
-    def _has_moved(self) -> bool:
-        """Whether any trained item has changed, and so stands in another row."""
-        return any(segment.by_serial[0][0] < self.split for segment in self.posted)
+    def _first_posted_serial(self) -> int:
+        return min(int(segment.serials.min()) for segment in self.posted)
+
+    @cached_property
+    def _row_of_serial(self) -> Rows:
+        rows = np.arange(self.split + self.new_serials)
+        for segment in self.posted:
+            rows[segment.serials] = np.arange(segment.start, segment.stop)
+        return rows
 
     def listed_serials(self) -> Mask:
         """Whether each serial is a current item's, and last an entry for -1."""

@@ -37,7 +37,7 @@ class Tuning(BaseModel):
     recall: float = 1.0
 
     @cached_property
-    def glancing(self) -> "Tuning":
+    def for_bound_only(self) -> "Tuning":
         """Enough to find about the best score, which lies in one of the first cells."""
         return Tuning(probes=tuple(probes // 8 + 2 for probes in self.probes))
 

@@ -25,12 +25,12 @@ _GATHER_COST = 4  # of scoring a candidate, in items scanned
 
 class Candidates(NamedTuple):
     rows: Rows  # [users, items], padded with -1
-    ceiling: Floats  # [users]: no other item of the segment is worth more
+    upper_bound: Floats  # [users]: no other item of the segment is worth more
 
 
 class Scores(Protocol):
     @property
-    def slack(self) -> float:
+    def error_bound(self) -> float:
         """How far the values of the slices asked for so far may be from the exact ones."""
 
     def values(self, rows: Rows | slice) -> Floats: ...
@@ -94,7 +94,7 @@ class Ranker:
 
     def attempt(self, scores: Scores, eligible: Eligibility, k: int, attempt: Attempt) -> Ranking:
         found = []
-        ceiling = None
+        upper_bound = None
         done = 0
         size = self.catalogue.size
         for segment in attempt.searched:
@@ -102,14 +102,14 @@ class Ranker:
                 found.append(self._scan(scores, eligible, eligible.rows(done, segment.start), k))
             rows, most = scores.candidates(attempt.depth, segment)
             found.append(eligible.admitted(rows))
-            ceiling = most if ceiling is None else np.maximum(ceiling, most)
+            upper_bound = most if upper_bound is None else np.maximum(upper_bound, most)
             done = segment.stop
         if done < size or not found:
             found.append(self._scan(scores, eligible, eligible.rows(done, size), k))
         rows, values = self._order(scores, found[0] if len(found) == 1 else np.concatenate(found, axis=1), k)
-        if ceiling is None or values.shape[1] < k:
-            return Ranking(rows, values, [ceiling is None] * len(rows))
-        pairs = zip(values[:, -1].tolist(), ceiling.tolist(), strict=True)
+        if upper_bound is None or values.shape[1] < k:
+            return Ranking(rows, values, [upper_bound is None] * len(rows))
+        pairs = zip(values[:, -1].tolist(), upper_bound.tolist(), strict=True)
         return Ranking(rows, values, [last > most + _margin(most) for last, most in pairs])
 
     def rank(self, scores: Scores, eligible: Eligibility, row: int, score: float) -> int | None:
@@ -119,7 +119,7 @@ class Ranker:
             return None
         (rough,) = self._rough(scores, eligible, rows)
         own_place = self.catalogue.id_order(np.array([row]))
-        margin = _margin(score) + scores.slack
+        margin = _margin(score) + scores.error_bound
         ahead = np.count_nonzero(rough > score + margin)
         near = rows[np.abs(rough - score) <= margin]
         for part in np.array_split(near, len(near) // _CHUNK + 1):
@@ -143,8 +143,8 @@ class Ranker:
     def _scan(self, scores: Scores, eligible: Eligibility, rows: Rows, k: int) -> Rows:
         """[users, a few]: of ascending rows, those that may be among each user's best k."""
         rough = self._rough(scores, eligible, rows)
-        found, lasts = leading(rough, rows, min(k, len(rows)), scores.slack)
-        if found.shape[1] > k + _MOST_TIES and not scores.slack:
+        found, lasts = leading(rough, rows, min(k, len(rows)), scores.error_bound)
+        if found.shape[1] > k + _MOST_TIES and not scores.error_bound:
             for own, values, last in zip(found, rough, lasts.tolist(), strict=True):
                 tied = values[rows.searchsorted(own)] <= last + _margin(last)
                 for segment in self.catalogue.segments:  # each is in the order of its ids

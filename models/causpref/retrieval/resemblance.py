@@ -48,15 +48,15 @@ class Traits:
                 parts.append(_closeness(own, its[row]) if its.ndim == 1 else (own @ its[row]).clip(0) ** 4)
         return np.array(parts)
 
-    def nearest(self, new: "Traits", own_rows: Rows, weights: Floats) -> sparse.csr_array:
+    def nearest(self, new: "Traits", serials: Rows, weights: Floats) -> sparse.csr_array:
         """[new items, items]: those most like each in words, and among these in features.
 
-        `own_rows` are the new items' rows here, or -1. A list counts for less the more it holds.
+        `serials` are the new items', so that none is its own neighbour. A fuller list counts for less.
         """
         lists = [sparse.csr_array((0, self.words.shape[0]), dtype=np.float32)]
-        for start in range(0, len(own_rows), _ITEMS_AT_ONCE):
+        for start in range(0, len(serials), _ITEMS_AT_ONCE):
             cosines = sparse.coo_array(new.words[start : start + _ITEMS_AT_ONCE] @ self._holders)
-            cosines.data[cosines.col == own_rows[start + cosines.row]] = 0
+            cosines.data[cosines.col == serials[start + cosines.row]] = 0
             pairs = strongest(sparse.csr_array(cosines), _NEIGHBOURS).tocoo()
             features = [
                 _of_pairs(own[pairs.col], its[start + pairs.row])

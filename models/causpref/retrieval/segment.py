@@ -24,10 +24,7 @@ Reader = Callable[[int], Any]
 
 
 class Segment:
-    """Items in the order of their ids, with what scoring needs of each.
-
-    An item's *serial* outlasts its changes: its trained row or, if it is new, the next free number.
-    """
+    """Items in the order of their ids, with what scoring needs of each."""
 
     def __init__(
         self,
@@ -80,12 +77,6 @@ class Segment:
 
     def __len__(self) -> int:
         return len(self.ids)
-
-    @cached_property
-    def by_serial(self) -> tuple[Rows, Rows]:
-        """The serials, ascending, and the row of each."""
-        order = self.serials.argsort()
-        return self.serials[order], order + self.start
 
     @cached_property
     def places(self) -> Places:

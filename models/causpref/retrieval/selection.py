@@ -23,7 +23,7 @@ def kth_largest(scores: Floats, k: int) -> float:
 
 
 @kernel
-def leading(scores: Singles2, rows: Ints, k: int, slack: float) -> tuple[Rows, Floats]:
+def leading(scores: Singles2, rows: Ints, k: int, error_bound: float) -> tuple[Rows, Floats]:
     """Each user's rows whose finite scores may be among the best k, padded with -1; and the kth score."""
     users, size = scores.shape
     lasts = np.empty(users)
@@ -32,7 +32,7 @@ def leading(scores: Singles2, rows: Ints, k: int, slack: float) -> tuple[Rows, F
     for user in range(users):
         own = scores[user]
         least = kth_largest(scores[user], min(k, size))
-        floor = np.float32(least - ROUNDING * max(abs(least), 1) - 2 * slack)
+        floor = np.float32(least - ROUNDING * max(abs(least), 1) - 2 * error_bound)
         count = 0
         for place in range(size):
             count += own[place] >= floor

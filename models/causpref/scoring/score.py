@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Rows
-from causpref.responses import ParentKind
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
 from causpref.scoring.terms.base import Attribution, ScreeningScores, TermScores, Users, listed_rows
 from causpref.scoring.terms.neumf import NeuMFScores
 
-_GLANCING = 40  # the depth up to which other terms are expected to bring the near items, and the posted ones
+# Up to this depth, other terms offer the near items and the posted ones, and NeuMF gives only a bound.
+_BOUND_ONLY_DEPTH = 40
 
 
 @dataclass
@@ -21,11 +21,15 @@ class Score:
     others: list[TermScores]
 
     @property
+    def error_bound(self) -> float:
+        return sum([term.error_bound for term in self.others], self.neumf.error_bound)
+
+    @property
     def slack(self) -> float:
-        return sum([term.slack for term in self.others], self.neumf.slack)
+        return self.error_bound
 
     def values(self, rows: Rows | slice) -> Floats:
-        """[users, items]. Those of a slice are for a scan, and may be off by the `slack`."""
+        """[users, items]. Those of a slice are for a scan, and may be off by the `error_bound`."""
         total = self.neumf.values(rows)
         if isinstance(rows, slice):
             total = np.ascontiguousarray(total, np.float32)
@@ -44,30 +48,30 @@ class Score:
         screening = next(
             (term for term in self.others if isinstance(term, ScreeningScores) and neumf.is_product), None
         )
-        glance = depth <= _GLANCING and (screening is not None or segment.start > 0)
-        own, ceiling = neumf.candidates(depth, segment, glance=glance)
-        offers = [own]
+        bound_only = depth <= _BOUND_ONLY_DEPTH and (screening is not None or segment.start > 0)
+        rows, upper_bound = neumf.candidates(depth, segment, bound_only=bound_only)
+        offers = [rows]
         if screening is not None:
-            more, ceiling = screening.candidates_with(
-                neumf.queries, ceiling, depth, segment, len(self.others) - 1
+            more, upper_bound = screening.candidates_with(
+                neumf.queries, upper_bound, depth, segment, len(self.others) - 1
             )
             offers.append(more)
         for term in self.others:
             if term is not screening:
                 more, higher = term.candidates(depth, segment)
                 offers.append(more)
-                ceiling = ceiling + higher
+                upper_bound = upper_bound + higher
         rows = np.concatenate(offers, axis=1)
         rows.sort()  # which puts an item that is offered twice beside itself
-        return Candidates(rows, ceiling)
+        return Candidates(rows, upper_bound)
 
     def attribution(self, rows: Rows) -> Attribution:
-        own = self.neumf.attribution(rows)
+        of_neumf = self.neumf.attribution(rows)
         if not self.others:
-            return own
-        paths = own.paths
-        shares = [own.shares]
-        measured = dict(own.measured)
+            return of_neumf
+        paths = of_neumf.paths
+        shares = [of_neumf.shares]
+        measured = dict(of_neumf.measured)
         for term in self.others:
             if (more := term.attribution(rows)) is not None:
                 paths += more.paths
@@ -80,9 +84,12 @@ class Score:
             name: part for term in (self.neumf, *self.others) for name, part in term.baseline(rows).items()
         }
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats]:
-        found = [term.events(kind, rows) for term in (self.neumf, *self.others)]
-        events, shares = zip(*filter(None, found), strict=True)
-        if len(events) == 1:
-            return events[0], shares[0]
-        return np.concatenate(events), np.concatenate(shares, axis=1)
+    def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats]:
+        """Every term's events for the first user's parent of this kind. An item may stand several times."""
+        events: list[Rows] = [np.zeros(0, np.int64)]
+        shares: list[Floats] = [np.zeros((rows.shape[1], 0))]
+        for term in (self.neumf, *self.others):
+            if (found := term.events(kind, rows)) is not None:
+                events.append(found[0])
+                shares.append(found[1])
+        return np.concatenate(events), np.ascontiguousarray(np.concatenate(shares, axis=1))

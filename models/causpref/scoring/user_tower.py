@@ -15,7 +15,7 @@ from causpref.scoring.history import HistoryRule
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.preference import Mechanism, PreferenceModel
 from causpref.scoring.sequence_blend import SequenceBlend, SequenceState
-from causpref.scoring.terms.base import CausalPath, Users
+from causpref.scoring.terms.base import HISTORY, CausalPath, Users
 from causpref.scoring.terms.curves import gains_by_length
 
 
@@ -72,7 +72,7 @@ class UserTower:
         self.sequence = SequenceBlend(schema.sequence, sequence) if schema.sequence else None
         self.nodes = schema.via_nodes
         self._network = network
-        self._history_paths = tuple(CausalPath("history", "history", node) for node in self.nodes)
+        self._history_paths = tuple(CausalPath(HISTORY.kind, HISTORY.kind, node) for node in self.nodes)
         self.node_starts = np.cumsum([0, *schema.item_widths, 0])[: len(self.nodes) + 1]  # in V
         self._tower = np.ascontiguousarray(network.user_tower)
         self._no_evidence = np.zeros((0, 0))

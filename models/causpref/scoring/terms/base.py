@@ -1,22 +1,26 @@
 """What every term is given, and what it must answer. One user is a batch of one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from operator import attrgetter
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from causpref.arrays import Floats, Rows
+from causpref.arrays import Floats, Rows, Weights
 from causpref.compiled import Singles, WrittenSingles2, kernel
 from causpref.data.columns import Value
 from causpref.data.history import History
+from causpref.data.schema import Schema, TermSpec
+from causpref.errors import CheckpointError
 from causpref.query import Query
-from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
+from causpref.wording import ParentWording, RelationWording, ViaWording
 
 
 @dataclass(slots=True)
@@ -32,19 +36,56 @@ class Users:
         return len(self.histories)
 
 
+@dataclass(frozen=True)
+class ParentType:
+    """A kind of parent. Several terms may have the same one, and their contributions then add up."""
+
+    kind: str
+    wording: ParentWording
+    # The `value` of the first user's parent. If this is None, that is the value of the feature that it names.
+    value: Callable[[Users], Value] | None = lambda users: None
+    names_events: bool = False  # whether the parent has `events`, which come from `TermScores.events`
+
+
+FEATURE = ParentType("feature", {"subject": "Their {feature}"}, value=None)
+HISTORY = ParentType(
+    "history",
+    {"subject": "Their history", "unit": "item"},
+    value=lambda users: users.histories[0].length,
+    names_events=True,
+)
+BASKET = ParentType(
+    "basket",
+    {
+        "subject": "Their basket",
+        "unit": "item",
+        "raising": ": it is often chosen with {items}",
+        "lowering": ": it is seldom chosen with {items}",
+    },
+    value=lambda users: len(set(users.query.basket)),
+    names_events=True,
+)
+
+
 class CausalPath(NamedTuple):
     """A parent, and the item feature that it acts through, if any."""
 
-    kind: ParentKind
+    kind: str  # that of a ParentType
     feature: str
-    via: str | None
+    via: str | None  # an item column, or one of the term's `VIAS`
 
 
 class Attribution(NamedTuple):
     paths: tuple[CausalPath, ...]
     shares: Floats  # [users, items, paths]
-    # For a `via` that is no column: its value, if any, for the first user's item at a place.
+    # By via: its value for the first user's nth item, or None to leave it out. A column needs no entry.
     measured: Mapping[str, Callable[[int], Value]] = {}
+
+
+class TermEdge(NamedTuple):
+    source: str  # a node's id, such as "user.language"
+    target: str
+    relation: str
 
 
 class Feedback(NamedTuple):
@@ -78,7 +119,7 @@ def diagonal(values: Floats) -> Floats:
 class TermScores(ABC):
     """One term of some users' scores. For any item, baseline + the attribution's shares = value."""
 
-    slack = 0.0  # how far what `add_rough` has added may be from the exact values
+    error_bound = 0.0  # how far what `add_rough` has added may be from the exact values
     _valued: tuple[Rows | slice, Floats] | None = None
 
     def __init__(self, users: int) -> None:
@@ -109,11 +150,14 @@ class TermScores(ABC):
         return None
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
-        """What a user of whom nothing is known would get [users, items], by its name in `baseline_parts`."""
+        """What a user of whom nothing is known would get [users, items], under the term's `KIND`."""
         return {}
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
-        """For the first user: the rows of their events of this kind, and each one's share [items, events]."""
+    def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
+        """For the first user's parent of this kind: its events' current rows, and shares [items, events].
+
+        The shares of an item's events add up over all the terms, and the largest few are named.
+        """
         return None
 
 
@@ -122,31 +166,93 @@ class ScreeningScores(TermScores):
 
     @abstractmethod
     def candidates_with(
-        self, queries: Floats, ceiling: Floats, depth: int, segment: Segment, others: int
+        self, queries: Floats, upper_bound: Floats, depth: int, segment: Segment, others: int
     ) -> Candidates:
-        """The best by both, given NeuMF's `queries` and `ceiling`. The result's ceiling bounds their sum.
+        """The best by both, given NeuMF's `queries` and `upper_bound`. The result bounds the sum of both.
 
         Each of the `others`, the terms beside these two, may reorder the items, so more are kept for each.
         """
 
 
 class Term(ABC):
-    """A fitted term, over one view of the catalogue. It never changes."""
+    """A fitted term, over one view of the catalogue. It never changes.
 
+    The class describes the term to everything else, once it has been given to `kinds.register_term`.
+    """
+
+    KIND: ClassVar[str]  # in a checkpoint, and also the `relation` of its edge
+    TITLE: ClassVar[str]  # for notes and summaries, in lower case
+    PARENTS: ClassVar[tuple[ParentType, ...]] = ()  # those that its attribution names
+    VIAS: ClassVar[dict[str, ViaWording]] = {}  # those of its paths that are no item columns
+    RELATION: ClassVar[RelationWording | None] = None  # None if it has no edge in the graph
+    IS_SHARED: ClassVar[bool] = False  # whether it is the same for everyone, and so a part of the baseline
+    IS_IMPLICIT: ClassVar[bool] = False  # whether every model has it, with or without training
+    READS_BASKET: ClassVar[bool] = False
+
+    # For training, which fits a curve to each signal. A curve that starts rising stays so.
+    SLOPES: ClassVar[dict[str, float]] = {}  # by signal: the straight line that its curve starts as
+    IS_DENSE: ClassVar[bool] = False  # whether a user who has a signal for one item has it for all
+    COUNTS: ClassVar[tuple[str, ...]] = ()  # the signals that can outgrow all that training saw
+
+    spec: TermSpec
+
+    # For a live term, which feedback moves.
+    since: float | None = None  # the time after which events count; None if the term is not live
+    is_full: bool = True  # whether it holds all the events that it can, so that older ones change nothing
+
+    @classmethod
     @abstractmethod
-    def over(self, catalogue: Catalogue) -> "Term":
-        """This term after a change to the catalogue."""
+    def open(cls, spec: TermSpec, schema: Schema, weights: Weights, catalogue: Catalogue) -> Self:
+        """From a checkpoint. `weights` are the whole model's, and empty for a term that is only implicit."""
 
-    def with_events(self, events: Sequence[Feedback]) -> "Term":
-        """This term after further feedback."""
-        return self
+    @classmethod
+    def is_stored_in(cls, weights: Weights) -> bool:
+        """Whether a model has learned this term, although its schema does not list it."""
+        return False
 
-    def without_events(self) -> "Term":
-        return self
-
-    def prepare(self, segments: Sequence[Segment]) -> None:  # noqa: B027
-        """Work out now what a search of these segments needs, so that no request pays."""
+    @classmethod
+    def edge(cls, spec: TermSpec) -> TermEdge | None:
+        """Its edge in the graph, if it has a `RELATION`: from its user column to its item column."""
+        if cls.RELATION is None:
+            return None
+        return TermEdge(f"user.{spec.user_columns[0]}", f"item.{spec.item_columns[0]}", cls.KIND)
 
     @abstractmethod
     def scores(self, users: Users) -> TermScores | None:
         """None if it adds nothing for these users."""
+
+    @abstractmethod
+    def over(self, catalogue: Catalogue) -> Self:
+        """This term after a change to the catalogue."""
+
+    def prepare(self, segments: Sequence[Segment]) -> None:  # noqa: B027
+        """Work out now what a search of these segments needs, so that no request pays."""
+
+    def as_fallback(self, signal: str) -> Self:
+        """The baseline that ranks by this one of its signals."""
+        raise CheckpointError(f"The term {self.spec.name!r} cannot be served as a baseline. Train again.")
+
+    def with_events(self, events: Sequence[Feedback]) -> Self:
+        """This term after further feedback."""
+        return self
+
+    def without_events(self) -> Self:
+        return self
+
+    def live_counts(self) -> Floats | None:
+        """[items]: how often feedback has chosen each since training; None if it does not count that."""
+        return None
+
+    def replay(self, events: Sequence[Feedback], moments: Iterable[float]) -> Iterator[Self]:
+        """For a backtest: this term at each of some ascending moments, having had the events before it.
+
+        `events` are in time order.
+        """
+        term = self
+        done = 0
+        for moment in moments:
+            stop = bisect_left(events, moment, key=attrgetter("timestamp"))
+            if stop > done:
+                term = term.with_events(events[done:stop])
+                done = stop
+            yield term

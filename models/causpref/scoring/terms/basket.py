@@ -3,69 +3,77 @@
 from typing import ClassVar
 
 import numpy as np
+from scipy import sparse
 
-from causpref.arrays import Floats, Rows, Weights
-from causpref.compiled import WrittenDoubles2, kernel
+from causpref.arrays import Floats, Rows, Weights, compact, section, unpack_sparse
 from causpref.distinct import Distinct, distinct
-from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
-from causpref.scoring.terms.base import Attribution, CausalPath, Users
+from causpref.scoring.terms.base import BASKET, Attribution, CausalPath, Users
 from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
-from causpref.scoring.terms.links import Links
+from causpref.scoring.terms.links import entries, row_sums, split_values
 
-_PATH = CausalPath("basket", "basket", None)
+_PATH = CausalPath(BASKET.kind, BASKET.kind, None)
+_LEAST_COSINE = 1e-3  # added before the logarithm is taken
 
 
 class BasketTerm(CurveTerm):
-    """Each trained item has a short list of neighbours, and a basket's lists add up."""
+    """Each trained item has a short list of neighbours, and the lists of a basket's items add up."""
 
+    KIND = "basket"
+    TITLE = "baskets"
+    PARENTS = (BASKET,)
+    READS_BASKET = True
     SLOPES: ClassVar = {"cosine": 1.0, "lift": 1.0}
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        starts = np.r_[0, arrays["counts"].astype(np.int64).cumsum()]
-        weights = np.ascontiguousarray(arrays["weights"], np.float32)
-        self.links = Links(starts, arrays["neighbours"].astype(np.int64), weights)
+        # Two matrices [items, items] with the same entries in the same order.
+        if "neighbours" in arrays:
+            self.cosines, self.lifts = _from_format_2(arrays, catalogue.split)
+        else:
+            self.cosines = unpack_sparse(section(arrays, "cosines"), catalogue.split)
+            self.lifts = unpack_sparse(section(arrays, "lifts"), catalogue.split)
 
     def scores(self, users: Users) -> "BasketScores | None":
         if not users.query.basket:
             return None
-        catalogue = self.catalogue
         row_of = self.catalogue.trained.row_of
-        trained = np.array(sorted({row_of[item] for item in users.query.basket if item in row_of}), np.int64)
-        signs = np.ones(len(trained))
-        items, signals = self.links.spread(trained, signs)
-        if not len(items.rows):
+        basket = np.array(sorted({row_of[item] for item in users.query.basket if item in row_of}), np.int64)
+        ones = np.ones((1, len(basket)))
+        neighbours, cosines = row_sums(self.cosines, basket, ones)
+        if not len(neighbours.rows):
             return None
-        _scale(signals, len(trained))
-        if (current := catalogue.as_current(items.rows)) is not items.rows:
-            items, _ = distinct(current)
-        return BasketScores(self, users, trained, signs, items, signals)
+        _, lifts = row_sums(self.lifts, basket, ones)
+        signals = np.concatenate([np.log(cosines + _LEAST_COSINE), lifts / len(basket) ** 0.5])
+        if (current := self.catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
+            neighbours, _ = distinct(current)
+        return BasketScores(self, users, basket, neighbours, signals)
 
 
-@kernel
-def _scale(sums: WrittenDoubles2, size: int) -> None:
-    """From the sums of cosines and of lifts, over a basket of this size, to the signals."""
-    for item in range(sums.shape[1]):
-        sums[0, item], sums[1, item] = np.log(sums[0, item] + 1e-3), sums[1, item] / size**0.5
+def _from_format_2(arrays: Weights, items: int) -> list[sparse.csr_array]:
+    """It held each row's length, the neighbours, and two columns of weights, all as floats."""
+    indptr = np.r_[0, arrays["counts"].astype(np.int64).cumsum()]
+    indices = arrays["neighbours"].astype(np.int64)
+    return [
+        compact(sparse.csr_array((data, indices, indptr), (items, items))) for data in arrays["weights"].T
+    ]
 
 
 class BasketScores(SparseCurveScores):
     def __init__(
-        self, term: BasketTerm, users: Users, basket: Rows, signs: Floats, items: Distinct, signals: Floats
+        self, term: BasketTerm, users: Users, basket: Rows, items: Distinct, signals: Floats
     ) -> None:
+        """`basket` has serials."""
         super().__init__(term, dict.fromkeys(range(len(users)), (items, signals)), users)
         self._term = term
         self._basket = basket
-        self._signs = signs
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((_PATH,), self.values(rows)[:, :, None])
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
-        if kind != "basket":
+    def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
+        if kind != BASKET.kind:
             return None
         catalogue = self._term.catalogue
-        shares = np.zeros((rows.shape[1], len(self._basket)))
-        targets = catalogue.as_trained(rows[0])
-        self._term.links.add_shares(shares, targets, self._basket, self._signs, self.values(rows)[0])
-        return catalogue.as_current(self._basket), shares
+        events, items, cosines = entries(self._term.cosines, self._basket, catalogue.serials(rows[0]))
+        shares = split_values(self.values(rows)[0], items, events, cosines, len(self._basket))
+        return catalogue.current_rows(self._basket), shares

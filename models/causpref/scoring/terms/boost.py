@@ -1,16 +1,41 @@
 """Boosts: what the caller adds to the scores of the items that pass a filter. Nothing here is learned."""
 
+from typing import Self
+
 import numpy as np
 
-from causpref.arrays import Floats, Rows
+from causpref.arrays import Floats, Rows, Weights
+from causpref.data.schema import Schema, TermSpec
 from causpref.errors import QueryError
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.filters import parse_filter
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
-from causpref.scoring.terms.base import Attribution, CausalPath, TermScores, Users
+from causpref.scoring.terms.base import Attribution, CausalPath, ParentType, Term, TermScores, Users
 
+BOOST = ParentType("boost", {"subject": "The boost on {feature}"})
 _OFFERED = 32  # a boost offers all its items, up to this many times the search's depth
+
+
+class BoostTerm(Term):
+    KIND = "boost"
+    TITLE = "boosts"
+    PARENTS = (BOOST,)
+    IS_IMPLICIT = True
+
+    def __init__(self, spec: TermSpec, catalogue: Catalogue) -> None:
+        self.spec = spec
+        self._catalogue = catalogue
+
+    @classmethod
+    def open(cls, spec: TermSpec, schema: Schema, weights: Weights, catalogue: Catalogue) -> Self:
+        return cls(spec, catalogue)
+
+    def over(self, catalogue: Catalogue) -> Self:
+        return type(self)(self.spec, catalogue)
+
+    def scores(self, users: Users) -> "BoostScores | None":
+        return BoostScores(self._catalogue, users) if users.query.boost else None
 
 
 class BoostScores(TermScores):
@@ -27,7 +52,7 @@ class BoostScores(TermScores):
             names.append(", ".join(dict.fromkeys(test.column for tests in alternatives for test in tests)))
         self._amounts = np.array([float(boost["by"]) for boost in boosts])
         distinct = list(dict.fromkeys(names))  # boosts on the same columns are one parent
-        self._paths = tuple(CausalPath("boost", name, None) for name in distinct)
+        self._paths = tuple(CausalPath(BOOST.kind, name, None) for name in distinct)
         self._by_path = (
             np.eye(len(distinct))[[distinct.index(name) for name in names]] * self._amounts[:, None]
         )
@@ -37,14 +62,16 @@ class BoostScores(TermScores):
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         offered = [np.zeros(0, np.int64)]
-        ceiling = 0.0
+        upper_bound = 0.0
         for mask, amount in zip(self._masks, self._amounts.tolist(), strict=True):
-            own = mask[segment.start : segment.stop]
-            if amount > 0 and np.count_nonzero(own) <= _OFFERED * depth:
-                offered.append(np.flatnonzero(own) + segment.start)
+            passing = mask[segment.start : segment.stop]
+            if amount > 0 and np.count_nonzero(passing) <= _OFFERED * depth:
+                offered.append(np.flatnonzero(passing) + segment.start)
             elif amount > 0:
-                ceiling += amount
-        return Candidates(np.tile(np.concatenate(offered), (self._users, 1)), np.full(self._users, ceiling))
+                upper_bound += amount
+        return Candidates(
+            np.tile(np.concatenate(offered), (self._users, 1)), np.full(self._users, upper_bound)
+        )
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution(self._paths, self._passes(rows) @ self._by_path)

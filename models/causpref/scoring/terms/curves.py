@@ -2,25 +2,28 @@
 
 import copy
 from abc import abstractmethod
-from typing import ClassVar, Self
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows, Weights
+from causpref.arrays import Floats, Rows, Weights, section
 from causpref.compiled import Doubles, Doubles2, kernel, subroutine
-from causpref.data.schema import TermSpec
+from causpref.data.history import History
+from causpref.data.schema import Schema, TermSpec
 from causpref.distinct import Distinct
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import Term, TermScores, Users
-from causpref.scoring.terms.sparse import OwnItems, SparseScores
+from causpref.scoring.terms.sparse import SparseScores, UserItems
 
 LENGTHS = (0, 1, 8, 64, 512)  # a gain is learned for histories of these lengths, and interpolated between
 _GAINS_AT = np.log1p(LENGTHS)
 _ONE = np.ones(1)
+_WIDEST = 50.0  # a straight line reaches this far either side of zero
 
 
 def gains_by_length(gains: Floats) -> Floats:
-    """[longest + 1, signals] from gains [signals, LENGTHS]."""
+    """Interpolate gains [signals, LENGTHS] to [every length up to the longest, signals]."""
     lengths = np.log1p(np.arange(LENGTHS[-1] + 1))
     return np.column_stack([np.interp(lengths, _GAINS_AT, gain) for gain in gains])
 
@@ -29,8 +32,22 @@ class Curves:
     """Piecewise linear between knots and flat beyond them. A signal that is NaN adds nothing."""
 
     def __init__(self, knots: Floats, heights: Floats, gains: Floats) -> None:
-        self.knots, self.heights = knots, heights  # [signals, knots]
+        self.knots = knots  # [signals, knots]
+        self.heights = heights  # [signals, knots]
         self.gains = gains  # [lengths of history, signals]
+
+    @classmethod
+    def straight(cls, slopes: Iterable[float]) -> "Curves":
+        """Lines through zero, with one slope for each signal."""
+        heights = np.outer(list(slopes), [-_WIDEST, _WIDEST])
+        knots = np.tile([-_WIDEST, _WIDEST], (len(heights), 1))
+        return cls(knots, heights, np.ones((LENGTHS[-1] + 1, len(heights))))
+
+    @classmethod
+    def stored(cls, arrays: Weights) -> "Curves":
+        knots = np.array(arrays["knots"], np.float64, order="C")
+        heights = np.array(arrays["heights"], np.float64, order="C")
+        return cls(knots, heights, gains_by_length(arrays["gains"].astype(np.float64)))
 
     def __call__(self, signals: Floats, length: int = 0) -> Floats:
         """[items]: the sum for signals [signals, items], after a history of this length."""
@@ -54,14 +71,15 @@ def _summed(signals: Doubles2, knots: Doubles2, heights: Doubles2, gains: Double
 
 @subroutine
 def summed(signals: Floats, knots: Floats, heights: Floats, gains: Floats) -> Floats:
-    """A curve is its first height and a ramp for each stretch between knots, which can be vectorised."""
+    """[items]. Each curve is summed as its first height plus a ramp between each two knots, to vectorise."""
     total = np.zeros(signals.shape[1])
     for curve in range(len(signals)):
         signal = signals[curve]
         for knot in range(knots.shape[1] - 1):
             low = knots[curve, knot]
-            width = knots[curve, knot + 1] - knots[curve, knot]
-            slope = gains[curve] * (heights[curve, knot + 1] - heights[curve, knot]) / width if width else 0.0
+            width = knots[curve, knot + 1] - low
+            rise = gains[curve] * (heights[curve, knot + 1] - heights[curve, knot])
+            slope = rise / width if width else 0.0
             start = 0.0 if knot else gains[curve] * heights[curve, 0]
             for n in range(len(total)):
                 along = signal[n] - low
@@ -71,26 +89,17 @@ def summed(signals: Floats, knots: Floats, heights: Floats, gains: Floats) -> Fl
 
 
 class CurveTerm(Term):
-    """Before it is fitted, each curve is the straight line of `SLOPES`. One that starts rising stays so."""
-
-    SLOPES: ClassVar[dict[str, float]]  # by signal
-    IS_DENSE: ClassVar[bool] = False  # whether a user who has the signal for one item has it for all
-    COUNTS: ClassVar[tuple[str, ...]] = ()  # the signals that can outgrow all that training saw
+    """A term with a curve for each signal of `SLOPES`. Before they are fitted, the curves are straight."""
 
     def __init__(self, spec: TermSpec, arrays: Weights, catalogue: Catalogue) -> None:
-        ends = np.tile([-50.0, 50.0], (len(self.SLOPES), 1))
-        straight = {
-            "knots": ends,
-            "heights": ends * np.c_[list(self.SLOPES.values())],
-            "gains": np.ones((len(ends), len(LENGTHS))),
-        }
-        knots, heights, gains = (
-            np.array(arrays.get(name, line), np.float64, order="C") for name, line in straight.items()
-        )
         self.spec = spec
-        self.curves = Curves(knots, heights, gains_by_length(gains))
+        self.curves = Curves.stored(arrays) if "knots" in arrays else Curves.straight(self.SLOPES.values())
         self._open(arrays, catalogue)
         self._follow(catalogue)
+
+    @classmethod
+    def open(cls, spec: TermSpec, schema: Schema, weights: Weights, catalogue: Catalogue) -> Self:
+        return cls(spec, section(weights, f"terms.{spec.name}"), catalogue)
 
     def over(self, catalogue: Catalogue) -> Self:
         changed = copy.copy(self)
@@ -100,10 +109,15 @@ class CurveTerm(Term):
     @abstractmethod
     def scores(self, users: Users) -> "CurveScores | None": ...
 
+    def values_of(self, signals: Floats, history: History) -> Floats:
+        """[items]: the term's values for signals [signals, items], for a user with this history."""
+        return self.curves(signals, history.length)
+
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         """Take what does not change with the catalogue."""
 
     def _follow(self, catalogue: Catalogue) -> None:
+        """Take what does change with it."""
         self.catalogue = catalogue
 
 
@@ -114,15 +128,17 @@ class CurveScores(TermScores):
 
 
 class SparseCurveScores(SparseScores, CurveScores):
-    def __init__(self, term: CurveTerm, own: dict[int, tuple[Distinct, Floats]], users: Users) -> None:
-        """`own` has the items of each user who has any, and their signals."""
+    """For a term that has signals for only a few items of each user."""
+
+    def __init__(self, term: CurveTerm, by_user: dict[int, tuple[Distinct, Floats]], users: Users) -> None:
+        """`by_user` has the items of each user who has any, and their signals [signals, items]."""
         valued = [
-            OwnItems(user, items, term.curves(signals, users.histories[user].length))
-            for user, (items, signals) in own.items()
+            UserItems(user, items, term.values_of(signals, users.histories[user]))
+            for user, (items, signals) in by_user.items()
         ]
         super().__init__(valued, len(users))
-        _, self._signals = next(iter(own.values()))
+        self._first_items, self._first_signals = next(iter(by_user.values()))
 
     def signals(self, rows: Rows) -> Floats:
-        places = self._own[0].items.find(rows)
-        return np.where(places < 0, np.nan, self._signals.take(places, 1))
+        indices = self._first_items.find(rows)
+        return np.where(indices < 0, np.nan, self._first_signals.take(indices, 1))

@@ -25,14 +25,26 @@ from causpref.compiled import (
 )
 from causpref.data.history import History
 from causpref.data.places import EARTH_KM, points_of
-from causpref.responses import ParentKind
+from causpref.data.schema import TermSpec
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
 from causpref.retrieval.selection import kth_largest
-from causpref.scoring.terms.base import Attribution, CausalPath, ScreeningScores, Users, diagonal, listed_rows
+from causpref.scoring.terms.base import (
+    FEATURE,
+    HISTORY,
+    Attribution,
+    CausalPath,
+    ScreeningScores,
+    TermEdge,
+    Users,
+    diagonal,
+    listed_rows,
+)
 from causpref.scoring.terms.curves import CurveScores, CurveTerm, summed
 
+_DISTANCE_KM = "distance_km"
+_KM_FROM_CHOSEN = "km_from_chosen"
 _SOFT_KM = 0.1  # distances under this are much alike
 _NEAREST = 128  # items read, as a multiple of the search's depth
 _FURTHER = 2  # times as many are read for a user whose list those do not seem to settle
@@ -53,12 +65,13 @@ def _log_chord(squares: Floats) -> Floats:
     return signal
 
 
-class DistanceTerm(CurveTerm):
-    SLOPES: ClassVar = {"km": -1.5}
+class _LocationTerm(CurveTerm):
+    """A curve of the distance from an item to the nearest of a user's locations."""
+
     IS_DENSE = True
+    path: CausalPath
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        self.path = self._path()
         catalogue.trained.places.axes  # noqa: B018  now, so that no request pays
         # A scan looks the curve up by the leading bits of the squared chord, which spares it a logarithm.
         with np.errstate(invalid="ignore"):
@@ -77,12 +90,35 @@ class DistanceTerm(CurveTerm):
         for segment in segments:
             segment.quantised_by_place  # noqa: B018
 
-    def _path(self) -> CausalPath:
-        return CausalPath("feature", self.spec.settings["node"], "distance_km")
-
     def curve(self, squares: Floats) -> Floats:
         """Of squared chords on the unit sphere; zero for NaN."""
         return self.curves.heights_at(_log_chord(squares))
+
+
+class DistanceTerm(_LocationTerm):
+    KIND = "distance"
+    TITLE = "distance"
+    PARENTS = (FEATURE,)
+    VIAS: ClassVar = {
+        _DISTANCE_KM: {
+            "label": "{value} away",
+            "clause": ": it is {value} away",
+            "unit": "km",
+            "replaces_value": True,
+        }
+    }
+    RELATION: ClassVar = {"sign": "km", "legend": "how near the item is", "via": _DISTANCE_KM}
+    SLOPES: ClassVar = {"km": -1.5}
+
+    @classmethod
+    def edge(cls, spec: TermSpec) -> TermEdge:
+        """On each side a latitude and a longitude make one node."""
+        node = spec.settings["node"]
+        return TermEdge(f"user.{node}", f"item.{node}", cls.KIND)
+
+    def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
+        super()._open(arrays, catalogue)
+        self.path = CausalPath(FEATURE.kind, self.spec.settings["node"], _DISTANCE_KM)
 
     def scores(self, users: Users) -> "DistanceScores | None":
         latitude, longitude = self.spec.user_columns
@@ -90,11 +126,20 @@ class DistanceTerm(CurveTerm):
         return DistanceScores(self, users, places[:, None], None) if _any_known(places) else None
 
 
-class VisitedTerm(DistanceTerm):
+class VisitedTerm(_LocationTerm):
+    KIND = "visited"
+    TITLE = "distance from places chosen before"
+    PARENTS = (HISTORY,)
+    VIAS: ClassVar = {
+        _KM_FROM_CHOSEN: {
+            "label": "{value} from a place chosen before",
+            "clause": ", as it is {value} from the nearest place that they chose lately",
+            "unit": "km",
+        }
+    }
     SLOPES: ClassVar = {"km": -0.5}
 
-    def _path(self) -> CausalPath:
-        return CausalPath("history", "history", "km_from_chosen")
+    path = CausalPath(HISTORY.kind, HISTORY.kind, _KM_FROM_CHOSEN)
 
     def scores(self, users: Users) -> "DistanceScores | None":
         visited = [self._visited(history) if history else [] for history in users.histories]
@@ -123,14 +168,14 @@ class _Measured(NamedTuple):
 
 
 class DistanceScores(CurveScores, ScreeningScores):
-    def __init__(self, term: DistanceTerm, users: Users, places: Floats, visited: Rows | None) -> None:
+    def __init__(self, term: _LocationTerm, users: Users, places: Floats, visited: Rows | None) -> None:
         """`places` is [users, places, 3], padded with NaN, and `visited` has the first user's items."""
         self._term = term
         self._places = places
         self._visited = visited
         self._gains = term.curves.gains_of(users)
         self._users = len(places)
-        self.slack = term.error * max(self._gains.ravel().tolist())
+        self.error_bound = term.error * max(self._gains.ravel().tolist())
         self._last: _Measured | None = None
 
     def add(self, total: Floats, rows: Rows) -> None:
@@ -162,10 +207,10 @@ class DistanceScores(CurveScores, ScreeningScores):
         positions, _, reach = segment.places.nearest(self._places, _NEAREST * depth)
         rows = np.full(positions.shape, -1)
         rows[positions >= 0] = segment.places.tree[0][positions[positions >= 0]] + segment.start
-        return Candidates(rows, _ceilings(reach, self._term.peaks, self._gains, segment.places.has_all))
+        return Candidates(rows, _upper_bounds(reach, self._term.peaks, self._gains, segment.places.has_all))
 
     def candidates_with(
-        self, queries: Floats, ceiling: Floats, depth: int, segment: Segment, others: int
+        self, queries: Floats, upper_bound: Floats, depth: int, segment: Segment, others: int
     ) -> Candidates:
         """A near item's rough score is cheap, as it lies beside its neighbours in memory."""
         term = self._term
@@ -176,7 +221,7 @@ class DistanceScores(CurveScores, ScreeningScores):
             gains = self._gains[users]
             own = queries[users]
             positions, squares, reach = places.nearest(self._places[users], count)
-            beyond = ceiling[users] + _ceilings(reach, term.peaks, gains, places.has_all)
+            beyond = upper_bound[users] + _upper_bounds(reach, term.peaks, gains, places.has_all)
             return beyond, *_likeliest(
                 positions, squares, *items, own, term.table, gains, _KEPT * depth * max(others, 1)
             )
@@ -185,7 +230,7 @@ class DistanceScores(CurveScores, ScreeningScores):
         (short,) = (beyond > leading).nonzero()
         if len(short):  # looking further now is cheaper than a second attempt
             beyond[short], rows[short], passed_over[short], _ = judged(short, _FURTHER * _NEAREST * depth)
-        return Candidates(rows, np.maximum(beyond, passed_over + self.slack))
+        return Candidates(rows, np.maximum(beyond, passed_over + self.error_bound))
 
     def attribution(self, rows: Rows) -> Attribution:
         path = self._term.path
@@ -199,8 +244,8 @@ class DistanceScores(CurveScores, ScreeningScores):
 
         return Attribution((path,), shares, {str(path.via): kilometres})
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
-        if kind != "history" or self._visited is None:
+    def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
+        if kind != HISTORY.kind or self._visited is None:
             return None
         measured = self._measured(rows)
         return self._visited.take(measured.nearest), diagonal(measured.values[0])
@@ -291,14 +336,14 @@ def _likeliest(
 
 
 @kernel
-def _ceilings(reach: Doubles, peaks: Doubles, gains: Doubles2, has_all: int) -> Floats:
+def _upper_bounds(reach: Doubles, peaks: Doubles, gains: Doubles2, has_all: int) -> Floats:
     """Any item that was not offered is beyond the reach, or has no place and gets nothing."""
-    ceilings = np.zeros(len(reach))
+    upper_bounds = np.zeros(len(reach))
     for user in range(len(reach)):
         if reach[user] < np.inf:
             peak = peaks[np.float32(min(reach[user], 4)).view(np.int32) >> _DROPPED_BITS]
-            ceilings[user] = gains[user, 0] * (peak if has_all else max(peak, 0))
-    return ceilings
+            upper_bounds[user] = gains[user, 0] * (peak if has_all else max(peak, 0))
+    return upper_bounds
 
 
 @kernel

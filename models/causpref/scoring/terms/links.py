@@ -1,122 +1,110 @@
-"""Lists that lead from a user's few items, the sources, to the items that each one raises."""
+"""Reading a few rows of a large sparse matrix, such as the neighbours of the items in a history.
 
-from itertools import pairwise
+SciPy's own indexing takes tens of microseconds for each call, so these loops read its arrays directly.
+A matrix must come from `compact` or `unpack_sparse`, which fix the types of those arrays.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from causpref.arrays import Floats, Rows
-from causpref.compiled import Doubles, Ints, Singles2, WrittenDoubles2, kernel
+from causpref.arrays import Floats, Rows, compact
+from causpref.compiled import Codes, Doubles2, Ints, Singles, kernel
 from causpref.distinct import Distinct, numbered, slot_of
 
-ALL = 2**40  # links of a list
+WHOLE_ROW = 2**40  # as a limit on the entries that are read of one row
 
 
-class Links(NamedTuple):
-    """A list for each source, as in a compressed sparse matrix."""
+class Entries(NamedTuple):
+    """The stored entries of `matrix[rows][:, columns]`."""
 
-    starts: Rows
-    targets: Rows
-    weights: Floats  # [links, kinds], in single precision
-
-    @classmethod
-    def of(cls, lists: sparse.csr_array, first: int = 0) -> "Links":
-        """From a matrix [sources, targets], whose targets begin at row `first`."""
-        weights = lists.data.astype(np.float32)[:, None]
-        return cls(lists.indptr.astype(np.int64), lists.indices.astype(np.int64) + first, weights)
-
-    def heaviest_first(self) -> "Links":
-        """With each list in the order of its first kind of weight."""
-        order = np.concatenate(
-            [
-                start + np.argsort(-self.weights[start:stop, 0])
-                for start, stop in pairwise(self.starts.tolist())
-            ]
-        )
-        return Links(self.starts, self.targets[order], self.weights[order])
-
-    def spread(self, sources: Rows, signs: Floats, most: int = ALL) -> tuple[Distinct, Floats]:
-        """The targets of some lists, read up to `most` links, and their signed sums [kinds, targets]."""
-        table, targets, sums = _spread(*self, sources, signs, most)
-        return Distinct(table, targets), sums
-
-    def between(self, sources: Rows, targets: Rows) -> tuple[Rows, Rows, Floats]:
-        """The links from some sources to distinct targets: its place in each, and its first weight."""
-        return _between(*self, sources, targets)
-
-    def add_shares(self, shares: Floats, targets: Rows, sources: Rows, signs: Floats, values: Floats) -> None:
-        """Deal each target's value out among the sources [targets, sources], by the first kind of weight."""
-        _add_shares(shares, *self, targets, sources, signs, values)
+    row: Rows  # of each: an index into `rows`
+    column: Rows  # an index into `columns`
+    value: Floats
 
 
-@kernel
-def _spread(
-    starts: Ints, targets: Ints, weights: Singles2, sources: Ints, signs: Doubles, most: int
-) -> tuple[Rows, Rows, Floats]:
-    count = 0
-    for source in sources:
-        count += min(starts[source + 1] - starts[source], most)
-    reached = np.empty(count, np.int64)
-    count = 0
-    for source in sources:
-        for link in range(starts[source], min(starts[source + 1], starts[source] + most)):
-            reached[count] = targets[link]
-            count += 1
-    table, keys, places = numbered(reached)
-    sums = np.zeros((weights.shape[1], len(keys)))
-    count = 0
-    for n in range(len(sources)):
-        for link in range(starts[sources[n]], min(starts[sources[n] + 1], starts[sources[n]] + most)):
-            for kind in range(len(sums)):
-                sums[kind, places[count]] += signs[n] * weights[link, kind]
-            count += 1
-    return table, keys, sums
+def row_sums(
+    matrix: sparse.csr_array, rows: Rows, weights: Floats, most: int = WHOLE_ROW
+) -> tuple[Distinct, Floats]:
+    """`weights @ matrix[rows]`, for weights [sums, rows]: the columns with an entry, and [sums, columns].
+
+    Only the first `most` entries of each row are read.
+    """
+    table, columns, sums = _row_sums(matrix.indptr, matrix.indices, matrix.data, rows, weights, most)
+    return Distinct(table, columns), sums
+
+
+def entries(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Entries:
+    """The entries where these rows meet these columns. No column may be named twice."""
+    return Entries(*_entries(matrix.indptr, matrix.indices, matrix.data, rows, columns))
+
+
+def split_values(values: Floats, items: Rows, events: Rows, pulls: Floats, event_count: int) -> Floats:
+    """[items, events]: each item's value, divided among the events in proportion to their pulls on it.
+
+    `items`, `events` and `pulls` have an entry for each pair, and a negative pull gets a negative share.
+    """
+    totals = np.bincount(items, np.abs(pulls))
+    shares = np.zeros((len(values), event_count))
+    shares[items, events] = pulls * values[items] / np.maximum(totals[items], 1e-30)
+    return shares
+
+
+def largest_first(matrix: sparse.csr_array) -> sparse.csr_array:
+    """The same matrix with each row's entries in descending order, for `row_sums` to read only the first."""
+    row_of_entry = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+    order = np.lexsort((-matrix.data, row_of_entry))
+    return compact(sparse.csr_array((matrix.data[order], matrix.indices[order], matrix.indptr), matrix.shape))
 
 
 @kernel
-def _between(
-    starts: Ints, targets: Ints, weights: Singles2, sources: Ints, asked: Ints
+def _row_sums(
+    indptr: Codes, indices: Codes, data: Singles, rows: Ints, weights: Doubles2, most: int
 ) -> tuple[Rows, Rows, Floats]:
-    table, keys, _ = numbered(asked)
+    lengths = np.empty(len(rows), np.int64)
+    for n in range(len(rows)):
+        lengths[n] = min(indptr[rows[n] + 1] - indptr[rows[n]], most)
+
+    column_of_entry = np.empty(lengths.sum(), np.int64)
+    read = 0
+    for n in range(len(rows)):
+        for entry in range(lengths[n]):
+            column_of_entry[read + entry] = indices[indptr[rows[n]] + entry]
+        read += lengths[n]
+    table, columns, index_of_entry = numbered(column_of_entry)
+
+    sums = np.zeros((len(weights), len(columns)))
+    read = 0
+    for n in range(len(rows)):
+        start = indptr[rows[n]]
+        for which in range(len(weights)):
+            weight = weights[which, n]
+            if weight != 0:
+                for entry in range(lengths[n]):
+                    sums[which, index_of_entry[read + entry]] += weight * data[start + entry]
+        read += lengths[n]
+    return table, columns, sums
+
+
+@kernel
+def _entries(
+    indptr: Codes, indices: Codes, data: Singles, rows: Ints, columns: Ints
+) -> tuple[Rows, Rows, Floats]:
+    table, keys, _ = numbered(columns)
+    most = 0
+    for row in rows:
+        most += min(indptr[row + 1] - indptr[row], len(keys))
+    row_indices = np.empty(most, np.int64)
+    column_indices = np.empty(most, np.int64)
+    values = np.empty(most)
     count = 0
-    for source in sources:
-        count += min(starts[source + 1] - starts[source], len(keys))
-    places = np.empty((2, count), np.int64)
-    found = np.empty(count)
-    count = 0
-    for n in range(len(sources)):
-        for link in range(starts[sources[n]], starts[sources[n] + 1]):
-            item = table[slot_of(table, keys, targets[link])]
-            if item >= 0:
-                places[0, count] = n
-                places[1, count] = item
-                found[count] = weights[link, 0]
+    for n in range(len(rows)):
+        for entry in range(indptr[rows[n]], indptr[rows[n] + 1]):
+            column = table[slot_of(table, keys, indices[entry])]
+            if column >= 0:
+                row_indices[count] = n
+                column_indices[count] = column
+                values[count] = data[entry]
                 count += 1
-    return places[0, :count], places[1, :count], found[:count]
-
-
-@kernel
-def _add_shares(
-    shares: WrittenDoubles2,
-    starts: Ints,
-    targets: Ints,
-    weights: Singles2,
-    asked: Ints,
-    sources: Ints,
-    signs: Doubles,
-    values: Doubles,
-) -> None:
-    """No target is asked about twice."""
-    table, keys, _ = numbered(asked)
-    sizes = np.zeros(len(asked))
-    for n in range(len(sources)):
-        for link in range(starts[sources[n]], starts[sources[n] + 1]):
-            item = table[slot_of(table, keys, targets[link])]
-            if item >= 0:
-                shares[item, n] = signs[n] * weights[link, 0]
-                sizes[item] += abs(shares[item, n])
-    for item in range(len(asked)):
-        if sizes[item]:
-            for n in range(len(sources)):
-                shares[item, n] *= values[item] / sizes[item]
+    return row_indices[:count], column_indices[:count], values[:count]

@@ -12,7 +12,7 @@ from causpref.data.columns import Value
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
-from causpref.scoring.terms.base import Attribution, CausalPath, Users, add_scaled, listed_rows
+from causpref.scoring.terms.base import FEATURE, Attribution, CausalPath, Users, add_scaled, listed_rows
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.sparse import OFFERED, padded
 
@@ -21,10 +21,14 @@ _NO_GAIN = np.ones((1, 1))
 
 
 class MatchTerm(CurveTerm):
+    KIND = "match"
+    TITLE = "match"
+    PARENTS = (FEATURE,)
+    RELATION: ClassVar = {"sign": "=", "legend": "the same value on both sides", "same_value": True}
     SLOPES: ClassVar = {"shared": 1.0}  # how many values
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        self.path = CausalPath("feature", self.spec.user_columns[0], self.spec.item_columns[0])
+        self.path = CausalPath(FEATURE.kind, self.spec.user_columns[0], self.spec.item_columns[0])
         self.heights = self.curves.heights_at(_COUNTS)
         self.peaks = np.maximum.accumulate(self.heights).tolist()
 
@@ -85,16 +89,16 @@ class MatchScores(CurveScores):
         column = self._term.columns[segment]
         peaks = self._term.peaks
         offered = {}
-        ceilings = []
+        upper_bounds = []
         for user, keys in enumerate(self._keys):
             holders = [column.rows(key) for key in keys]
             are_many = sum(map(len, holders)) > OFFERED * depth
-            ceilings.append(
+            upper_bounds.append(
                 peaks[min(len(keys), len(peaks) - 1)] * self._gains.item(user) if are_many else 0.0
             )
             if holders and not are_many:
                 offered[user] = np.concatenate(holders) + segment.start
-        return Candidates(padded(offered, self._users), np.array(ceilings))
+        return Candidates(padded(offered, self._users), np.array(upper_bounds))
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((self._term.path,), self.values(rows)[:, :, None])

@@ -24,7 +24,6 @@ from causpref.compiled import (
     kernel,
 )
 from causpref.data.columns import TASTE
-from causpref.responses import ParentKind
 from causpref.retrieval.bulk_search import bulk_search
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Searcher
@@ -32,7 +31,7 @@ from causpref.retrieval.ranker import Candidates, Search
 from causpref.retrieval.segment import SMALL, Segment
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
-from causpref.scoring.terms.base import Attribution, CausalPath, Term, TermScores, Users, listed_rows
+from causpref.scoring.terms.base import HISTORY, Attribution, CausalPath, TermScores, Users, listed_rows
 from causpref.scoring.user_tower import UserTower
 
 
@@ -42,7 +41,9 @@ class SegmentIndex(NamedTuple):
 
 
 @dataclass(frozen=True)
-class NeuMFTerm(Term):
+class NeuMFTerm:
+    """The first term of every score. It is not in the registry, since no model is without it."""
+
     user_tower: UserTower
     item_tower: ItemTower
     network: NeuMFReader
@@ -132,7 +133,7 @@ class NeuMFScores(TermScores):
         values = np.zeros((1, rows.stop - rows.start), np.float32)
         for segment in segments:
             error = _multiply_bytes(values, rows.start - segment.start, *segment.quantised, self.queries)
-            self.slack = max(self.slack, error)
+            self.error_bound = max(self.error_bound, error)
         return values
 
     def search_vectors(self) -> Floats:
@@ -144,26 +145,26 @@ class NeuMFScores(TermScores):
             return self.queries.astype(np.float32)
         return np.hstack([popularity * (general + personal), (1 - popularity) * personal], dtype=np.float32)
 
-    def candidates(self, depth: int, segment: Segment, *, glance: bool = False) -> Candidates:
-        """A `glance` offers one item, so that the ceiling does not rest on the index's recall."""
+    def candidates(self, depth: int, segment: Segment, *, bound_only: bool = False) -> Candidates:
+        """With `bound_only` it looks only for the best item, whose score bounds all the others'."""
         kind = self._kind
         queries = self.search_vectors()
         index = self._term.posted_index if segment.start else self._term.trained_index
         assert index is not None
         tuning = index.plan.tuning[kind]
-        if glance:
+        if bound_only:
             depth = 1
-            tuning = tuning.glancing
+            tuning = tuning.for_bound_only
         search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=tuning)
-        if kind == "features" and not (glance or self._network.has_mlp):
+        if kind == "features" and not (bound_only or self._network.has_mlp):
             scores, rows = bulk_search(queries, segment.vectors, depth, search, segment.start)
         else:
             scores, rows = search(queries)
         # With the MLP branch the order is only rough, and the last item stands for those after it.
-        ceiling = (self.values(rows[:, -1:]) if self._network.has_mlp else scores)[:, -1]
+        upper_bound = (self.values(rows[:, -1:]) if self._network.has_mlp else scores)[:, -1]
         if -1 in (lasts := rows[:, -1].tolist()):  # the cells that were visited hold too few
-            ceiling = np.where(np.array(lasts) < 0, np.inf, ceiling)
-        return Candidates(rows, ceiling)
+            upper_bound = np.where(np.array(lasts) < 0, np.inf, upper_bound)
+        return Candidates(rows, upper_bound)
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         tower = self._term.user_tower
@@ -200,19 +201,19 @@ class NeuMFScores(TermScores):
     def by_column(self, path: CausalPath, row: int) -> tuple[Floats, Floats] | None:
         """For the first user, a path's share of one item's score [V] and its change to the preference [V]."""
         state = self.state
+        if path not in state.paths:
+            return None
         (slopes,) = self._slopes(np.array([row]))
-        if path.kind == "history":
+        if path.kind == HISTORY.kind:
             evidence = state.evidence[0] * state.factors[0, 1]
             return slopes * evidence, evidence
-        if path not in state.mechanism.paths:
-            return None
         effect = (
             state.mechanism.by_edge(state.effects)[0, state.mechanism.paths.index(path)] * state.factors[0, 0]
         )
         return slopes @ state.mechanism.propagation.T * effect, effect
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
-        if kind != "history" or (history := self.state.histories.get(0)) is None:
+    def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
+        if kind != HISTORY.kind or (history := self.state.histories.get(0)) is None:
             return None
         _, of_history, of_sequence = self.state.factors[0].tolist()
         shares = self._slopes(rows[0]) @ history.by_event.T * of_history
@@ -250,6 +251,33 @@ class NeuMFScores(TermScores):
             return 1.0
         confidence = self._catalogue.confidence(rows)
         return confidence + (1 - confidence) * self._popularity
+
+
+class MutedNeuMFScores(NeuMFScores):
+    """Zero for every item, for users who are served a baseline instead."""
+
+    def __init__(self, term: NeuMFTerm, users: Users) -> None:
+        super().__init__(term, users)
+        self._users = len(users)
+        self.is_product = False
+
+    def values(self, rows: Rows | slice) -> Floats:
+        return np.zeros((self._users, listed_rows(rows).shape[1]))
+
+    def candidates(self, depth: int, segment: Segment, *, bound_only: bool = False) -> Candidates:
+        return Candidates(np.zeros((self._users, 0), np.int64), np.zeros(self._users))
+
+    def baseline(self, rows: Rows) -> dict[str, Floats]:
+        return {"item": self.values(rows), "environment": self.values(rows)}
+
+    def attribution(self, rows: Rows) -> Attribution:
+        return Attribution((), np.zeros((self._users, rows.shape[1], 0)))
+
+    def by_column(self, path: CausalPath, row: int) -> None:
+        return None
+
+    def events(self, kind: str, rows: Rows) -> None:
+        return None
 
 
 @kernel

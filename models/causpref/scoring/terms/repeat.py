@@ -1,8 +1,9 @@
 """Repeats: how often and how lately a user has chosen this very item."""
 
+import copy
 import math
 import time
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -10,17 +11,34 @@ from causpref.arrays import Floats, Rows, Weights
 from causpref.compiled import Doubles, Ints, Singles2, kernel
 from causpref.data.history import History
 from causpref.query import RECENT_EVENTS
-from causpref.responses import ParentKind
 from causpref.retrieval.catalogue import Catalogue
-from causpref.scoring.terms.base import Attribution, CausalPath, Users, diagonal
+from causpref.scoring.terms.base import HISTORY, Attribution, CausalPath, Users, diagonal
 from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
 from causpref.scoring.terms.trend_events import DAY
 
-_PATH = CausalPath("history", "history", "times_chosen")
-_EVENTS, _MONTH = 64, 30  # two half-lives: in the user's own events, and in days
+_TIMES_CHOSEN = "times_chosen"
+_PATH = CausalPath(HISTORY.kind, HISTORY.kind, _TIMES_CHOSEN)
+_HALF_LIFE_EVENTS = 64  # of the user's own
+_HALF_LIFE_DAYS = 30
+_LEAST_DAYS = 0.02  # added to a time before its logarithm is taken
+_LEAST_RECENCY = 0.01  # likewise to a decayed count
+_PER_CHOICE = 100.0  # as a fallback: more than the other terms can add, so that they only break ties
+
+# The rows of the signals, in the order of `SLOPES`.
+_COUNT, _DAYS, _RECENT_BY_EVENTS, _RECENT_BY_DAYS, _WEIGHT, _LENGTH, _IDLE, _RETURN_RATE, _REACH = range(9)
 
 
 class RepeatTerm(CurveTerm):
+    KIND = "repeat"
+    TITLE = "repeats"
+    PARENTS = (HISTORY,)
+    VIAS: ClassVar = {
+        _TIMES_CHOSEN: {
+            "label": "chosen {value} before",
+            "deed": "chose this very item {value}",
+            "unit": "times",
+        }
+    }
     SLOPES: ClassVar = {
         "count": 1.0,
         "days": -0.3,  # since the user last chose it
@@ -33,32 +51,54 @@ class RepeatTerm(CurveTerm):
         "reach": 0.0,  # the share of all users who chose it
     }
 
+    _is_fallback = False
+
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
-        self._items = np.ascontiguousarray(arrays["items"], np.float32)  # the last row is for any new item
-        self._usual_days: float = self.spec.settings["days"]  # for an event without a time
+        # [trained items + 1, 2]: the return rate and the reach. The last row is for any new item.
+        self._item_rates = np.ascontiguousarray(arrays["items"], np.float32)
+        self._usual_days: float = self.spec.settings["days"]  # the age of an event without a time
+
+    def as_fallback(self, signal: str) -> Self:
+        """The items that a user chose most often come first."""
+        fallback = copy.copy(self)
+        fallback._is_fallback = True
+        return fallback
+
+    def values_of(self, signals: Floats, history: History) -> Floats:
+        if self._is_fallback:
+            times_chosen: Floats = np.exp(signals[_COUNT]).round()
+            return _PER_CHOICE * times_chosen
+        return super().values_of(signals, history)
 
     def scores(self, users: Users) -> "RepeatScores | None":
         now = time.time() if users.query.timestamp is None else users.query.timestamp
-        own = {
-            user: (history.chosen[0], self._signals(history, now))
-            for user, history in enumerate(users.histories)
-            if history and len(history.chosen[1])
-        }
-        return RepeatScores(self, own, users) if own else None
+        signals_by_user = {}
+        for user, history in enumerate(users.histories):
+            if history and len(history.chosen[0].rows):
+                signals_by_user[user] = history.chosen[0], self._signals(history, now)
+        return RepeatScores(self, signals_by_user, users) if signals_by_user else None
 
     def _signals(self, history: History, now: float) -> Floats:
-        chosen, places = history.chosen
-        events = (history.weights, history.timestamps, history.repeats)
-        serials = self.catalogue.as_trained(chosen.rows)
-        signals = _of_events(places, serials, self._items, *events, history.length, now, self._usual_days)
+        chosen, item_of_event = history.chosen
+        signals = _signals_before_log(
+            item_of_event,
+            self.catalogue.serials(chosen.rows),
+            self._item_rates,
+            history.weights,
+            history.timestamps,
+            history.repeats,
+            history.length,
+            now,
+            self._usual_days,
+        )
         return np.log(signals, out=signals)
 
 
 @kernel
-def _of_events(
-    items: Ints,
+def _signals_before_log(
+    item_of_event: Ints,
     serials: Ints,
-    of_items: Singles2,
+    item_rates: Singles2,
     weights: Doubles,
     times: Doubles,
     repeats: Ints,
@@ -66,48 +106,58 @@ def _of_events(
     now: float,
     usual_days: float,
 ) -> Floats:
-    """The signals before their logarithm. `items` has an entry for each positive event."""
-    signals = np.zeros((9, len(serials)))
-    liked = 0
-    idle = np.inf
+    """[signals, the items of `serials`]. `item_of_event` has an entry for each positive event."""
+    signals = np.zeros((_REACH + 1, len(serials)))
     for item in range(len(serials)):
-        own = of_items[min(serials[item], len(of_items) - 1)]
-        signals[7, item] = own[0]
-        signals[8, item] = own[1]
-        signals[1, item] = np.inf
-        signals[2, item] = 0.01
-        signals[3, item] = 0.01
-        signals[5, item] = length
+        rates = item_rates[min(serials[item], len(item_rates) - 1)]
+        signals[_RETURN_RATE, item] = rates[0]
+        signals[_REACH, item] = rates[1]
+        signals[_DAYS, item] = np.inf
+        signals[_RECENT_BY_EVENTS, item] = _LEAST_RECENCY
+        signals[_RECENT_BY_DAYS, item] = _LEAST_RECENCY
+        signals[_LENGTH, item] = length
+
     for event in range(len(weights)):
-        if weights[event] > 0 and times[event] > now:  # an earlier `now` rewinds nothing
+        if (
+            weights[event] > 0 and times[event] > now
+        ):  # a request dated before an event counts from that event
             now = times[event]
+
+    positives = 0
+    idle = np.inf
     for event in range(len(weights)):
-        if weights[event] > 0:
-            item = items[liked]
-            later = len(weights) - 1 - event
-            days = usual_days if np.isnan(times[event]) else (now - times[event]) / DAY
-            signals[0, item] += repeats[event]
-            signals[1, item] = min(signals[1, item], days + 0.02)
-            if later < RECENT_EVENTS:
-                signals[2, item] += np.exp2(-later / _EVENTS)
-                signals[3, item] += np.exp2(-days / _MONTH)
-            signals[4, item] += weights[event] * repeats[event]
-            liked = liked + 1
-            idle = min(idle, days + 0.02)
+        if weights[event] <= 0:
+            continue
+        item = item_of_event[positives]
+        positives += 1
+        later_events = len(weights) - 1 - event
+        days = usual_days if np.isnan(times[event]) else (now - times[event]) / DAY
+        idle = min(idle, days + _LEAST_DAYS)
+        signals[_COUNT, item] += repeats[event]
+        signals[_DAYS, item] = min(signals[_DAYS, item], days + _LEAST_DAYS)
+        signals[_WEIGHT, item] += weights[event] * repeats[event]
+        if later_events < RECENT_EVENTS:
+            signals[_RECENT_BY_EVENTS, item] += np.exp2(-later_events / _HALF_LIFE_EVENTS)
+            signals[_RECENT_BY_DAYS, item] += np.exp2(-days / _HALF_LIFE_DAYS)
+
     for item in range(len(serials)):
-        signals[4, item] = signals[4, item] / signals[0, item]
-        signals[6, item] = idle
+        signals[_WEIGHT, item] /= signals[_COUNT, item]
+        signals[_IDLE, item] = idle
     return signals
 
 
 class RepeatScores(SparseCurveScores):
     def attribution(self, rows: Rows) -> Attribution:
-        places = self._own[0].items.find(rows[0]).tolist()
+        indices = self._first_items.find(rows[0]).tolist()
 
         def times_chosen(item: int) -> float | None:
-            return None if places[item] < 0 else float(round(math.exp(self._signals.item(0, places[item]))))
+            if indices[item] < 0:
+                return None
+            return float(round(math.exp(self._first_signals.item(_COUNT, indices[item]))))
 
-        return Attribution((_PATH,), self.values(rows)[:, :, None], {"times_chosen": times_chosen})
+        return Attribution((_PATH,), self.values(rows)[:, :, None], {_TIMES_CHOSEN: times_chosen})
 
-    def events(self, kind: ParentKind, rows: Rows) -> tuple[Rows, Floats] | None:
-        return (rows[0], diagonal(self.values(rows)[0])) if kind == "history" else None
+    def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
+        if kind != HISTORY.kind:
+            return None
+        return rows[0], diagonal(self.values(rows)[0])

@@ -5,41 +5,40 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from causpref.arrays import Floats, Rows
+from causpref.arrays import Floats, Rows, compact
 from causpref.retrieval.segment import Segment
-from causpref.scoring.terms.links import Links
+from causpref.scoring.terms.links import Entries, entries, largest_first
 
-_CROWD = 200  # links from a trained item, on average
+_LONG_ROW = 200  # entries in a row of `by_trained`, on average
 
 
 class Resemblances:
-    """`lists` is [the segment's items, trained items], and `links` is the same the other way round.
+    """Likeness as a matrix `by_item` [the segment's items, trained items], and `by_trained` the other way.
 
-    An item's own list is short. But the links grow with the segment, so once it `is_crowded` a search reads
-    only the heaviest of them, and takes its candidates' exact values from their own lists.
+    A row of `by_item` is short, but those of `by_trained` grow with the segment. Once it `has_long_rows`,
+    a search reads only their largest entries, and takes its candidates' exact values from `by_item`.
     """
 
     def __init__(
-        self, segment: Segment, lists: sparse.csr_array, novelty: Floats, digests: list[int]
+        self, segment: Segment, by_item: sparse.csr_array, novelty: Floats, digests: list[int]
     ) -> None:
+        """`digests` has a hash of each item's values, by which a later view finds unchanged items."""
         self.segment = segment
-        self.lists = lists
-        self.place_of_digest = dict(zip(digests, range(len(digests)), strict=True))
-        self.novelty = (novelty * (np.diff(lists.indptr) > 0)).astype(np.float32)
-        self.is_crowded = lists.nnz > _CROWD * lists.shape[1]
-        self.inverse = sparse.csr_array(lists.T)
-        self.links = Links.of(self.inverse, segment.start)
+        self.by_item = compact(by_item)
+        self.index_of_digest = {digest: index for index, digest in enumerate(digests)}
+        resembles_any = np.diff(by_item.indptr) > 0
+        self.novelty = (novelty * resembles_any).astype(np.float32)
+        self.has_long_rows = by_item.nnz > _LONG_ROW * by_item.shape[1]
+        # The columns of `by_trained` are the catalogue's rows, so those of earlier segments are empty.
+        earlier = sparse.csr_array((by_item.shape[1], segment.start), dtype=np.float32)
+        self.by_trained = compact(sparse.hstack([earlier, sparse.csr_array(by_item.T)], format="csr"))
 
     @cached_property
-    def ordered_links(self) -> Links:
-        return self.links.heaviest_first()
+    def by_trained_largest_first(self) -> sparse.csr_array:
+        return largest_first(self.by_trained)
 
-    @cached_property
-    def own_lists(self) -> Links:
-        return Links.of(self.lists)
-
-    def pairs(self, rows: Rows, trained_rows: Rows) -> tuple[Rows, Rows, Floats]:
-        """Of the items that are alike: the place in `rows`, that in `trained_rows`, and the likeness."""
+    def pairs(self, rows: Rows, serials: Rows) -> Entries:
+        """The likeness of the items at `rows` that are in this segment to some trained items."""
         (inside,) = ((self.segment.start <= rows) & (rows < self.segment.stop)).nonzero()
-        items, others, likeness = self.own_lists.between(rows[inside] - self.segment.start, trained_rows)
-        return inside[items], others, likeness
+        found = entries(self.by_item, rows[inside] - self.segment.start, serials)
+        return Entries(inside[found.row], found.column, found.value)

@@ -1,4 +1,4 @@
-"""What the terms share that are zero for most items."""
+"""Scores for the terms that are zero for most items."""
 
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ from causpref.scoring.terms.base import TermScores
 OFFERED = 16  # a sparse term offers its best items, up to this many times the search's depth
 
 
-class OwnItems(NamedTuple):
-    """A few items that a term has a value for."""
+class UserItems(NamedTuple):
+    """The few items that a term has a value for, for one user."""
 
     user: int
     items: Distinct
@@ -23,38 +23,41 @@ class OwnItems(NamedTuple):
 
 
 class SparseScores(TermScores):
-    def __init__(self, own: list[OwnItems], users: int) -> None:
-        """A user may have several entries, if no segment has items in two of them."""
-        self._own = own
-        self._users = users
+    def __init__(self, valued: list[UserItems], users: int) -> None:
+        """A user may have several entries in `valued`, if no segment has items in two of them."""
+        super().__init__(users)
+        self._valued_items = valued
 
     def add(self, total: Floats, rows: Rows) -> None:
-        for user, items, values in self._own:
-            _add_found(total, user, rows, *items, values)
+        for user, items, values in self._valued_items:
+            _add_found(total, user, rows, items.table, items.rows, values)
 
     def add_rough(self, total: Floats, rows: slice) -> None:
-        for user, items, values in self._own:
+        for user, items, values in self._valued_items:
             _scatter(total, user, rows.start, items.rows, values)
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         offered = {}
-        ceiling = np.zeros(self._users)
+        upper_bound = np.zeros(self._users)
         most = OFFERED * depth
-        for user, items, values in self._own:
-            (best,) = ((values > 0) & (items.rows >= segment.start) & (items.rows < segment.stop)).nonzero()
+        for user, items, values in self._valued_items:
+            in_segment = (segment.start <= items.rows) & (items.rows < segment.stop)
+            (best,) = (in_segment & (values > 0)).nonzero()
             if len(best) > most:
                 best = best[np.argpartition(-values[best], most)]
-                best, ceiling[user] = best[:most], values[best[most]]
+                upper_bound[user] = values[best[most]]
+                best = best[:most]
             if len(best):
                 offered[user] = items.rows[best]
-        return Candidates(padded(offered, self._users), ceiling)
+        return Candidates(padded(offered, self._users), upper_bound)
 
 
-def padded(rows: dict[int, Rows], users: int) -> Rows:
-    """[users, items], from the rows of those who have any."""
-    table = np.full((users, max(map(len, rows.values()), default=0)), -1)
-    for user, own in rows.items():
-        table[user, : len(own)] = own
+def padded(rows_by_user: dict[int, Rows], users: int) -> Rows:
+    """[users, items], padded with -1, from the rows of the users who have any."""
+    width = max(map(len, rows_by_user.values()), default=0)
+    table = np.full((users, width), -1)
+    for user, rows in rows_by_user.items():
+        table[user, : len(rows)] = rows
     return table
 
 
@@ -62,11 +65,11 @@ def padded(rows: dict[int, Rows], users: int) -> Rows:
 def _add_found(
     total: WrittenDoubles2, user: int, rows: Ints2, table: Ints, keys: Ints, values: Doubles
 ) -> None:
-    own = rows[user % len(rows)]
-    for n in range(len(own)):
-        place = table[slot_of(table, keys, own[n])]
-        if place >= 0:
-            total[user, n] += values[place]
+    user_rows = rows[user % len(rows)]
+    for n in range(len(user_rows)):
+        index = table[slot_of(table, keys, user_rows[n])]
+        if index >= 0:
+            total[user, n] += values[index]
 
 
 @kernel

@@ -5,7 +5,7 @@ its newest event, and later events are added to them, so equal sets of events gi
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from causpref.retrieval.index import DEPTHS
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import SMALL, Segment
 from causpref.scoring.terms.base import Feedback, Users, add_scaled
-from causpref.scoring.terms.curves import CurveScores, CurveTerm
+from causpref.scoring.terms.curves import Curves, CurveScores, CurveTerm
 from causpref.scoring.terms.trend_counts import Counts, LiveCounts
 from causpref.scoring.terms.trend_events import TrendEvents, TrendLog, checksums
 
@@ -30,6 +30,9 @@ PRIOR = 0.2  # added to a count before its logarithm is taken
 class TrendTerm(CurveTerm):
     """Feedback recounts only the latest events, and an item's value is worked out when it is first needed."""
 
+    KIND = "trend"
+    TITLE = "trend"
+    IS_SHARED = True
     SLOPES: ClassVar = {
         "count_1": 0.2,
         "count_2": 0.2,
@@ -41,19 +44,23 @@ class TrendTerm(CurveTerm):
     COUNTS = ("count_1", "count_2", "count_3", "count_4", "count")
 
     _log: TrendLog | None  # None once training has taken the term over
-    _orders: dict[Segment, tuple[Rows, Floats]]
+    since: float
+    _orders: dict[tuple[Segment, Curves], tuple[Rows, Floats]]  # shared with the term's fallbacks
     _is_known: bool  # whether every item's value is
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         settings = self.spec.settings
-        self.since: float = settings["since"]
+        self.since = settings["since"]
         self.half_lives: list[float] = settings["half_lives"]
         ages = arrays["ages"].astype(np.float64)
         self._trained = Counts(arrays["counts"].astype(np.float64), np.where(ages < 0, np.nan, ages))
         self.is_full = False  # whether it has let a day go, so that older events can change nothing
         self.catalogue = catalogue
+        # For each signal, curves that give that signal alone.
+        self._lines = dict(zip(self.SLOPES, map(Curves.straight, np.eye(len(self.SLOPES))), strict=True))
+        self._no_events = TrendLog.of(self._read([]))
         self._log = None
-        self._count(TrendLog.of(self._read([])))
+        self._count(self._no_events)
 
     def _follow(self, catalogue: Catalogue) -> None:
         assert self._log is not None
@@ -85,9 +92,42 @@ class TrendTerm(CurveTerm):
 
     def without_events(self) -> Self:
         changed = copy.copy(self)
-        changed._count(TrendLog.of(self._read([])))
+        changed._count(self._no_events)
         changed.is_full = False
         return changed
+
+    def with_counts(self, counts: Counts, since: float | None = None) -> Self:
+        """This term as if it had been trained with these counts, by serial, on the events up to `since`."""
+        changed = copy.copy(self)
+        changed.since = self.since if since is None else since
+        changed.is_full = False
+        changed._trained = counts
+        changed._log = self._no_events
+        changed._orders = {}
+        changed._become(LiveCounts(counts, self.half_lives))
+        return changed
+
+    def replay(self, events: Sequence[Feedback], moments: Iterable[float]) -> Iterator[Self]:
+        """Which events count is settled once for the whole log, as no event is judged by a later one."""
+        later = self._read([event for event in events if event.timestamp > self.since])
+        times, serials, weights = later.judged(self.spec.settings["most_a_day"]).counting()
+        term = self
+        done = 0
+        for moment in moments:
+            stop = int(times.searchsorted(moment))
+            if stop > done:
+                part = slice(done, stop)
+                counts = term.counts.after(times[part], serials[part], weights[part], self.half_lives)
+                term = term.with_counts(counts, float(times[stop - 1]))
+                done = stop
+            yield term
+
+    def as_fallback(self, signal: str) -> Self:
+        """Recent popularity: the logarithm of one of the counts."""
+        fallback = copy.copy(self)
+        fallback.curves = self._lines[signal]
+        fallback._become(self._live)
+        return fallback
 
     def scores(self, users: Users) -> "TrendScores | None":
         return TrendScores(self, users) if users.query.popularity else None
@@ -112,8 +152,8 @@ class TrendTerm(CurveTerm):
 
     def live_counts(self) -> Floats:
         """[items]: what the events since training have added to each one's count."""
-        live: Floats = self.counts.decayed[-1].copy()
-        live[: self.catalogue.split] -= self._trained.decayed[-1]
+        counts = self.counts
+        live: Floats = counts.decayed[-1] - self._trained.padded(len(counts.ages)).decayed[-1]
         return live.take(self.catalogue.serials(np.arange(self.catalogue.size)))
 
     def signals(self, rows: Rows) -> Floats:
@@ -152,7 +192,7 @@ class TrendTerm(CurveTerm):
 
     def _order(self, segment: Segment) -> tuple[Rows, Floats]:
         """A segment's first rows by their values before the latest events, and those values."""
-        if segment not in self._orders:
+        if (segment, self.curves) not in self._orders:
             # So that other threads get turns.
             parts = np.array_split(segment.serials, len(segment) // SMALL + 1)
             values = np.concatenate(
@@ -161,8 +201,8 @@ class TrendTerm(CurveTerm):
             count = min(len(segment), _CONTENDERS * _LEADERS * DEPTHS[-1])
             best = np.argpartition(-values, count - 1)[:count]
             best = best[np.argsort(-values[best])]
-            self._orders[segment] = best + segment.start, values[best]
-        return self._orders[segment]
+            self._orders[segment, self.curves] = best + segment.start, values[best]
+        return self._orders[segment, self.curves]
 
     def _signals(self, counts: Counts, serials: Rows) -> Floats:
         # Nobody has chosen it yet: a trained item has had its chance, and a posted one has no age to go by.
@@ -176,7 +216,9 @@ class TrendTerm(CurveTerm):
         catalogue = self.catalogue
         if self._log is not None and log.earlier is self._log.earlier:
             earlier = self._live.earlier
-            self._orders = {s: self._orders[s] for s in catalogue.segments if s in self._orders}
+            self._orders = {
+                key: order for key, order in self._orders.copy().items() if key[0] in catalogue.segments
+            }
         else:
             start = self._trained.padded(catalogue.split + catalogue.new_serials)
             earlier = start.after(*log.earlier.counting(), self.half_lives)
@@ -225,16 +267,18 @@ class TrendScores(CurveScores):
         return self._term.signals(rows)
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
-        rows, ceiling = self._term.leaders(segment, 1 << (_LEADERS * depth - 1).bit_length())
-        return Candidates(rows[None].repeat(self._users, 0), np.full(self._users, self._popularity * ceiling))
+        rows, upper_bound = self._term.leaders(segment, 1 << (_LEADERS * depth - 1).bit_length())
+        return Candidates(
+            rows[None].repeat(self._users, 0), np.full(self._users, self._popularity * upper_bound)
+        )
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
-        return {"trend": self.values(rows)}
+        return {self._term.KIND: self.values(rows)}
 
 
 @kernel
 def _add_gathered(total: WrittenDoubles2, rows: Ints2, values: Doubles, factor: float) -> None:
     for user in range(len(total)):
-        own = rows[user % len(rows)]
-        for n in range(len(own)):
-            total[user, n] += factor * values[own[n]]
+        user_rows = rows[user % len(rows)]
+        for n in range(len(user_rows)):
+            total[user, n] += factor * values[user_rows[n]]
