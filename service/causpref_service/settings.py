@@ -6,23 +6,18 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from charset_normalizer import from_path
+from charset_normalizer import from_bytes
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from causpref.errors import DataError, suggestion
+from causpref.locations import Location, as_location
 
 FILE_NAME = "causpref.toml"
 MULTIPROCESS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # the variable that names a folder for workers' counts
 DEFAULT_HOME = Path(".causpref")
-TABLE_KEYS = {
-    "min_rating",
-    "positive_events",
-    "events",
-    "users",
-    "items",
-    "interactions",
-}  # the readers' share
+# The keys of `causpref.toml` that describe the data. The table readers check those.
+TABLE_KEYS = {"min_rating", "positive_events", "events", "users", "items", "interactions"}
 TRAINING_KEYS = {"preset", "device", "seed", "environment", "sequences", "max_users"}
 MAX_SEED = 2**32 - 1
 MOST_USERS = 2**31 - 1
@@ -71,6 +66,7 @@ class Settings(BaseSettings):
     max_users: int | None = Field(None, ge=0, le=MOST_USERS)  # 0: everyone
 
     retrain_schedule: str | None = None
+    refresh_from: SecretStr | None = None  # a data folder or URL that each job imports first
     retrain_on_drift: bool = False
     drift_window_seconds: int = Field(86_400, ge=24, le=366 * 86_400)
     job_lease_seconds: float = Field(30, ge=1)
@@ -129,13 +125,13 @@ class Settings(BaseSettings):
         }
 
 
-def load_settings(data: Path | None = None, **flags: object) -> Settings:
+def load_settings(data: str | Path | None = None, **flags: object) -> Settings:
     """Flags that are None were not given. A data folder's file may set training options only."""
     given: dict[str, Any] = EnvSettingsSource(Settings)()
     given |= {name: value for name, value in flags.items() if value is not None}
     local = _read(Path(FILE_NAME))
     home = Path(str(given.get("home", local.get("home", DEFAULT_HOME)))).expanduser().absolute()
-    of_data = {} if data is None else _read(data / FILE_NAME)
+    of_data = {} if data is None else _read(_settings_file_of(as_location(data)))
     training = {name: value for name, value in of_data.items() if name in TRAINING_KEYS}
     values: dict[str, Any] = {**_read(home / FILE_NAME), **local, **training, **given, "home": home}
     try:
@@ -144,10 +140,14 @@ def load_settings(data: Path | None = None, **flags: object) -> Settings:
         raise DataError(_explain(error)) from None
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+def _settings_file_of(data: Location) -> Location:
+    return data if data.is_file() else data / FILE_NAME
+
+
+def _read(path: Location) -> dict[str, Any]:
+    if path.suffix != ".toml" or not path.is_file():
         return {}
-    text = from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
+    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
     if text is None:
         raise DataError(f"{path} is not UTF-8. Save it as UTF-8.")
     try:

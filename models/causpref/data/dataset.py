@@ -31,6 +31,7 @@ EVENT_DTYPES: dict[str, pl.DataType] = {
 }
 # A context column may have the name of any other field, which its dataset then goes without.
 RESERVED_EVENT_NAMES = frozenset(EVENT_DTYPES) - {"slot", "value", "recommendation_id"}
+MAX_MET_EVENTS = 1_000
 MAX_SLOT = 1_000_000
 MAX_VALUE = 1e15  # either side of 0
 MAX_DAMPED = 10.0  # an event's own weight w counts as 1 + ln w above 1, and never as more than this
@@ -51,14 +52,16 @@ class PositiveRule(BaseModel):
     positive_events: tuple[str, ...] | None = None
     event_weights: dict[str, float] | None = None  # by name; these come before `positive_events`
     defaults: tuple[Default, ...] | None = None  # those that `resolved` found to suit the training events
+    met_events: tuple[str, ...] | None = None  # the `category_key`s of their commonest names
 
     def resolved(self, events: pl.DataFrame) -> Self:
         """With the defaults for what is plainly no liking, less the fewest that would leave no liking."""
         ratings = _numbers(events, "rating")
         has_neutral_zero = (ratings < 0).any() or (ratings.count() > 0 and (ratings <= 1).all())
         wanted = [name for name in get_args(Default) if name != "zero_rating" or has_neutral_zero]
+        met = self.model_copy(update={"met_events": _commonest_names(events)})
         rules = [
-            self.model_copy(update={"defaults": tuple(name for name in wanted if name not in dropped)})
+            met.model_copy(update={"defaults": tuple(name for name in wanted if name not in dropped)})
             for count in range(len(wanted) + 1)
             for dropped in combinations(wanted, count)
         ]
@@ -144,9 +147,10 @@ class PositiveRule(BaseModel):
         return ((rows["row"] < rows["latest"]) & ~rows["undoes"]).fill_null(False).alias("taken_back")
 
     def has_rule_for(self, event: str) -> bool:
-        """Whether the settings list this name, or it is by default no liking."""
-        listed = (*(self.event_weights or ()), *(self.positive_events or ()))
-        return category_key(event) in map(category_key, listed) or default_weight(event) != 1
+        """Whether the settings list this name, or training met it, or it is by default no liking."""
+        key = category_key(event)
+        listed = map(category_key, (*(self.event_weights or ()), *(self.positive_events or ())))
+        return key in (self.met_events or ()) or key in listed or default_weight(event) != 1
 
     def name_weight(self, event: str | None) -> float:
         if event is None:
@@ -188,6 +192,13 @@ class PositiveRule(BaseModel):
             weights = ", ".join(f"{name} {weight:g}" for name, weight in self.event_weights.items())
             return f"{text}, but for these weights: {weights}"
         return f"{text} unless it is plainly no liking" if self.defaults and not tests else text
+
+
+def _commonest_names(events: pl.DataFrame) -> tuple[str, ...]:
+    if "event" not in events.columns:
+        return ()
+    counts = events["event"].drop_nulls().value_counts().sort("count", "event", descending=True)
+    return tuple(sorted(set(map(category_key, counts["event"].head(MAX_MET_EVENTS)))))
 
 
 def _numbers(events: pl.DataFrame, name: str) -> pl.Series:

@@ -12,6 +12,7 @@ import typer
 
 from causpref.errors import DataError
 from causpref.files import atomic_write
+from causpref.locations import as_location
 from causpref_service.cli.options import AsJson, Home
 from causpref_service.cli.output import messages, print_json, progress_bar, results, tell
 from causpref_service.cli.sources import DataFolder, InteractionsFile, ItemsFile, UsersFile, sources
@@ -90,7 +91,7 @@ def evaluate(
         _check_report(report)
     reading = read_dataset(sources(data, users, items, interactions), environment=settings.environment)
     messages().print(reading.report.summary())
-    with _journal_folder(keep, settings.home, (source.resolve(), request)) as resume:
+    with _journal_folder(keep, settings.home, (as_location(source).resolve(), request)) as resume:
         with progress_bar() as progress:
             figures, document = request.run(reading.dataset, progress, resume)
         if as_json:
@@ -98,7 +99,7 @@ def evaluate(
         else:
             print_document(document, results())
         if report is not None:
-            _write_report(document, source.resolve().name, report)
+            _write_report(document, as_location(source).resolve().name, report)
 
 
 def _names(options: list[str] | None) -> list[str]:

@@ -1,6 +1,5 @@
 """`causpref export`"""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -10,20 +9,22 @@ from causpref_service.cli.output import print_result
 
 
 def export(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder, or its URL.")],
     format: Annotated[Literal["csv", "parquet", "jsonl"], typer.Option(help="The tables' format.")] = "csv",
     home: Home = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the database's users, items and events as files that `import` reads back."""
-    from causpref.files import new_folder
+    from causpref.locations import as_location
     from causpref_service.home import open_home
     from causpref_service.storage.snapshot import take_snapshot
     from causpref_service.storage.tombstones import stored_tombstones, write_tombstones
     from causpref_training.tables import write_dataset
     from causpref_training.tables.report import counted
+    from causpref_training.tables.writing import output_folder
 
-    with open_home(home, create=False) as opened, new_folder(folder) as partial:
+    target = as_location(folder)
+    with open_home(home, create=False) as opened, output_folder(target) as partial:
         with opened.database.reading() as connection:
             dataset = take_snapshot(connection, exporting=True).dataset
             tombstones = stored_tombstones(connection)
@@ -34,5 +35,5 @@ def export(
     items = dataset.items.height
     events = dataset.events.height
     counts = f"{counted(users, 'user')}, {counted(items, 'item')} and {counted(events, 'event')}"
-    result = {"folder": folder, "users": users, "items": items, "events": events}
-    print_result(as_json, result, f"Wrote {counts} to {folder}.")
+    result = {"folder": str(target), "users": users, "items": items, "events": events}
+    print_result(as_json, result, f"Wrote {counts} to {target}.")

@@ -26,14 +26,16 @@ def inspect(
 ) -> None:
     """Print how each file and column is read, with counts of the rows kept and set aside."""
     from causpref_training.tables import read_dataset, write_settings
+    from causpref_training.tables.settings import SETTINGS_FILE
 
     is_one_side = data is None and interactions is None  # a users or items file can be looked at alone
-    report = read_dataset(sources(data, users, items, interactions), partial=is_one_side).report
+    reading = read_dataset(sources(data, users, items, interactions), partial=is_one_side)
+    report = reading.report
     if as_json:
         print_json(report.to_dict())
     else:
         results().print(report)
     if write:
-        beside_settings = Path(report.settings).parent if report.settings else Path()
-        folder = data if data is not None and data.is_dir() else beside_settings
-        tell(f"Wrote {write_settings(report, folder)}")
+        in_folder = None if reading.folder is None else reading.folder / SETTINGS_FILE
+        target = in_folder or reading.settings_path or Path(SETTINGS_FILE)
+        tell(f"Wrote {write_settings(report, target.parent, target.name)}")

@@ -1,6 +1,5 @@
 """The argument and options that name a user's tables."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,26 +8,30 @@ if TYPE_CHECKING:
     from causpref_training.tables import Sources
 
 DataFolder = Annotated[
-    Path | None,
+    str | None,
     typer.Argument(
-        metavar="DATA", help="A folder with the users, items and interactions tables.", show_default=False
+        metavar="DATA",
+        help="A folder or URL with the tables, or a .toml file that names them.",
+        show_default=False,
     ),
 ]
 UsersFile = Annotated[
-    Path | None, typer.Option("--users", metavar="FILE", help="The users table, if it has another name.")
+    str | None,
+    typer.Option("--users", metavar="FILE", help="The users table: a file, a folder of parts or a URL."),
 ]
 ItemsFile = Annotated[
-    Path | None, typer.Option("--items", metavar="FILE", help="The items table, if it has another name.")
+    str | None,
+    typer.Option("--items", metavar="FILE", help="The items table: a file, a folder of parts or a URL."),
 ]
 InteractionsFile = Annotated[
-    Path | None,
-    typer.Option("--interactions", metavar="FILE", help="The interactions table, if it has another name."),
+    str | None,
+    typer.Option(
+        "--interactions", metavar="FILE", help="The interactions table: a file, a folder of parts or a URL."
+    ),
 ]
 
 
-def sources(
-    data: Path | None, users: Path | None, items: Path | None, interactions: Path | None
-) -> "Sources":
+def sources(data: str | None, users: str | None, items: str | None, interactions: str | None) -> "Sources":
     from causpref_training.tables import Sources
 
     return Sources(folder=data, users=users, items=items, interactions=interactions)

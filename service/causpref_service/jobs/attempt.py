@@ -65,11 +65,13 @@ def attempt(home: Home, lease: Lease) -> None:
     """Finishing the job and registering its model are one transaction."""
     progress = Reporter(home, lease)
     scratch = scratch_of(home, lease.job)
+    refreshed = _refresh(home, lease, scratch, progress)
     progress("reading the database", 0.0)
     from causpref_service.jobs import retraining  # imports torch, which the worker itself never does
 
     def finish(connection: Connection, outcome: "Publication") -> None:
-        if not jobs.succeed(connection, lease, outcome.to_dict()):
+        message = f"{outcome.message} {refreshed}".rstrip()
+        if not jobs.succeed(connection, lease, outcome.to_dict() | {"message": message}):
             raise LeaseLostError
 
     with home.database.reading() as connection:
@@ -83,6 +85,21 @@ def attempt(home: Home, lease: Lease) -> None:
     outcome = _outlasting_outage(partial(publish, home, trained), progress)
     shutil.rmtree(scratch, ignore_errors=True)
     log.info(outcome.message, extra={"job": lease.job, "gate": outcome.verdict.reason})
+
+
+def _refresh(home: Home, lease: Lease, scratch: Path, progress: Reporter) -> str:
+    """Once for each job: a later attempt resumes on the data that the first one imported."""
+    if home.settings.refresh_from is None:
+        return ""
+    from causpref_service.jobs.refresh import refresh
+
+    mark = scratch / "refreshed"
+    if not mark.exists():
+        progress("importing from refresh_from", 0.0)
+        summary = refresh(home, home.settings.refresh_from.get_secret_value(), lease.job)
+        with atomic_write(mark) as draft:
+            draft.write_text(summary, encoding="utf-8")
+    return mark.read_text(encoding="utf-8")
 
 
 def _outlasting_outage(step: Callable[[], T], progress: Reporter) -> T:

@@ -1,4 +1,4 @@
-"""What a retraining is asked to do. It names no file: the data is the database's."""
+"""What a retraining is asked to do. It names no source: the data is the database's, and `refresh_from`'s."""
 
 from typing import Any
 

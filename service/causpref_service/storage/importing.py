@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 from sqlalchemy import Connection, select, update
@@ -15,6 +16,7 @@ from causpref_service.storage.database import Lock, in_batches, take_lock
 from causpref_service.storage.event_log import compare_events, complete_events, redated, write_events
 from causpref_service.storage.incoming import Incoming, check_related, merge_columns, strangers
 from causpref_service.storage.items import ABSENT, DELETED, HIDDEN
+from causpref_service.storage.posted_values import Settled, settle_posted_values
 from causpref_service.storage.state import advance, amend_rule, read_columns
 from causpref_service.storage.tables import erasures, events, items, users
 from causpref_service.storage.users import digest, erased_among, new_stamp, purge, returned_digests
@@ -32,9 +34,47 @@ class Imported:
     events_added: int
     events_known: int
     future_timestamps: int  # among the events added; they now bear the time of the import
+    posted_kept: int = 0  # item values that a request set and the source contradicts
+    posted_replaced: int = 0
+    posted_examples: tuple[str, ...] = ()
+
+    def describe(self) -> str:
+        lines = [
+            f"Users: {self.users_added:,} added, {self.users_changed:,} changed.",
+            f"Items: {self.items_added:,} added, {self.items_changed:,} changed, "
+            f"{self.items_hidden:,} hidden.",
+            f"Events: {self.events_added:,} added, {self.events_known:,} stored already.",
+        ]
+        if self.posted_kept or self.posted_replaced:
+            lines.append(
+                f"Posted item values that differ from the source's: {self.posted_kept:,} kept, "
+                f"{self.posted_replaced:,} replaced ({'; '.join(self.posted_examples)})."
+            )
+        if self.future_timestamps:
+            lines.append(
+                f"Events dated in the future, which now bear the time of this import: "
+                f"{self.future_timestamps:,}. Check the file's time zone and dates."
+            )
+        if self.users_erased:
+            lines.append(
+                f"Left out {self.users_erased:,} erased users and their events. POST /users brings one back."
+            )
+        if self.items_deleted:
+            lines.append(f"Left out {self.items_deleted:,} deleted items. POST /items brings one back.")
+        return "\n".join(lines)
 
 
-def import_data(connection: Connection, incoming: Incoming, *, replace_items: bool = False) -> Imported:
+class _ItemCounts(NamedTuple):
+    added: int
+    changed: int
+    deleted: int
+    posted: Settled
+
+
+def import_data(
+    connection: Connection, incoming: Incoming, *, replace_items: bool = False, keep_posted: bool = False
+) -> Imported:
+    """With `keep_posted`, as in a refresh, item values that requests have set outrank the source's."""
     revision = advance(connection, "data")
     advance(connection, "imports")
     take_lock(connection, Lock.IMPORT)
@@ -46,24 +86,33 @@ def import_data(connection: Connection, incoming: Incoming, *, replace_items: bo
     fresh, completed = compare_events(connection, dataset, known_users["user_id"])
     if fresh.height >= dataset.events.height / 2:  # files that mostly repeat stored events are ours
         _check_belongs(connection, dataset, known_users, known_items, replace_items)
-    people = _import_users(connection, dataset, known_users, incoming.listed_users)
-    added, changed, deleted = _import_items(connection, incoming, dataset, known_items, revision)
+    users_added, users_changed = _import_users(connection, dataset, known_users, incoming.listed_users)
+    item_counts = _import_items(connection, incoming, dataset, known_items, revision, keep_posted)
     hidden = _hide_absent(connection, incoming.listed_items, revision) if replace_items else 0
     merge_columns(connection, "context", dataset.context_columns)
     fresh, future = redated(fresh)
     written = write_events(connection, fresh)
     complete_events(connection, completed)
     amend_rule(connection, dataset.rule)
+    posted = item_counts.posted
     return Imported(
-        *people,
-        len(erased),
-        added,
-        changed,
-        hidden,
-        deleted,
-        written,
-        dataset.events.height - written,
-        future,
+        users_added=users_added,
+        users_changed=users_changed,
+        users_erased=len(erased),
+        items_added=item_counts.added,
+        items_changed=item_counts.changed,
+        items_hidden=hidden,
+        items_deleted=item_counts.deleted,
+        events_added=written,
+        events_known=dataset.events.height - written,
+        future_timestamps=future,
+        posted_kept=len(posted.kept),
+        posted_replaced=len(posted.replaced),
+        posted_examples=tuple(
+            f"{name[:60]!r} of {item_id[:60]!r} {outcome}"
+            for outcome, values in (("kept", posted.kept), ("replaced", posted.replaced))
+            for item_id, name in values[:3]
+        ),
     )
 
 
@@ -143,25 +192,41 @@ def _import_users(
 
 
 def _import_items(
-    connection: Connection, incoming: Incoming, dataset: Dataset, known: pl.DataFrame, revision: int
-) -> tuple[int, int, int]:
+    connection: Connection,
+    incoming: Incoming,
+    dataset: Dataset,
+    known: pl.DataFrame,
+    revision: int,
+    keep_posted: bool,
+) -> _ItemCounts:
     ignored = {column.name for column in read_columns(connection, "item") if column.role == "ignore"}
     columns = merge_columns(connection, "item", dataset.item_columns)
     if any(column.name in ignored and column.role != "ignore" for column in columns):
         connection.execute(update(items).values(revision=revision))  # no checkpoint need have its values
     rows = _merged(dataset.items, known, incoming.listed_items, columns)
-    was = pl.col("withdrawn")
-    stated = pl.col("item_id").replace_strict(incoming.tombstones.items, default=None, return_dtype=pl.String)
-    is_shown = was.eq_missing(HIDDEN) & pl.col("item_id").is_in(list(incoming.shown_items))
-    now = pl.coalesce(
-        stated, pl.when((was.eq_missing(ABSENT) & pl.col("listed")) | is_shown).then(None).otherwise(was)
+    hidden = dict.fromkeys(incoming.shown_items, False) | {
+        item_id: True for item_id, state in incoming.tombstones.items.items() if state == HIDDEN
+    }
+    names = {column.name for column in dataset.item_columns}
+    listed = rows.filter("listed").select("item_id", "features")
+    posted = settle_posted_values(connection, listed, names, hidden, keep_posted=keep_posted)
+    item_id = pl.col("item_id")
+    rows = rows.with_columns(
+        features=item_id.replace_strict(posted.features, default=pl.col("features"), return_dtype=pl.String),
+        changed=pl.col("changed") & ~item_id.is_in(posted.unchanged),
     )
+    was = pl.col("withdrawn")
+    stated = item_id.replace_strict(incoming.tombstones.items, default=None, return_dtype=pl.String)
+    is_shown = was.eq_missing(HIDDEN) & item_id.is_in(list(incoming.shown_items))
+    is_back = was.eq_missing(ABSENT) & pl.col("listed")
+    by_source = pl.coalesce(stated, pl.when(is_back | is_shown).then(None).otherwise(was))
+    now = pl.when(item_id.is_in(posted.keep_visibility)).then(was).otherwise(by_source)
     deleted = rows.filter(was.eq_missing(DELETED) & pl.col("listed")).height
     rows = rows.filter(was.ne_missing(DELETED), pl.col("new") | pl.col("changed") | was.ne_missing(now))
     written = rows.select("item_id", "features", withdrawn=now, revision=pl.lit(revision)).sort("item_id")
     write_frame(connection, items, written, replace=("features", "withdrawn", "revision"))
     added = int(rows["new"].sum())
-    return added, rows.height - added, deleted
+    return _ItemCounts(added, rows.height - added, deleted, posted)
 
 
 def _hide_absent(connection: Connection, listed: pl.Series, revision: int) -> int:

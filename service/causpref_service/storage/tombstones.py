@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import Connection, select
 
 from causpref.errors import DataError
+from causpref.locations import Location
 from causpref_service.storage.tables import erasures, items
 
 FILE_NAME = "withheld.causpref"
@@ -31,7 +32,7 @@ def write_tombstones(tombstones: Tombstones, folder: Path) -> None:
         (folder / FILE_NAME).write_text(tombstones.model_dump_json(indent=1), encoding="utf-8")
 
 
-def read_tombstones(folder: Path | None) -> Tombstones:
+def read_tombstones(folder: Location | None) -> Tombstones:
     if folder is None or not (folder / FILE_NAME).is_file():
         return Tombstones()
     try:

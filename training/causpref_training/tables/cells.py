@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+import orjson
 import polars as pl
 
 
@@ -12,6 +13,16 @@ def as_text(cells: pl.Series) -> pl.Series:
     if isinstance(cells.dtype, pl.Datetime):
         return cells.cast(pl.String).str.replace(r"\.0+($|[+-])", "${1}")
     return cells.cast(pl.String)
+
+
+def any_as_text(cells: pl.Series) -> pl.Series:
+    """`as_text`, and a list as a JSON array."""
+    if not cells.dtype.is_nested():
+        return as_text(cells)
+    texts = [
+        None if value is None else orjson.dumps(value, default=str).decode() for value in cells.to_list()
+    ]
+    return pl.Series(cells.name, texts, dtype=pl.String)
 
 
 def masked(cells: pl.Series, rows: pl.Series) -> pl.Series:

@@ -8,20 +8,24 @@ import tomlkit
 
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
+from causpref.locations import Location, as_location
 from causpref_training.tables.names import matching
 from causpref_training.tables.report import Report, TableReport
 from causpref_training.tables.settings import KINDS, SETTINGS_FILE, settings_text
 from causpref_training.tables.writing import output_file, write_table
 
-EXPORT_VERSION = 2  # 1, which is still read, had no weights, baskets, context, text, vectors or axes
+# Format 2 had no slots, values, recommendation ids, dates or placements. Format 1 also had no weights,
+# baskets, context, text, vectors or axes. Both are still read.
+EXPORT_VERSION = 3
 
 
-def write_settings(report: Report, folder: Path) -> Path:
+def write_settings(report: Report, folder: Location, name: str = SETTINGS_FILE) -> Location:
     """Add what `report` shows to the settings in `folder`. Whatever they already say is left as it is."""
-    path = folder / SETTINGS_FILE
+    path = folder / name
     document = tomlkit.document()
-    if report.settings:
-        document = tomlkit.parse(settings_text(Path(report.settings)))
+    if report.settings:  # its text names a remote file without the login, which `path` has
+        followed = path if report.settings == str(path) else as_location(report.settings)
+        document = tomlkit.parse(settings_text(followed))
     for table in report.tables:
         if table.table in KINDS:
             _add_missing(document, {table.table: _section(table, folder, document.get(table.table, {}))})
@@ -61,12 +65,8 @@ def describe_export(
         draft.write_bytes(tomlkit.dumps(document).encode())
 
 
-def _section(table: TableReport, folder: Path, present: Mapping[str, Any]) -> dict[str, Any]:
-    file = Path(table.source).absolute()
-    is_inside = file.is_relative_to(folder.absolute())
-    section: dict[str, Any] = {
-        "file": (file.relative_to(folder.absolute()) if is_inside else file).as_posix()
-    }
+def _section(table: TableReport, folder: Location, present: Mapping[str, Any]) -> dict[str, Any]:
+    section: dict[str, Any] = {} if "query" in present else {"file": _file_name(table.source, folder)}
     fields = dict(table.fields)
     if table.table != "interactions":
         section["id"] = fields.pop(next(iter(fields)))
@@ -76,6 +76,16 @@ def _section(table: TableReport, folder: Path, present: Mapping[str, Any]) -> di
         for entry in table.columns
     }
     return section | fields | ({"columns": columns} if columns else {})
+
+
+def _file_name(source: str, folder: Location) -> str:
+    """Relative to `folder`, if it is inside."""
+    if "://" in source:
+        return "." if source == str(folder) else source.removeprefix(f"{folder}/")
+    file = Path(source).absolute()
+    if isinstance(folder, Path) and file.is_relative_to(folder.absolute()):
+        file = file.relative_to(folder.absolute())
+    return file.as_posix()
 
 
 def _described(column: Column) -> dict[str, Any]:

@@ -2,57 +2,35 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import orjson
 import polars as pl
 
 from causpref.errors import DataError
-from causpref_training.tables.cells import recoded
 from causpref_training.tables.headers import named_columns
-from causpref_training.tables.limits import MAX_PARQUET_CELLS, check_cells
+from causpref_training.tables.limits import MAX_TABLE_CELLS, check_cells
 from causpref_training.tables.raw import Origin, RawTable, numbered
 
 _CHUNK_CELLS = 2_000_000
-_FILE = "\0file"  # no column of the user's has this name
 
 
 def read_parquet(origin: Origin) -> Iterator[RawTable]:
     origin.report.form = "Parquet"
-    files = sorted(origin.path.rglob("*.parquet")) if origin.path.is_dir() else [origin.path]
     try:
-        partitions = {str(file.resolve()): _partition(file.relative_to(origin.path)) for file in files}
-        scan = pl.scan_parquet(list(partitions), glob=False, include_file_paths=_FILE)
-        width = len(scan.collect_schema()) - 1
+        scan = pl.scan_parquet(origin.path.resolve(), glob=False, hive_partitioning=False)
+        width = len(scan.collect_schema())
         height = scan.select(pl.len()).collect().item()
-        check_cells(origin.name, height, width, MAX_PARQUET_CELLS)
+        check_cells(origin.name, height, width, MAX_TABLE_CELLS)
         step = _CHUNK_CELLS // max(width, 1)
         for start in range(0, max(height, 1), step):
-            yield _table(origin, _with_partitions(scan.slice(start, step).collect(), partitions), start + 1)
+            yield _table(origin, scan.slice(start, step).collect().get_columns(), start + 1)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         reason = str(error).partition("\n")[0]
         raise DataError(
             f"{origin.name} is not a readable Parquet file ({reason}). Export it again."
         ) from None
-
-
-def _partition(file: Path) -> dict[str, str | None]:
-    """What folders such as `event=view` say of the rows in them."""
-    pairs = (map(unquote, folder.split("=", 1)) for folder in file.parent.parts if "=" in folder)
-    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
-
-
-def _with_partitions(rows: pl.DataFrame, partitions: dict[str, dict[str, str | None]]) -> list[pl.Series]:
-    """Their values stay text: Polars' own reading would make 007 a 7."""
-    *columns, files = rows.get_columns()
-    for name in dict.fromkeys(name for values in partitions.values() for name in values):
-        if name not in rows.columns:
-            values = pl.Series([values.get(name) for values in partitions.values()], dtype=pl.String)
-            columns.append(recoded(files, pl.Series(list(partitions)), values).alias(name))
-    return columns
 
 
 def read_frame(origin: Origin) -> Iterator[RawTable]:
@@ -91,7 +69,7 @@ def _plain(origin: Origin, cells: pl.Series) -> pl.Series:
         return cells.dt.total_seconds(fractional=True)
     is_list = isinstance(kind, pl.List | pl.Array) and not kind.inner.is_nested()
     if (kind.is_nested() and not is_list) or kind == pl.Object:
-        return pl.Series([_text(value) for value in cells.to_list()], dtype=pl.String)
+        return pl.Series([value_text(value) for value in cells.to_list()], dtype=pl.String)
     try:
         return cells.cast(pl.List(pl.String) if is_list else pl.String)
     except pl.exceptions.PolarsError:
@@ -115,10 +93,13 @@ def _from_pandas_column(column: Any) -> pl.Series:
         values = column.to_numpy()
         return pl.Series(values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "Mm" else values)
     values = column.astype(object).to_numpy(na_value=None).tolist()
-    return pl.Series([value if type(value) is str else _text(value) for value in values], dtype=pl.String)
+    return pl.Series(list(map(value_text, values)), dtype=pl.String)
 
 
-def _text(value: object) -> str | None:
+def value_text(value: object) -> str | None:
+    """A Python value as a file would have it."""
+    if type(value) is str:
+        return value
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, np.ndarray):

@@ -10,7 +10,9 @@ MAX_TEXT = 16 * 2**30  # bytes, decompressed
 MAX_WHOLE = 2**30  # bytes, decompressed, of formats that are parsed in one piece: xlsx and JSON arrays
 MAX_EXPANSION = 200  # times the compressed size
 ANY_EXPANSION = 64 * 2**20  # bytes up to which a file may compress as well as it likes
-MAX_PARQUET_CELLS = 2_000_000_000
+MAX_TABLE_CELLS = 2_000_000_000  # of a Parquet file, a folder of parts or a query
+MAX_PARTS = 100_000
+MAX_PART_DEPTH = 10  # folders
 MAX_SHEET_CELLS = 50_000_000
 MAX_SPARSE_CELLS = 20_000_000  # in one block of text
 

@@ -2,30 +2,32 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import polars as pl
 
 from causpref.data.columns import Column
-from causpref.errors import suggestion
-from causpref_training.tables.discovery import Sources, locate
+from causpref.errors import DataError, suggestion
+from causpref.locations import Location, as_location
+from causpref_training.tables.discovery import Located, Sources, locate
 from causpref_training.tables.features import ColumnSpec, column_data, column_specs, values_of
 from causpref_training.tables.formats import is_padding, read_chunks
 from causpref_training.tables.ids import find_id, with_ids
 from causpref_training.tables.objects import with_objects_spread
 from causpref_training.tables.raw import Origin, RawTable
+from causpref_training.tables.settings import SETTINGS_FILE
 
 _MAX_ROWS = 20_000
 
 logger = logging.getLogger(__name__)
 
 
-def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
+def read_profiles(path: str | Location, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
     """`user_id` and those of `columns` that the file has, in chunks, one row for each of the file's.
 
+    `path` is a file, a folder of parts, or a settings file or its folder, if that gives a users table.
     Rows set aside, unknown columns and unreadable values are logged as warnings at the end.
     """
-    located = locate(Sources(users=path))
+    located = _located(as_location(path))
     source = located.tables["users"]
     settings = located.fitting(located.settings.users, source)
     origin = Origin(source, settings, "users", {"user_id": [settings.id, "id"]})
@@ -40,6 +42,16 @@ def read_profiles(path: Path, columns: Sequence[Column]) -> Iterator[pl.DataFram
         logger.warning("%s: set aside %s", origin.name, finding)
     for finding in origin.report.warnings:
         logger.warning("%s: %s", origin.name, finding)
+
+
+def _located(path: Location) -> Located:
+    if path.suffix == ".toml" or (path.is_dir() and (path / SETTINGS_FILE).is_file()):
+        located = locate(Sources(folder=path))
+        if "users" in located.tables:
+            return located
+        if located.folder is None:
+            raise DataError(f"{path} names no users. Give a file, or a url and a query, under [users].")
+    return locate(Sources(users=path))
 
 
 def _values(table: RawTable, spec: ColumnSpec, columns: Sequence[Column]) -> pl.Series | None:

@@ -9,16 +9,27 @@ from typing import Any, Self
 import polars as pl
 
 from causpref.errors import DataError
+from causpref.locations import Location
+from causpref_training.tables.cells import any_as_text
 from causpref_training.tables.names import ALIASES, name_key
 from causpref_training.tables.report import EXAMPLES, Finding, TableReport, quoted
 from causpref_training.tables.settings import SETTINGS_FILE, FileSettings
 
+LINES_A_PART = 2**40  # in a folder of parts, line n of part p has the number p * LINES_A_PART + n
+
+
+@dataclass(frozen=True)
+class SqlQuery:
+    url: str = field(repr=False)
+    text: str
+    base: Location  # where a SQLite file with a relative path is looked for
+
 
 @dataclass
 class Origin:
-    """One file or frame, and what has been learned about it so far. Its chunks share it."""
+    """One source of rows, and what has been learned about it so far. Its chunks share it."""
 
-    source: Any  # a Path, or a Polars or pandas frame
+    source: Any  # a Location, an SqlQuery, or a Polars or pandas frame
     settings: FileSettings
     section: str  # of causpref.toml
     id_names: dict[str, list[str | None]]  # for each id field: its column in the settings, then likely names
@@ -26,9 +37,14 @@ class Origin:
     separator: str | None = None  # of a delimited file
     settled: dict[str, str] = field(default_factory=dict)  # a column's decimal mark or date order
     declared: dict[str, str] = field(default_factory=dict)  # RecBole's type for each column
+    parts: list["Origin"] = field(default_factory=list)  # of a folder, those read so far
+    copy: Path | None = None  # of a remote file, while it is read
 
     def __post_init__(self) -> None:
-        self.name = str(self.source) if isinstance(self.source, Path) else f"the {self.section} frame"
+        if isinstance(self.source, Location):
+            self.name = str(self.source)
+        else:
+            self.name = f"the {self.section} {'query' if isinstance(self.source, SqlQuery) else 'frame'}"
         self.report = TableReport(self.section, self.name)
 
     @property
@@ -39,7 +55,12 @@ class Origin:
 
     @property
     def path(self) -> Path:
-        return Path(self.source)
+        return self.copy or Path(self.source)
+
+    def position(self, line: int) -> tuple[str, str]:
+        """The file that a row is from, and words such as `line 7`."""
+        origin = self.parts[line // LINES_A_PART] if self.parts else self
+        return origin.name, f"{origin.unit} {line % LINES_A_PART}"
 
     def setting(self, line: str, column: str | None = None) -> str:
         """The words that tell a user where to put `line`."""
@@ -91,11 +112,15 @@ class RawTable:
     ) -> None:
         """Add `finding`, with the count and examples of `rows`, unless there are none."""
         examples = [
-            f"{self.origin.unit} {self.lines[row]}" + ("" if shown is None else f": {quoted(shown[row])}")
+            self._example(row) + ("" if shown is None else f": {quoted(shown[row])}")
             for row in rows.arg_true().head(EXAMPLES)
         ]
         if examples:
             add_finding(findings, replace(finding, count=int(rows.sum()), examples=examples))
+
+    def _example(self, row: int) -> str:
+        file, line = self.origin.position(self.lines[row])
+        return f"{file.removeprefix(f'{self.origin.name}/')}, {line}" if self.origin.parts else line
 
     def single(self, cells: pl.Series, remedy: str = "Give each row one value.") -> pl.Series:
         """`cells`, unless they are lists."""
@@ -108,8 +133,9 @@ class RawTable:
     def error(self, rows: pl.Series, cells: pl.Series, problem: str) -> DataError:
         """About the first of `rows`; `problem` continues a sentence that begins with the cell."""
         row = rows.arg_true()[0]
-        place = f"{self.origin.name}, {self.origin.unit} {self.lines[row]}, column {quoted(cells.name)}"
-        return DataError(f"{place}: {quoted(cells[row : row + 1].to_list()[0])} {problem}")
+        file, line = self.origin.position(self.lines[row])
+        where = f"{file}, {line}, column {quoted(cells.name)}"
+        return DataError(f"{where}: {quoted(cells[row : row + 1].to_list()[0])} {problem}")
 
 
 def add_finding(findings: list[Finding], finding: Finding) -> None:
@@ -128,6 +154,19 @@ def numbered(first: int, count: int) -> pl.Series:
 
 
 def concatenated(chunks: Sequence[RawTable]) -> RawTable:
-    """One table from the chunks of a file, of which some may lack a column."""
-    rows = pl.concat([pl.DataFrame(chunk.columns) for chunk in chunks], how="diagonal", rechunk=True)
+    """One table from a source's chunks, of which some may lack a column or give it another type."""
+    kinds: dict[str, set[pl.DataType]] = {}
+    for chunk in chunks:
+        for name, cells in chunk.columns.items():
+            kinds.setdefault(name, set()).add(cells.dtype)
+    frames = [
+        pl.DataFrame(
+            {
+                name: cells if len(kinds[name]) == 1 else any_as_text(cells)
+                for name, cells in chunk.columns.items()
+            }
+        )
+        for chunk in chunks
+    ]
+    rows = pl.concat(frames, how="diagonal", rechunk=True)
     return RawTable(chunks[0].origin, rows.to_dict(), pl.concat([chunk.lines for chunk in chunks]))

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import polars as pl
 
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
+from causpref.locations import Location
 from causpref_training.tables.consistency import add_totals, unknown_ids
 from causpref_training.tables.context import check_context
 from causpref_training.tables.discovery import Located, Sources, locate, table_files
@@ -33,6 +33,8 @@ class Reading:
     declared_users: frozenset[str] = frozenset()  # the columns whose type or role the user set
     declared_items: frozenset[str] = frozenset()
     hidden: dict[str, bool] = field(default_factory=dict)  # the items that the file hides, or shows
+    folder: Location | None = None  # the data folder, if one was given
+    settings_path: Location | None = None
 
     def without_hidden(self) -> Dataset:
         """For a model without a database, which has no other way to hide an item."""
@@ -61,7 +63,7 @@ def read_dataset(
     shares of the users.
     """
     located = locate(sources)
-    _check_present(sources, located, partial=partial)
+    _check_present(located, partial=partial)
     reader = _Reader(located, Report(str(located.settings_path) if located.settings_path else None), partial)
     events, context = reader.events(context_columns, share)
     users, listed_users = reader.entities("users", events, user_columns, environment)
@@ -77,15 +79,25 @@ def read_dataset(
     check_context(dataset, user_columns)
     report = reader.report
     report.tables.sort(key=lambda table: table.table == "interactions")
-    if sources.folder is not None and Path(sources.folder).is_dir():
+    if located.folder is not None and located.tables.get("interactions") is not located.folder:
         absent: dict[str, str] = {
             kind: name for kind, name in _ID_FIELDS.items() if kind not in located.tables
         }
-        report.warnings += unread_files(Path(sources.folder), absent, report)
+        report.warnings += unread_files(located.folder, absent, report)
     add_totals(report, dataset, partial=partial)
     flags = zip(items.ids, () if items.hidden is None else items.hidden, strict=False)
     hidden = {item_id: flag for item_id, flag in flags if flag is not None}
-    return Reading(dataset, report, listed_users, listed_items, users.declared, items.declared, hidden)
+    return Reading(
+        dataset,
+        report,
+        listed_users,
+        listed_items,
+        users.declared,
+        items.declared,
+        hidden,
+        located.folder,
+        located.settings_path,
+    )
 
 
 @dataclass(frozen=True)
@@ -137,9 +149,10 @@ class _Reader:
         entities = listed if events is None else listed.including(unknown_ids(events, listed.ids, file))
         is_listed = numbered(0, len(entities.ids)) < len(listed.ids)
         for name, side in settings.lists.items() if source is not None or not self.partial else ():
-            path = self.located.file(side.file)
             section = f"{kind}.lists.{name}"
-            origin = self._reported(Origin(path, side, section, {field: [side.id, *id_names]}))
+            origin = self._reported(
+                Origin(self.located.named_in(side), side, section, {field: [side.id, *id_names]})
+            )
             described = settings.columns.get(name, ColumnSettings()).model_copy(update={"type": "list"})
             earlier = next((column for column in remembered if column.name == name), None)
             entities = with_list(entities, origin, side, ColumnSpec(name, name, described, earlier))
@@ -151,15 +164,15 @@ class _Reader:
         return origin
 
 
-def _check_present(sources: Sources, located: Located, *, partial: bool) -> None:
+def _check_present(located: Located, *, partial: bool) -> None:
     if "interactions" in located.tables or (partial and located.tables):
         return
-    folder = sources.folder
-    if folder is None or not Path(folder).is_dir():
+    folder = located.folder
+    if folder is None:
         raise DataError(
             "There is no interactions table. Give a data folder, or name the file with --interactions."
         )
-    files = table_files(Path(folder))
+    files = table_files(folder)
     found = f"it has {', '.join(files[:12])}" if files else "it has no table at all"
     raise DataError(
         f"{folder} has no interactions file, such as interactions.csv with the columns user_id and item_id; "

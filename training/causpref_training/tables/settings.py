@@ -3,15 +3,15 @@
 import codecs
 import math
 import tomllib
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from charset_normalizer import from_path
+from charset_normalizer import from_bytes
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from causpref.data.columns import MAX_VECTOR_LENGTH, Axis, ColumnType, Role
 from causpref.errors import DataError, suggestion
+from causpref.locations import Location
 
 SETTINGS_FILE = "causpref.toml"
 Kind = Literal["users", "items", "interactions"]
@@ -20,13 +20,21 @@ Mapped = str | Literal[False] | None  # a column's name; false: do not read one
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        coerce_numbers_to_str=True,
+    )
 
 
 class FileSettings(_Section):
     """How one file is written. Whatever is left out is worked out from the file."""
 
-    file: str | None = None
+    file: str | None = Field(None, repr=False)  # a path or a URL, of a file or a folder of parts
+    url: str | None = Field(None, repr=False)  # of a database
+    query: str | None = None
     sheet: str | None = None
     encoding: str | None = None
     separator: str | None = Field(None, pattern=r"^([\t !#-~]|::)$")
@@ -34,7 +42,7 @@ class FileSettings(_Section):
     header: tuple[str, ...] | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day-first", "month-first"] | None = None
-    exported: Literal[1, 2] | None = None  # the version of the export format that wrote the file
+    exported: Literal[1, 2, 3] | None = None  # the version of the export format that wrote the file
 
     @field_validator("encoding")
     @classmethod
@@ -44,6 +52,16 @@ class FileSettings(_Section):
         except (LookupError, UnicodeError):
             raise ValueError('use an encoding such as "utf-8", "cp1251" or "shift_jis"') from None
         return name and codecs.lookup(name).name
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.url is not None and self.query is None:
+            raise ValueError("a url names a database and needs a query; a file's URL goes under file")
+        if self.query is not None and self.url is None:
+            raise ValueError('a query needs a url, such as "postgresql://reader@host/shop"')
+        if self.file is not None and self.query is not None:
+            raise ValueError("give either a file or a query")
+        return self
 
     def for_another_file(self) -> Self:
         """The same columns, without what was said about the form of one particular file."""
@@ -83,9 +101,14 @@ class ColumnSettings(_Section):
 class ListSettings(FileSettings):
     """A side table of id and value."""
 
-    file: str
     id: str | None = None
     value: str | None = None
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.file is None and self.query is None:
+            raise ValueError("a file is required, or a url and a query")
+        return self
 
 
 class EntitySettings(FileSettings):
@@ -128,7 +151,7 @@ class DataSettings(_Section):
     interactions: EventSettings = EventSettings()
 
 
-def load_settings(path: Path) -> DataSettings:
+def load_settings(path: Location) -> DataSettings:
     try:
         return DataSettings.model_validate(tomllib.loads(settings_text(path)))
     except tomllib.TOMLDecodeError as error:
@@ -137,9 +160,9 @@ def load_settings(path: Path) -> DataSettings:
         raise DataError(f"{path}: {_complaint(error.errors()[0])}") from None
 
 
-def settings_text(path: Path) -> str:
+def settings_text(path: Location) -> str:
     try:
-        text = from_path(path, cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
+        text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     if text is None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from causpref.errors import DataError
+from causpref.locations import Location
 from causpref_training.tables.discovery import table_files
 from causpref_training.tables.formats import read_chunks
 from causpref_training.tables.ids import find_id
@@ -13,7 +14,7 @@ from causpref_training.tables.settings import FileSettings
 _MOST = 5  # files
 
 
-def unread_files(folder: Path, absent: dict[str, str], report: Report) -> list[Finding]:
+def unread_files(folder: Location, absent: dict[str, str], report: Report) -> list[Finding]:
     """`absent` has the id field of each table that was not found."""
     read = {Path(table.source).name for table in report.tables}
     unread = [name for name in table_files(folder) if name not in read][:_MOST]
@@ -23,7 +24,8 @@ def unread_files(folder: Path, absent: dict[str, str], report: Report) -> list[F
         f"--{kind} {name}"
         for kind, field in absent.items()
         for name in unread
-        if _lists(folder / name, field, [table.fields.get(field) for table in report.tables])
+        if isinstance(folder, Path)  # a hint is not worth a download
+        and _lists(folder / name, field, [table.fields.get(field) for table in report.tables])
     ]
     advice = f" To read one, add {' or '.join(flags)}." if flags else ""
     return [Finding("unread_files", f"Some files are not read.{advice}", examples=unread)]

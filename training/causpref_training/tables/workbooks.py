@@ -23,7 +23,7 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\b[^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>'
 
 
 def read_workbook(origin: Origin) -> Iterator[RawTable]:
-    with _opened(origin.path) as book:
+    with _opened(origin.path, origin.name) as book:
         sheet = _chosen_sheet(origin, book)
         origin.report.form = f"xlsx, sheet {quoted(sheet)}"
         frame = _cells(book, sheet)
@@ -49,33 +49,33 @@ def read_workbook(origin: Origin) -> Iterator[RawTable]:
     )
 
 
-def sheet_names(path: Path) -> list[str]:
-    with _opened(path) as book:
+def sheet_names(path: Path, name: str) -> list[str]:
+    with _opened(path, name) as book:
         return book.sheet_names
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[fastexcel.ExcelReader]:
+def _opened(path: Path, name: str) -> Iterator[fastexcel.ExcelReader]:
     try:
-        _check_extent(path)
+        _check_extent(path, name)
         yield fastexcel.read_excel(path.read_bytes())
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise DataError(
-            f"{path} is not a readable xlsx workbook. If it is an archive, unpack it; "
+            f"{name} is not a readable xlsx workbook. If it is an archive, unpack it; "
             "otherwise save it again as xlsx or CSV, without a password."
         ) from None
 
 
-def _check_extent(path: Path) -> None:
+def _check_extent(path: Path, name: str) -> None:
     """A sheet is held as a full rectangle, so one far-off cell in a tiny file could fill the memory."""
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         size = sum(member.file_size for member in members)
-        limits.check_size(str(path), size, path.stat().st_size, limits.MAX_WHOLE)
+        limits.check_size(name, size, path.stat().st_size, limits.MAX_WHOLE)
         for member in members:
             if "worksheets/" in member.filename:
                 with archive.open(member) as sheet:
-                    limits.check_cells(str(path), *_extent(sheet), limits.MAX_SHEET_CELLS)
+                    limits.check_cells(name, *_extent(sheet), limits.MAX_SHEET_CELLS)
 
 
 def _extent(sheet: IO[bytes]) -> tuple[int, int]:
