@@ -13,9 +13,8 @@ import numpy as np
 from benchmarks.fault_drill.servers import PostgreSQL, Server, postgresql_programs, wait_for
 from causpref.data.dataset import Dataset
 from causpref_service.home import open_home
-from causpref_service.results.lift import lift_of, sizes_mismatch, verdict_of
+from causpref_service.results.lift import Rate, lift_of, sizes_mismatch, verdict_of
 from causpref_service.settings import Settings
-from causpref_service.storage.experiments import ArmCounts
 from causpref_service.transfer import add_checkpoint
 from causpref_training.data.simulation import dining_market
 from causpref_training.fitting import fit
@@ -37,22 +36,23 @@ def alike(experiments: int = 1000, looks: int = 50) -> None:
         wrong = np.zeros(3)
         for _ in range(experiments):
             totals = random.multinomial(users, cells, looks).cumsum(0).tolist()
-            seen = [(ArmCounts(a + b, b), ArmCounts(c + d, d)) for a, b, c, d in totals]
+            seen = [(Rate(a + b, b), Rate(c + d, d)) for a, b, c, d in totals]
+            lifts = (lift_of(*arms, share) for arms in seen)
             wrong += (
-                any(verdict_of(lift_of(*arms, share)) != "undecided" for arms in seen),
-                any(sizes_mismatch(*arms, share) for arms in seen),
+                any(verdict_of(lift["low"], lift["high"]) != "undecided" for lift in lifts),
+                any(sizes_mismatch(control.users, treatment.users, share) for control, treatment in seen),
                 any(_differ_at_one_look(*arms) for arms in seen),
             )
         verdicts, warnings, naive = wrong / experiments
         print(f"{share:5} {rate:5} {users:13,} {verdicts:15.1%} {warnings:15.1%} {naive:28.1%}")
 
 
-def _differ_at_one_look(control: ArmCounts, treatment: ArmCounts) -> bool:
+def _differ_at_one_look(control: Rate, treatment: Rate) -> bool:
     """The usual test of two proportions, at 5%."""
     if not (control.users and treatment.users):
         return False
-    pooled = (control.converted + treatment.converted) / (control.users + treatment.users)
-    gap = treatment.converted / treatment.users - control.converted / control.users
+    pooled = (control.successes + treatment.successes) / (control.users + treatment.users)
+    gap = treatment.successes / treatment.users - control.successes / control.users
     return gap**2 > 1.96**2 * pooled * (1 - pooled) * (1 / control.users + 1 / treatment.users)
 
 

@@ -69,9 +69,10 @@ def test_only_a_new_positive_event_with_a_valid_id_converts(client, replica):
 
 def test_an_id_changed_anywhere_or_signed_elsewhere_is_not_read():
     signer, assignment = Signer(b"one"), Assignment(3, 2**62, True)
-    issued = signer.issue(id_prefix("7", "home"), 5 * DAY, assignment)
+    issued = signer.issue(id_prefix("7", "home"), 5 * DAY, assignment, ["r1", "é"])
     read = signer.read(issued)
     assert (read.group, read.assignment) == ((5, "7", "home"), assignment)
+    assert [read.holds(item) for item in ("r1", "é", "r2")] == [True, True, False]
     for place, character in enumerate(issued):
         assert signer.read(issued[:place] + "01"[character == "0"] + issued[place + 1 :]) is None
     assert Signer(b"two").read(issued) is None
@@ -88,11 +89,11 @@ def test_a_lost_answer_counts_nothing_twice_and_a_stop_loses_nothing(home, monke
         raise UnavailableError
 
     with counter.counting(home.settings, home.database, lambda *_: None) as lists:
-        lists.count("1", "home", None, None)
+        lists.count("1", "home", ["r1"])
         with monkeypatch.context() as patch, pytest.raises(UnavailableError):
             patch.setattr(home.database, "writing", unanswered)
             lists.flush()
-        lists.count("1", "home", None, None)
+        lists.count("1", "home", ["r1"])
     with home.database.reading() as connection:
         assert counts(recent_conversions(connection, 2)) == {"home": (2, 0)}
 

@@ -61,11 +61,15 @@ def test_the_references_examples_work_and_show_the_model_only_to_a_key(stocked, 
     assert "has_car" not in client.get("/openapi.json").text
     client.headers["X-API-Key"] = "admin"
     bodies = {
-        path: content["example"]
+        (method, path): content["example"]
         for path, operations in client.get("/openapi.json").json()["paths"].items()
-        for content in operations.get("post", {}).get("requestBody", {}).get("content", {}).values()
+        for method, operation in operations.items()
+        for content in operation.get("requestBody", {}).get("content", {}).values()
         if "example" in content
     }
-    assert "has_car" in bodies["/recommend"]["features"] and len(bodies) == 8
-    for path, body in bodies.items():
-        assert not post(client, path, **body).get("warnings"), path
+    assert "has_car" in bodies["post", "/recommend"]["features"] and len(bodies) >= 10
+    for (method, path), body in bodies.items():
+        reply = client.request(method, path.format(name="example"), json=body)
+        assert reply.is_success and not reply.json().get("warnings"), reply.text
+    events = client.get("/users/example-user/events").json()["events"]
+    assert [(event["item_id"], event["event"]) for event in events] == [("example-item", "impression")]

@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from benchmarks.fault_drill.servers import wait_for
@@ -11,9 +10,7 @@ from causpref_service import registry
 from causpref_service.results import experiments
 from causpref_service.results.conversions import expire
 from causpref_service.results.ids import DAY
-from causpref_service.results.lift import lift_of, sizes_mismatch, verdict_of
 from causpref_service.serving.live import Replica
-from causpref_service.storage.experiments import ArmCounts
 from causpref_service.transfer import add_checkpoint
 from tests.service.calls import post, problem, top
 
@@ -119,7 +116,7 @@ def test_what_cannot_start_says_why(running):
 @SQLITE
 def test_a_replica_that_cannot_load_the_treatment_serves_the_control_and_counts_nobody(stocked, checkpoint):
     add_checkpoint(stocked, checkpoint)
-    experiments.start(stocked, "2", 0.5)
+    experiments.start(stocked, experiments.Treatment(version="2"), 0.5)
     next(stocked.models.glob("2-*/weights.safetensors")).write_bytes(b"")
     process = Replica(stocked)
     process.follow_registry()
@@ -135,25 +132,3 @@ def test_the_commands_start_list_and_stop(stocked, checkpoint, at_home):
     assert "version 2: 0 of 0" in at_home("experiments", "list").out
     assert at_home("experiments", "stop", "--json").json()["status"] == "stopped"
     assert "No experiment is running" in at_home("experiments", "stop").err
-
-
-@pytest.mark.parametrize(("share", "lift"), [(0.5, 0), (0.1, 0), (0.3, -0.25)])
-def test_the_interval_holds_the_true_lift_at_every_look(share, lift):
-    random, missed, mismatched = np.random.default_rng(0), 0, 0
-    for _ in range(200):
-        cells = np.outer([1 - share, share], [1, 1]) * [[0.9, 0.1], [0.9 - 0.1 * lift, 0.1 + 0.1 * lift]]
-        looks = random.multinomial(1000, cells.ravel(), 30).cumsum(0).tolist()
-        seen = [(ArmCounts(a + b, b), ArmCounts(c + d, d), share) for a, b, c, d in looks]
-        lifts = [lift_of(*look) for look in seen]
-        missed += not all(each["low"] <= lift <= each["high"] for each in lifts)
-        mismatched += any(sizes_mismatch(*look) for look in seen)
-    assert missed <= 10 and mismatched <= 1
-    assert verdict_of(lifts[-1]) == ("worse" if lift else "undecided")
-
-
-def test_few_conversions_and_uneven_arms_decide_nothing():
-    for control, treatment in (((0, 0), (0, 0)), ((9, 0), (9, 0)), ((9, 0), (9, 3)), ((9, 3), (9, 0))):
-        assert verdict_of(lift_of(ArmCounts(*control), ArmCounts(*treatment), 0.5)) == "undecided"
-    assert verdict_of(lift_of(ArmCounts(99, 0), ArmCounts(99, 30), 0.5)) == "better"
-    uneven = ArmCounts(10_000, 1000), ArmCounts(5_000, 500), 0.5
-    assert sizes_mismatch(*uneven) and verdict_of(lift_of(*uneven)) == "undecided"

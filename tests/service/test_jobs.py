@@ -68,7 +68,7 @@ def test_a_rollback_holds_automatic_promotion_until_the_next_promote(stocked, tr
 def test_automatic_promotion_waits_while_an_experiment_runs(stocked, training):
     training(STRONG)
     run_job(stocked, promote=False)
-    experiments.start(stocked, "2", 0.1)
+    experiments.start(stocked, experiments.Treatment(version="2"), 0.1)
     assert "while an experiment runs" in run_job(stocked).outcome["message"]
     experiments.stop(stocked, None)
     assert run_job(stocked).outcome["promoted"]

@@ -2,21 +2,26 @@
 
 import asyncio
 from functools import partial
-from typing import cast
+from typing import NotRequired, cast
 
 import orjson
 from pydantic import ValidationError
+from typing_extensions import TypedDict
 
 from causpref import Recommender
 from causpref.data.cleaning import readable_features
+from causpref.errors import QueryError
 from causpref.query import Query
 from causpref.responses import Explanation, Notice, Recommendations, SimilarItems
-from causpref_service.api.bodies import ExplainQuery, QueryBody, RecommendQuery, SimilarQuery
+from causpref_service.api.bodies import ExplainQuery, LayerBody, QueryBody, RecommendQuery, SimilarQuery
 from causpref_service.api.limits import check_features, check_k
 from causpref_service.api.problems import invalid
 from causpref_service.api.service import Service
 from causpref_service.serving.loading import with_changes
+from causpref_service.serving.placements import UserPlacement
 from causpref_service.storage import items
+from causpref_service.storage.experiments import Assignment
+from causpref_service.storage.placements import Placement
 from causpref_service.storage.profiles import StoredProfile
 from causpref_service.storage.state import read_columns
 
@@ -28,10 +33,20 @@ UNKNOWN_USER = Notice(
 TRIAL_ID = "trial"  # it is unsigned, so it credits nothing
 
 
-class ServedRecommendations(Recommendations):
-    """Send `recommendation_id` with the feedback that this list leads to."""
-
+class Served(TypedDict):
     recommendation_id: str
+    holdout: NotRequired[bool]
+
+
+class ServedRecommendations(Recommendations, Served):
+    """Send `recommendation_id` with the feedback that this list leads to.
+
+    A user who is held out gets no items and `holdout: true`. Show them what you showed before, or nothing.
+    """
+
+
+class ServedSimilarItems(SimilarItems, Served):
+    """`recommendation_id` and `holdout` are as in the reply of `/recommend`."""
 
 
 async def recommend_json(service: Service, body: bytes, trial: bool = False) -> bytes:
@@ -44,60 +59,132 @@ async def recommend_json(service: Service, body: bytes, trial: bool = False) -> 
 
 
 async def recommend(service: Service, body: RecommendQuery, trial: bool = False) -> ServedRecommendations:
-    check_k(body.k, service.settings)
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
     recommender, assignment = service.model.for_user(body.user_id)
-    query = _query(service, recommender, body, profile)
-    # Requests that arrive together take each step in turn, so its code stays in the processor's cache.
-    await asyncio.sleep(0)
-    reply = recommender.quick_answer(query) or await service.scoring.run(partial(recommender.answer, query))
-    await asyncio.sleep(0)
-    if body.user_id is not None:
-        reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
+    user_placement = service.placements.for_user(body.placement, body.user_id)
+    query, reply = await _ranked(service, recommender, body, profile, user_placement.placement)
     if body.cursor is None and not trial:
         service.drift.observe(query.features, body.user_id)
-    observe(service, reply)
+    for warning in reply["warnings"]:
+        service.metrics.warnings.labels(warning["code"]).inc()
     served = cast(ServedRecommendations, reply)
-    served["recommendation_id"] = (
-        TRIAL_ID
-        if trial
-        else service.lists.count(recommender.version, body.placement or "", body.user_id, assignment)
-    )
+    _serve(service, served, body, user_placement, assignment, trial)
+    if user_placement.is_held_out:
+        served["next_cursor"] = None
     return served
 
 
-def observe(service: Service, reply: Recommendations) -> None:
-    """Sees every answered recommendation, on the event loop: whatever monitors requests belongs here."""
-    for warning in reply["warnings"]:
-        service.metrics.warnings.labels(warning["code"]).inc()
+async def preview(service: Service, body: RecommendQuery, placement: Placement) -> Recommendations:
+    profile = None if body.user_id is None else await _stored_user(service, body.user_id)
+    _, reply = await _ranked(service, service.model.current(), body, profile, placement)
+    return reply
 
 
 async def explain(service: Service, body: ExplainQuery) -> Explanation:
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
-    recommender, hidden = await _knowing(service, body.item_id, body.user_id)
-    query = _query(service, recommender, body, profile)
+    recommender, _ = service.model.for_user(body.user_id)
+    recommender, hidden = await _knowing(service, recommender, body.item_id)
+    placement = service.placements.for_user(body.placement, body.user_id).placement
     check_features(body.what_if or {}, recommender.request_columns, ("what_if",), service.settings)
-    query.exhaustive = True  # a rank takes every item's score
-    if hidden:
-        query.exclude = [*query.exclude, body.item_id]
-    work = partial(recommender.explanation, body.item_id, query, body.what_if)
-    reply = work() if recommender.is_quick(query) else await service.scoring.run(work)
+    try:
+        query = _query(service, recommender, body, profile, placement)
+        query.exhaustive = True  # a rank takes every item's score
+        if hidden:
+            query.exclude = [*query.exclude, body.item_id]
+        work = partial(recommender.explanation, body.item_id, query, body.what_if)
+        reply = work() if recommender.is_quick(query) else await service.scoring.run(work)
+    except QueryError as error:
+        raise _attributed(error, body, placement) from None
     if body.user_id is not None:
         reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
     return reply
 
 
-async def similar(service: Service, body: SimilarQuery) -> SimilarItems:
+async def similar(service: Service, body: SimilarQuery, trial: bool = False) -> ServedSimilarItems:
     check_k(body.k, service.settings)
     profile = None if body.user_id is None else await _stored_user(service, body.user_id)
-    recommender, _ = await _knowing(service, body.item_id)
-    query = recommender.query(body.layer() | {"history": None if profile is None else profile.history})
-    return await service.scoring.run(partial(recommender.similar_to, body.item_id, query))
+    recommender, assignment = service.model.for_user(body.user_id)
+    recommender, _ = await _knowing(service, recommender, body.item_id)
+    user_placement = service.placements.for_user(body.placement, body.user_id)
+    placement = user_placement.placement
+    request = body.layer() | {"history": None if profile is None else profile.history}
+    layers = () if placement is None else placement.layers(None)
+    try:
+        query = recommender.query(request, layers)
+        reply = await service.scoring.run(partial(recommender.similar_to, body.item_id, query))
+    except QueryError as error:
+        raise _attributed(error, body, placement) from None
+    served = cast(ServedSimilarItems, reply)
+    _serve(service, served, body, user_placement, assignment, trial)
+    return served
 
 
-async def _knowing(service: Service, item_id: str, user_id: str | None = None) -> tuple[Recommender, bool]:
-    """This user's model, with this item shown for one request if it is hidden; and whether it is."""
-    recommender, _ = service.model.for_user(user_id)
+async def _ranked(
+    service: Service,
+    recommender: Recommender,
+    body: RecommendQuery,
+    profile: StoredProfile | None,
+    placement: Placement | None,
+) -> tuple[Query, Recommendations]:
+    check_k(body.k, service.settings)
+    try:
+        query = _query(service, recommender, body, profile, placement)
+        # Requests that arrive together take each step in turn, so its code stays in the processor's cache.
+        await asyncio.sleep(0)
+        reply = recommender.quick_answer(query) or await service.scoring.run(
+            partial(recommender.answer, query)
+        )
+    except QueryError as error:
+        raise _attributed(error, body, placement) from None
+    await asyncio.sleep(0)
+    if body.user_id is not None:
+        reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
+    return query, reply
+
+
+def _serve(
+    service: Service,
+    reply: ServedRecommendations | ServedSimilarItems,
+    body: RecommendQuery | SimilarQuery,
+    user_placement: UserPlacement,
+    version_assignment: Assignment | None,
+    trial: bool,
+) -> None:
+    """Count the list and its user, and give the reply its id.
+
+    A held-out user's list is made and then withheld, so that a request fails alike in both arms.
+    """
+    if user_placement.is_held_out:
+        reply["items"] = []
+        reply["holdout"] = True
+    if trial:
+        reply["recommendation_id"] = TRIAL_ID
+        return
+    lists = service.lists
+    assignment = user_placement.assignment or version_assignment
+    if assignment is not None and body.user_id is not None:
+        lists.count_user(assignment, body.user_id, body.timestamp if isinstance(body, QueryBody) else None)
+    if user_placement.is_held_out:
+        reply["recommendation_id"] = lists.held_out_id()
+    else:
+        item_ids = [item["item_id"] for item in reply["items"]]
+        reply["recommendation_id"] = lists.count(
+            reply["model_version"], body.placement or "", item_ids, assignment
+        )
+
+
+def _attributed(error: QueryError, body: LayerBody, placement: Placement | None) -> QueryError:
+    """An error in a field that the placement gave, and the request did not, names the placement."""
+    field = error.field.partition(".")[0]
+    if placement is None or field in body.model_fields_set:
+        return error
+    if not any(field in layer for layer in placement.all_layers):
+        return error
+    return QueryError("placement", f"The stored settings of {placement.name!r} cannot be applied. {error}")
+
+
+async def _knowing(service: Service, recommender: Recommender, item_id: str) -> tuple[Recommender, bool]:
+    """The model, with this item shown for one request if it is hidden; and whether it is."""
     if service.store is None or recommender.pipeline.catalogue.row(item_id) is not None:
         return recommender, False
     hidden, columns = await service.store.read(
@@ -123,10 +210,15 @@ async def _stored_user(service: Service, user_id: str) -> StoredProfile | None:
 
 
 def _query(
-    service: Service, recommender: Recommender, body: QueryBody, profile: StoredProfile | None
+    service: Service,
+    recommender: Recommender,
+    body: QueryBody,
+    profile: StoredProfile | None,
+    placement: Placement | None,
 ) -> Query:
     check_features(body.features or {}, recommender.request_columns, ("features",), service.settings)
-    query = recommender.query(body.layer(), exclude_seen=service.settings.exclude_seen)
+    layers = () if placement is None else placement.layers(body.timestamp)
+    query = recommender.query(body.layer(), layers, exclude_seen=service.settings.exclude_seen)
     if profile is not None:
         query.features = {**readable_features(recommender.user_columns, profile.features), **query.features}
         query.history = [*profile.history, *query.history] if query.history else profile.history

@@ -14,7 +14,7 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.routing import Match
 from starlette.types import ASGIApp
 
-from causpref_service.api import bodies, openapi, write_bodies
+from causpref_service.api import bodies, openapi, placement_bodies, write_bodies
 from causpref_service.api.access import Access
 from causpref_service.api.examples import example_bodies
 from causpref_service.api.gateway import Gateway
@@ -27,6 +27,7 @@ from causpref_service.api.routes import (
     graphs,
     jobs,
     models,
+    placements,
     probes,
     recommendations,
     results,
@@ -35,7 +36,8 @@ from causpref_service.api.service import Service
 from causpref_service.jobs.request import JobRequest
 
 ROUTERS = tuple(
-    each.routes for each in (recommendations, feedback, data, results, jobs, models, graphs, drift, probes)
+    each.routes
+    for each in (recommendations, feedback, data, placements, results, jobs, models, graphs, drift, probes)
 )
 BODY_SHAPES: dict[str, type[BaseModel]] = {
     "/explain": bodies.ExplainQuery,
@@ -44,7 +46,9 @@ BODY_SHAPES: dict[str, type[BaseModel]] = {
     "/users": write_bodies.PostedUsers,
     "/feedback": write_bodies.Feedback,
     "/users/merge": write_bodies.Merge,
-    "/experiments": bodies.NewExperiment,
+    "/experiments": placement_bodies.NewExperiment,
+    "/placements/{name}": placement_bodies.PlacementSettings,
+    "/placements/{name}/preview": placement_bodies.PlacementPreview,
     "/jobs": JobRequest,
 }
 
@@ -104,7 +108,7 @@ async def _restate_http(request: Request, error: Exception) -> NoReturn:
     if isinstance(error, Problem) or not isinstance(error, HTTPException):
         raise error
     if error.status_code == 405:
-        allowed = ", ".join(method for method in ("GET", "POST", "DELETE") if _serves(request, method))
+        allowed = ", ".join(method for method in ("GET", "POST", "PUT", "DELETE") if _serves(request, method))
         detail = f"This path does not take {request.method}. Use {allowed}."
         raise Problem(405, "method_not_allowed", detail, headers={"Allow": allowed})
     if error.status_code == 404:
@@ -121,4 +125,4 @@ async def _restate_validation(request: Request, error: RequestValidationError) -
     errors = [
         {**each, "loc": each["loc"][1:]} for each in error.errors()
     ]  # the first step is "body" or "query"
-    raise invalid(errors, BODY_SHAPES.get(request.scope["path"]))
+    raise invalid(errors, BODY_SHAPES.get(request.scope["route"].path_format))

@@ -7,7 +7,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 
 from causpref.query import MOST_BASKET, Event, Query, seconds
 from causpref.steering import MOST_BOOST, MOST_BOOSTS, MOST_FIELDS, MOST_PINNED_RANK, MOST_PINS
-from causpref_service.results.experiments import LEAST_SHARE, MOST_SHARE
 
 MOST_WEIGHT = 1e15
 MOST_PLACEMENT = 100
@@ -212,11 +211,6 @@ class SimilarQuery(LayerBody):
     exclude: Ids | None = Field(None, description="Never these items.")
     user_id: Id | None = Field(None, description="Who is shown the list. What they rejected is left out.")
     placement: PlacementName = None
-
-
-class NewExperiment(Body):
-    version: Id = Field(description="The treatment. The live version is the control.")
-    share: float = Field(0.1, ge=LEAST_SHARE, le=MOST_SHARE, description="The treatment's part of the users.")
 
 
 NESTED_SHAPES: dict[str, type[Body]] = {

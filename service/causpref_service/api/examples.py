@@ -22,14 +22,28 @@ def example_bodies(recommender: Recommender | None) -> dict[str, dict[str, Any]]
         item = _typical(schema["item_features"])
         best_known = search_items(recommender.pipeline.catalogue, "", 1)
         item_id = best_known[0]["item_id"] if best_known else ITEM
+    # An impression of an item that is never listed. A liking would move everyone's trend.
+    event = {"user_id": USER, "item_id": ITEM, "event": "impression", "event_id": "example-event"}
+    campaign = {
+        "name": "Spring",
+        "from": "2027-03-01",
+        "until": "2027-03-08",
+        "pin": [{"item_id": item_id, "rank": 1}],
+    }
+    placement = {"defaults": {"recipe": "discover", "k": 5}, "rules": [campaign]}
     return {
         "/recommend": {"features": user, "k": 10, "placement": "home"},
         "/explain": {"item_id": item_id, "features": user, "what_if": dict.fromkeys(list(user)[:1])},
         "/similar": {"item_id": item_id, "k": 5},
-        "/feedback": {"events": [{"user_id": USER, "item_id": item_id, "event_id": "example-event"}]},
+        "/feedback": {"events": [event]},
         "/items": {"items": [{"item_id": ITEM, "features": item, "hidden": True}]},
         "/users": {"users": [{"user_id": USER, "features": {}}]},
         "/users/merge": {"from": "example-visitor", "into": USER},
+        "/placements/{name}": placement,
+        "/placements/{name}/preview": {
+            "settings": placement,
+            "request": {"features": user, "timestamp": "2027-03-02T12:00:00Z"},
+        },
         "/experiments": {"version": "2", "share": 0.1},
     }
 

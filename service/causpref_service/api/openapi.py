@@ -18,7 +18,7 @@ PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 ERRORS = {
     "401": "`unauthorized`: the key is missing or wrong.",
     "403": "`forbidden`: this needs the admin key, or a server without keys was called from elsewhere.",
-    "404": "`not_found`: there is no such item, user, job, version or experiment.",
+    "404": "`not_found`: there is no such item, user, job, version, placement or experiment.",
     "409": "`conflict` with the present state, `stale_cursor` after a swap, or `read_only` under `--model`.",
     "413": "`limit_exceeded`: the body is too large. `detail` names the setting.",
     "415": "`unsupported_media_type`: send `Content-Type: application/json`.",
@@ -35,7 +35,9 @@ NEVER_CONFLICT = ("/explain", "/similar", "/graph", "/schema", "/drift", "/metri
 def with_examples(document: dict[str, Any], bodies: dict[str, dict[str, Any]]) -> dict[str, Any]:
     shown = deepcopy(document)
     for path, body in bodies.items():
-        shown["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = body
+        operations = shown["paths"][path]
+        operation = operations.get("post") or operations["put"]
+        operation["requestBody"]["content"]["application/json"]["example"] = body
     return shown
 
 

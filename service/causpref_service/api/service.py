@@ -18,6 +18,7 @@ from causpref_service.redis_client import RedisClient
 from causpref_service.results.counter import ListCounter, counting
 from causpref_service.serving.background import following, running
 from causpref_service.serving.live import LiveModel, Replica
+from causpref_service.serving.placements import LivePlacements
 from causpref_service.settings import Settings
 from causpref_service.storage.profile_cache import ProfileCache
 
@@ -34,6 +35,7 @@ class Store:
     reads: BoundedExecutor
     writes: BoundedExecutor
     swaps: BoundedExecutor
+    reports: BoundedExecutor  # an experiment's report reads all its users' events
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         def work() -> T:
@@ -67,6 +69,7 @@ class Service:
     metrics: Metrics
     drift: Monitor
     lists: ListCounter
+    placements: LivePlacements
 
     def writable(self) -> Store:
         if self.store is None:
@@ -97,7 +100,12 @@ def open_service(settings: Settings) -> Iterator[Service]:
         metrics = Metrics()
         database = store.home.database if store else None
         lists = stack.enter_context(counting(settings, database, metrics.count_lists))
-        yield Service(settings, model, store, scoring, load_shedder, rate_limit, metrics, drift, lists)
+        placements = LivePlacements(database)
+        placements.follow()
+        stack.enter_context(running([placements.keep_following]))
+        yield Service(
+            settings, model, store, scoring, load_shedder, rate_limit, metrics, drift, lists, placements
+        )
 
 
 @contextmanager
@@ -107,9 +115,10 @@ def _open_store(settings: Settings) -> Iterator[Store]:
         closing(BoundedExecutor("Reading the database", 4, settings.max_pending, deadline=5)) as reads,
         closing(BoundedExecutor("The write", 4, settings.max_pending, deadline=15)) as writes,
         closing(BoundedExecutor("The model swap", 1, settings.max_pending, deadline=120)) as swaps,
+        closing(BoundedExecutor("The report", 2, settings.max_pending, deadline=120)) as reports,
         closing(ProfileCache(home.database, home.redis)) as profiles,
     ):
         replica = Replica(home)
         replica.follow_registry()
         with running([*following(replica, home), profiles.keep_trimming]):
-            yield Store(home, replica, profiles, reads, writes, swaps)
+            yield Store(home, replica, profiles, reads, writes, swaps, reports)

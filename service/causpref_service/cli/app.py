@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from causpref_service.cli import experiments, models
+from causpref_service.cli import experiments, models, placements
 from causpref_service.cli.demo import demo
 from causpref_service.cli.evaluate import evaluate
 from causpref_service.cli.export import export
@@ -21,7 +21,8 @@ from causpref_service.cli.worker import worker
 COMMANDS = (demo, inspect, import_, export, train, evaluate, graph, serve, recommend, worker, migrate)
 GROUPS: dict[str, tuple[Sequence[Callable[..., None]], str]] = {
     "models": (models.COMMANDS, "List, add, export, upload, promote and roll back versions."),
-    "experiments": (experiments.COMMANDS, "Compare a version with the live one on a share of users."),
+    "placements": (placements.COMMANDS, "Store the defaults and campaigns of the places that show lists."),
+    "experiments": (experiments.COMMANDS, "Try a version, a placement's settings or no lists on some users."),
 }
 
 

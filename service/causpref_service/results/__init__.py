@@ -1,1 +1,1 @@
-"""Whether the lists work: conversions, and experiments between two versions."""
+"""Whether the lists work: conversions, money and experiments."""

@@ -1,5 +1,6 @@
-"""Crediting feedback to lists, reporting the rates, and forgetting old ones."""
+"""Crediting feedback to lists, reporting the rates and the money, and forgetting old ones."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -8,13 +9,25 @@ from typing_extensions import TypedDict
 
 from causpref_service.results.ids import DAY, ServedList
 from causpref_service.settings import Settings
-from causpref_service.storage.conversions import ListGroup, convert_lists, expire_lists, read_counts
+from causpref_service.storage.arms import expire_experiments
+from causpref_service.storage.conversions import (
+    ListGroup,
+    add_values,
+    convert_lists,
+    expire_lists,
+    read_totals,
+)
 from causpref_service.storage.database import Database, Lock, now, take_lock
-from causpref_service.storage.experiments import enrol, expire_experiments
+from causpref_service.storage.experiments import Enrolment, enrol
+
+MONEY_DIGITS = 8  # enough for any currency, and it hides the rounding of sums
 
 
 class ConversionCount(TypedDict):
-    """The lists `served` on that day in UTC, and those of them that have `converted` since."""
+    """The lists `served` on that day in UTC, and those of them that have `converted` since.
+
+    `value` is that of the events that name one of these lists, and whose item was on it.
+    """
 
     day: str
     version: str
@@ -22,6 +35,7 @@ class ConversionCount(TypedDict):
     served: int
     converted: int
     rate: float
+    value: float
 
 
 class Conversions(TypedDict):
@@ -30,14 +44,29 @@ class Conversions(TypedDict):
 
 def credit(connection: Connection, named: Sequence[tuple[ServedList, str]]) -> list[ListGroup]:
     """Takes the lists that positive events name, each with the event's user. Gives the new conversions."""
-    groups = convert_lists(connection, {(served.group, served.serial) for served, _ in named})
-    assigned = {served.assignment: user_id for served, user_id in named if served.assignment is not None}
+    shown = [(served, user_id) for served, user_id in named if not served.is_held_out]
+    groups = convert_lists(connection, {(served.group, served.serial) for served, _ in shown})
+    # An id has only the second. The process that served the list stores the exact time, which is earlier.
+    assigned = {
+        served.assignment: Enrolment(user_id, first_list_at=served.served_at + 1)
+        for served, user_id in shown
+        if served.assignment is not None
+    }
     enrol(connection, assigned, converted=True)
     return groups
 
 
+def credit_value(connection: Connection, named: Sequence[tuple[ServedList, str, float]]) -> None:
+    """Takes the lists that new events name, each with the event's item and value."""
+    values: dict[ListGroup, float] = defaultdict(float)
+    for served, item_id, value in named:
+        if served.holds(item_id):
+            values[served.group] += value
+    add_values(connection, values)
+
+
 def recent_conversions(connection: Connection, days: int) -> Conversions:
-    counts = read_counts(connection, int(now(connection)) // DAY - days + 1)
+    totals = read_totals(connection, int(now(connection)) // DAY - days + 1)
     rows = [
         ConversionCount(
             day=datetime.fromtimestamp(group.day * DAY, UTC).date().isoformat(),
@@ -46,8 +75,9 @@ def recent_conversions(connection: Connection, days: int) -> Conversions:
             served=served,
             converted=converted,
             rate=converted / served,
+            value=round(value, MONEY_DIGITS),
         )
-        for group, (served, converted) in sorted(counts.items())
+        for group, (served, converted, value) in sorted(totals.items())
     ]
     return Conversions(conversions=rows)
 

@@ -4,24 +4,25 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from causpref_service.errors import UnavailableError
 from causpref_service.results.conversions import expire
-from causpref_service.results.ids import DAY, ServedList, Signer, id_prefix
+from causpref_service.results.ids import DAY, HELD_OUT_PREFIX, ServedList, Signer, id_prefix
 from causpref_service.serving.background import running
 from causpref_service.settings import Settings
 from causpref_service.storage.conversions import ListGroup, write_served
 from causpref_service.storage.database import Database, Lock, take_lock
-from causpref_service.storage.experiments import Assignment, enrol
+from causpref_service.storage.experiments import Assignment, Enrolment, enrol
 from causpref_service.storage.state import recall
 from causpref_service.storage.users import erased_among
 
 TICK_SECONDS = 1.0
 EXPIRY_SECONDS = 3600
-MOST_PLACEMENTS, OTHER_PLACEMENTS = 100, "(other)"  # for a version in a day: each is a row and a metric
+MOST_PLACEMENTS = 100  # for a version in a day: each is a row and a metric
+OTHER_PLACEMENTS = "(other)"
 MOST_WAITING = 200_000  # users of an experiment, while the database takes no writes
 
 log = logging.getLogger(__name__)
@@ -45,19 +46,35 @@ class ListCounter:
         self._signer = Signer(_signing_key(database))
         self._name = secrets.token_hex(8)
         self._tallies: dict[tuple[int, str, str], Tally] = {}
-        self._waiting: dict[Assignment, str] = {}
+        self._waiting: dict[Assignment, Enrolment] = {}
         self._reporting = threading.Lock()
         self._storing = threading.Lock()
 
-    def count(self, version: str, placement: str, user_id: str | None, assignment: Assignment | None) -> str:
-        """All that a request pays. Gives the list's id."""
+    @property
+    def has_waiting_users(self) -> bool:
+        """Whether some users of an experiment are not stored yet."""
+        return bool(self._waiting)
+
+    def count(
+        self, version: str, placement: str, item_ids: Sequence[str], assignment: Assignment | None = None
+    ) -> str:
+        """Count a list as served, in memory, and give its id."""
         second = int(time.time())
         group = second // DAY, version, placement
         tally = self._tallies.get(group) or self._new_tally(*group)
         tally.served += 1
-        if assignment is not None and user_id is not None and len(self._waiting) < MOST_WAITING:
-            self._waiting[assignment] = user_id
-        return self._signer.issue(tally.prefix, second, assignment)
+        return self._signer.issue(tally.prefix, second, assignment, item_ids)
+
+    def held_out_id(self) -> str:
+        """An id that feedback accepts, and that credits nothing."""
+        return self._signer.issue(HELD_OUT_PREFIX, int(time.time()), None, ())
+
+    def count_user(self, assignment: Assignment, user_id: str, timestamp: float | None) -> None:
+        """Count a user into their arm. The request's `timestamp` is by the clock that dates their events."""
+        now = time.time()
+        if len(self._waiting) < MOST_WAITING:
+            asked_at = now if timestamp is None else min(timestamp, now)
+            self._waiting.setdefault(assignment, Enrolment(user_id, asked_at))
 
     def served_list(self, recommendation_id: str) -> ServedList | None:
         """None if the id is unknown, altered or expired."""
@@ -84,8 +101,9 @@ class ListCounter:
                 with self._database.writing() as connection:
                     take_lock(connection, Lock.ERASURE, shared=True)
                     write_served(connection, self._name, totals)
-                    erased = erased_among(connection, waiting.values())
-                    enrol(connection, {a: u for a, u in waiting.items() if u not in erased}, converted=False)
+                    erased = erased_among(connection, {user.user_id for user in waiting.values()})
+                    present = {arm: user for arm, user in waiting.items() if user.user_id not in erased}
+                    enrol(connection, present, converted=False)
             for group, total in totals.items():
                 tallies[group].stored = total
             for assignment in waiting:
@@ -119,7 +137,9 @@ def _signing_key(database: Database | None) -> bytes:
 
 
 @contextmanager
-def counting(settings: Settings, database: Database | None, on_served: OnServed) -> Iterator[ListCounter]:
+def counting(
+    settings: Settings, database: Database | None, on_served: OnServed = lambda _group, _count: None
+) -> Iterator[ListCounter]:
     counter = ListCounter(settings, database, on_served)
     try:
         with running([counter.run]):

@@ -1,4 +1,4 @@
-"""Counts of the lists that were served, and of those that converted."""
+"""Counts of the lists that were served and of those that converted, and the money credited to them."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from causpref_service.storage.database import put_rows, upsert
 from causpref_service.storage.tables import converted_lists, list_counts
 
 GROUP = ("day", "version", "placement")
-SETTLED = ""  # the writer of the conversions of lists whose ids have expired
+SHARED = ""  # the writer of the row that holds a group's value, and the conversions of its expired lists
 CONVERTED = select(*converted_lists.c[GROUP], func.count().label("converted")).group_by(
     *converted_lists.c[GROUP]
 )
@@ -19,6 +19,12 @@ class ListGroup(NamedTuple):
     day: int
     version: str
     placement: str
+
+
+class ListTotals(NamedTuple):
+    served: int = 0
+    converted: int = 0
+    value: float = 0.0
 
 
 def write_served(connection: Connection, writer: str, totals: Mapping[ListGroup, int]) -> None:
@@ -34,26 +40,44 @@ def convert_lists(connection: Connection, lists: Collection[tuple[ListGroup, str
     return [ListGroup(*row) for row in connection.execute(insert, rows)] if rows else []
 
 
-def read_counts(connection: Connection, first_day: int) -> dict[ListGroup, tuple[int, int]]:
-    """Lists served and lists converted."""
-    sums = select(*list_counts.c[GROUP], func.sum(list_counts.c.served), func.sum(list_counts.c.converted))
-    sums = sums.where(list_counts.c.day >= first_day).group_by(*list_counts.c[GROUP])
-    counts = {ListGroup(*row[:3]): (int(row[3]), int(row[4])) for row in connection.execute(sums)}
+def add_values(connection: Connection, values: Mapping[ListGroup, float]) -> None:
+    _add_to_shared_rows(connection, "value", values)
+
+
+def read_totals(connection: Connection, first_day: int) -> dict[ListGroup, ListTotals]:
+    group_columns = list_counts.c[GROUP]
+    sums = (func.sum(list_counts.c[name]) for name in ListTotals._fields)
+    query = select(*group_columns, *sums).where(list_counts.c.day >= first_day).group_by(*group_columns)
+    totals = {
+        ListGroup(*group): ListTotals(int(served), int(converted), value)
+        for *group, served, converted, value in connection.execute(query)
+    }
     for *group, recent in connection.execute(CONVERTED.where(converted_lists.c.day >= first_day)):
-        served, settled = counts.get(ListGroup(*group), (0, 0))
-        counts[ListGroup(*group)] = served, settled + recent
-    return {group: (max(pair), pair[1]) for group, pair in counts.items()}  # a list that converted was served
+        settled = totals.get(ListGroup(*group), ListTotals())
+        totals[ListGroup(*group)] = settled._replace(converted=settled.converted + recent)
+    # A list that was credited was served, even if its process has not stored that yet.
+    return {
+        group: each._replace(served=max(each.served, each.converted, 1)) for group, each in totals.items()
+    }
 
 
 def expire_lists(connection: Connection, *, settled_before: int, kept_from: int) -> None:
     """Reduce converted lists to their counts, and drop old counts. The caller holds `Lock.RESULTS`."""
     is_settled = converted_lists.c.day < settled_before
-    insert = upsert(connection, list_counts)
-    add = insert.on_conflict_do_update(
-        index_elements=list_counts.primary_key,
-        set_={"converted": list_counts.c.converted + insert.excluded.converted},
-    )
-    for row in connection.execute(CONVERTED.where(is_settled)).mappings().all():
-        connection.execute(add, {**row, "writer": SETTLED, "served": 0})
+    rows = connection.execute(CONVERTED.where(is_settled))
+    _add_to_shared_rows(connection, "converted", {ListGroup(*group): count for *group, count in rows})
     connection.execute(delete(converted_lists).where(is_settled))
     connection.execute(delete(list_counts).where(list_counts.c.day < kept_from))
+
+
+def _add_to_shared_rows(connection: Connection, column: str, amounts: Mapping[ListGroup, float]) -> None:
+    rows = [
+        group._asdict() | {"writer": SHARED, "served": 0, "converted": 0} | {column: amount}
+        for group, amount in sorted(amounts.items())  # one order for all writers, so none deadlock
+    ]
+    if rows:
+        insert = upsert(connection, list_counts)
+        added = {column: list_counts.c[column] + insert.excluded[column]}
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=list_counts.primary_key, set_=added), rows
+        )

@@ -3,16 +3,20 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
+from causpref.data.dataset import PositiveRule
 from causpref_service.errors import NotFoundError
 from causpref_service.storage.database import now, put_rows, serial_number, upsert
+from causpref_service.storage.placements import Document, Placement
 from causpref_service.storage.tables import experiment_users, experiments
 
+Kind = Literal["version", "placement", "holdout"]  # what the treatment is
 StoppedBy = Literal["request", "promotion", "rollback"]
 IS_RUNNING = experiments.c.stopped_at.is_(None)
 
@@ -23,13 +27,15 @@ class Assignment(NamedTuple):
     treated: bool
 
 
-class ArmCounts(NamedTuple):
-    users: int = 0
-    converted: int = 0
+class Enrolment(NamedTuple):
+    user_id: str
+    first_list_at: float
 
 
 @dataclass(frozen=True)
 class StoredExperiment:
+    """Unless its `kind` is `version`, `control` and `treatment` only say what was live at its start."""
+
     id: int
     control: int
     treatment: int
@@ -39,18 +45,43 @@ class StoredExperiment:
     stopped_at: float | None
     stopped_by: StoppedBy | None
     totals: str | None
+    kind: Kind
+    placement: str | None
+    settings: str | None
+    rule: str | None
 
     def assign(self, user_id: str) -> Assignment:
         """The same in every process, and independent of any other experiment."""
         draw = int.from_bytes(blake2b(user_id.encode(), key=self.salt.encode(), digest_size=8).digest()) >> 1
         return Assignment(self.id, draw, draw < self.share * 2**63)
 
+    @cached_property
+    def treated_placement(self) -> Placement | None:
+        """What treated users get in place of the stored placement."""
+        if self.placement is None or self.settings is None:
+            return None
+        return Placement(self.placement, orjson.loads(self.settings))
 
-def add_experiment(connection: Connection, control: int, treatment: int, share: float) -> StoredExperiment:
+
+def add_experiment(
+    connection: Connection,
+    kind: Kind,
+    share: float,
+    rule: PositiveRule,
+    *,
+    control: int,
+    treatment: int,
+    placement: str | None,
+    settings: Document | None,
+) -> StoredExperiment:
     row = insert(experiments).values(
+        kind=kind,
+        share=share,
+        rule=rule.model_dump_json(),
         control=control,
         treatment=treatment,
-        share=share,
+        placement=placement,
+        settings=None if settings is None else orjson.dumps(settings).decode(),
         salt=secrets.token_hex(16),
         started_at=now(connection),
     )
@@ -58,14 +89,21 @@ def add_experiment(connection: Connection, control: int, treatment: int, share: 
 
 
 def end_experiment(connection: Connection, stopped_by: StoppedBy) -> None:
-    """Whichever is running, if any."""
+    """Whichever is running, if any. A promotion or a rollback ends only one that compares versions."""
     ended = update(experiments).where(IS_RUNNING).values(stopped_at=now(connection), stopped_by=stopped_by)
-    connection.execute(ended)
+    connection.execute(ended if stopped_by == "request" else ended.where(experiments.c.kind == "version"))
+
+
+def current_experiment(connection: Connection) -> StoredExperiment | None:
+    """The one that is running, of any kind."""
+    row = connection.execute(select(experiments).where(IS_RUNNING)).one_or_none()
+    return None if row is None else StoredExperiment(*row)
 
 
 def running_experiment(connection: Connection) -> StoredExperiment | None:
-    row = connection.execute(select(experiments).where(IS_RUNNING)).one_or_none()
-    return None if row is None else StoredExperiment(*row)
+    """The one that is running, if it compares versions. The other kinds leave the registry free to change."""
+    experiment = current_experiment(connection)
+    return experiment if experiment is not None and experiment.kind == "version" else None
 
 
 def all_experiments(connection: Connection) -> list[StoredExperiment]:
@@ -83,39 +121,19 @@ def find_experiment(connection: Connection, name: str) -> StoredExperiment:
     return StoredExperiment(*row)
 
 
-def enrol(connection: Connection, user_ids: Mapping[Assignment, str], *, converted: bool) -> None:
+def enrol(connection: Connection, users: Mapping[Assignment, Enrolment], *, converted: bool) -> None:
     """A conversion may be stored before the list that led to it is, so either makes the row."""
     rows = [
-        assignment._asdict() | {"user_id": user_id, "converted": converted}
-        for assignment, user_id in sorted(user_ids.items())  # one order for all writers, so none deadlock
+        assignment._asdict() | enrolment._asdict() | {"converted": converted}
+        for assignment, enrolment in sorted(users.items())  # one order for all writers, so none deadlock
     ]
     if converted:
         put_rows(connection, experiment_users, rows, "converted")
     elif rows:
-        connection.execute(upsert(connection, experiment_users).on_conflict_do_nothing(), rows)
-
-
-def arm_counts(connection: Connection, experiment: StoredExperiment) -> tuple[ArmCounts, ArmCounts]:
-    """Of the control, then of the treatment."""
-    if experiment.totals is not None:
-        control, treatment = orjson.loads(experiment.totals)
-        return ArmCounts(*control), ArmCounts(*treatment)
-    user = experiment_users.c
-    counts = select(user.treated, func.count(), func.count().filter(user.converted)).group_by(user.treated)
-    rows = connection.execute(counts.where(user.experiment == experiment.id))
-    arms = {treated: ArmCounts(users, converted) for treated, users, converted in rows}
-    return arms.get(False, ArmCounts()), arms.get(True, ArmCounts())
-
-
-def expire_experiments(connection: Connection, *, settled_before: float, kept_from: float) -> None:
-    """Reduce the users of long-stopped experiments to their counts, and drop old experiments."""
-    for experiment in all_experiments(connection):
-        if experiment.stopped_at is None or experiment.stopped_at >= settled_before:
-            continue
-        this = experiments.c.id == experiment.id
-        if experiment.stopped_at < kept_from:
-            connection.execute(delete(experiments).where(this))
-        elif experiment.totals is None:
-            totals = orjson.dumps(list(map(tuple, arm_counts(connection, experiment)))).decode()
-            connection.execute(update(experiments).where(this).values(totals=totals))
-        connection.execute(delete(experiment_users).where(experiment_users.c.experiment == experiment.id))
+        statement = upsert(connection, experiment_users)
+        keep_earliest = statement.on_conflict_do_update(
+            index_elements=experiment_users.primary_key,
+            set_={"first_list_at": statement.excluded.first_list_at},
+            where=statement.excluded.first_list_at < experiment_users.c.first_list_at,
+        )
+        connection.execute(keep_earliest, rows)

@@ -9,7 +9,7 @@ from causpref_service.storage.database import Database, Lock, take_lock
 from causpref_service.storage.histories import summarise_long_histories
 from causpref_service.storage.tables import metadata
 
-HEAD = "0005"  # known here so that an ordinary start need not import Alembic
+HEAD = "0006"  # known here so that an ordinary start need not import Alembic
 
 
 def migrate(database: Database) -> None:

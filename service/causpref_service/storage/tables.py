@@ -172,7 +172,8 @@ drift_counts = Table(
     Column("counts", JSON, nullable=False),
 )
 
-# Each serving process's running total of lists. The writer "" holds the conversions that can grow no more.
+# Each serving process's running total of lists. The writer "" holds the value that they are credited with,
+# and the conversions that can grow no more.
 list_counts = Table(
     "list_counts",
     metadata,
@@ -182,6 +183,7 @@ list_counts = Table(
     Column("writer", Text, primary_key=True),
     Column("served", BigInteger, nullable=False),
     Column("converted", BigInteger, nullable=False),
+    Column("value", Double, nullable=False, server_default="0"),
 )
 
 # Kept while a list's id is valid, so that it converts once.
@@ -206,6 +208,10 @@ experiments = Table(
     Column("stopped_at", Double),
     Column("stopped_by", Text),
     Column("totals", Text),  # JSON: the arms' counts, once its rows in `experiment_users` are gone
+    Column("kind", Text, nullable=False, server_default="version"),  # or placement, or holdout
+    Column("placement", Text),
+    Column("settings", Text),  # JSON: the placement's, for the treated users
+    Column("rule", Text),  # JSON: which events are positive, by the model that was live at the start
     sqlite_autoincrement=True,
 )
 
@@ -217,5 +223,14 @@ experiment_users = Table(
     Column("treated", Boolean, nullable=False),
     Column("user_id", Text, nullable=False),  # whose erasure removes the row; a merge changes it
     Column("converted", Boolean, nullable=False),
+    Column("first_list_at", Double),
     Index("experiment_users_by_user", "user_id"),
+)
+
+placements = Table(
+    "placements",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("settings", Text, nullable=False),  # JSON: `defaults` and `rules`
+    Column("updated_at", Double, nullable=False),
 )

@@ -5,7 +5,7 @@ import time
 from playwright.sync_api import expect
 
 from causpref_service.storage.conversions import ListGroup, convert_lists, write_served
-from causpref_service.storage.experiments import Assignment, enrol
+from causpref_service.storage.experiments import Assignment, Enrolment, enrol
 from causpref_service.transfer import add_checkpoint
 from tests.service.console.markup import VALUE
 from tests.service.console.steps import button
@@ -32,8 +32,8 @@ def test_an_experiment_is_started_read_and_stopped_beside_the_rates(stocked, vis
         write_served(connection, "another", dict.fromkeys(groups, 100))
         converted = [(g, str(n)) for g in groups for n in range(12 // int(g.version) + g.day % 2)]
         convert_lists(connection, converted)
-        enrol(connection, dict.fromkeys(users, "ann"), converted=False)
-        enrol(connection, dict.fromkeys(users[700:1080], "ann"), converted=True)
+        enrol(connection, dict.fromkeys(users, Enrolment("ann", 0)), converted=False)
+        enrol(connection, dict.fromkeys(users[700:1080], Enrolment("ann", 0)), converted=True)
     page.reload()
     expect(experiment.locator(".tag")).to_have_text(["running", "worse"])
     expect(experiment).to_contain_text("Lift −66.7%")

@@ -9,6 +9,7 @@ from causpref_service import registry
 from causpref_service.api.routing import TheStore, router
 from causpref_service.api.service import Store
 from causpref_service.errors import ConflictError
+from causpref_service.storage.experiments import running_experiment
 from causpref_service.storage.versions import Version
 
 routes = router("Models")
@@ -23,12 +24,22 @@ class Hold(TypedDict):
     promotion_held: bool
 
 
+class VersionTrial(TypedDict):
+    id: str
+    version: str
+    share: float
+
+
 class ServedListing(registry.Listing):
-    """`serving` is what this process answers with, and `failing` the versions that would not load in it."""
+    """`serving` is what this process answers with, and `failing` the versions that would not load in it.
+
+    `experiment` is the running one, if it compares versions: a promotion or a rollback would end it.
+    """
 
     serving: str | None
     failing: list[str]
     home: str
+    experiment: VersionTrial | None
 
 
 class Rollback(BaseModel):
@@ -44,11 +55,15 @@ async def list_models(store: TheStore) -> ServedListing:
     """Newest first."""
     listing = await store.reads.run(lambda: registry.list_versions(store.home))
     recommender = store.replica.recommender
+    running = await store.read(running_experiment)
     return {
         **listing,
         "serving": None if recommender is None else recommender.version,
         "failing": [str(number) for number in store.replica.broken],
         "home": str(store.home.settings.home),
+        "experiment": None
+        if running is None
+        else VersionTrial(id=str(running.id), version=str(running.treatment), share=running.share),
     }
 
 

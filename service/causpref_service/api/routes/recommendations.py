@@ -1,10 +1,11 @@
 """Ask the model."""
 
-from fastapi import Response
+from fastapi import Request, Response
 
-from causpref.responses import Explanation, GraphReply, SchemaReply, SimilarItems
+from causpref.responses import Explanation, GraphReply, SchemaReply
 from causpref_service.api import answers
 from causpref_service.api.bodies import ExplainQuery, RecommendQuery, SimilarQuery
+from causpref_service.api.gateway import TRIAL
 from causpref_service.api.routing import TheService, as_json, router
 
 routes = router("Recommendations")
@@ -29,7 +30,7 @@ EXAMPLE: answers.ServedRecommendations = {
     ],
     "warnings": [],
     "next_cursor": None,
-    "recommendation_id": "WyIzIiwiaG9tZSJd.6b2e7f10.5f0c1d9a2b7e1a..c41d0be2a9f3776e05b8",
+    "recommendation_id": "WyIzIiwiaG9tZSJd.6b2e7f10.5f0c1d9a2b7e1a..Qm3x.c41d0be2a9f3776e05b8",
 }
 
 
@@ -50,10 +51,11 @@ async def explain(query: ExplainQuery, service: TheService) -> Response:
     return as_json(await answers.explain(service, query))
 
 
-@routes.post("/similar", response_model=SimilarItems)
-async def similar(query: SimilarQuery, service: TheService) -> Response:
-    """Items like this one."""
-    return as_json(await answers.similar(service, query))
+@routes.post("/similar", response_model=answers.ServedSimilarItems)
+async def similar(query: SimilarQuery, service: TheService, request: Request) -> Response:
+    """Substitutes for this item."""
+    trial = request.headers.get("x-request-id", "").startswith(TRIAL.decode())
+    return as_json(await answers.similar(service, query, trial))
 
 
 @routes.get("/graph", response_model=GraphReply)
