@@ -11,16 +11,11 @@ x-causpref: &causpref
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  # The later file wins. An `environment` section here would outrank both.
   env_file:
+    - path: docker/defaults.env
     - path: causpref.env
       required: false
-  environment:
-    CAUSPREF_HOME: /var/lib/causpref
-    CAUSPREF_DATABASE_URL: postgresql://causpref@postgres:5432/causpref
-    CAUSPREF_REDIS_URL: redis://redis:6379/0
-    CAUSPREF_API_KEY_FILE: /secrets/api-key
-    CAUSPREF_ADMIN_KEY_FILE: /secrets/admin-key
-    PGPASSFILE: /secrets/pgpass
   volumes:
     - home:/var/lib/causpref
     - secrets:/secrets:ro
@@ -79,7 +74,7 @@ services:
 
   api:
     <<: *causpref
-    command: [causpref, serve, --host, 0.0.0.0, --port, "8000"]
+    command: [sh, /opt/causpref/with-keys.sh, /secrets, causpref, serve, --host, 0.0.0.0, --port, "8000"]
     restart: unless-stopped
     stop_grace_period: 30s
     ports:

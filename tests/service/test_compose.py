@@ -8,12 +8,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
+import pytest
 import yaml
 
 from benchmarks.fault_drill.servers import PostgreSQL, Process, Redis, clean_environment, free_port, wait_for
+from causpref_service.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+DEFAULTS = dict(re.findall(r"^(\w+)=(.*)", (ROOT / "docker" / "defaults.env").read_text(), re.MULTILINE))
 
 
 class Host:
@@ -37,7 +40,8 @@ class Host:
         return re.sub(pattern, lambda found: str(self.renamed[found[0]]), text)
 
     def variables(self, name):
-        stated = {key: self.local(value) for key, value in SERVICES[name].get("environment", {}).items()}
+        given = DEFAULTS if "env_file" in SERVICES[name] else SERVICES[name].get("environment", {})
+        stated = {key: self.local(value) for key, value in given.items()}
         return clean_environment(
             stated | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         )
@@ -113,3 +117,22 @@ def test_every_service_is_either_checked_for_health_or_runs_once():
     assert {name for name, service in SERVICES.items() if "healthcheck" in service} == {
         name for name, service in SERVICES.items() if "restart" in service
     }
+
+
+def test_nothing_outranks_the_users_settings_file():
+    for service in SERVICES.values():
+        if "build" in service:
+            assert service["env_file"][-1]["path"] == "causpref.env" and "environment" not in service
+
+
+@pytest.mark.parametrize("variable", ["CAUSPREF_API_KEY", "CAUSPREF_API_KEY_FILE"])
+def test_a_key_that_the_user_gives_replaces_only_that_generated_key(variable, tmp_path, monkeypatch):
+    (tmp_path / "api-key").write_text("generated")
+    (tmp_path / "admin-key").write_text("generated for the admin")
+    (tmp_path / "mine").write_text("mine")
+    command = ["sh", ROOT / "docker" / "with-keys.sh", tmp_path, "env"]
+    given = {variable: "mine", "PATH": os.defpath}
+    for line in subprocess.check_output(command, env=given, text=True).splitlines():
+        if line.startswith("CAUSPREF_"):
+            monkeypatch.setenv(*line.split("=", 1))
+    assert (Settings().key("api_key"), Settings().key("admin_key")) == ("mine", "generated for the admin")
