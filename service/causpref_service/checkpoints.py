@@ -1,6 +1,6 @@
 """Where versions' checkpoints are kept: in the home, or in the model store with copies in the home's cache.
 
-A checkpoint is whole in its place before its version's row commits. Only `keep` and `release` run in a
+A checkpoint is stored completely before its version's row commits. Only `keep` and `release` run in a
 transaction, and neither calls the store.
 """
 
@@ -32,19 +32,19 @@ log = logging.getLogger(__name__)
 
 
 def read_checkpoint(home: Home, version: Version, read: Callable[[Path], T]) -> T:
-    """`read` is given the version's folder, and must verify it. A copy that it rejects is fetched again."""
-    own = home.models / version.folder
+    """Call `read` on the version's files. It must verify them. A copy that it rejects is fetched again."""
+    local = home.models / version.folder
     cached = home.cache / version.folder
     if home.model_store is None:
-        if not own.exists():
+        if not local.exists():
             raise CheckpointError(
-                f"{own} is missing. Restore it, or set models_url if the checkpoints are in a model store."
+                f"{local} is missing. Restore it, or set models_url if the checkpoints are in a model store."
             )
-        return read(own)
-    for folder in (own, cached):
+        return read(local)
+    for folder in (local, cached):
         with suppress(CheckpointError):
             return read(folder)
-    with _cache_lock(home):
+    with cache_lock(home):
         if not _is_intact(cached):  # or another process has fetched it meanwhile
             _fetch(home, home.model_store, version)
     return read(cached)
@@ -52,12 +52,13 @@ def read_checkpoint(home: Home, version: Version, read: Callable[[Path], T]) -> 
 
 def share_checkpoint(home: Home, store: ModelStore, version: Version) -> bool:
     """Verify the store's copy, which other machines will get. True if it had to be uploaded from this one."""
-    with _cache_lock(home):
+    with cache_lock(home):
         try:
             _fetch(home, store, version)
         except CheckpointError:
-            here = (folder / version.folder for folder in (home.models, home.cache))
-            if (intact := next(filter(_is_intact, here), None)) is None:
+            copies = [home.models / version.folder, home.cache / version.folder]
+            intact = next(filter(_is_intact, copies), None)
+            if intact is None:
                 raise
             store.upload(intact, _key(version))
             _fetch(home, store, version)
@@ -67,11 +68,11 @@ def share_checkpoint(home: Home, store: ModelStore, version: Version) -> bool:
 
 @contextmanager
 def staging(home: Home, write: Callable[[Path], None]) -> Iterator[Path]:
-    """A new checkpoint, written beside its final place and uploaded. The block registers it."""
-    place = home.models if home.model_store is None else home.cache
+    """A new checkpoint, written under a temporary name and uploaded. The block registers it."""
+    parent = home.models if home.model_store is None else home.cache
     key = secrets.token_hex(8)
-    place.mkdir(exist_ok=True)
-    staged = place / f".{key}"
+    parent.mkdir(exist_ok=True)
+    staged = parent / f".{key}"
     try:
         write(staged)
         if home.model_store is not None:
@@ -82,7 +83,7 @@ def staging(home: Home, write: Callable[[Path], None]) -> Iterator[Path]:
     except UnavailableError:
         raise  # the commit may have happened although its answer was lost
     except Exception:
-        for unregistered in place.glob(f"*-{key}"):
+        for unregistered in parent.glob(f"*-{key}"):
             shutil.rmtree(unregistered, ignore_errors=True)
         if home.model_store is not None:
             _delete_from_store(home, home.model_store, [key])
@@ -99,7 +100,7 @@ def keep(home: Home, connection: Connection, staged: Path, version: Version) -> 
 
 
 def release(home: Home, connection: Connection, removed: Sequence[Version]) -> None:
-    """In the transaction that removes versions, so that the store's copies go even if it is down now."""
+    """Note the store's copies for deletion, in the transaction that removes their versions."""
     if home.model_store is not None:
         note_orphans(connection, [_key(version) for version in removed])
 
@@ -108,7 +109,7 @@ def delete_released(home: Home, removed: Sequence[Version]) -> None:
     for version in removed:
         shutil.rmtree(home.models / version.folder, ignore_errors=True)
     if home.model_store is not None:
-        with _cache_lock(home):
+        with cache_lock(home):
             _prune_cache(home)
         with home.database.reading() as connection:
             keys = due_orphans(connection)
@@ -126,11 +127,11 @@ def _delete_from_store(home: Home, store: ModelStore, keys: Sequence[str]) -> No
 
 
 def _fetch(home: Home, store: ModelStore, version: Version) -> None:
-    """Under the cache's lock. A download takes the version's name only once it is verified."""
+    """Download and verify a version, then move it into the cache. The caller holds the cache's lock."""
     _prune_cache(home)
     draft = home.cache / ".download"
     cached = home.cache / version.folder
-    shutil.rmtree(draft, ignore_errors=True)  # a killed process's
+    shutil.rmtree(draft, ignore_errors=True)  # left by a process that was killed
     draft.mkdir()
     try:
         if not store.download(_key(version), draft):
@@ -148,20 +149,17 @@ def _fetch(home: Home, store: ModelStore, version: Version) -> None:
 
 
 def _prune_cache(home: Home) -> None:
-    """A copy numbered above every version stays: its row may be about to commit."""
+    """Delete removed versions. One numbered above every version stays: it may be about to commit."""
     with home.database.reading() as connection:
         registered = {version.folder: version.id for version in all_versions(connection)}
+    newest = max(registered.values(), default=0)
     for folder in home.cache.glob("*-*/"):
         number = folder.name.partition("-")[0]
-        if (
-            folder.name not in registered
-            and number.isdecimal()
-            and int(number) <= max(registered.values(), default=0)
-        ):
+        if folder.name not in registered and number.isdecimal() and int(number) <= newest:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _cache_lock(home: Home) -> FileLock:
+def cache_lock(home: Home) -> FileLock:
     """The processes of one machine take turns, so that one downloads and the others find its copy."""
     home.cache.mkdir(exist_ok=True)
     return FileLock(home.cache / ".lock")

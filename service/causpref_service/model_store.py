@@ -8,11 +8,10 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from pydantic import SecretStr
@@ -26,8 +25,10 @@ SLOWEST_BYTES_PER_SECOND = 500_000  # a transfer has this much longer
 PAUSE_SECONDS = 1.0  # calls fail at once after a failure, so that ten in a row do not wait ten times
 
 S3 = ("s3", "s3a")
-S3_LOGIN = re.compile(r"(?P<scheme>\w+://)(?P<key>[^:/]*):(?P<secret>.*)@(?P<place>.*)")
-S3_PLACE = re.compile(r"\w+://[\w.-]+(/[^?]*)?")
+S3_LOGIN = re.compile(r"(?P<scheme>\w+://)(?P<key>[^:/]*):(?P<secret>.*)@(?P<location>.*)")
+S3_LOCATION = re.compile(r"\w+://[\w.-]+(/[^?]*)?")
+
+T = TypeVar("T")
 
 
 class ModelStore:
@@ -35,56 +36,84 @@ class ModelStore:
 
     def __init__(self, url: SecretStr) -> None:
         self._url, self._options = _locate(url.get_secret_value())
+        self._connection: _Connection | None = None
         self._failed_at = -math.inf
         self._reason = ""
 
     def check_writable(self) -> None:
-        with self._trying("write to") as (driver, root):
-            probe = f"{root}/.probe-{secrets.token_hex(8)}"
-            _call(driver._pipe_file, probe, b"")
-            _call(driver._rm_file, probe)
+        self._run("write to", _Connection.write_probe)
 
     def upload(self, folder: Path, key: str) -> None:
         """The manifest goes last, so a copy without one is unfinished."""
         files = sorted(filter(Path.is_file, folder.iterdir()), key=lambda file: file.name == MANIFEST)
-        with self._trying("write to") as (driver, root):
-            for file in files:
-                _call(driver._put_file, str(file), f"{root}/{key}/{file.name}", size=file.stat().st_size)
+        self._run("write to", lambda connection: connection.upload(files, key))
 
     def download(self, key: str, folder: Path) -> bool:
         """False if the store has no finished copy."""
-        with self._trying("copy from") as (driver, root), suppress(FileNotFoundError):
-            entries = _call(driver._ls, f"{root}/{key}", detail=True)
-            sizes = {PurePosixPath(e["name"]).name: e["size"] for e in entries if e["type"] == "file"}
-            if MANIFEST in sizes:
-                for name, size in sizes.items():
-                    _call(driver._get_file, f"{root}/{key}/{name}", str(folder / name), size=size)
-                return True
-        return False
+        return self._run("copy from", lambda connection: connection.download(key, folder))
 
     def delete(self, key: str) -> None:
-        with self._trying("delete from") as (driver, root), suppress(FileNotFoundError):
-            _call(driver._rm, f"{root}/{key}", recursive=True)
+        self._run("delete from", lambda connection: connection.delete(key))
 
-    @contextmanager
-    def _trying(self, action: str) -> Iterator[tuple[Any, str]]:
+    def _run(self, action: str, operation: Callable[["_Connection"], T]) -> T:
+        """A driver reads its credentials once, so a connection is kept only for as long as it works."""
         if time.monotonic() < self._failed_at + PAUSE_SECONDS:
             raise ModelStoreError(action, self._reason)
         try:
-            yield self._connection
+            if (kept := self._connection) is not None:
+                with suppress(PermissionError):  # the credentials may have been replaced since
+                    return operation(kept)
+            fresh = self._connection = _Connection(self._url, self._options)
+            return operation(fresh)
         except Exception as error:  # each driver has exceptions of its own
+            self._connection = None
             self._failed_at = time.monotonic()
             self._reason = _describe(error)
             raise ModelStoreError(action, self._reason) from None
 
-    @cached_property
-    def _connection(self) -> tuple[Any, str]:
-        """fsspec's asynchronous interface, whose methods begin with `_` and can be given up, and the root."""
+
+class _Connection:
+    """Uses fsspec's asynchronous methods, whose names begin with `_`, because they can be given a timeout."""
+
+    def __init__(self, url: str, options: dict[str, object]) -> None:
         from fsspec import url_to_fs
         from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
-        driver, root = url_to_fs(self._url, use_listings_cache=False, **self._options)
-        return driver if driver.async_impl else AsyncFileSystemWrapper(driver), root.rstrip("/")
+        driver, root = url_to_fs(url, use_listings_cache=False, skip_instance_cache=True, **options)
+        self._driver = driver if driver.async_impl else AsyncFileSystemWrapper(driver)
+        self._root = root.rstrip("/")
+
+    def write_probe(self) -> None:
+        probe = f"{self._root}/.probe-{secrets.token_hex(8)}"
+        _call(self._driver._pipe_file, probe, b"")
+        _call(self._driver._rm_file, probe)
+
+    def upload(self, files: Sequence[Path], key: str) -> None:
+        for file in files:
+            target = f"{self._root}/{key}/{file.name}"
+            _call(self._driver._put_file, str(file), target, size=file.stat().st_size)
+
+    def download(self, key: str, folder: Path) -> bool:
+        sizes = self._file_sizes(key)
+        if MANIFEST not in sizes:
+            return False
+        try:
+            for name, size in sizes.items():
+                _call(self._driver._get_file, f"{self._root}/{key}/{name}", str(folder / name), size=size)
+        except FileNotFoundError:  # it was deleted meanwhile
+            return False
+        return True
+
+    def delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            _call(self._driver._rm, f"{self._root}/{key}", recursive=True)
+        if self._file_sizes(key):  # s3fs does not report the files that the server refuses to delete
+            raise PermissionError
+
+    def _file_sizes(self, key: str) -> dict[str, int]:
+        """By name. A missing folder has no files, and a missing bucket raises `FileNotFoundError`."""
+        entries = _call(self._driver._find, f"{self._root}/{key}", detail=True)
+        return {PurePosixPath(path).name: entry["size"] for path, entry in entries.items()}
 
 
 def _call(method: Callable[..., Any], *arguments: object, size: int = 0, **options: object) -> Any:
@@ -113,9 +142,9 @@ def _locate(url: str) -> tuple[str, dict[str, object]]:
         return url, {"auto_mkdir": True} if protocol in ("file", "local") else {}
     options: dict[str, object] = {}
     if login := S3_LOGIN.fullmatch(url):
-        url = login["scheme"] + login["place"]
-        options = {n: unquote(login[n]) for n in ("key", "secret")}
-    if not S3_PLACE.fullmatch(url):
+        url = login["scheme"] + login["location"]
+        options = {"key": unquote(login["key"]), "secret": unquote(login["secret"])}
+    if not S3_LOCATION.fullmatch(url):
         raise DataError(
             "Write models_url as s3://bucket/path, with no host and no query. "
             "AWS_ENDPOINT_URL names a server other than Amazon's."
@@ -130,4 +159,7 @@ def _describe(error: Exception) -> str:
         return "it refused access"
     if isinstance(error, FileNotFoundError):
         return "there is no such bucket or folder"
-    return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else type(error).__name__
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    kind = type(error).__name__
+    return "no credentials were found" if kind == "NoCredentialsError" else kind

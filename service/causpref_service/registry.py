@@ -49,7 +49,9 @@ def iso_time(seconds: float) -> str:
 
 def list_versions(home: Home) -> Listing:
     with home.database.reading() as connection:
-        live, previous, *_ = [*versions.lineage(connection), None, None]
+        lineage = versions.lineage(connection)
+        live = lineage[0] if lineage else None
+        previous = lineage[1] if len(lineage) > 1 else None
         return {
             "live": None if live is None else str(live),
             "previous": None if previous is None else str(previous),
@@ -149,9 +151,8 @@ def prune(home: Home) -> None:
         needed = versions.lineage(connection)[:2]
         if experiment := experiments.running_experiment(connection):
             needed.append(experiment.treatment)
-        old = [
-            v for v in versions.all_versions(connection)[home.settings.keep_versions :] if v.id not in needed
-        ]
+        beyond_limit = versions.all_versions(connection)[home.settings.keep_versions :]
+        old = [version for version in beyond_limit if version.id not in needed]
         versions.remove_versions(connection, [version.id for version in old])
         checkpoints.release(home, connection, old)
     checkpoints.delete_released(home, old)

@@ -23,6 +23,7 @@ from causpref_service.transfer import add_checkpoint
 from causpref_training.data.simulation import dining_market
 from causpref_training.tables import write_dataset
 from tests.service.calls import store
+from tests.service.seaweedfs import BUCKET, SeaweedFS
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "Using `httpx`")  # it would rather have httpx2, and works with either
@@ -93,6 +94,26 @@ def redis(redis_installed, tmp_path, monkeypatch):
     server.start()
     yield server
     server.kill()
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    program = require(shutil.which("weed"), "SeaweedFS (conda-forge: seaweedfs)")
+    server = SeaweedFS(program, tmp_path_factory.mktemp("seaweedfs"))
+    with ExitStack() as stack:
+        stack.callback(server.remove)
+        server.start()
+        with pytest.MonkeyPatch.context() as patch:
+            server.use(patch)
+            server.files.mkdir(BUCKET)
+        yield server
+
+
+@pytest.fixture
+def s3(seaweedfs, monkeypatch):
+    """An S3-compatible server with the bucket `BUCKET`. The test's clients can reach no other."""
+    seaweedfs.use(monkeypatch)
+    return seaweedfs
 
 
 @pytest.fixture

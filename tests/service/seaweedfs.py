@@ -13,19 +13,21 @@ import s3fs
 from benchmarks.fault_drill.servers import Process, clean_environment, free_port
 
 BUCKET = "models"
+READER = "reader"  # an access key that may not write, with the same secret
 
 
 class SeaweedFS(Process):
     def __init__(self, program, folder):
         self.key, self.secret = "tests", f"{secrets.token_hex(8)}/+{secrets.token_hex(8)}"
-        login = {"accessKey": self.key, "secretKey": self.secret}
-        identity = {"name": "tests", "credentials": [login], "actions": ["Admin"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        identities = [
+            {"name": key, "credentials": [{"accessKey": key, "secretKey": self.secret}], "actions": actions}
+            for key, actions in ((self.key, ["Admin"]), (READER, ["Read", "List"]))
+        ]
+        (folder / "s3.json").write_text(json.dumps({"identities": identities}))
         parts = ("master", "volume", "filer", "s3")
         names = [f"{part}.{kind}" for part in parts for kind in ("port", "port.grpc")]
-        ports = dict(
-            zip(names, {free_port() for _ in 2 * names}, strict=False)
-        )  # a set, so that none repeats
+        distinct_ports = {free_port() for _ in 2 * names}
+        ports = dict(zip(names, distinct_ports, strict=False))
         self._sockets = [
             Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock") for part in parts
         ]
@@ -69,6 +71,12 @@ class SeaweedFS(Process):
             "NO_PROXY": "127.0.0.1",
             "no_proxy": "127.0.0.1",
         }
+
+    def use(self, monkeypatch):
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            monkeypatch.delenv(name)
+        for name, value in self.variables().items():
+            monkeypatch.setenv(name, value)
 
     def remove(self):
         self.kill()

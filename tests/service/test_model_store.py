@@ -1,7 +1,6 @@
 """`models_url` on a real S3-compatible server. Each machine is a home of its own on one PostgreSQL."""
 
 import asyncio
-import os
 import secrets
 import shutil
 import sys
@@ -11,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+import fsspec.asyn
 import pytest
 from pydantic import SecretStr
 
@@ -30,36 +30,30 @@ from causpref_service.storage import jobs
 from causpref_service.storage.database import Database
 from causpref_service.transfer import add_checkpoint
 from tests.service.calls import DINER, STRONG, do, post, problem, run_job, store
-from tests.service.conftest import require
-from tests.service.seaweedfs import BUCKET, SeaweedFS
+from tests.service.seaweedfs import BUCKET, READER
 
 
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    program = require(shutil.which("weed"), "SeaweedFS (conda-forge: seaweedfs)")
-    server = SeaweedFS(program, tmp_path_factory.mktemp("seaweedfs"))
-    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-            patch.delenv(name)
-        for name, value in server.variables().items():
-            patch.setenv(name, value)
-        stack.callback(server.remove)
-        server.start()
-        server.files.mkdir(BUCKET)
-        yield server
+def on_event_loop():
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
 
 
 @pytest.fixture(autouse=True)
 def calls(monkeypatch):
     """Names of the store calls made. None may run on an event loop or in a write transaction."""
-    made, misplaced, writers = [], [], set()
-    call, writing = model_store._call, Database.writing
+    made = []
+    misplaced = []
+    writers = set()
+    call = fsspec.asyn.sync
+    writing = Database.writing
 
-    def watched_call(method, *arguments, **options):
+    def watched_call(loop, method, *arguments, **options):
         made.append(method.__name__)
-        if asyncio._get_running_loop() or threading.get_ident() in writers:
+        if on_event_loop() or threading.get_ident() in writers:
             misplaced.append(method.__name__)
-        return call(method, *arguments, **options)
+        return call(loop, method, *arguments, **options)
 
     @contextmanager
     def watched_writing(self, **options):
@@ -70,7 +64,7 @@ def calls(monkeypatch):
             finally:
                 writers.remove(threading.get_ident())
 
-    monkeypatch.setattr(model_store, "_call", watched_call)
+    monkeypatch.setattr(fsspec.asyn, "sync", watched_call)
     monkeypatch.setattr(Database, "writing", watched_writing)
     monkeypatch.setattr(model_store, "PAUSE_SECONDS", 0)
     yield made
@@ -203,7 +197,7 @@ def test_an_unreachable_store_leaves_the_old_version_live_until_it_is_back(
         ("1", True),
     ]
     with ExitStack() as down:
-        with checkpoints._cache_lock(elsewhere):  # so that its download cannot begin before the outage
+        with checkpoints.cache_lock(elsewhere):  # so that its download cannot begin before the outage
             registry.promote(stocked, "2")
             down.enter_context(outage())
         wait_for(lambda: client.get("/models").json()["failing"] == ["2"], "the download to fail")
@@ -240,16 +234,17 @@ def test_an_upload_that_breaks_off_registers_nothing_and_is_deleted_later(
     stocked, checkpoint, s3, root, stored_keys, monkeypatch
 ):
     def break_off():
-        sent, call = [], model_store._call
+        sent = []
+        call = fsspec.asyn.sync
 
-        def losing_the_connection(method, *arguments, **options):
-            sent.append(call(method, *arguments, **options))
+        def losing_the_connection(*arguments, **options):
+            sent.append(call(*arguments, **options))
             if len(sent) == len([*checkpoint.iterdir()]) - 1:
                 raise ConnectionResetError
 
         before = stored_keys()
         with monkeypatch.context() as patch, pytest.raises(ModelStoreError):
-            patch.setattr(model_store, "_call", losing_the_connection)
+            patch.setattr(fsspec.asyn, "sync", losing_the_connection)
             add_checkpoint(stocked, checkpoint)
         return (stored_keys() - before).pop()
 
@@ -391,6 +386,47 @@ def test_credentials_in_the_url_are_used_and_never_shown(
     for said in (job.error, at_home("models", "add", checkpoint).err, repr([*map(vars, caplog.records)])):
         assert "refused access" in said and "hunter" not in said
     assert "hunter" not in repr(refused)
+
+
+def test_credentials_that_appear_late_or_are_rotated_need_no_restart(s3, root, tmp_path, monkeypatch):
+    credentials = tmp_path / "credentials"
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(credentials))
+    running = ModelStore(SecretStr(f"s3://{root}"))
+    with pytest.raises(ModelStoreError, match="no credentials were found"):
+        running.check_writable()
+
+    def rotate_to(key):
+        credentials.write_text(f"[default]\naws_access_key_id={key}\naws_secret_access_key={s3.secret}\n")
+
+    rotate_to("unknown")
+    with pytest.raises(ModelStoreError, match="refused access"):
+        running.download("key", tmp_path)
+    rotate_to(READER)
+    assert not running.download("key", tmp_path)
+    rotate_to(s3.key)
+    running.check_writable()  # which the key of the connection that it has kept may not do
+
+
+def test_a_refused_deletion_is_reported_and_left_for_the_next_pruning(
+    stocked, checkpoint, machine, s3, root, stored_keys, caplog
+):
+    unused, newest = (add_checkpoint(stocked, checkpoint).version for _ in range(2))
+    registry.prune(machine("reader", keep_versions=1, models_url=f"s3://{READER}:{s3.secret}@{root}"))
+    assert "refused access" in str(caplog.records[-1].reason)
+    assert key_of(unused) in stored_keys()
+    registry.prune(stocked)
+    assert stored_keys() & {key_of(unused), key_of(newest)} == {key_of(newest)}
+
+
+def test_a_missing_bucket_is_not_taken_for_a_missing_version(s3, root, tmp_path):
+    assert not ModelStore(SecretStr(f"s3://{root}")).download("key", tmp_path)
+    mistyped = ModelStore(SecretStr("s3://modles/path"))
+    with pytest.raises(ModelStoreError, match="no such bucket"):
+        mistyped.download("key", tmp_path)
+    with pytest.raises(ModelStoreError, match="no such bucket"):
+        mistyped.delete("key")
 
 
 @pytest.mark.parametrize(
