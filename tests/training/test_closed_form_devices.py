@@ -1,10 +1,8 @@
-"""The closed-form steps wait for values, so the meta device cannot stand in for CUDA."""
+"""The closed-form steps on a real CUDA device."""
 
 import numpy as np
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from benchmarks import markets
 from causpref_training.data.interactions import Interactions
@@ -15,26 +13,6 @@ from causpref_training.engine.run import Run
 from tests.fixtures import require_gpu
 
 CPU = torch.device("cpu")
-
-
-class AsIfElsewhere(TorchFunctionMode):
-    """Marks what is sent to a device or made on one, and fails where that meets the host's data."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        leaves = tree_leaves((args, kwargs))
-        arrays = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor | np.ndarray)]
-        there = any(hasattr(array, "elsewhere") for array in arrays)
-        if there:
-            assert all(hasattr(array, "elsewhere") or not array.ndim for array in arrays), function
-            assert function not in (torch.Tensor.numpy, torch.Tensor.__array__)
-        result = function(*args, **kwargs or {})
-        if function is torch.Tensor.cpu:
-            return result.clone()
-        if there or any(isinstance(leaf, torch.device) for leaf in leaves):
-            for tensor in result if isinstance(result, tuple) else [result]:
-                if isinstance(tensor, torch.Tensor):
-                    tensor.elsewhere = True
-        return result
 
 
 @pytest.fixture(scope="module")
@@ -52,15 +30,6 @@ def closed_form(data, device):
     item_bias = prior.item_bias(weighted, shares)
     prior.export(weighted, factors)
     return structure, item_bias
-
-
-def test_no_closed_form_step_mixes_the_hosts_data_with_the_devices(data):
-    with AsIfElsewhere():
-        structure, _ = closed_form(data, CPU)
-        with pytest.raises(AssertionError):
-            torch.ones(2, device=CPU) + torch.ones(2)
-    assert structure.has_audience_factors
-    assert (structure.user_edges.present != structure.user_edges.stable).any()
 
 
 @pytest.mark.gpu

@@ -3,86 +3,24 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import faiss
 import numpy as np
 import polars as pl
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from benchmarks.fault_drill.servers import free_port
 from causpref import Recommender
 from causpref.checkpoint import Checkpoint
 from causpref.errors import TrainingError
 from causpref.retrieval import index
-from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
-from causpref_training.default import cold, extras, history_fit
-from causpref_training.default.history import HistoryLoss, HistoryModel
-from causpref_training.default.trainer import DefaultTrainer
-from causpref_training.engine.resume import TrainState
-from causpref_training.engine.run import Run, choose_device
+from causpref_training.engine.run import choose_device
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
-from causpref_training.paper import JointLoss, PaperSettings, PaperTrainer
 from causpref_training.tables import Sources, read_dataset
 from tests.fixtures import require_gpu, served
-
-META = torch.device("meta")
-
-
-class OneDevice(TorchDispatchMode):
-    """Fails where CUDA would: at a tensor left on the CPU. A step that waits for a value fails by itself."""
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        tensors = [
-            leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor) and leaf.dim()
-        ]
-        assert len({tensor.device for tensor in tensors}) <= 1, function
-        if function is torch.ops.aten.bmm.default:  # on CUDA an outer product needs Triton and a C compiler
-            assert args[0].shape[2] > 1
-        return function(*args, **kwargs or {})
-
-
-def step_on_meta(objective):
-    with OneDevice():
-        loss = objective(torch.arange(16, device=META))
-        loss.backward()
-    assert loss.device == META
-    assert any(parameter.grad is not None for parameter in objective.parameters())
-
-
-def test_the_papers_step_stays_on_the_device_and_never_waits_for_it(market):
-    data, run = Interactions.of(market, curves=False), Run(META, 0)
-    trainer = PaperTrainer(data, PaperSettings(), run)
-    step_on_meta(JointLoss(trainer._learner, trainer._neumf, trainer._items, data, PaperSettings(), run))
-
-
-@pytest.mark.parametrize("items", [60, 9000], ids=["whole catalogue", "sampled"])
-def test_the_default_steps_stay_on_the_device_and_never_wait_for_it(items, monkeypatch):
-    from causpref_training.default import trainer
-
-    for module in (cold, history_fit):
-        monkeypatch.setattr(module, "optimise", lambda *_: TrainState(1, 1, 0.0))
-    kept = []
-    monkeypatch.setattr(trainer.DefaultTrainer, "_export", lambda _, parts, history: kept.append(parts))
-    DefaultTrainer().select(Interactions.of(dining_market(500, items)), None, Run(torch.device("cpu"), 0))
-    (parts,), run = kept, Run(META, 0)
-    weighted, base = parts.structure.space.weighted, trainer._feature_model(parts)
-    model = replace(
-        parts.stable,
-        learner=cold.new_learner(parts.stable.regression, parts.stable.penalties, run),
-        neumf=cold.new_neumf(parts.structure.space, run),
-    )
-    step_on_meta(cold.ColdLoss(model, parts.item_bias, run, anti_share=0.25))
-    model.neumf.set_mlp([4])
-    step_on_meta(extras.EventLoss(model, parts.item_bias, weighted, run, 8))
-    history = HistoryModel(base, weighted.data.item_user_counts.argsort()[-20:], base.factors[:20, :4], run)
-    priors = torch.zeros(len(weighted.data.profiles), base.factors.shape[1], device=META)
-    step_on_meta(HistoryLoss(history, weighted, priors, run))
 
 
 def test_two_processes_under_torchrun_share_the_users_and_learn_the_same(

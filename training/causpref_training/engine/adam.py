@@ -1,4 +1,8 @@
-"""torch's fused Adam through its function. Its class imports the compiler, a second or two of every run."""
+"""Adam, by calling torch's fused function directly.
+
+`torch.optim.Adam` takes the same steps, but imports torch's compiler first, which costs every training as
+much CPU time again as importing torch did. For small models its step also takes half as long again.
+"""
 
 from collections import defaultdict
 from typing import Any
@@ -18,11 +22,11 @@ class FusedAdam:
     @torch.no_grad()
     def step(self) -> None:
         for group in self.param_groups:
-            moved = [parameter for parameter in group["params"] if parameter.grad is not None]
-            states = [self._state_of(parameter) for parameter in moved]
+            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
+            states = [self._state_of(parameter) for parameter in parameters]
             adam(
-                moved,
-                [parameter.grad for parameter in moved],
+                parameters,
+                [parameter.grad for parameter in parameters],
                 [state["exp_avg"] for state in states],
                 [state["exp_avg_sq"] for state in states],
                 [],

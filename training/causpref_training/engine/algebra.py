@@ -14,6 +14,7 @@ Sparse = sparse.csr_array | sparse.csc_array
 
 
 def on(device: torch.device, array: NDArray[Any], dtype: type = np.float64) -> Tensor:
+    """The array as a tensor on the device. On the CPU the two may share memory."""
     return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(device)
 
 
@@ -21,9 +22,9 @@ def gram(left: Tensor, weights: Tensor, right: Tensor | None = None) -> Tensor:
     """leftᵀ diag(weights) right in double precision, without a double-precision copy of either."""
     right = left if right is None else right
     total = left.new_zeros((left.shape[1], right.shape[1]), dtype=torch.float64)
-    step = _CELLS_AT_ONCE // max(*total.shape, 1) + 1
-    for start in range(0, len(left), step):
-        part = slice(start, start + step)
+    block = _CELLS_AT_ONCE // max(*total.shape, 1) + 1
+    for start in range(0, len(left), block):
+        part = slice(start, start + block)
         total.addmm_((left[part] * weights[part, None].double()).T, right[part].double())
     return total
 
@@ -33,11 +34,11 @@ class SparseRows:
 
     def __init__(self, matrix: Sparse, device: torch.device) -> None:
         rows = sparse.csr_array(matrix)
-        whole = np.int32 if rows.nnz < 2**31 else np.int64
-        self._starts = on(device, rows.indptr, whole)
-        self._columns = on(device, rows.indices, whole)
+        index_type = np.int32 if rows.nnz < 2**31 else np.int64
+        self._starts = on(device, rows.indptr, index_type)
+        self._columns = on(device, rows.indices, index_type)
         self._values = on(device, rows.data, np.float32)
-        self._places = torch.arange(int(np.diff(rows.indptr).max(initial=0)), device=device)
+        self._offsets = torch.arange(int(np.diff(rows.indptr).max(initial=0)), device=device)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         if not (len(self._values) and dense.numel()):
@@ -52,8 +53,8 @@ class SparseRows:
         """`(self @ dense)[rows]`. Rows are padded to the longest, so that nothing waits for the device."""
         if not (len(self._values) and dense.numel()):
             return dense.new_zeros((len(rows), dense.shape[1]))
-        places = self._starts[rows, None] + self._places
-        present = places < self._starts[rows + 1, None]
-        places = places * present
-        weights = self._values[places] * present
-        return embedding_bag(self._columns[places], dense, mode="sum", per_sample_weights=weights)
+        entries = self._starts[rows, None] + self._offsets
+        present = entries < self._starts[rows + 1, None]
+        entries = entries * present  # padding points at entry 0, with no weight
+        weights = self._values[entries] * present
+        return embedding_bag(self._columns[entries], dense, mode="sum", per_sample_weights=weights)

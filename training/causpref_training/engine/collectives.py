@@ -13,14 +13,15 @@ T = TypeVar("T")
 
 
 def summed(tensor: Tensor) -> Tensor:
-    """Over all processes."""
+    """The sum of every process's tensor, in every process. It may overwrite `tensor`."""
     tensor = tensor.contiguous()
     torch.distributed.all_reduce(tensor)
     return tensor
 
 
 def summed_array(array: NDArray[Any] | float, device: torch.device) -> NDArray[np.float64]:
-    return summed(torch.from_numpy(np.array(array, np.float64, order="C")).to(device)).cpu().numpy()
+    tensor = torch.from_numpy(np.array(array, np.float64, order="C")).to(device)
+    return summed(tensor).cpu().numpy()
 
 
 def from_everyone(value: T) -> list[T]:

@@ -1,4 +1,4 @@
-"""This process's place among those that `torchrun` started. Alone, it is the leader of one."""
+"""This process's rank among those that `torchrun` started. Without `torchrun` it is rank 0 of 1."""
 
 import os
 

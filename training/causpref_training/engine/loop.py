@@ -17,7 +17,11 @@ from causpref_training.engine.adam import FusedAdam
 from causpref_training.engine.resume import ResumeFile, TrainState
 from causpref_training.engine.run import Run
 
-Examples = int | Callable[[np.random.Generator], Rows]  # how many, or a way to draw each epoch's own
+Examples = int | Callable[[np.random.Generator], Rows]  # their number, or a function that draws them
+
+
+class HostObjective(nn.Module):
+    """An objective that prepares each batch with NumPy. The loop leaves its batches on the CPU."""
 
 
 def constant(done: float) -> float:
@@ -32,13 +36,13 @@ def cosine(done: float) -> float:
 class Schedule:
     epochs: int
     steps: int  # in an epoch, which need not be one pass over the examples
-    batch: int
-    rate: float
+    batch: int  # examples in a step, over all processes
+    rate: float  # the learning rate
     patience: int = 3  # epochs without a better validation score before stopping
-    decay: Callable[[float], float] = constant  # from the share of the steps done to the share of the rate
+    decay: Callable[[float], float] = constant  # the rate's multiplier, given the share of steps done
     cool_down: bool = False  # before stopping early, lower the rate to zero over one more epoch
     mixed: bool = False  # on CUDA, compute in bfloat16 with batches four times the size
-    rates: Mapping[str, float] = field(default_factory=dict)  # for parameters whose names start so
+    rates: Mapping[str, float] = field(default_factory=dict)  # other rates, by a parameter name's prefix
     # By parameter, the weight of its sum of squares in the loss. Adam adds that gradient as it steps.
     l2: Mapping[str, float] = field(default_factory=dict)
 
@@ -67,7 +71,8 @@ def optimise(
         state.stopped = state.epochs_done >= state.best_epoch + schedule.patience
         if state.stopped and not schedule.cool_down:
             break
-        _check_finite(_train_epoch(model, optimisers, examples, schedule, run, state), parameters, run)
+        loss = train_epoch(model, optimisers, examples, schedule, run, state)
+        _check_finite(loss, parameters, run)
         state.epochs_done += 1
         objective.eval()
         if validate is None:
@@ -85,7 +90,7 @@ def optimise(
     return state
 
 
-def _train_epoch(
+def train_epoch(
     model: nn.Module,
     optimisers: Sequence[Optimizer | FusedAdam],
     examples: Examples,
@@ -93,25 +98,31 @@ def _train_epoch(
     run: Run,
     state: TrainState,
 ) -> Tensor:
-    """The summed loss, still on the device: the loop never waits for it within an epoch."""
+    """Take one epoch's steps, and return the summed loss. It stays on the device, so that no step waits."""
     epoch = state.epochs_done
-    rng = run.rng(state.epochs_done)
+    rng = run.rng(epoch)
     pool = examples(rng) if callable(examples) else np.arange(examples)
     mixed = (
         schedule.mixed
         and run.device.type == "cuda"
         and torch.cuda.is_bf16_supported(including_emulation=False)
     )
-    spread = isinstance(model, DistributedDataParallel)
-    rank, world = (distributed.rank(), distributed.world_size()) if spread else (0, 1)
-    batch = min(math.ceil(schedule.batch * (4 if mixed else 1) / world), len(pool))
-    batches = run.tensor(pool[_batches(rng, len(pool), schedule.steps, batch)])
+    parallel = isinstance(model, DistributedDataParallel)
+    rank = distributed.rank() if parallel else 0
+    processes = distributed.world_size() if parallel else 1
+    total_batch = schedule.batch * (4 if mixed else 1)
+    batch = min(math.ceil(total_batch / processes), len(pool))
+    batches = torch.as_tensor(pool[_batches(rng, len(pool), schedule.steps, batch)], dtype=torch.int64)
+    if not isinstance(model.module if parallel else model, HostObjective):
+        batches = batches.to(run.device)
     total = torch.zeros((), device=run.device)
     model.train()
     with run.seeded(epoch, rank):
         for step in range(schedule.steps):
             done = (epoch * schedule.steps + step) / (schedule.epochs * schedule.steps)
-            share = schedule.decay(done) * (1 - step / schedule.steps if state.stopped else 1)
+            multiplier = schedule.decay(done)
+            if state.stopped:  # this epoch is the cool-down
+                multiplier *= 1 - step / schedule.steps
             run.report(done)
             with torch.autocast("cuda" if mixed else "cpu", torch.bfloat16, enabled=mixed):
                 loss = model(batches[step])
@@ -119,7 +130,7 @@ def _train_epoch(
             loss.backward()
             for optimiser in optimisers:
                 for group in optimiser.param_groups:
-                    group["lr"] = group.setdefault("initial_lr", group["lr"]) * share
+                    group["lr"] = group.setdefault("initial_lr", group["lr"]) * multiplier
                 optimiser.step()
             total += loss.detach()
     return total
@@ -128,7 +139,8 @@ def _train_epoch(
 def _batches(rng: np.random.Generator, examples: int, steps: int, batch: int) -> np.ndarray:
     """[steps, batch]: no example comes twice before all have come once."""
     passes, rest = divmod(steps * batch, examples)
-    order = [*(rng.permutation(examples) for _ in range(passes)), rng.choice(examples, rest, replace=False)]
+    order = [rng.permutation(examples) for _ in range(passes)]
+    order.append(rng.choice(examples, rest, replace=False))
     return np.concatenate(order).reshape(steps, batch)
 
 
@@ -143,7 +155,8 @@ def _adam(parameters: Mapping[str, nn.Parameter], schedule: Schedule) -> FusedAd
 
 
 def _check_finite(loss: Tensor, parameters: Mapping[str, nn.Parameter], run: Run) -> None:
-    if not torch.stack([loss, *(p.detach().sum() for p in parameters.values())]).isfinite().all():
+    sums = [parameter.detach().sum() for parameter in parameters.values()]
+    if not torch.stack([loss, *sums]).isfinite().all():
         raise TrainingError(
             f"Training diverged ({run.name}): the loss is no longer finite, so no model was written. "
             "Try another --seed, and look for extreme values with `causpref inspect`."

@@ -59,8 +59,8 @@ def bpr(positive: Tensor, negative: Tensor) -> Tensor:
 def softmax_means(queries: Tensor, vectors: Tensor, biases: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
     """Each query's log-sum-exp over `queries @ vectors.T + biases`, and its softmax-weighted mean of `items`.
 
-    Where a score is linear in the item, the first has the gradient of the second's score. That spares
-    autograd the matrix of scores, and a CPU works through it in blocks that stay in its cache.
+    If a score is linear in the item, the log-sum-exp has the same gradient as the score of that mean item.
+    So autograd need not keep the matrix of scores, and a CPU can compute it in blocks that fit its cache.
     """
     totals = []
     means = []

@@ -23,13 +23,13 @@ from causpref_training.engine.run import Run
 class TrainState:
     epochs_done: int = 0
     best_epoch: int = 0  # from 1
-    best_score: float = -math.inf  # and so it stays without validation
-    stopped: bool = False  # early
-    best: dict[str, Tensor] = field(default_factory=dict)
+    best_score: float = -math.inf  # unchanged if there is no validation
+    stopped: bool = False  # whether validation ended the training early
+    best: dict[str, Tensor] = field(default_factory=dict)  # the parameters at the best epoch
 
 
 class ResumeFile:
-    """Named after its stage. The caller gives each data set and each choice of settings its own folder."""
+    """Saves and restores one stage. The caller gives each data set and choice of settings its own folder."""
 
     def __init__(
         self, run: Run, parameters: Mapping[str, nn.Parameter], optimisers: Sequence[Optimizer | FusedAdam]
@@ -39,7 +39,12 @@ class ResumeFile:
         self._path = None
         if run.resume is not None and distributed.is_leader():
             self._path = run.resume / (re.sub(r"\W+", "-", run.name) + ".safetensors")
-        self._owner = {p: one for one in optimisers for group in one.param_groups for p in group["params"]}
+        self._optimiser_of = {
+            parameter: optimiser
+            for optimiser in optimisers
+            for group in optimiser.param_groups
+            for parameter in group["params"]
+        }
 
     def save(self, state: TrainState) -> None:
         if self._path is None:
@@ -49,7 +54,7 @@ class ResumeFile:
         tensors |= {f"best/{name}": value for name, value in state.best.items()}
         for name, parameter in self._parameters.items():
             tensors[f"now/{name}"] = parameter.detach()
-            for key, value in self._owner[parameter].state.get(parameter, {}).items():
+            for key, value in self._optimiser_of[parameter].state.get(parameter, {}).items():
                 tensors[f"optimiser/{name}/{key}"] = torch.as_tensor(value)
         try:
             with atomic_write(self._path) as partial:
@@ -62,7 +67,7 @@ class ResumeFile:
 
     @torch.no_grad()
     def restore(self) -> TrainState:
-        """Where an interrupted run had got to. A file that is damaged or does not fit is passed over."""
+        """Load an interrupted run's parameters and state. A damaged or mismatched file is ignored."""
         tensors: dict[str, Tensor] = {}
         if self._path is not None:
             with suppress(OSError, SafetensorError):
@@ -75,7 +80,7 @@ class ResumeFile:
             parameter.copy_(tensors[f"now/{name}"])
             for key, value in _section(tensors, f"optimiser/{name}").items():
                 restored = value.to(parameter.device) if value.is_floating_point() else int(value)
-                self._owner[parameter].state[parameter][key] = restored
+                self._optimiser_of[parameter].state[parameter][key] = restored
         done, best_epoch, best_score, stopped = tensors["state"].tolist()
         return TrainState(int(done), int(best_epoch), best_score, bool(stopped), _section(tensors, "best"))
 

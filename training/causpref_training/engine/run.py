@@ -17,7 +17,7 @@ from causpref.errors import TrainingError
 from causpref_training.engine import distributed
 from causpref_training.options import Device
 
-_PATIENCE = timedelta(days=1)  # the others wait through the stages that the leader runs alone
+_COLLECTIVE_TIMEOUT = timedelta(days=1)  # the others wait through the leader's stages
 T = TypeVar("T")
 Progress = Callable[[str, float], None]  # the stage, and the share of the whole that is done
 
@@ -45,7 +45,8 @@ class Run:
 
     def report(self, share: float) -> None:
         if self.progress is not None:
-            self.progress(self.name, self.span[0] + share * (self.span[1] - self.span[0]))
+            low, high = self.span
+            self.progress(self.name, low + share * (high - low))
 
     def from_leader(self, value: T) -> T:
         """The leader's value in every process that runs this stage, so that all take the same decision."""
@@ -57,9 +58,11 @@ class Run:
 
     def on_leader(self, compute: Callable[[], T]) -> T:
         """What the leader alone computes, in every process that runs this stage."""
-        return cast(T, self.from_leader(compute() if self.alone or distributed.is_leader() else None))
+        value = compute() if self.alone or distributed.is_leader() else None
+        return cast(T, self.from_leader(value))
 
     def rng(self, *more: int) -> np.random.Generator:
+        """A new generator, seeded by the run's seed, the stage's name and `more`."""
         return np.random.default_rng([self.seed, zlib.crc32(self.name.encode()), *more])
 
     @contextmanager
@@ -91,7 +94,7 @@ def choose_device(choice: Device) -> torch.device:
     if choice == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     device = torch.device("cuda", distributed.local_rank())
-    try:  # a card that this build has no kernels for counts as available too
+    try:  # torch calls a card available even if this build has no kernels for it
         torch.cuda.set_device(device)
         torch.ones(1, device=device).sum().item()
     except RuntimeError as error:
@@ -110,7 +113,9 @@ def process_group(device: torch.device) -> Iterator[None]:
     """Join the other processes for a block, if `torchrun` started any."""
     joining = distributed.world_size() > 1 and not torch.distributed.is_initialized()
     if joining:
-        torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+        torch.distributed.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo", timeout=_COLLECTIVE_TIMEOUT
+        )
     try:
         yield
     finally:

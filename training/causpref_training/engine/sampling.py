@@ -27,6 +27,7 @@ def anti_preference_sample(
     """Algorithm 1: for each user one of K random items, drawn in proportion to its weight."""
     rows = torch.randint(len(items), (len(preferences), candidates), device=items.device)
     weights = anti_preference_weights(preferences.float(), items[rows], sampler)
+    # The largest of weight / Exp(1) is a draw in proportion to the weights.
     race = weights / torch.empty_like(weights).exponential_()
     return rows.gather(1, race.argmax(1, keepdim=True))[:, 0]
 

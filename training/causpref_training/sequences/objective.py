@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 from torch.nn import functional
 
 from causpref.arrays import Mask, Rows
 from causpref.networks.caseq import CaseQ, context_divergence
-from causpref_training.engine.run import Run, to_numpy
+from causpref_training.engine.loop import HostObjective
+from causpref_training.engine.run import Run
 from causpref_training.engine.sampling import NegativeSampler
 from causpref_training.sequences.histories import Histories, history_starts
 from causpref_training.sequences.settings import SequenceTraining
@@ -37,7 +38,7 @@ class Prediction:
         return functional.softplus(log_sum - self.positive)
 
 
-class SequenceLoss(nn.Module):
+class SequenceLoss(HostObjective):
     """Runs the network on windows of events, embedding only the items that they touch."""
 
     def __init__(
@@ -62,12 +63,12 @@ class SequenceLoss(nn.Module):
         noise = Generator(self.run.device)
         noise.manual_seed(int(torch.randint(2**62, ())))
         pseudo = self.pseudo_sequences() if alpha > 0 and self.settings.network.units > 1 else None
-        prediction = self.predict(self.histories, to_numpy(windows), self.sampler.draw(), pseudo, noise=noise)
+        prediction = self.predict(self.histories, windows.numpy(), self.sampler.draw(), pseudo, noise=noise)
         return (prediction.nll() + alpha * prediction.divergence).mean()
 
     def pseudo_sequences(self) -> Rows:
         shape = (self.settings.pseudo_sequences, self.settings.network.window)
-        return to_numpy(torch.randint(self.histories.catalogue, shape))
+        return torch.randint(self.histories.catalogue, shape).numpy()
 
     def predict(
         self,
@@ -82,9 +83,9 @@ class SequenceLoss(nn.Module):
         """Predict the successor of each event in `windows`, or of the `scored` ones."""
         following = windows.ravel() + 1 if scored is None else windows[scored] + 1
         targets = histories.items[following]
-        drawn = to_numpy(sample[0])
+        drawn = sample[0].numpy()
         groups = [histories.items[windows], targets, drawn] + ([] if pseudo is None else [pseudo])
-        inputs, true, negatives, *made_up = self._embed_groups(groups, noise)
+        inputs, positives, negatives, *pseudo_vectors = self._embed_groups(groups, noise)
         states, log_posterior = self.model(inputs, self.run.tensor(history_starts(windows)), noise)
         states = states.flatten(0, 1)
         log_posterior = log_posterior.flatten(0, 1)
@@ -99,9 +100,9 @@ class SequenceLoss(nn.Module):
         scores = torch.addmm(-sample[1].to(states), states, negatives.T)
         scores.add_(self.run.tensor(excluded).view(torch.uint8), alpha=EXCLUDED)
         divergence = states.new_zeros(len(states))
-        if made_up:
-            divergence = context_divergence(log_posterior, self.model.pseudo_prior(made_up[0], noise))
-        return Prediction((states * true).sum(1), scores, log_posterior, divergence)
+        if pseudo_vectors:
+            divergence = context_divergence(log_posterior, self.model.pseudo_prior(pseudo_vectors[0], noise))
+        return Prediction((states * positives).sum(1), scores, log_posterior, divergence)
 
     def embed(self, rows: Rows, noise: Generator | None = None) -> Tensor:
         features = self.features[rows]
