@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FAISS_GPU := .venv-faiss-gpu
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo install test test-gpu lint constraints
+.PHONY: demo install check test test-gpu lint constraints
 
 demo: install
 	$(BIN)/causpref demo
@@ -12,8 +12,15 @@ demo: install
 install: $(VENV)/.installed
 
 # One thread for each test process: OpenMP threads that share a core spin while they wait.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
+
+# The quick check: tests/quick.py says which tests it skips.
+check: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(PYTEST) --quick -rfE
+
 test: $(VENV)/.installed-dev
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
+	$(PYTEST)
 
 # Needs a CUDA device: the GPU tests, then the training benchmark on both devices.
 test-gpu: $(VENV)/.installed-dev $(FAISS_GPU)/.installed

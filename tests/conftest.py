@@ -10,11 +10,19 @@ from causpref.compiled import load_kernels
 from causpref_training.data.simulation import dining_market
 from tests.fixtures import trained, write_csvs
 
+pytest_plugins = ["tests.quick"]
+
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
 # Fixtures that train a model or start a browser for several files.
-GROUPS = {"any_model": "models", "paper": "models", "with_sequences": "models", "browser": "console"}
+GROUPS = {
+    "any_model": "models",
+    "paper": "models",
+    "with_sequences": "models",
+    "browser": "console",
+    "seaweedfs": "s3",
+}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -65,7 +65,7 @@ def _serve_here(settings: Settings, listener: socket.socket, on_listening: Calla
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again after draining
     sys.setswitchinterval(SWITCH_SECONDS)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        _freeze_runtime()
+        freeze_runtime()
         service = stack.enter_context(open_service(settings))
         config = uvicorn.Config(
             create_app(service),
@@ -86,7 +86,7 @@ def _serve_here(settings: Settings, listener: socket.socket, on_listening: Calla
         uvicorn.Server(config).run([listener])
 
 
-def _freeze_runtime() -> None:
+def freeze_runtime() -> None:
     """Every full collection would walk the modules and Numba's objects, and stall requests meanwhile.
 
     This comes before any model is loaded, so that a replaced one can still be collected.

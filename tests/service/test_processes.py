@@ -89,7 +89,7 @@ def test_a_full_collection_in_a_server_passes_over_numba(checkpoint):
 import gc
 from causpref import Recommender
 from causpref_service import server
-server._freeze_runtime()
+server.freeze_runtime()
 model = Recommender.load({str(checkpoint)!r})
 print(sum(str(type(one).__module__).startswith("numba") for one in gc.get_objects()))
 """
