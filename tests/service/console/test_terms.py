@@ -20,6 +20,7 @@ EDGES = [
     ("language", "menu_language", "effect"),
     ("language", "menu_language", "match"),
     ("embedding", "taste", "effect"),
+    ("language", "votes", "vote"),
 ]
 
 
@@ -29,7 +30,7 @@ def parent(kind, feature, value, via, **more):
 
 
 @pytest.fixture
-def page(visit, checkpoint):
+def page(visit, checkpoint, recommender):
     """The console of a model with every term, whose figures all round down."""
     events = [{"item_id": "i2", "label": "Spaghetti", "contribution": 0.104}]
     parents = [
@@ -37,6 +38,7 @@ def page(visit, checkpoint):
         parent("feature", "language", "pt", {"menu_language": "pt"}),
         parent("history", "history", 9, {"times_chosen": 3, "km_from_chosen": 1.2}, events=events),
         parent("basket", "basket", 1, {}, events=events),
+        parent("pledge", "pledge", 2, {"votes": 7}, events=[], contribution=-0.001),
     ]
     item = {"item_id": "i1", "label": "Sauce", "score": 1.416, "parents": parents}
     edges = [
@@ -51,8 +53,13 @@ def page(visit, checkpoint):
         for a, b, how in EDGES
     ]
     ids = dict.fromkeys(edge[end] for edge in edges for end in ("source", "target"))
+    wording = recommender.graph()["wording"]  # with that of a term which the scripts cannot know
+    wording["parents"]["pledge"] = {"subject": "Their pledges", "unit": "promise"}
+    wording["vias"]["votes"] = {"label": "backed {value}", "unit": "times"}
+    wording["relations"]["vote"] = {"sign": "V", "legend": "who voted for it"}
     replies = {
         "graph": {
+            "wording": wording,
             "edges": edges,
             "nodes": [{"id": n, "side": n[:4], "feature": n[5:], "used": True} for n in ids],
         },
@@ -81,19 +88,24 @@ def test_every_term_has_its_step_and_its_edge_and_the_printed_steps_add_up(page)
             "language pt",
             "history 9 items",
             "basket 1 item",
+            "pledge 2 promises",
         ]
     )
     item, trend, baseline, *steps, score = printed(page)
-    assert (item, trend, baseline, sorted(steps), score) == (25, 75, 100, [10, 10, 11, 11], 142)
+    assert (item, trend, baseline, sorted(steps), score) == (25, 75, 100, [0, 10, 10, 11, 11], 142)
+    expect(page.locator(".waterfall tr", has_text="pledge").locator(".figure")).to_have_text("0.00")
     expect(page.locator(".why .footnote")).to_have_text(
         [
             "From the history: chosen 3 times before; 1.2 km from a place chosen before; Spaghetti +0.10.",
             "From the basket: Spaghetti +0.10.",
+            "From the pledge: backed 7 times.",
         ]
     )
     go_to(page, "Graph")
     expect(page.locator(".edge.distance.raises .sign")).to_have_text("km")
     expect(page.locator(".edge.match.raises .sign")).to_have_text("=")
+    expect(page.locator(".edge.vote .sign")).to_have_text("V")
+    expect(page.locator(".legend")).to_contain_text("vote: who voted for it")
     expect(page.locator(".node.item", has_text="location")).to_have_text("location 0.4 km")
     assert len({line.get_attribute("d") for line in page.locator(".edge .line").all()}) == len(EDGES)
 

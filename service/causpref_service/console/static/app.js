@@ -11,6 +11,7 @@ import { GraphView } from "./views/graph.js";
 import { ModelsView } from "./views/models.js";
 import { ResultsView } from "./views/results.js";
 import { TryView } from "./views/try.js";
+import { learnWording } from "./words.js";
 
 const VIEWS = new Map([
   ["try", { title: "Try a user", View: TryView, needsModel: true }],
@@ -77,6 +78,7 @@ function useLiveModel() {
   const known = useRef(null);
   async function load(signal) {
     const graph = await get("graph", signal);
+    learnWording(graph.wording);
     const current = (part) => known.current?.[part].model_version === graph.model_version;
     if (!current("graph") || !current("schema"))
       known.current = { graph, schema: await get("schema", signal) };

@@ -3,6 +3,7 @@ import { useAddress } from "./address.js";
 import { get, post } from "./api.js";
 import { useResource } from "./resource.js";
 import { useMemo, useRef } from "./ui.js";
+import { wording } from "./words.js";
 
 const SETTLE_MS = 120; // a slider sends one request when it rests, not one for each pixel
 
@@ -91,7 +92,7 @@ function fieldsOf({ schema, graph }) {
     const weight = environment ? Number.MAX_VALUE : d3.sum(edges, (edge) => edge.strength);
     const [used, matched] = [
       environment || edges.length > 0,
-      edges.some((edge) => edge.relation === "match"),
+      edges.some((edge) => wording.relations.get(edge.relation)?.same_value),
     ];
     return { values: [], ...feature, environment, weight, used, matched, step: stepOf(feature) };
   });

@@ -1,12 +1,21 @@
 // Numbers, values and times as people read them.
 
 const LONGEST_VALUE = 80; // characters: free text would fill the page
+const TASTE = "taste, which is learned from who chose what";
 const upToSixDigits = d3.format(",.6~r");
 const shortTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const hundredths = (value) => +value.toFixed(2) + 0; // adding zero turns −0 into 0
+
+// How the server's terms are put in words: see `wording` in GET /graph. Maps, as a column may have any name.
+export const wording = { parents: new Map(), vias: new Map(), relations: new Map() };
+
+export function learnWording(given) {
+  for (const part of Object.keys(wording)) wording[part] = new Map(Object.entries(given[part]));
+}
 
 export const count = d3.format(",");
-export const fixed = d3.format(".2f");
-export const signed = d3.format("+.2f");
+export const fixed = (value) => d3.format(".2f")(hundredths(value));
+export const signed = (value) => (hundredths(value) === 0 ? "0.00" : d3.format("+.2f")(value));
 export const precise = d3.format(".4f");
 export const rate = (share) => (share === null ? "–" : d3.format(".2%")(share));
 export const strength = (value) => (value > 0 && value < 0.01 ? "<0.01" : fixed(value));
@@ -29,22 +38,31 @@ export function shown(value) {
     : upToSixDigits(value);
 }
 
+/** `left_blank` is no column of the user's, so it is spelled out. */
+export const parentName = ({ feature }) => (feature === "left_blank" ? "fields left blank" : feature);
+
 export function valueOf({ kind, feature, value }) {
-  if (kind === "history" || kind === "basket") return plural(value, "item");
+  const unit = wording.parents.get(kind)?.unit;
+  if (unit) return plural(value, unit);
+  if (value === null && kind !== "feature") return "";
   const isVector = Array.isArray(value) && typeof value[0] === "number" && feature !== "location";
   const text = isVector ? plural(value.length, "number") : shown(value);
   return text.length > LONGEST_VALUE ? `${text.slice(0, LONGEST_VALUE)}…` : text;
 }
 
-export const kilometres = (km) => `${d3.format(",.2~r")(km)} km`;
+/** A via's value, in its unit. */
+export function measured({ feature, value }) {
+  const unit = typeof value === "number" && wording.vias.get(feature)?.unit;
+  if (unit === "km") return `${d3.format(",.2~r")(value)} km`;
+  return unit === "times" ? plural(value, "time") : shown(value);
+}
 
 /** What a parent acts through, for one item. */
-export function through({ feature, value }) {
-  if (value === null) return feature;
-  if (feature === "distance_km") return `${kilometres(value)} away`;
-  if (feature === "km_from_chosen") return `${kilometres(value)} from a place chosen before`;
-  if (feature === "times_chosen") return `chosen ${plural(value, "time")} before`;
-  return `${feature} ${shown(value)}`;
+export function through(via) {
+  const label = wording.vias.get(via.feature)?.label;
+  if (label) return label.replace("{value}", () => measured(via));
+  if (via.feature === "taste") return via.value === null ? TASTE : `its words ${shown(via.value)}`;
+  return via.value === null ? via.feature : `${via.feature} ${shown(via.value)}`;
 }
 
 /** Of a version, or of a job, whose request may leave options to the live version. */

@@ -1,11 +1,11 @@
 // A graph, drawn: buttons for the nodes over an SVG of the edges. Pointing at a node picks out its edges.
 import { classes, html, useLayoutEffect, useMemo, useRef, useState } from "../ui.js";
-import { featureOf, percent, strength } from "../words.js";
+import { featureOf, percent, strength, wording } from "../words.js";
 import { columnsOf, NARROW, place } from "./layout.js";
 import { edgeId, isEffect } from "./paths.js";
 
 const NONE = new Map();
-const SIGNS = { distance: "km", match: "=" };
+const signOf = (relation) => wording.relations.get(relation)?.sign;
 
 /** `tones` colours some edges and fades the rest; `notes` adds a value to some nodes. */
 export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pinned, onPin }) {
@@ -65,7 +65,7 @@ const Edge = ({ edge, link, tone, thickness, faded }) =>
     <title>${featureOf(edge.source)} → ${featureOf(edge.target)}${isEffect(edge) ? "" : ` (${edge.relation})`}: ${figures(edge)}</title>
     <path class="line" d=${link.line} stroke-width=${thickness} />
     <path class="head" d=${link.head(3 + thickness / 2)} />
-    ${!isEffect(edge) && html`<text class="sign" x=${link.middle[0]} y=${link.middle[1] + 4}>${SIGNS[edge.relation]}</text>`}
+    ${!isEffect(edge) && html`<text class="sign" x=${link.middle[0]} y=${link.middle[1] + 4}>${signOf(edge.relation)}</text>`}
   </g>`;
 
 /** At an end that none of the others shares. Anywhere else it could be taken for another's. */
@@ -96,7 +96,7 @@ function useWidth() {
 /** `entries` are pairs of a line's classes and its meaning. */
 export const Legend = ({ entries }) =>
   html`<ul class="legend">
-    ${entries.map(([kind, meaning]) => html`<li>${kind in SIGNS ? html`<b class="sign">${SIGNS[kind]}</b>` : html`<i class=${classes("swatch", kind)} />`}${meaning}</li>`)}
+    ${entries.map(([kind, meaning]) => html`<li>${signOf(kind) ? html`<b class="sign">${signOf(kind)}</b>` : html`<i class=${classes("swatch", kind)} />`}${meaning}</li>`)}
   </ul>`;
 
 export function EdgeName({ edge }) {

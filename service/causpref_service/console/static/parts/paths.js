@@ -1,5 +1,5 @@
 // The part of the graph that an explanation went through.
-import { kilometres, shown, valueOf } from "../words.js";
+import { measured, valueOf, wording } from "../words.js";
 
 const MOST_PARENTS = 5; // with every parent lit, nothing would stand out
 
@@ -15,14 +15,14 @@ export function litPaths({ graph, schema }, { parents, query }) {
   const causes = parents.filter((parent) => parent.kind === "feature" && parent.contribution !== 0);
   for (const parent of d3.sort(causes, (cause) => Math.abs(cause.contribution)).slice(-MOST_PARENTS)) {
     const source = `user.${parent.feature}`;
-    const vias = parent.via.map(atNode);
+    const vias = parent.via.map((via) => atNode(via, source, edges));
     const ends = vias.map(({ id }) => id);
     const after = reached(edges.filter(isEffect), [source], "source", "target");
     const before = reached(edges.filter(isEffect), ends, "target", "source");
     const onPath = (edge) =>
       isEffect(edge)
         ? after.has(edge.source) && before.has(edge.target)
-        : edge.source === source && ends.includes(edge.target); // a distance or a match goes no further
+        : edge.source === source && ends.includes(edge.target); // a term's edge goes no further
     for (const edge of edges.filter(onPath)) {
       tones.set(edgeId(edge), parent.contribution > 0 ? "raises" : "lowers"); // the largest parent's stays
     }
@@ -32,10 +32,13 @@ export function litPaths({ graph, schema }, { parents, query }) {
   return { tones, notes, title: causes.length > MOST_PARENTS ? "largest paths" : "paths" };
 }
 
-function atNode({ feature, value }) {
-  const distant = feature === "distance_km";
-  const note = value === null ? "" : distant ? kilometres(value) : shown(value);
-  return { id: `item.${distant ? "location" : feature}`, note };
+/** A via is a node of the graph, or else it is measured along an edge from the parent, and shown at its end. */
+function atNode(via, source, edges) {
+  const along = edges.find(
+    (edge) => edge.source === source && wording.relations.get(edge.relation)?.via === via.feature,
+  );
+  const unvalued = via.feature === "taste" ? "learned from choices" : "";
+  return { id: along?.target ?? `item.${via.feature}`, note: via.value === null ? unvalued : measured(via) };
 }
 
 /** The graph cut down to the edges that `keep` passes, and their ends. */

@@ -1,6 +1,6 @@
 // From the baseline to the score, one parent at a time.
 import { classes, html } from "../ui.js";
-import { fixed, plural, signed, through, valueOf } from "../words.js";
+import { fixed, parentName, plural, signed, through, valueOf, wording } from "../words.js";
 
 const MOST_STEPS = 8;
 
@@ -8,7 +8,7 @@ export function Waterfall({ explanation: { baseline, baseline_parts, score, pare
   const { item, ...others } = baseline_parts;
   const general = Object.entries(others)
     .filter(([, contribution]) => contribution !== 0)
-    .map(([name, contribution]) => ({ name, value: "", contribution }));
+    .map(([name, contribution]) => ({ name: name.replaceAll("_", " "), value: "", contribution }));
   const [shared, own] = [
     stepsBetween(item, baseline, general),
     stepsBetween(baseline, score, summarised(parents)),
@@ -61,10 +61,10 @@ function stepsBetween(start, end, steps) {
   }));
 }
 
-/** How far away the item is says more than the user's coordinates. */
+/** Some vias say more than the parent's value, as a distance does beside the user's coordinates. */
 function noteOn(parent) {
-  const distance = parent.via.find((via) => via.feature === "distance_km");
-  return distance ? through(distance) : valueOf(parent);
+  const via = parent.via.find(({ feature }) => wording.vias.get(feature)?.replaces_value);
+  return via ? through(via) : valueOf(parent);
 }
 
 /** The smallest parents share one step, so that the steps still add up. */
@@ -73,7 +73,7 @@ function summarised(parents) {
   const rest = parents.length > MOST_STEPS ? bySize.slice(MOST_STEPS - 1) : [];
   const steps = parents
     .filter((parent) => !rest.includes(parent))
-    .map((parent) => ({ name: parent.feature, value: noteOn(parent), contribution: parent.contribution }));
+    .map((parent) => ({ name: parentName(parent), value: noteOn(parent), contribution: parent.contribution }));
   const contribution = d3.sum(rest, (parent) => parent.contribution);
   return rest.length ? [...steps, { name: plural(rest.length, "other"), value: "", contribution }] : steps;
 }

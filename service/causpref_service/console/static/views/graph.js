@@ -3,7 +3,7 @@ import { Diagram, EdgeName, Legend } from "../parts/diagram.js";
 import { edgeId, litPaths } from "../parts/paths.js";
 import { Empty, Heading } from "../parts/states.js";
 import { html, useState } from "../ui.js";
-import { featureOf, nameOf, percent, plural, strength } from "../words.js";
+import { featureOf, nameOf, percent, plural, strength, wording } from "../words.js";
 
 export function GraphView({ model, trial }) {
   const [{ graph }, explanation] = [model.data, trial.why.data];
@@ -55,9 +55,9 @@ function legendOf(graph, lit) {
   if (graph.edges.some((edge) => edge.support !== null)) entries.push(["pale", "paler: less support"]);
   if (graph.edges.some((edge) => !edge.stable))
     entries.push([lit ? "dashed" : "unstable", "dashed: unstable"]);
-  const has = (relation) => graph.edges.some((edge) => edge.relation === relation);
-  if (has("distance")) entries.push(["distance", "distance: how near the item is"]);
-  if (has("match")) entries.push(["match", "match: the same value on both sides"]);
+  for (const [relation, { legend }] of wording.relations) {
+    if (graph.edges.some((edge) => edge.relation === relation)) entries.push([relation, `${relation}: ${legend}`]);
+  }
   return lit
     ? [...entries, ["raises", "from a parent that raises this item"], ["lowers", "that lowers it"]]
     : entries;
@@ -110,8 +110,12 @@ const Glossary = ({ graph }) =>
     </p>`
     }
     ${
-      graph.nodes.some((node) => node.type === "latent") &&
+      graph.nodes.some((node) => node.id === "item.taste") &&
       html`<p><strong>taste</strong> is learned from who chose what: it holds what the named item features miss.</p>`
+    }
+    ${
+      graph.nodes.some((node) => node.id === "user.left_blank") &&
+      html`<p><strong>left_blank</strong> is the set of features that a user did not give.</p>`
     }
     <p>Edges run from user to item by assumption, and a hidden common cause remains possible.</p>
   </div>`;

@@ -8,7 +8,7 @@ import { Empty, Heading, Loaded } from "../parts/states.js";
 import { Waterfall } from "../parts/waterfall.js";
 import { WhatIf } from "../parts/what-if.js";
 import { html, useRef, useState } from "../ui.js";
-import { count, fixed, nameOf, signed, through, valueOf } from "../words.js";
+import { count, fixed, nameOf, parentName, signed, through, valueOf, wording } from "../words.js";
 
 export function TryView({ model, trial }) {
   const reasons = useRef(null);
@@ -97,9 +97,9 @@ function Ranking({ list, chosen, choose }) {
 }
 
 function Parent({ parent }) {
-  const path = [`${parent.feature} ${valueOf(parent)}`, ...parent.via.slice(0, 1).map(through)].join(" → ");
+  const path = [`${parentName(parent)} ${valueOf(parent)}`, ...parent.via.slice(0, 1).map(through)].join(" → ");
   return html`<span class="chip" title=${[path, ...(parent.events ?? []).map(nameOf)].join("\n")}>
-    ${parent.feature} <span class="raises">${signed(parent.contribution)}</span>
+    ${parentName(parent)} <span class="raises">${signed(parent.contribution)}</span>
   </span>`;
 }
 
@@ -136,12 +136,10 @@ function NotListed({ explanation: { item_id, rank, score, query }, list }) {
   return html`<p class="notice">Not listed: ${reason}.</p>`;
 }
 
-/** A history or a basket has no node in the graph, so what it acted through is put in words. */
-function Events({ kind, via, events = [] }) {
-  if (kind !== "history" && kind !== "basket") return null;
-  const facts = via
-    .filter(({ feature }) => ["times_chosen", "km_from_chosen"].includes(feature))
-    .map(through);
+/** A parent with events, such as a history, has no node in the graph, so what it acted through is put in words. */
+function Events({ kind, via, events }) {
+  if (!events) return null;
+  const facts = via.filter(({ feature }) => wording.vias.has(feature)).map(through);
   const said = [...facts, ...events.map((event) => `${nameOf(event)} ${signed(event.contribution)}`)];
   return said.length > 0 && html`<p class="footnote">From the ${kind}: ${said.join("; ")}.</p>`;
 }
