@@ -14,6 +14,7 @@ from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import EXAMPLE_FEATURES, TRUE_EDGES
+from causpref_training.default.export import export
 from causpref_training.default.trainer import DefaultTrainer
 from causpref_training.engine.run import Run
 from causpref_training.fitted import assemble
@@ -108,18 +109,20 @@ def test_the_preference_alone_determines_a_cold_users_scores(checkpoint, recomme
         assert recommender.explain("r9", user)["score"] == pytest.approx(query @ vector, abs=1e-5)
 
 
-def test_the_numpy_pass_gives_the_default_models_torch_scores_with_item_edges_and_history(market):
+def test_the_numpy_pass_gives_the_default_models_scores_with_item_edges_and_history(market, monkeypatch):
     items = market.items.with_columns(rating=pl.col("price") / 30 + pl.col("rating"))
     data, run, trainer = (
         Interactions.of(replace(market, items=items)),
         Run(torch.device("cpu"), 0),
         DefaultTrainer(),
     )
-    parts, export = [], trainer._export
-    trainer._export = lambda fitted, history: parts.append(fitted) or export(fitted, history)
+    parts = []
+    monkeypatch.setattr(
+        "causpref_training.default.trainer.export", lambda *fitted: parts.append(fitted[0]) or export(*fitted)
+    )
     recommender = Recommender(assemble(trainer.select(data, None, run), data, market, {}, {}), "test")
     assert any(edge["source"].startswith("item.") for edge in recommender.graph()["edges"])
-    cold, history, past = parts[0].stable, trainer._history.model, data.events_of(3)
+    cold, history, past = parts[0].stable, trainer.history.model, data.events_of(3)
     with torch.no_grad():
         prior = cold.neumf.queries(cold.preferences(cold.regression.space.weighted, run))[
             [data.profile_of_user[3]], :-1
@@ -150,10 +153,10 @@ def test_the_numpy_pass_gives_the_scores_of_the_torch_one(market):
     trainer = PaperTrainer(data, PaperSettings(epochs=1), run)
     recommender = Recommender(assemble(trainer.select(data, None, run), data, market, {}, {}), "test")
     with torch.no_grad():
-        preferences = trainer._learner.expected_preference(
+        preferences = trainer.learner.expected_preference(
             run.tensor(encode(data.schema.users, data.users[:5]))
         )
-        expected = trainer._neumf(preferences, trainer._items).numpy()
+        expected = trainer.neumf(preferences, trainer.items).numpy()
     for user in range(5):
         items = sorted(
             recommender.recommend(data.features_of(user), k=1000)["items"],

@@ -151,8 +151,8 @@ def test_a_column_called_hour_is_not_replaced_by_the_clock():
 
 
 def test_past_the_limit_some_users_context_is_left_out(monkeypatch):
-    monkeypatch.setattr(context, "_MOST_OCCASIONS", 0)
-    monkeypatch.setattr(context, "_MOST_A_USER", 2)
+    monkeypatch.setattr(context, "MOST_OCCASIONS", 0)
+    monkeypatch.setattr(context, "MOST_OCCASIONS_A_USER", 2)
     data = in_context(videos())
     assert len(WeightedInteractions(data).occasions.users) <= 3 * data.user_count
     assert causes(data) == {"device", "hour"}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from scipy.sparse import csr_array
@@ -11,8 +12,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import markets
+from benchmarks.targeted_site import TargetedSite
 from causpref.data.schema import SequenceSettings
 from causpref_training import fitting
+from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
 from causpref_training.default.trainer import DefaultTrainer
@@ -140,6 +143,14 @@ def test_a_whole_training_keeps_the_rules(card, options, objectives):
 
 def test_a_catalogue_large_enough_to_be_sampled_keeps_the_rules(card):
     DefaultTrainer().select(Interactions.of(dining_market(300, 9000)), None, Run(CARD, 0))
+    assert card.objectives >= {"ColdLoss", "HistoryLoss"}
+
+
+def test_a_log_of_shown_and_found_likings_keeps_the_rules(card):
+    log = TargetedSite(seed=0, users=900, items=40).log
+    log = replace(log, events=log.events.filter((pl.col("user_id") > "u000200") | (pl.col("weight") > 0)))
+    data = Interactions.of(log)
+    DefaultTrainer().select(data, HeldOut(data), Run(CARD, 0))
     assert card.objectives >= {"ColdLoss", "HistoryLoss"}
 
 

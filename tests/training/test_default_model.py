@@ -73,7 +73,7 @@ def test_of_two_copies_of_a_cause_exactly_one_gets_the_edge(market):
 
 
 def test_the_ranking_gradient_reaches_the_learner_along_its_edges_alone(market, monkeypatch):
-    monkeypatch.setattr("causpref_training.default.cold._ZETA", 0.0)
+    monkeypatch.setattr("causpref_training.default.cold.RECONSTRUCTION", 0.0)
     run = Run(torch.device("cpu"), 0)
     structure = find_structure(WeightedInteractions(Interactions.of(market)), run)
     regression, penalties = structure.regression(False), structure.penalties(False, 1, 1)

@@ -1,9 +1,21 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
+import pytest
+import torch
 
+from benchmarks.targeted_site import TargetedSite
+from causpref import Recommender
 from causpref.data.dataset import Dataset, PositiveRule
+from causpref_training.data.click_model import fit_click_model, slot_offsets
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.user_sample import before
+from causpref_training.default.structure import find_structure
+from causpref_training.default.weighting import WeightedInteractions
+from causpref_training.engine.run import Run
+from causpref_training.fitting import fit
+from causpref_training.options import TrainingOptions
 
 START = 1_700_000_000
 
@@ -14,7 +26,9 @@ def log(columns, *rows):
         events = events.with_columns(pl.col("timestamp").cast(pl.Float64) + START)
     users = events.select("user_id").unique()
     items = events.select("item_id").unique()
-    return Interactions.of(Dataset(users, items, events, rule=PositiveRule().resolved(events)))
+    return Interactions.of(
+        Dataset(users, items, events, rule=PositiveRule().resolved(events)), trust_order=False
+    )
 
 
 def showings(data):
@@ -48,8 +62,13 @@ def test_a_liking_is_the_outcome_of_the_latest_impression_soon_before_it():
 
 
 def test_a_click_logged_before_its_impression_at_the_same_moment_is_its_outcome():
-    data = log(["event", "timestamp"], ("a", "x", "click", 5), ("a", "x", "impression", 5))
-    assert showings(data) == [("a", "x", True)]
+    data = log(
+        ["event", "timestamp"],
+        ("a", "x", "click", 5),
+        ("a", "x", "impression", 5),
+        ("a", "y", "impression", 5),
+    )
+    assert showings(data) == [("a", "x", True), ("a", "y", False)]
 
 
 def test_a_label_of_one_is_a_showing_once_labels_of_zero_are_logged():
@@ -90,3 +109,83 @@ def test_an_unlike_takes_back_the_like_and_rejects_nothing():
     data = log(["event"], ("a", "x", "like"), ("a", "y", "like"), ("a", "x", "unlike"))
     assert data.item_indices.tolist() == [1]
     assert len(data.rejections.items) == 0
+
+
+def test_a_few_zeros_among_quantities_do_not_turn_the_purchases_into_showings():
+    rows = [(f"u{n}", "x", float(n % 30)) for n in range(60)]
+    assert log(["weight"], *rows).impressions.size == 0
+
+
+def test_a_days_showings_of_an_item_count_once_with_their_highest_slot():
+    data = log(
+        ["event", "timestamp", "slot"],
+        ("a", "x", "impression", 0, 5),
+        ("a", "x", "impression", 10, None),
+        ("a", "x", "impression", 20, 2),
+        ("a", "x", "click", 30, None),
+        ("a", "x", "impression", 90_000, 7),
+    )
+    daily = data.daily_showings.showings
+    assert (daily.slots.tolist(), daily.taken.tolist()) == ([2, 7], [True, False])
+
+
+@pytest.mark.parametrize(
+    ("ids", "is_shuffled"), [("sorted", True), ("episodes", False), ("as chosen", False)]
+)
+def test_events_that_an_export_sorted_by_item_lose_that_order(ids, is_shuffled):
+    rng = np.random.default_rng(0)
+    lists = [rng.choice(150, 8, replace=False) for _ in range(60)]
+    if ids != "as chosen":
+        lists = [np.sort(items) if ids == "sorted" else items[0] + np.arange(8) for items in lists]
+    data = log([], *((f"u{user:02}", str(item)) for user, items in enumerate(lists) for item in items))
+    read = data.items["item_id"].cast(int).to_numpy()[data.item_indices].reshape(60, 8)
+    assert np.array_equal(np.sort(read), np.sort(lists))
+    assert np.array_equal(read, lists) != is_shuffled
+
+
+def scores_for(model, market, user):
+    features = market.users.drop("user_id").row(user, named=True)
+    items = Recommender(model.checkpoint, "test").recommend(features, k=market.items.height)["items"]
+    return np.array([item["score"] for item in sorted(items, key=lambda item: item["item_id"])])
+
+
+def user_edges(dataset):
+    data = Interactions.of(replace(dataset, rule=dataset.rule.resolved(dataset.events)))
+    present = find_structure(WeightedInteractions(data), Run(torch.device("cpu"), 0)).user_edges.present
+    users, items = ([encoding.name for encoding in side] for side in (data.schema.users, data.schema.items))
+    return {(users[user], items[item]) for user, item in np.argwhere(present[:, : len(items)])}
+
+
+@pytest.fixture(scope="module")
+def site():
+    return TargetedSite(seed=10, users=1500, items=120)
+
+
+def test_what_a_site_targets_is_an_edge_only_if_its_impressions_are_left_out(site):
+    events = site.log.events
+    assert user_edges(site.log) == site.TRUE_EDGES
+    clicks = replace(site.log, events=events.filter(pl.col("weight") > 0))
+    assert user_edges(clicks) >= site.TRUE_EDGES | {("gender", "aisle")}
+
+
+def test_showings_refute_what_the_clicks_from_before_logging_began_suggest(site):
+    was_logged = pl.int_range(pl.len()) >= pl.len() // 2
+    events = site.log.events.filter(was_logged | (pl.col("weight") > 0))
+    assert user_edges(replace(site.log, events=events)) == site.TRUE_EDGES
+
+
+def test_the_click_model_tells_slots_from_items(site):
+    data = Interactions.of(site.log)
+    clicks = fit_click_model(data)
+    assert clicks.slots[1] - clicks.slots[10] == pytest.approx(site.SLOT_BIAS * np.log(10), abs=0.3)
+    often_shown = np.bincount(data.impressions.items) > 300
+    truth = site.true_scores(site.users).mean(0)
+    assert np.corrcoef(clicks.items[often_shown], truth[often_shown])[0, 1] > 0.85
+    assert slot_offsets(data)[0] > slot_offsets(data)[9]
+
+
+def test_a_model_ranks_by_what_is_taken_and_not_by_what_was_pushed(site):
+    model = fit(site.log, TrainingOptions(device="cpu"))
+    truth = site.true_scores(site.users)
+    assert np.mean([np.corrcoef(scores_for(model, site.log, u), truth[u])[0, 1] for u in range(20)]) > 0.8
+    assert any("came of 30,000 showings" in note for note in model.notes)

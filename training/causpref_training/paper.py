@@ -12,6 +12,7 @@ from causpref.errors import DataError
 from causpref.explain.graph import Edge, Graph
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
+from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine import losses
 from causpref_training.engine.algebra import SparseRows
@@ -20,7 +21,6 @@ from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import Sampler, anti_preference_sample
 from causpref_training.fitted import Fitted, arrays, uncentre
 from causpref_training.pruning import prune_to_dag
-from causpref_training.validation import HeldOut
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,10 @@ class PaperTrainer:
         self._schema = schema
         self._named = data.named
         self._centre = data.item_user_counts @ data.named / data.item_user_counts.sum()  # the mean choice
-        self._items = run.tensor(data.named - self._centre)
+        self.items = run.tensor(data.named - self._centre)
         with run.seeded():
-            self._learner = DagLearner(schema.user_widths, schema.item_widths, settings.hidden).to(run.device)
-            self._neumf = NeuMF(len(self._centre), len(self._centre), settings.factors, settings.mlp).to(
+            self.learner = DagLearner(schema.user_widths, schema.item_widths, settings.hidden).to(run.device)
+            self.neumf = NeuMF(len(self._centre), len(self._centre), settings.factors, settings.mlp).to(
                 run.device
             )
 
@@ -130,7 +130,7 @@ class PaperTrainer:
         def validate() -> float:
             assert held_out is not None
             return held_out.ndcg(
-                lambda users, rows: self._neumf(self._learner.expected_preference(users), self._items[rows]),
+                lambda users, rows: self.neumf(self.learner.expected_preference(users), self.items[rows]),
                 run,
             )
 
@@ -153,23 +153,23 @@ class PaperTrainer:
 
     def _prune(self) -> None:
         weakest = self._settings.weakest if self._settings.terms != "reconstruction" else 0.0
-        mask = prune_to_dag(to_numpy(self._learner.adjacency()), self._learner.user_nodes, weakest)
-        self._learner.mask.copy_(torch.from_numpy(mask))
+        mask = prune_to_dag(to_numpy(self.learner.adjacency()), self.learner.user_nodes, weakest)
+        self.learner.mask.copy_(torch.from_numpy(mask))
 
     def _plan(self, data: Interactions, run: Run) -> tuple[JointLoss, Schedule]:
-        objective = JointLoss(self._learner, self._neumf, self._items, data, self._settings, run)
+        objective = JointLoss(self.learner, self.neumf, self.items, data, self._settings, run)
         return objective, schedule_for(data, self._settings)
 
     def _export(self) -> Fitted:
         nodes = self._schema.node_ids
-        adjacency = to_numpy(self._learner.adjacency())
+        adjacency = to_numpy(self.learner.adjacency())
         edges = [
             Edge(source=nodes[a], target=nodes[b], strength=round(float(adjacency[a, b]), 6))
             for a, b in np.argwhere(adjacency > 0)
-            if b >= self._learner.user_nodes  # user → user edges are learned, and never served
+            if b >= self.learner.user_nodes  # user → user edges are learned, and never served
         ]
-        learner = arrays(self._learner.export())
-        neumf = uncentre(arrays(self._neumf.export()), self._centre)
+        learner = arrays(self.learner.export())
+        neumf = uncentre(arrays(self.neumf.export()), self._centre)
         learner["usual"] = learner["usual"] + self._centre
         weights = prefixed("learner.stable", learner) | prefixed("neumf", neumf)
         width = len(self._centre)

@@ -7,6 +7,7 @@ import polars as pl
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.dataset import Dataset
+from causpref.scoring.terms.trend_events import DAY
 
 OUTCOME_SECONDS = 3600  # how soon a liking must follow an impression to be its outcome
 
@@ -51,6 +52,29 @@ class Impressions(NamedTuple):
     def of_items(self, items: Mask) -> "Impressions":
         kept = self.at(items[self.items])
         return kept._replace(items=_renumbered(items)[kept.items])
+
+    def daily(self) -> tuple["Impressions", Rows]:
+        """One showing for each viewer, item, day and context, and each original's index among those.
+
+        It is taken if any of the originals was, and has their highest slot. So a page that is reloaded a
+        hundred times counts once.
+        """
+        keys = {"viewer": self.viewers, "item": self.items, "context": self.contexts}
+        table = pl.DataFrame(keys | {"day": np.nan_to_num(self.timestamps // DAY)}).with_row_index()
+        firsts = table.select(pl.col("index").min().over(*keys, "day")).to_series().to_numpy()
+        is_first = firsts == np.arange(self.size)
+        indices = _renumbered(is_first)[firsts]
+        merged = self.at(is_first)
+        np.maximum.at(merged.outcomes, indices, self.outcomes)
+        known = self.slots > 0
+        np.maximum.at(merged.slots, indices, self.slots)
+        np.minimum.at(merged.slots, indices[known], self.slots[known])
+        return merged, indices
+
+
+class DailyShowings(NamedTuple):
+    showings: Impressions
+    of_event: Rows  # [events]: the showing that each liking came of; -1 if the user found the item themselves
 
 
 def _renumbered(kept: Mask) -> Rows:

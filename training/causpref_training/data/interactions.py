@@ -19,7 +19,8 @@ from causpref.data.schema import Schema
 from causpref.errors import DataError, suggestion
 from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.features import fit_blanks, fit_categories, fit_encodings
-from causpref_training.data.impressions import OUTCOME_SECONDS, Impressions, showings
+from causpref_training.data.impressions import OUTCOME_SECONDS, DailyShowings, Impressions, showings
+from causpref_training.data.ordering import unsorted
 from causpref_training.data.rejections import Rejections, likings_and_rejections, standing_weights
 from causpref_training.data.sparse_profiles import SparseProfiles
 
@@ -28,6 +29,7 @@ MOST_ITEM_VALUES = 1000
 MOST_NAMED_VALUES = 32  # of those, how many are columns of V
 _BASKET_SECONDS = 1800
 _LEAST_IN_ENVIRONMENT = 10  # users
+_MOST_TAKEN = 0.9  # of the showings. With more, the log does not record what was passed over
 
 
 class Totals(NamedTuple):
@@ -72,8 +74,12 @@ class Interactions:
         environment: str | None = None,
         curves: bool = True,
         schema: Schema | None = None,
+        trust_order: bool = True,
     ) -> "Interactions":
-        """The encodings are fitted to these users and items, unless a `schema` gives them."""
+        """The encodings are fitted to these users and items, unless a `schema` gives them.
+
+        Without `trust_order`, events that are merely sorted by item id are shuffled.
+        """
         weights = standing_weights(dataset)
         liked, rejected = likings_and_rejections(dataset.events, weights)
         events = dataset.events.filter(liked)
@@ -97,6 +103,8 @@ class Interactions:
         # A stable argsort, several times as fast.
         order = np.sort(user_rows * events.height + np.arange(events.height)) % events.height
         timestamps = _timestamps(events)[order]
+        if not (trust_order or ("position" in events.columns and events["position"].count())):
+            order = order[unsorted(user_rows[order], timestamps, item_rows[order], items["item_id"])]
         return cls(
             schema=schema,
             users=users,
@@ -195,20 +203,41 @@ class Interactions:
         )
 
     @cached_property
-    def was_shown(self) -> Mask:
-        """[events]: the outcomes of showings, and the likings of the same item that soon followed those."""
-        outcomes = self.impressions.outcomes[self.impressions.taken]
-        is_outcome = np.zeros(len(self.item_indices), bool)
-        is_outcome[outcomes] = True
-        if not len(outcomes):
-            return is_outcome
+    def daily_showings(self) -> DailyShowings:
+        """A liking came of a showing if it is its outcome, or soon followed that on the same item."""
+        showing_of_event = np.full(len(self.item_indices), -1)
+        if not self.impressions.size:
+            return DailyShowings(self.impressions, showing_of_event)
+        merged, indices = self.impressions.daily()
+        taken = self.impressions.taken
+        showing_of_event[self.impressions.outcomes[taken]] = indices[taken]
         pairs = self.user_of_event * self.item_count + self.item_indices
         order = np.argsort(pairs, kind="stable")
+        is_outcome = showing_of_event[order] >= 0
         latest_outcome = np.empty_like(order)
-        latest_outcome[order] = order[np.maximum.accumulate(np.arange(len(order)) * is_outcome[order])]
+        latest_outcome[order] = order[np.maximum.accumulate(np.arange(len(order)) * is_outcome)]
         is_late = self.timestamps - self.timestamps[latest_outcome] > OUTCOME_SECONDS
-        follows: Mask = is_outcome[latest_outcome] & (pairs[latest_outcome] == pairs) & ~is_late
-        return follows
+        follows = (pairs[latest_outcome] == pairs) & ~is_late
+        return DailyShowings(merged, np.where(follows, showing_of_event[latest_outcome], -1))
+
+    @cached_property
+    def was_shown(self) -> Mask:
+        """[events]: the likings that came of a showing."""
+        return self.daily_showings.of_event >= 0
+
+    @cached_property
+    def was_unlogged(self) -> Mask:
+        """[events]: the likings from before impressions were logged, which may or may not have been shown.
+
+        Without a time, those are the likings of users who have no impression.
+        """
+        shown = self.impressions
+        has_impressions = np.bincount(shown.users[shown.users >= 0], minlength=self.user_count) > 0
+        began = np.fmin.reduce(shown.timestamps, initial=np.inf)
+        is_early = np.where(
+            np.isnan(self.timestamps), ~has_impressions[self.user_of_event], self.timestamps < began
+        )
+        return is_early & ~self.was_shown
 
     def events_of(self, user: int) -> Rows:
         return self.item_indices[self.starts[user] : self.starts[user + 1]]
@@ -345,7 +374,7 @@ def _impressions(
 ) -> Impressions:
     """`order` puts the liked rows of the dataset in the order of the events of `Interactions`."""
     found = showings(dataset, liked)
-    if found.is_empty():
+    if found["outcome"].count() >= _MOST_TAKEN * found.height:
         return Impressions.none()
     shown = dataset.events[found["row"]]
     event_of_row = np.full(dataset.events.height + 1, -1)

@@ -39,9 +39,11 @@ _HOUSES = ("House", "Kitchen", "Table", "Corner", "Room", "Hall", "Yard")
 _LANGUAGES = {"pt": 0.4, "en": 0.3, "es": 0.2, "fr": 0.1}  # each one's share of diners and of menus
 _CENTRE = (38.73, -9.14)
 _KM_A_DEGREE = (111.2, 86.7)
-_START, _DAYS = 1_735_689_600, 180  # from 1 January 2025
+_START = 1_735_689_600  # 1 January 2025
+_DAYS = 180
 _CONSIDERED = 100  # a diner's nearest restaurants, and as many from anywhere
-_RETURNS, _GOES_ON = 0.3, 0.3  # the shares of outings to a place that the diner knows, and to a second place
+_RETURNS = 0.3  # the share of outings that go to a place that the diner knows
+_GOES_ON = 0.3  # and that go on to a second place
 
 
 def dining_market(users: int = 3000, items: int = 600, seed: int = 0, visits: int = 8) -> Dataset:
@@ -57,9 +59,8 @@ def dining_market(users: int = 3000, items: int = 600, seed: int = 0, visits: in
     lengths = 1 + rng.poisson(visits - 1, users).clip(max=items - 1)
     chosen = []
     for start in range(0, users, 1000):
-        nearby = rng.permutation(items)[
-            :3000
-        ]  # a large market is chosen from in part, to keep the cost linear
+        # A large market is chosen from in part, to keep the cost linear.
+        nearby = rng.permutation(items)[:3000]
         utility = wants[start : start + 1000] @ offers[nearby].T
         utility -= np.log(rng.standard_exponential(utility.shape, np.float32).clip(1e-30))
         most = lengths.max()
@@ -100,16 +101,17 @@ def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: floa
     chosen: Rows = np.empty(len(who), np.int64)
     for start in range(0, users, 1000):
         some = slice(start, start + 1000)
-        own = slice(*who.searchsorted([start, start + 1000]))
+        outings = slice(*who.searchsorted([start, start + 1000]))
         nearest = tree.query(homes[some], [*range(1, min(_CONSIDERED, items) + 1)])[1]
         known = np.hstack([nearest, rng.integers(items, size=np.shape(nearest))])  # [diners, considered]
         liking = np.einsum("uf,uif->ui", wants[some], offers[known])
         liking += 1.2 * (speaks[some, None] == reads[known])
         liking -= 1.2 * np.log(0.3 + np.linalg.norm(homes[some, None] - sites[known], axis=2))
-        known, liking = known[who[own] - start], liking[who[own] - start]  # [outings, considered]
-        fashion = heights[known] * np.exp(-(((days[own, None] - peaks[known]) / 15) ** 2))
+        known = known[who[outings] - start]  # [outings, considered]
+        liking = liking[who[outings] - start]
+        fashion = heights[known] * np.exp(-(((days[outings, None] - peaks[known]) / 15) ** 2))
         best = (liking + fashion + rng.gumbel(size=known.shape)).argmax(1)
-        chosen[own] = known[np.arange(len(known)), best]
+        chosen[outings] = known[np.arange(len(known)), best]
     chosen = _with_returns(who, chosen, rng)
     on = np.flatnonzero(rng.random(len(who)) < _GOES_ON * (items > 2))
     next_door = np.asarray(tree.query(sites[chosen[on]], [2, 3])[1])

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 from torch.nn.utils import parametrize
 
 from causpref.arrays import Floats
 from causpref.networks.dag_learner import DagLearner
 from causpref.networks.neumf import NeuMF
+from causpref_training.data.click_model import ClickModel
+from causpref_training.default.comparisons import PairSampler
 from causpref_training.default.link import logistic_loss
 from causpref_training.default.prior import Regression
 from causpref_training.default.space import ItemFeatureSpace
@@ -21,8 +24,9 @@ from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import NegativeSampler, anti_preference_sample, draw_between
 
 NEGATIVES = MOST_UNSAMPLED // 2
-_ZETA = 0.1  # reconstruction against ranking, as in equation 10
+RECONSTRUCTION = 0.1  # its weight against ranking: ζ of equation 10
 _BATCH = 1024
+_PAIRS = 16 * _BATCH  # of a taken and a passed-over item, drawn for a step
 _EXACT_STEPS = 10  # of an epoch, where nothing is sampled and so there is no noise to average out
 
 
@@ -60,7 +64,8 @@ class ColdLoss(nn.Module):
     """Listwise ranking + ζ × reconstruction + the prior, over a batch of profiles.
 
     GMF is linear in the item, so a profile's events enter through their mean item alone, and a step
-    costs the same however many users and events stand behind it.
+    costs the same however many users and events stand behind it. Likings that came of showings are ranked
+    against what their users passed over, and not against the catalogue.
     """
 
     def __init__(self, model: "ColdModel", item_bias: Floats, run: Run, anti_share: float = 0.0) -> None:
@@ -80,7 +85,22 @@ class ColdLoss(nn.Module):
         self.weights = run.tensor(weighted.profile_weights / weighted.profile_weights.mean())
         shares = weighted.profile_shares
         self.mean_item = run.tensor(weighted.profile_means(space.features))
-        self.mean_bias = run.tensor(shares @ item_bias)
+        self.found_item = self.mean_item
+        self.found_bias = run.tensor(shares @ item_bias)
+        self.found_parts = run.tensor(weighted.profile_found_parts)
+        self.any_found = bool(weighted.found_popularity.any())
+        self.pairs: PairSampler | None = None
+        if model.clicks is not None:
+            parts = weighted.profile_found_parts.clip(1e-2)
+            self.found_item = run.tensor(weighted.profile_found_means(space.features) / parts[:, None])
+            self.found_bias = run.tensor(weighted.profile_found_shares @ item_bias / parts)
+            self.factors = run.tensor(space.factors)
+            pairs = weighted.comparisons
+            profiles = weighted.data.profile_of_event[pairs.events]
+            weights = (
+                pairs.weights * weighted.event_weights[pairs.events] / weighted.profile_weights[profiles]
+            )
+            self.pairs = PairSampler(pairs, model.clicks, profiles, len(parts), weights, run)
         self.starts = run.tensor(shares.indptr)
         self.item_indices = run.tensor(shares.indices)
         self.sampler = negative_sampler(weighted, run)
@@ -89,23 +109,35 @@ class ColdLoss(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         users = self.slots.rows_times(rows, self.basis) - self.mean_user
         preferences = self.learner.expected_preference(users)
-        liked = self.mean_item[rows]
-        positive = self.neumf(preferences, liked[:, None])[:, 0] + self.mean_bias[rows]
-        if self.counts is not None:
-            loss = logistic_loss(
-                positive, self.neumf(preferences, self.items) + self.item_bias, self.counts[rows]
-            )
-        elif self.sampler is None:
-            loss = self._log_total(preferences, self.items, self.item_bias) - positive
-        else:
-            drawn, log_expected = self.sampler.draw()
-            others = self._log_total(preferences, self.items[drawn], self.item_bias[drawn] - log_expected)
-            loss = torch.logaddexp(others, positive) - positive  # as `losses.sampled_listwise`
-        loss = loss + _ZETA * ((liked - preferences) @ self.neumf.user_tower).square().sum(1) / 2
+        loss = ((self.mean_item[rows] - preferences) @ self.neumf.user_tower).square().sum(1)
+        loss = RECONSTRUCTION * loss / 2
+        if self.any_found:
+            loss = loss + self.found_parts[rows] * self._among_catalogue(rows, preferences)
+        if self.pairs is not None:
+            loss = loss + self._among_shown(self.pairs, rows, preferences)
         total = (self.weights[rows] * loss).mean() + self._prior()
         return (
             total + self.anti_share * self._anti_preference(rows, preferences) if self.anti_share else total
         )
+
+    def _among_catalogue(self, rows: Tensor, preferences: Tensor) -> Tensor:
+        positive: Tensor = (
+            self.neumf(preferences, self.found_item[rows][:, None])[:, 0] + self.found_bias[rows]
+        )
+        if self.counts is not None:
+            scores = self.neumf(preferences, self.items) + self.item_bias
+            return logistic_loss(positive, scores, self.counts[rows])
+        if self.sampler is None:
+            return self._log_total(preferences, self.items, self.item_bias) - positive
+        drawn, log_expected = self.sampler.draw()
+        others = self._log_total(preferences, self.items[drawn], self.item_bias[drawn] - log_expected)
+        return torch.logaddexp(others, positive) - positive  # as `losses.sampled_listwise`
+
+    def _among_shown(self, pairs: PairSampler, rows: Tensor, preferences: Tensor) -> Tensor:
+        taken, passed, margins = pairs.draw(rows, max(_PAIRS // len(rows), 8))
+        queries = self.neumf.queries(preferences)[:, None, :-1]
+        leads = (queries * (self.factors[taken] - self.factors[passed])).sum(2) + margins
+        return pairs.totals[rows] * softplus(-leads).mean(1)
 
     def _log_total(self, preferences: Tensor, items: Tensor, biases: Tensor) -> Tensor:
         """[n]: the log-sum-exp of the scores of these items."""
@@ -119,7 +151,7 @@ class ColdLoss(nn.Module):
     def _prior(self) -> Tensor:
         start = self.learner.user_columns
         direct = self.learner.input_weights()[:start, start:] @ self.neumf.item_tower
-        return (self.penalties * direct.square() * (self.neumf.h.square() + _ZETA)).sum() / 2
+        return (self.penalties * direct.square() * (self.neumf.h.square() + RECONSTRUCTION)).sum() / 2
 
     def _anti_preference(self, rows: Tensor, preferences: Tensor) -> Tensor:
         liked = self.item_indices[draw_between(self.starts[rows], self.starts[rows + 1])]
@@ -137,7 +169,7 @@ def negative_sampler(
 
 
 class _InSteps(nn.Module):
-    """Lets Adam move each weight in steps of its own likely size. A step of zero holds a weight fixed."""
+    """Lets Adam move each weight in steps of its likely size. A step of zero holds a weight fixed."""
 
     def __init__(self, start: Tensor, steps: Tensor) -> None:
         super().__init__()
@@ -157,6 +189,7 @@ class ColdModel:
     penalties: Floats  # [columns, factors]
     learner: DagLearner
     neumf: NeuMF
+    clicks: ClickModel | None = None  # where some likings came of showings
 
     @torch.no_grad()
     def preferences(self, weighted: WeightedInteractions, run: Run) -> Tensor:
@@ -165,6 +198,22 @@ class ColdModel:
         linear = self.learner.expected_preference
         preferences = SparseRows(inputs.slots, run.device) @ linear(run.tensor(inputs.basis))
         return preferences.sub_(linear(run.tensor(self.regression.mean[None])))
+
+    @torch.no_grad()
+    def queries(self, weighted: WeightedInteractions, run: Run) -> Floats:
+        """[profiles, factors]"""
+        return to_numpy(self.neumf.queries(self.preferences(weighted, run))[:, :-1])
+
+    def lifts(self, weighted: WeightedInteractions, run: Run) -> Floats:
+        """[daily showings]: the personal part of each one's score; 0 for a viewer who has no liking."""
+        shown = weighted.data.daily_showings.showings
+        queries = self.queries(weighted, run)
+        factors = self.regression.space.factors
+        profiles = weighted.profile_of_showing
+        lifts = np.zeros(shown.size)
+        for rows in np.array_split(np.flatnonzero(profiles >= 0), shown.size // 50_000 + 1):
+            lifts[rows] = np.einsum("nf,nf->n", queries[profiles[rows]], factors[shown.items[rows]])
+        return lifts
 
     def direct_weights(self) -> Floats:
         """[columns, factors]: what each input column adds to the query."""
@@ -179,7 +228,7 @@ class ColdModel:
         data = weighted.data
         profiles = int(weighted.summed(len(weighted.data.profiles)))
         steps = int(np.clip(min(profiles, data.everyone.users) // _BATCH, 20, 100))
-        if profiles <= _BATCH and data.item_count <= MOST_UNSAMPLED:
+        if profiles <= _BATCH and data.item_count <= MOST_UNSAMPLED and self.clicks is None:
             steps = _EXACT_STEPS
         schedule = Schedule(epochs, steps, _BATCH, 0.15, decay=cosine, rates={"neumf": 0.01})
         parametrize.register_parametrization(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from causpref.arrays import Rows
+from causpref.arrays import Floats, Rows
 from causpref.data.clock import CLOCK, HOUR, clock_of
 from causpref.data.columns import TASTE, Column
 from causpref.data.encoding import Encoding, encode, spans
@@ -16,6 +16,7 @@ from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.features import fit_encodings
 from causpref_training.data.interactions import MOST_USER_VALUES, Interactions
 from causpref_training.data.sparse_profiles import SparseProfiles
+from causpref_training.default.comparisons import Comparisons
 from causpref_training.default.discovery import EDGE_LEVEL, ENTRY_LEVEL, node_widths
 from causpref_training.default.sign_flip import Conditioned
 from causpref_training.default.structure import first_space
@@ -25,7 +26,8 @@ from causpref_training.engine.algebra import on
 _MOST_READ = 2_000_000  # events; of a longer log, some users settle the encodings and the nodes
 _MOST_EVENTS = 50_000  # on which the hour and the weekday are tried
 _LEAST_SIZE = 0.1**2  # of their effect on a score: they were not asked for, and make lists vary with time
-_MOST_OCCASIONS, _MOST_A_USER = 200_000, 3  # whichever allows more
+MOST_OCCASIONS = 200_000
+MOST_OCCASIONS_A_USER = 3  # on average, where that allows more
 
 
 def with_context(data: Interactions, listed: tuple[Column, ...], rng: np.random.Generator) -> Interactions:
@@ -93,7 +95,7 @@ def _not_recurring(
     weights = weighted.event_weights[events] / np.maximum(totals, np.median(totals))[days]
     root = np.sqrt(weights / weights.mean())[:, None]
     day_means = sparse.csr_array((weights / np.bincount(days, weights)[days], (days, np.arange(len(days)))))
-    responses = space.responses(standardised=True)[data.item_indices[events]] * root
+    responses = _responses(weighted, space.responses(standardised=True), events) * root
     by_day = Conditioned(
         on(weighted.device, root), on(weighted.device, responses), spans(node_widths(space)), days
     )
@@ -112,23 +114,34 @@ def _not_recurring(
     return barred
 
 
+def _responses(weighted: WeightedInteractions, of_items: Floats, events: Rows) -> Floats:
+    """[events, columns]: the chosen item's or, if it was shown, its contrast with the others of that hour."""
+    data = weighted.data
+    responses = of_items[data.item_indices[events]]
+    if weighted.clicks is not None:
+        contrasts = Comparisons.of(data, [column.name for column in CLOCK]).contrasts(weighted.clicks, data)
+        shown = data.was_shown[events]
+        responses[shown] = contrasts[events[shown]] @ of_items
+    return responses
+
+
 def _with_profiles(data: Interactions, encodings: list[Encoding], rng: np.random.Generator) -> Interactions:
     """A profile for each set of features and context. Past a limit, some users' context counts as missing."""
     context = data.context.select(encoding.name for encoding in encodings)
     users = data.user_of_event
     occasions = np.bincount(users[np.unique(_first_alike(users, context))])
     order = rng.permutation(data.user_count)
-    most = max(_MOST_OCCASIONS, _MOST_A_USER * data.user_count)
+    most = max(MOST_OCCASIONS, MOST_OCCASIONS_A_USER * data.user_count)
     kept = np.isin(users, order[occasions[order].cumsum() <= most])
     context = context.select(pl.when(pl.Series(kept)).then(pl.all()).name.keep())
     examples, profiles = np.unique(_first_alike(data.profile_of_event, context), return_inverse=True)
-    own = data.profile_of_event[examples]
+    without = data.profile_of_event[examples]  # each new profile's old one, without context
     return replace(
         data,
         profiles=SparseProfiles.side_by_side(
-            [data.profiles[own], SparseProfiles.encode(encodings, context[examples])]
+            [data.profiles[without], SparseProfiles.encode(encodings, context[examples])]
         ),
-        environments=data.environments[own],
+        environments=data.environments[without],
         profile_of_user=profiles[data.starts[:-1]],
         profile_in_context=profiles,
     )

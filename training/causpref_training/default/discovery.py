@@ -1,6 +1,7 @@
 """Which user features move which item features, how surely, and whether alike in every environment."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from causpref.data.columns import TASTE
 from causpref.data.encoding import spans
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.sparse_profiles import SparseProfiles
-from causpref_training.default.inputs import OWN_EDGES, Inputs
+from causpref_training.default.inputs import LOCAL_ENVIRONMENTS, Inputs
 from causpref_training.default.over_items import ITEM_LEVEL, ItemTest
 from causpref_training.default.sign_flip import Conditioned, EdgeTest, fold_resamples
 from causpref_training.default.space import ItemFeatureSpace
@@ -23,8 +24,10 @@ _MOST_USERS = 30_000
 _MOST_OCCASIONS = 60_000
 ENTRY_LEVEL = 0.01  # the chance that any feature without an effect gets an edge
 EDGE_LEVEL = 0.02  # for each further edge of a feature that has one
-_LEAST_OF_OWN = 0.15**2  # of the size of the feature's strongest edge
+_LEAST_OF_FEATURE = 0.15**2  # of the size of the feature's strongest edge
 _LEAST_OF_ALL = 0.05**2  # of the size of the strongest edge of all
+_REFUTED = 0.5  # of an effect on found likings: showings refute it if they clearly bear out less than this
+_BORNE_OUT_LEVEL = 0.001  # an effect that is this sure among the showings alone is never refuted
 _MOST_MISS = 0.15  # of an effect, that other environments may fail to predict
 
 
@@ -36,6 +39,13 @@ class UserEdges:
     stable: Mask
     support: Floats
     unnamed: Mask  # passed over users and failed over items, so that taste carries the effect
+
+
+class _Mixture(NamedTuple):
+    """Where some of the tested likings were shown and some were found."""
+
+    found_parts: Tensor  # [tested rows, 1]
+    shown_responses: Tensor  # the part of the responses that is owed to shown likings
 
 
 def barred(data: Interactions) -> Mask:
@@ -54,14 +64,18 @@ def node_widths(space: ItemFeatureSpace) -> list[int]:
 def _tested(occasions: Occasions, data: Interactions, rng: np.random.Generator) -> tuple[Rows, Rows]:
     """The occasions of some users in random order, and each one's user, numbered in that order."""
     order = rng.permutation(data.user_count)
-    place = np.full(data.user_count, _MOST_USERS)
+    turn_of_user = np.full(data.user_count, _MOST_USERS)
     if data.exposure is not None and data.exposure.nnz:
         order = order[np.diff(data.exposure.indptr)[order] > 0]
-    place[order] = np.arange(len(order))
-    place = place[occasions.users]
-    rows = np.argsort(place, kind="stable")[:_MOST_OCCASIONS]
-    rows = rows[place[rows] < _MOST_USERS]
-    return rows, place[rows]
+    if data.impressions.size:  # users with a shown liking come first
+        has_shown = np.bincount(data.user_of_event[data.was_shown], minlength=data.user_count) > 0
+        ahead = has_shown[order] & (has_shown[order].cumsum() <= _MOST_USERS // 2)
+        order = np.r_[order[ahead], order[~ahead]]
+    turn_of_user[order] = np.arange(len(order))
+    turns = turn_of_user[occasions.users]
+    rows = np.argsort(turns, kind="stable")[:_MOST_OCCASIONS]
+    rows = rows[turns[rows] < _MOST_USERS]
+    return rows, turns[rows]
 
 
 class Discovery:
@@ -88,6 +102,13 @@ class Discovery:
         responses = on(self._device, space.responses(standardised=True), np.float32)
         self._responses = (SparseRows(choices, self._device) @ responses) * self._root
         self._targets = spans(targets)
+        self._mixture: _Mixture | None = None
+        if 0 < weighted.shown_share < 1:
+            found_parts = on(self._device, weighted.found_shares[rows].sum(1)[:, None])
+            shown = (SparseRows(weighted.contrasts[rows], self._device) @ responses) * self._root
+            self._mixture = _Mixture(found_parts, shown)
+            self._always = torch.hstack([self._root, self._root * found_parts, environment])
+        self._environment = environment
         self._barred = barred(data)
         self._environments: Rows | None = data.environments[profiles] if inputs.with_environment else None
         self._resamples = fold_resamples(int(users[-1]) + 1, rng)
@@ -101,17 +122,19 @@ class Discovery:
         if not all(shape):
             return edges
         causes = self._select()
+        while self._bar_refuted(causes):
+            causes = self._select()
         tests: dict[int, list[EdgeTest]] = {}
         audiences: dict[int, Tensor] = {}
         for cause in sorted(causes):
             others = self._given(causes - {cause})
             tests[cause] = self._test(cause, others)
             audiences[cause] = self._audience(others.apart(self._dense(self._features[cause])))
-        strongest = max((test.size for own in tests.values() for test in own), default=0.0)
-        for cause, own in tests.items():
-            least = max(_LEAST_OF_OWN * max(test.size for test in own), _LEAST_OF_ALL * strongest)
-            edges.support[cause] = self._support(own)
-            edges.present[cause] = [test.size >= least and test.p_value < EDGE_LEVEL for test in own]
+        strongest = max((test.size for of_cause in tests.values() for test in of_cause), default=0.0)
+        for cause, of_cause in tests.items():
+            least = max(_LEAST_OF_FEATURE * max(test.size for test in of_cause), _LEAST_OF_ALL * strongest)
+            edges.support[cause] = self._support(of_cause)
+            edges.present[cause] = [test.size >= least and test.p_value < EDGE_LEVEL for test in of_cause]
         edges.stable[:] = edges.present
         by_environment = self._mark_unstable(edges, causes, tests, _LEAST_OF_ALL * strongest)
         self._test_over_items(edges, [*audiences.items(), *by_environment.items()])
@@ -121,16 +144,46 @@ class Discovery:
         """Whether users of different environments choose differently in this item node."""
         if self._environments is None:
             return False
-        level = Conditioned(self._always[:, :1], self._responses, self._targets, self._users)
-        return level.test(self._always[:, 1:])[node].p_value < ENTRY_LEVEL
+        others = self._always[:, : self._always.shape[1] - self._environment.shape[1]]
+        level = Conditioned(others, self._responses, self._targets, self._users)
+        return level.test(self._environment)[node].p_value < ENTRY_LEVEL
 
     def _dense(self, block: SparseProfiles) -> Tensor:
         """[tested rows, columns], weighted. Only the features in use are held so."""
         return (SparseRows(block.slots, self._device) @ on(self._device, block.basis)).mul_(self._root)
 
-    def _given(self, features: set[int]) -> Conditioned:
+    def _given(self, features: set[int], responses: Tensor | None = None) -> Conditioned:
         columns = torch.hstack([self._always, *(self._dense(self._features[n]) for n in sorted(features))])
-        return Conditioned(columns, self._responses, self._targets, self._users)
+        return Conditioned(
+            columns, self._responses if responses is None else responses, self._targets, self._users
+        )
+
+    def _bar_refuted(self, causes: set[int]) -> bool:
+        """Bar the effects that found likings show and showings contradict. Returns whether there were any.
+
+        A liking that followed no impression may still have been shown: before logging began, or by e-mail.
+        A feature whose strongest effect is refuted keeps only the edges that showings bear out.
+        """
+        if self._mixture is None:
+            return False
+        found_parts, shown_responses = self._mixture
+        barred_before = self._barred.sum()
+        for cause in sorted(causes):
+            pooled = self._given(causes - {cause})
+            among_shown = self._given(causes - {cause}, shown_responses)
+            columns = pooled.apart(self._dense(self._features[cause]))
+            spread = to_numpy(columns.T @ (columns * found_parts))
+            effects = ridge(spread, to_numpy(columns.T @ (pooled.residuals - among_shown.residuals)), 1.0)
+            predicted = to_numpy(columns) @ effects
+            agreements = predicted * to_numpy(among_shown.residuals)
+            if_equal = predicted**2 * (1 - to_numpy(found_parts))
+            refuted = np.array(
+                [_is_refuted(agreements[:, span].sum(1), if_equal[:, span].sum()) for span in self._targets]
+            )
+            doubtful = np.array([test.p_value > _BORNE_OUT_LEVEL for test in self._test(cause, among_shown)])
+            strongest = np.argmax([test.size for test in self._test(cause, pooled)])
+            self._barred[cause] |= doubtful & (refuted | (refuted & doubtful)[strongest])
+        return bool(self._barred.sum() > barred_before)
 
     def _test(self, feature: int, given: Conditioned, columns: Tensor | None = None) -> list[EdgeTest]:
         """The evidence that a feature, or `columns` made of it, moves each node. A barred pair has none."""
@@ -205,12 +258,14 @@ class Discovery:
         audiences: dict[int, Tensor] = {}
         if self._environments is None:
             return audiences
-        where = self._environments[:, None] == np.arange(min(self._environments.max() + 1, OWN_EDGES))
+        where = self._environments[:, None] == np.arange(
+            min(self._environments.max() + 1, LOCAL_ENVIRONMENTS)
+        )
         for feature, block in enumerate(self._features):
             others = self._given(causes - {feature})
-            own = others.apart(self._dense(block))
+            columns = others.apart(self._dense(block))
             residuals = others.residuals
-            main = to_numpy(_main_directions(own, residuals if feature in causes else None))
+            main = to_numpy(_main_directions(columns, residuals if feature in causes else None))
             local = on(self._device, (where[:, :, None] * main[:, None, :]).reshape(len(main), -1))
             pooled_model = self._given(causes | {feature})
             differences = self._test(feature, pooled_model, local)
@@ -228,7 +283,7 @@ class Discovery:
                 np.array([f.size for f in tests[feature]]) if feature in causes else np.zeros(len(unstable))
             )
             sizes = pooled + [difference.size for difference in differences]
-            unstable &= edges.present[feature] | (sizes >= _LEAST_OF_OWN * sizes.max())
+            unstable &= edges.present[feature] | (sizes >= _LEAST_OF_FEATURE * sizes.max())
             added = unstable & ~edges.present[feature]
             edges.support[feature, added] = self._support(differences)[added]
             edges.present[feature] |= unstable
@@ -236,6 +291,11 @@ class Discovery:
             edges.stable[feature] &= ~unstable & (sizes > 0.5 * sizes[unstable].max(initial=0))
             audiences[feature] = self._audience(pooled_model.apart(local))
         return audiences
+
+
+def _is_refuted(agreements: Floats, if_equal: float) -> bool:
+    """Whether the rows' agreements sum to clearly less than a share of what an equal effect would give."""
+    return bool(agreements.sum() + 2 * np.linalg.norm(agreements) < _REFUTED * if_equal)
 
 
 def _main_directions(columns: Tensor, responses: Tensor | None) -> Tensor:

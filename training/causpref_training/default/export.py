@@ -12,7 +12,7 @@ from causpref.data.schema import Schema
 from causpref.explain.graph import Edge, Graph
 from causpref_training.default.cold import ColdModel
 from causpref_training.default.history import HistoryModel
-from causpref_training.default.inputs import OWN_EDGES
+from causpref_training.default.inputs import LOCAL_ENVIRONMENTS
 from causpref_training.default.item_bias import ItemPrior
 from causpref_training.default.structure import Structure
 from causpref_training.engine.run import to_numpy
@@ -24,7 +24,8 @@ class Parts:
     structure: Structure
     stable: ColdModel
     known: ColdModel | None  # for the environments seen in training
-    item_bias: Floats
+    found_bias: Floats  # [items]: for likings that came of no showing
+    item_bias: Floats  # [items]: as served
     prior: ItemPrior
 
     @property
@@ -36,7 +37,7 @@ def export(parts: Parts, history: HistoryModel) -> Fitted:
     """History's factors are further columns of `taste`, which no user feature moves."""
     space = parts.structure.space
     data = parts.structure.space.weighted.data
-    every_item = torch.arange(data.item_count, device=history.slot.device)
+    every_item = torch.arange(data.item_count, device=history.power.device)
     late_taste, late_terms = (
         to_numpy(history.by_item(table, every_item)) for table in (history.taste, history.terms)
     )
@@ -50,11 +51,11 @@ def export(parts: Parts, history: HistoryModel) -> Fitted:
     neumf = uncentre(_widen(arrays(parts.stable.neumf.export()), late), centre)
     schema = data.schema.model_copy(update={"taste_width": features.shape[1] - named})
 
-    own_terms = vectors[:, :-1] - features @ neumf["item_tower"][:, :-1].astype(np.float32)
+    item_terms = vectors[:, :-1] - features @ neumf["item_tower"][:, :-1].astype(np.float32)
     weights = prefixed("neumf", neumf) | prefixed("history", _history(history, space.widths, centre))
     weights["history.unit"] = np.array([data.usual_weight])
     weights |= prefixed(
-        "new_items", parts.prior.export(space.weighted, np.hstack([features[:, named:], own_terms]))
+        "new_items", parts.prior.export(space.weighted, np.hstack([features[:, named:], item_terms]))
     )
     weights |= prefixed("learner.stable", _learner(parts.stable, centre, late))
     if parts.known is not None:
@@ -90,10 +91,10 @@ def _learner(model: ColdModel, centre: Floats, late: int) -> dict[str, Floats]:
         environment, *local = spans(inputs.widths)[len(inputs.schema.users) :]
         learner["usual"] = baseline + first[environment] @ propagation
         learner["shifts"] = np.zeros(
-            (min(inputs.environment_count, OWN_EDGES) if local else 0, *learner["first"].shape)
+            (min(inputs.environment_count, LOCAL_ENVIRONMENTS) if local else 0, *learner["first"].shape)
         )
-        for span, own in zip(local, inputs.own_columns(), strict=True):
-            learner["shifts"][:, own] = first[span].reshape(-1, len(own), first.shape[1])
+        for span, columns_of_u in zip(local, inputs.local_columns(), strict=True):
+            learner["shifts"][:, columns_of_u] = first[span].reshape(-1, len(columns_of_u), first.shape[1])
     return learner
 
 

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.special import log_expit
 from torch import Tensor, nn
 
 from causpref.arrays import Floats
+from causpref_training.backtest.held_out import HeldOut
+from causpref_training.backtest.intervals import standard_error
 from causpref_training.default.cold import ColdModel
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
 from causpref_training.engine.sampling import NegativeSampler, draw_between
-from causpref_training.evaluation.intervals import standard_error
-from causpref_training.validation import HeldOut
 
 ANTI_SHARE = 0.25  # of the loss, when they are on
 _MLP = (32,)
@@ -48,11 +49,13 @@ class EventLoss(nn.Module):
     def by_user(self, users: Tensor, events: int) -> Tensor:
         """Of the events drawn for a user, those count that have the context of the first."""
         drawn, log_expected = self.sampler.draw()
-        own = draw_between(*(self.starts[rows, None].expand(-1, events) for rows in (users, users + 1)))
-        profiles = self.profile[own]
-        liked = self.item_indices[own]
+        drawn_events = draw_between(
+            *(self.starts[rows, None].expand(-1, events) for rows in (users, users + 1))
+        )
+        profiles = self.profile[drawn_events]
+        liked = self.item_indices[drawn_events]
         preferences = self.preferences[profiles[:, 0]]
-        weights = self.event_weights[own] * (profiles == profiles[:, :1])
+        weights = self.event_weights[drawn_events] * (profiles == profiles[:, :1])
         positive = self.neumf(preferences, self.items[liked]) + self.item_bias[liked]
         positive = (positive * weights).sum(1) / weights.sum(1)
         scores = self.neumf(preferences, self.items[drawn]) + self.item_bias[drawn]
@@ -77,7 +80,8 @@ def with_anti_preference(model: ColdModel, item_bias: Floats, run: Run) -> ColdM
 
 def with_mlp(model: ColdModel, item_bias: Floats, run: Run) -> ColdModel:
     """The branch starts at zero and learns what GMF leaves over."""
-    model, weighted = _copy(model), model.regression.space.weighted
+    weighted = model.regression.space.weighted
+    model = _copy(model)
     with run.seeded():
         model.neumf.set_mlp(_MLP)
     nn.init.zeros_(model.neumf.mlp[-1].get_parameter("weight"))
@@ -92,7 +96,7 @@ def ranks_better(
     candidate: ColdModel, current: ColdModel, item_bias: Floats, held_out: HeldOut, run: Run
 ) -> bool:
     """Penalties are judged by NDCG: the likelihood favours less shrinkage than suits the head of a list."""
-    mean, items, own = map(
+    mean, items, biases = map(
         run.tensor, (current.regression.mean, current.regression.space.features, item_bias)
     )
 
@@ -100,11 +104,27 @@ def ranks_better(
     def ndcgs(model: ColdModel) -> Floats:
         def score(users: Tensor, rows: Tensor) -> Tensor:
             scores: Tensor = model.neumf(model.learner.expected_preference(users - mean), items[rows])
-            return scores + own[rows]
+            return scores + biases[rows]
 
         return held_out.ndcg_by_user(score, run)
 
     return _clearly_positive(ndcgs(candidate) - ndcgs(current))
+
+
+def compares_better(
+    candidate: ColdModel, current: ColdModel, held_out: WeightedInteractions, run: Run
+) -> bool:
+    """Whether `candidate` is clearly better at telling which shown items the held-out users took."""
+    assert current.clicks is not None
+    pairs = held_out.comparisons
+    usual = current.clicks.log_odds(pairs.showings)
+    weights = pairs.weights * held_out.event_weights[pairs.events]
+
+    def likelihoods(model: ColdModel) -> Floats:
+        by_pair = weights * log_expit(pairs.differences(usual + model.lifts(held_out, run)))
+        return np.bincount(held_out.data.user_of_event[pairs.events], by_pair, held_out.data.user_count)
+
+    return _clearly_positive(likelihoods(candidate) - likelihoods(current))
 
 
 def _clearly_positive(gains: Floats) -> bool:

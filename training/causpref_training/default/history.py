@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding, pad, softplus
 
 from causpref.arrays import Floats, Rows
+from causpref_training.data.click_model import ClickModel
 from causpref_training.default.cold import negative_sampler
+from causpref_training.default.comparisons import PairSampler
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
 from causpref_training.engine.run import Run
@@ -21,6 +23,7 @@ _POWERS = (0.15, 0.8, 2.0)  # an event of age a weighs (1 + a) ** -power on each
 _NEAR = 16.0  # a later event this far ahead counts half, after a long history;
 _FAR = 80.0  # and this far, after none: a newcomer's list must last, a regular's is for the next visits
 _EARLY = 0.5  # the share of cuts drawn early
+_COMPARED, _PAIRS_EACH = 8, 2  # later shown likings drawn for a cut, and passed-over items for each
 _DROPOUT = 0.1  # of past events
 _DECAY = 0.014  # on the factors, over the root of the number of events
 
@@ -32,9 +35,10 @@ class FeatureModel:
     factors: Floats  # [items, factors]
     features: Floats  # [items, V], centred
     user_tower: Floats  # [V, factors]
-    item_bias: Floats  # [items]
+    item_bias: Floats  # [items]: for likings that came of no showing
     node_of_column: Rows
     nodes: int
+    clicks: ClickModel | None = None  # for those that did
 
 
 class HistoryModel(nn.Module):
@@ -53,10 +57,10 @@ class HistoryModel(nn.Module):
         self.node_mix = nn.Parameter(torch.full((scales, base.nodes), -2.0))
         self.taste_mix = nn.Parameter(torch.zeros(scales, start.shape[1]))
         self.taste, self.terms = (nn.Parameter(torch.from_numpy(start.astype(np.float32))) for _ in range(2))
-        slot = np.full(len(base.item_bias), -1)
-        slot[members] = np.arange(len(members))
-        self.slot = run.tensor(slot.clip(0))
-        self.is_member = run.tensor((slot >= 0).astype(np.float32))
+        member_index = np.full(len(base.item_bias), -1)
+        member_index[members] = np.arange(len(members))
+        self.member_index = run.tensor(member_index.clip(0))
+        self.is_member = run.tensor((member_index >= 0).astype(np.float32))
         self.to(run.device)
         self.use_base(base, run)
 
@@ -65,6 +69,7 @@ class HistoryModel(nn.Module):
         self.features = run.tensor(base.features)
         self.user_tower = run.tensor(base.user_tower)
         self.item_bias = run.tensor(base.item_bias)
+        self.clicks = base.clicks
         self.node_of_column = run.tensor(base.node_of_column)
 
     def tables(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -80,7 +85,7 @@ class HistoryModel(nn.Module):
         """Zero for an item that is not a member."""
         if not len(table):
             return table.new_zeros((*rows.shape, table.shape[1]))
-        found = table.index_select(0, self.slot[rows.flatten()])
+        found = table.index_select(0, self.member_index[rows.flatten()])
         return found.view(*rows.shape, table.shape[1]) * self.is_member[rows][..., None]
 
     def queries(self, prior: Tensor, past: Tensor, sizes: Tensor) -> Tensor:
@@ -121,6 +126,13 @@ class HistoryLoss(nn.Module):
         self.hide_seen = data.everyone.choices > (1 - _REPEATS) * data.everyone.events
         self.every_item = torch.arange(data.item_count, device=run.device)
         self.steps = torch.arange(max(min(_SEEN, int(data.lengths.max())), 1), device=run.device)
+        self.pairs: PairSampler | None = None
+        if model.clicks is not None:
+            pairs = weighted.comparisons
+            events = len(data.item_indices)
+            self.pairs = PairSampler(pairs, model.clicks, pairs.events, events, pairs.weights, run)
+            self.was_found = run.tensor((~data.was_shown).astype(np.float32))
+            self.any_found = not data.was_shown.all()
 
     def forward(self, users: Tensor) -> Tensor:
         losses_, weights = self.by_user(users)
@@ -143,14 +155,38 @@ class HistoryLoss(nn.Module):
         sizes = self.sizes[before[:, :WINDOW]] * (back[:, :WINDOW] >= 0)
         queries = model.queries(self.priors[self.profile[after[:, 0]]], past[:, :WINDOW], sizes)
         half = _NEAR + (_FAR - _NEAR) / (1 + (cut / 10) ** 2)
-        wanted = (ahead < lengths) * self.sizes[after] / (half + self.steps[:HORIZON])
-        weights = wanted.sum(1)
-        wanted = wanted / weights[:, None]
-        if self.sampler is not None:
-            return self._sampled(queries, later, wanted), weights
-        return self._whole(queries, past, later, wanted), weights
+        targets = (ahead < lengths) * self.sizes[after] / (half + self.steps[:HORIZON])
+        weights = targets.sum(1)
+        targets = targets / weights[:, None]
+        if self.pairs is None:
+            return self._among_catalogue(queries, past, later, targets), weights
+        loss = self._among_shown(self.pairs, queries, after, targets)
+        if self.any_found:
+            found = targets * self.was_found[after]
+            parts = found.sum(1)
+            found = found / parts.clamp(min=1e-9)[:, None]
+            loss = loss + parts * self._among_catalogue(queries, past, later, found)
+        return loss, weights
 
-    def _whole(self, queries: Tensor, past: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
+    def _among_shown(self, pairs: PairSampler, queries: Tensor, events: Tensor, targets: Tensor) -> Tensor:
+        """Some of the later events that came of showings, each against items that its user passed over."""
+        model = self.model
+        cumulative = (targets * pairs.totals[events]).cumsum(1)
+        jitter = torch.rand((len(events), _COMPARED), device=events.device)
+        points = (torch.arange(_COMPARED, device=events.device) + jitter) / _COMPARED * cumulative[:, -1:]
+        drawn = events.gather(1, torch.searchsorted(cumulative, points).clamp(max=events.shape[1] - 1))
+        taken, passed, margins = pairs.draw(drawn, _PAIRS_EACH)
+        items = torch.stack([taken, passed]).flatten(2)
+        vectors = torch.cat([embedding(items, model.factors), model.by_item(model.terms, items)], 3)
+        leads = (queries[:, None] * (vectors[0] - vectors[1])).sum(2) + margins.flatten(1)
+        return cumulative[:, -1] * softplus(-leads).mean(1)
+
+    def _among_catalogue(self, queries: Tensor, past: Tensor, later: Tensor, targets: Tensor) -> Tensor:
+        if self.sampler is not None:
+            return self._sampled(queries, later, targets)
+        return self._whole(queries, past, later, targets)
+
+    def _whole(self, queries: Tensor, past: Tensor, later: Tensor, targets: Tensor) -> Tensor:
         model = self.model
         width = self.model.factors.shape[1]
         biases = model.item_bias.expand(len(queries), -1)
@@ -158,19 +194,19 @@ class HistoryLoss(nn.Module):
             biases = biases.scatter(1, past, -1e4).scatter_(1, later, model.item_bias[later])
         scores = torch.addmm(biases, queries[:, :width], model.factors.T)  # apart, as these take no gradient
         scores = torch.addmm(scores, queries[:, width:], model.by_item(model.terms, self.every_item).T)
-        return -(scores.float().log_softmax(1).gather(1, later) * wanted).sum(1)
+        return -(scores.float().log_softmax(1).gather(1, later) * targets).sum(1)
 
-    def _sampled(self, queries: Tensor, later: Tensor, wanted: Tensor) -> Tensor:
+    def _sampled(self, queries: Tensor, later: Tensor, targets: Tensor) -> Tensor:
         assert self.sampler is not None
         model = self.model
         drawn, log_expected = self.sampler.draw()
         width = model.factors.shape[1]
         # One look-up, since each has a gradient as large as the whole table.
         rows = torch.cat([later.flatten(), drawn])
-        own, others = torch.split(model.by_item(model.terms, rows), [later.numel(), len(drawn)])
+        chosen, others = torch.split(model.by_item(model.terms, rows), [later.numel(), len(drawn)])
         # Not a bmm: its gradient is an outer product, which on CUDA goes to Triton and needs a C compiler.
-        terms = (wanted[:, :, None] * own.view(*later.shape, own.shape[1])).sum(1)
-        liked = torch.cat([(wanted[:, None] @ embedding(later, model.factors))[:, 0], terms], 1)
-        positive = (queries * liked).sum(1) + (model.item_bias[later] * wanted).sum(1)
+        terms = (targets[:, :, None] * chosen.view(*later.shape, chosen.shape[1])).sum(1)
+        liked = torch.cat([(targets[:, None] @ embedding(later, model.factors))[:, 0], terms], 1)
+        positive = (queries * liked).sum(1) + (model.item_bias[later] * targets).sum(1)
         scores = torch.addmm(queries[:, :width] @ model.factors[drawn].T, queries[:, width:], others.T)
         return losses.sampled_listwise(positive, scores, log_expected - model.item_bias[drawn])

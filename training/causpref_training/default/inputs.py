@@ -11,8 +11,8 @@ from causpref.data.schema import Schema
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.sparse_profiles import SparseProfiles
 
-OWN_EDGES = 12  # the commonest environments, which get their own weights on unstable edges
-_OWN_COLUMNS = 16  # of an unstable feature
+LOCAL_ENVIRONMENTS = 12  # the commonest environments, which get their own weights on unstable edges
+_LOCAL_COLUMNS = 16  # of an unstable feature
 
 
 @dataclass(frozen=True)
@@ -31,18 +31,19 @@ class Inputs:
     def widths(self) -> list[int]:
         if not self.with_environment:
             return self.schema.user_widths
-        local = min(self.environment_count, OWN_EDGES)
+        local = min(self.environment_count, LOCAL_ENVIRONMENTS)
         return [
             *self.schema.user_widths,
             self.environment_count,
-            *(local * len(own) for own in self.own_columns()),
+            *(local * len(columns) for columns in self.local_columns()),
         ]
 
-    def own_columns(self) -> list[Rows]:
+    def local_columns(self) -> list[Rows]:
         """For each unstable feature, the columns of U whose weights differ by environment."""
         blocks = spans(self.schema.user_widths)
         return [
-            np.arange(blocks[feature].start, blocks[feature].stop)[:_OWN_COLUMNS] for feature in self.unstable
+            np.arange(blocks[feature].start, blocks[feature].stop)[:_LOCAL_COLUMNS]
+            for feature in self.unstable
         ]
 
     def groups(self) -> Rows:
@@ -57,6 +58,9 @@ class Inputs:
         if not self.with_environment:
             return data.profiles
         where = SparseProfiles.one_hot(data.environments, self.environment_count)
-        count = min(self.environment_count, OWN_EDGES)
-        local = [data.profiles.columns(own).by_group(data.environments, count) for own in self.own_columns()]
+        count = min(self.environment_count, LOCAL_ENVIRONMENTS)
+        local = [
+            data.profiles.columns(columns).by_group(data.environments, count)
+            for columns in self.local_columns()
+        ]
         return SparseProfiles.side_by_side([data.profiles, where, *local])

@@ -1,8 +1,11 @@
 """Item biases, and what features predict of an item that nobody has chosen yet.
 
 An item's count is Poisson around exposure × rate, and its rate is gamma around what a kernel regression on
-its features predicts. So a much-chosen item has its own bias, and a new one that of items like it, on
+its features predicts. So a much-chosen item has a bias of its own, and a new one that of items like it, on
 the same scale. The rest of a new item's vector comes from the same kernel.
+
+Likings that came of showings give a second bias, the log-odds of being taken when shown, which is shrunk
+toward a regression on the same kernel. The served bias mixes the two by their shares of the likings.
 """
 
 from collections.abc import Sequence
@@ -16,6 +19,7 @@ from torch import Tensor
 from causpref.arrays import Floats, Rows
 from causpref.data.encoding import NumberEncoding, encode, spans
 from causpref.scoring.item_tower import kernel_features
+from causpref_training.data.click_model import ClickModel
 from causpref_training.default.link import logistic_shares
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.algebra import gram, on
@@ -27,9 +31,11 @@ _MOST_CELLS = 1.6e7  # of the design matrix
 _WIDTHS = (0.1, 0.4, 1.2)  # of the kernel, as the exponent at the mean squared distance between two items
 _CONSTANT = 30.0  # so large that the penalty hardly touches the intercept
 _LINEAR = 2.0  # the linear part's size beside the kernel's
+_EXCESS = 10.0  # so large that the penalty hardly touches this one column
 _NUMBER = 3.0  # a number's weight beside a category's
 _SCORES_AT_ONCE = 2e6
 _PENALTIES = np.geomspace(0.03, 1000, 10)
+_VARIANCES = np.geomspace(0.003, 3, 19)  # of an item's log-odds, about the regression
 _SHAPES = np.geomspace(0.2, 200, 19)
 
 
@@ -40,8 +46,9 @@ def exposure(
     item_bias: Floats,
     rng: np.random.Generator,
 ) -> Floats:
-    """[items]: the share of choices that each would get from these profiles' queries, had it offset 0."""
-    weights = weighted.profile_weights
+    """[items]: the share of choices that each would be found for, given these queries and a bias of 0."""
+    weights = weighted.profile_weights * weighted.profile_found_parts.clip(1e-9)
+    total_weight = weights.sum()
     most = int(np.clip(3e8 / len(factors), 300, 4000))
     counts = weighted.profile_counts
     if len(queries) > most:  # an even draw along the main direction of the queries
@@ -58,12 +65,12 @@ def exposure(
     biases = on(device, item_bias, np.float32)
     total = torch.zeros(len(factors), dtype=torch.float64, device=device)
     blocks = (torch.split(on(device, array, np.float32), step) for array in (queries, counts, weights))
-    for own_queries, own_counts, own_weights in zip(*blocks, strict=True):
-        scores = torch.addmm(biases, own_queries, vectors.T)
-        probabilities = logistic_shares(scores, own_counts) if weighted.saturated else scores.softmax(1)
-        total += own_weights @ probabilities
-    own = to_numpy(total) / weights.sum() * weighted.profile_weights.sum()
-    shares: Floats = (weighted.summed(own) / weighted.total_weight).clip(1e-30) * np.exp(-item_bias)
+    for block_queries, block_counts, block_weights in zip(*blocks, strict=True):
+        scores = torch.addmm(biases, block_queries, vectors.T)
+        probabilities = logistic_shares(scores, block_counts) if weighted.saturated else scores.softmax(1)
+        total += block_weights @ probabilities
+    expected = to_numpy(total) / weights.sum() * total_weight
+    shares: Floats = (weighted.summed(expected) / weighted.total_weight).clip(1e-30) * np.exp(-item_bias)
     return shares
 
 
@@ -115,25 +122,60 @@ class ItemPrior:
         self._encoded = encode(self._encodings, data.items[self._rows])
         self._landmarks = rng.permutation(len(self._rows))[:_LANDMARKS]
         self._chosen: _Design | None = None
-        self._rate_weights: Floats = np.zeros(0)
+        self._found_weights: Floats | None = None  # of the regression for the rate of being found
+        self._bias_weights: Floats = np.zeros(0)  # and for the served bias
 
     def item_bias(self, weighted: WeightedInteractions, exposures: Floats) -> Floats:
-        """[items]: each one's log rate, shrunk toward what its features predict."""
+        """[items]: each one's log rate of being found, shrunk toward what its features predict."""
         weighted = weighted.counted
-        counts = weighted.popularity * weighted.effective_events
+        counts = weighted.found_popularity * weighted.effective_events
         exposures = exposures * weighted.effective_events
-        own_counts, own_exposures = (on(self._device, array[self._rows]) for array in (counts, exposures))
+        sample_counts, sample_exposures = (
+            on(self._device, array[self._rows]) for array in (counts, exposures)
+        )
         designs = [self._chosen] if self._chosen else list(map(self._design, self.widths))
-        fits = [_fit_rates(self._matrix(design), own_counts, own_exposures) for design in designs]
+        fits = [_fit_rates(self._matrix(design), sample_counts, sample_exposures) for design in designs]
         best = int(np.argmax([likelihood for likelihood, _, _ in fits]))
-        _, self._rate_weights, shape = fits[best]
+        _, weights, shape = fits[best]
         self._chosen = designs[best]
         self.widths = [self.widths[best]]
-        rates = np.exp(self._predict(self._chosen, self._rate_weights, self._items))
+        rates = np.exp(self._predict(self._chosen, weights, self._items))
         item_bias: Floats = np.log(rates * (counts + shape) / (rates * exposures + shape))
-        level = weighted.popularity @ item_bias  # taken off old and new items, so that scores centre on zero
-        self._rate_weights[0] -= level / _CONSTANT
-        return item_bias - float(level)
+        self._found_weights = self._bias_weights = weights
+        return _centred(item_bias, weights, weighted)
+
+    def with_click_rates(
+        self, weighted: WeightedInteractions, found_bias: Floats, clicks: ClickModel
+    ) -> Floats:
+        """[items]: the served bias. `found_bias` is the last result of `item_bias`, or else zero.
+
+        An item that is found more often than its features predict may be taken more often too. So that excess
+        is one more column of the regression, which is 0 for a new item.
+        """
+        excess = np.zeros(len(found_bias))
+        if self._chosen and self._found_weights is not None:
+            excess = found_bias - self._predict(self._chosen, self._found_weights, self._items)
+        sample_excess, estimates, precisions = (
+            on(self._device, array[self._rows]) for array in (excess, clicks.estimates, clicks.precisions)
+        )
+        column = _EXCESS * sample_excess[:, None].float()
+        designs = [self._chosen] if self._chosen else list(map(self._design, self.widths))
+        fits = [
+            _fit_log_odds(torch.hstack([self._matrix(design), column]), estimates, precisions)
+            for design in designs
+        ]
+        best = int(np.argmax([likelihood for likelihood, _, _ in fits]))
+        _, weights, variance = fits[best]
+        self._chosen = designs[best]
+        self.widths = [self.widths[best]]
+        predicted = self._predict(self._chosen, weights[:-1], self._items) + _EXCESS * weights[-1] * excess
+        trust = clicks.precisions / (clicks.precisions + 1 / variance)
+        log_odds = predicted + trust * (clicks.estimates - predicted)
+        share = weighted.shown_share
+        self._bias_weights = share * weights[:-1]
+        if self._found_weights is not None:
+            self._bias_weights += (1 - share) * self._found_weights
+        return _centred(share * log_odds + (1 - share) * found_bias, self._bias_weights, weighted)
 
     def export(self, weighted: WeightedInteractions, terms: Floats) -> dict[str, Floats]:
         """Arrays that predict `terms` [items, columns] and, in one more column, the item bias."""
@@ -145,7 +187,7 @@ class ItemPrior:
             on(self._device, terms[self._rows], np.float32),
             on(self._device, confidence / max(confidence.mean(), 1e-9)),
         )
-        return self._chosen.export(np.column_stack([to_numpy(weights), self._rate_weights]))
+        return self._chosen.export(np.column_stack([to_numpy(weights), self._bias_weights]))
 
     def _matrix(self, design: _Design) -> Tensor:
         return on(self._device, design.of(self._encoded), np.float32)
@@ -184,6 +226,27 @@ class ItemPrior:
             for x in parts
         ]
         return np.concatenate(rates)[:, 0].astype(np.float64).clip(-30, 30)
+
+
+def _centred(item_bias: Floats, weights: Floats, weighted: WeightedInteractions) -> Floats:
+    """Less its mean, so that scores centre on zero. The regression's `weights` lose as much, in place."""
+    level = float(weighted.popularity @ item_bias)
+    weights[0] -= level / _CONSTANT
+    return item_bias - level
+
+
+def _fit_log_odds(design: Tensor, estimates: Tensor, precisions: Tensor) -> tuple[float, Floats, float]:
+    """The left-out likelihood, the weights and the variance of items about the regression."""
+    variances = on(design.device, _VARIANCES[:, None])
+    best = len(_VARIANCES) // 2
+    for _ in range(2):
+        weights = precisions / (1 + precisions * variances[best])
+        solution, left_out = _ridge_by_leaving_out(design, estimates[:, None], weights)
+        spreads = 1 + precisions * variances
+        misses = precisions * (estimates - left_out[:, 0]).square()
+        likelihoods = to_numpy(-(spreads.log() + misses / spreads).sum(1) / 2)
+        best = int(likelihoods.argmax())
+    return float(likelihoods[best]), to_numpy(solution[:, 0]), float(_VARIANCES[best])
 
 
 def _fit_rates(design: Tensor, counts: Tensor, exposures: Tensor) -> tuple[float, Floats, float]:

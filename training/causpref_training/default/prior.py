@@ -51,7 +51,7 @@ class Regression:
         weighted = self.space.weighted
         groups = self.inputs.groups()
         users = np.arange(0, weighted.data.user_count, weighted.data.everyone.users // _MOST_USERS + 1)
-        chosen = weighted.product(weighted.shares[users] - weighted.aversion[users], self.responses)
+        chosen = weighted.product(weighted.net_shares(users), self.responses)
         weights = weighted.weights[users]
         noise = weighted.summed(weighted.gram(chosen, weights**2)) / weighted.summed(weights.sum())
         penalties = np.ones((len(self.mean), len(self.space.widths)))

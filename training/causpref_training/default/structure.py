@@ -61,6 +61,7 @@ def find_structure(
     taste = beyond(shared, named, weighted)
     item_test = ItemTest(weighted, named, widths, rng)
     space = _space(weighted, [named, taste], widths)
+    weighted.contrasts  # noqa: B018  # all processes must work these out in step, and the leader then needs them
     edges, with_taste = run.on_leader(lambda: _user_edges(space, item_test, prune, rng))
     run.report(0.5)
     order = _by_pull(space, edges, len(widths))

@@ -46,7 +46,7 @@ def audience_factors(regression: Regression, rows: Rows, penalties: Floats, kept
     known = regression.space.features
     device = weighted.device
     users = regression.inputs.of(weighted.data).columns(rows)
-    by_item = (weighted.profile_shares - weighted.profile_aversion).T
+    by_item = (weighted.profile_found_shares + weighted.profile_contrasts - weighted.profile_aversion).T
     weights = weighted.profile_weights.astype(np.float32)
     by_slot = sparse.csr_array(by_item @ (sparse.diags_array(weights) @ users.slots))
     counts = weighted.summed(by_item @ weights)
@@ -86,8 +86,8 @@ def beyond(factors: Floats, known: Floats, weighted: WeightedInteractions) -> Fl
     return whitened
 
 
-def _summed(weighted: WeightedInteractions, own: Tensor) -> Tensor:
-    return summed(own) if weighted.data.totals else own
+def _summed(weighted: WeightedInteractions, local: Tensor) -> Tensor:
+    return summed(local) if weighted.data.totals else local
 
 
 def _orthonormal(columns: Tensor) -> Tensor:

@@ -1,1 +1,0 @@
-from causpref_training.backtest.intervals import *  # noqa: F403

@@ -1,1 +1,0 @@
-from causpref_training.backtest.metrics import *  # noqa: F403

@@ -1,1 +1,0 @@
-from causpref_training.backtest.held_out import *  # noqa: F403
