@@ -4,10 +4,17 @@ A kernel's annotations are its one signature, so no request can set off a compil
 when a kernel is needed, and it keeps the machine code beside the bytecode or in `NUMBA_CACHE_DIR`.
 """
 
+import atexit
+import os
+import shutil
+import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from inspect import isfunction
+from inspect import iscode, isfunction
+from pathlib import Path
+from types import CodeType
 from typing import Annotated, Any, TypeVar, cast
 from zlib import crc32
 
@@ -37,55 +44,88 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": 
 
 
 def subroutine(function: Function) -> Function:
-    """For kernels to call."""
+    """Marks a function that kernels call. Python may still call it too."""
     _SUBROUTINES.append(function)
     return function
 
 
 def kernel(function: Function, *, nogil: bool = False) -> Function:
-    """Nothing checks a kernel's indices, so its caller answers for them."""
+    """Compile a function when it is first called. Nothing checks its indices, so its caller must."""
 
     @cache
     def compiled() -> Any:
-        from numba import njit
-        from numba.extending import register_jitable
-
-        with _LOADING:
-            while _SUBROUTINES:
-                register_jitable(**_OPTIONS)(_SUBROUTINES.pop())
-        kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
-        signature = f"({', '.join(_SCALARS.get(kind) or kind.__metadata__[0] for kind in kinds)},)"
-        # Numba renews a cached kernel when its own file changes, but not when one that it inlines does.
-        # The flags are sorted because a set's order differs from one process to the next.
-        fingerprint = repr((sorted(_OPTIONS["fastmath"]), _OPTIONS["error_model"], _inlined(function)))
-        function.__qualname__ = f"{function.__name__}_{crc32(fingerprint.encode()):x}"
-        try:
-            return njit(signature, cache=True, nogil=nogil, **_OPTIONS)(function)
-        except (RuntimeError, OSError):  # no folder can be written, so each process compiles for itself
-            return njit(signature, nogil=nogil, **_OPTIONS)(function)
+        return _compile(function, nogil)
 
     _LOADERS.append(compiled)
     return cast(Function, lambda *arguments: compiled()(*arguments))
 
 
 def long_kernel(function: Function) -> Function:
-    """Other threads run meanwhile. A short one would spend longer winning the interpreter back."""
+    """A kernel that lets other threads run. A short one would lose more time in taking the lock back."""
     return kernel(function, nogil=True)
 
 
-def _inlined(function: Callable[..., Any]) -> list[object]:
-    """A function's code, with the constants and subroutines that it names."""
-    code = function.__code__
-    named = [function.__globals__.get(name) for name in code.co_names]
-    parts = [
-        _inlined(one) if isfunction(one) else one
-        for one in named
-        if isfunction(one) or isinstance(one, int | float)
-    ]
-    return [code.co_code, code.co_consts, code.co_names, *parts]
-
-
 def load_kernels() -> None:
-    """All that have been imported, now rather than in the first request that needs each."""
+    """Compile or load all the kernels that have been imported, so that no request waits for one."""
     for load in _LOADERS:
         load()
+
+
+def _compile(function: Callable[..., Any], nogil: bool) -> Any:
+    with _LOADING:
+        _make_cache_writable()
+        from numba import njit
+        from numba.extending import register_jitable
+
+        while _SUBROUTINES:
+            register_jitable(**_OPTIONS)(_SUBROUTINES.pop())
+
+    kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+    signature = f"({', '.join(_SCALARS.get(kind) or kind.__metadata__[0] for kind in kinds)},)"
+    # Numba renews a cached kernel when its own file changes, but not when one that it inlines does.
+    # So the name that it is cached under has a checksum of those, which is the same in every process.
+    options = sorted(_OPTIONS["fastmath"]), _OPTIONS["error_model"]
+    fingerprint = repr((options, _contents(function.__code__, function.__globals__)))
+    function.__qualname__ = f"{function.__name__}_{crc32(fingerprint.encode()):x}"
+    try:
+        dispatcher = njit(cache=True, nogil=nogil, **_OPTIONS)(function)
+        try:
+            dispatcher.compile(signature)
+        except Exception:  # a damaged cache file is a damaged pickle, which can raise anything
+            dispatcher.recompile()  # which empties this kernel's cache
+            dispatcher.compile(signature)
+    except (RuntimeError, OSError):  # no folder can be written, so each process compiles for itself
+        return njit(signature, nogil=nogil, **_OPTIONS)(function)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def _contents(code: CodeType, namespace: dict[str, Any]) -> list[object]:
+    """A function's code, with the constants and subroutines that it names. Its repr never varies."""
+    contents: list[object] = [code.co_code, code.co_names]
+    for constant in code.co_consts:
+        if iscode(constant):  # such as a comprehension, whose repr holds an address
+            contents.append(_contents(constant, namespace))
+        else:
+            contents.append(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+    for named in map(namespace.get, code.co_names):
+        if isfunction(named):
+            contents.append(_contents(named.__code__, named.__globals__))
+        elif isinstance(named, int | float):
+            contents.append(named)
+    return contents
+
+
+@cache
+def _make_cache_writable() -> None:
+    """Numba ignores a cache that it cannot write to, such as an image's, so it is given a private copy."""
+    folder = os.environ.get("NUMBA_CACHE_DIR")
+    if not folder or not Path(folder).is_dir() or os.access(folder, os.W_OK):
+        return
+    with suppress(OSError):  # with no temporary folder either, each process compiles for itself
+        copy = Path(tempfile.mkdtemp(prefix="causpref-kernels-"))
+        atexit.register(shutil.rmtree, copy, ignore_errors=True)
+        for file in Path(folder).glob("*/*.nb[ic]"):  # one by one, so as not to copy the permissions
+            (copy / file.parent.name).mkdir(exist_ok=True)
+            shutil.copyfile(file, copy / file.parent.name / file.name)
+        os.environ["NUMBA_CACHE_DIR"] = str(copy)

@@ -78,6 +78,40 @@ def test_a_kernel_runs_where_its_machine_code_cannot_be_kept(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", program], env=os.environ | nowhere) == b"[0 0 1]\n"
 
 
+def run_doubling(folder, hash_seed=0, prelude=""):
+    """In a new process: what a kernel gives, and whether Numba took it from the cache in `folder`."""
+    (folder / "doubling.py").write_text(
+        "from causpref.compiled import kernel\n"
+        "@kernel\ndef run(x: int) -> int:\n    return [2 * n for n in (x,)][0]\n"
+    )
+    variables = {"NUMBA_CACHE_DIR": str(folder / "cache"), "NUMBA_DEBUG_CACHE": "1"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", f"{prelude}\nfrom doubling import run\nprint(run(21))"],
+        env=os.environ | variables | {"PYTHONHASHSEED": str(hash_seed)},
+        cwd=folder,
+        text=True,
+    )
+    return int(printed.split()[-1]), "data loaded" in printed
+
+
+def test_every_process_finds_a_cached_kernel_even_where_it_cannot_write(tmp_path):
+    assert run_doubling(tmp_path) == (42, False)
+    assert run_doubling(tmp_path, hash_seed=1) == (42, True)
+    for folder in (tmp_path / "cache", *(tmp_path / "cache").iterdir()):
+        folder.chmod(0o555)
+    refusing_root_too = "import os; os.access = lambda *_, **__: False"
+    assert run_doubling(tmp_path, hash_seed=2, prelude=refusing_root_too) == (42, True)
+
+
+def test_a_damaged_cache_file_is_compiled_again_and_replaced(tmp_path):
+    run_doubling(tmp_path)
+    for pattern, kept in (("*.nbi", 0), ("*.nbc", 100)):
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(file.read_bytes()[:kept])
+        assert run_doubling(tmp_path)[0] == 42
+    assert run_doubling(tmp_path) == (42, True)
+
+
 def test_a_cached_kernel_is_renewed_when_what_it_inlines_changes(tmp_path):
     """As in an upgrade that leaves the kernel's own file as it was."""
     (tmp_path / "caller.py").write_text(
