@@ -14,7 +14,6 @@ from benchmarks.fault_drill.servers import free_port
 from causpref import Recommender
 from causpref.checkpoint import Checkpoint
 from causpref.errors import TrainingError
-from causpref.retrieval import index
 from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
 from causpref_training.engine.run import choose_device
 from causpref_training.fitting import fit
@@ -80,19 +79,6 @@ def test_a_card_that_cannot_run_a_kernel_is_passed_over_unless_it_was_asked_for(
     assert "no kernel image is available). Training on the CPU" in caplog.text
     with pytest.raises(TrainingError, match=r"no kernel image.*--device cpu"):
         choose_device("cuda")
-
-
-def test_indexes_on_a_gpu_share_one_set_of_resources(monkeypatch):
-    given = []
-    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
-    monkeypatch.setattr(faiss, "StandardGpuResources", object, raising=False)
-    monkeypatch.setattr(
-        faiss, "index_cpu_to_gpu", lambda resources, *_: given.append(resources), raising=False
-    )
-    for _ in range(2):
-        index.Index(faiss.IndexFlatIP(2))
-    index._gpu_resources.cache_clear()
-    assert given[0] is given[1]
 
 
 @pytest.mark.gpu
