@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -64,7 +65,8 @@ class Batch:
         if events:
             histories = [pipeline.history(events.get(user, ())) for user in users["user_id"]]
             # Users are grouped by all that decides how they are searched for, so each gets a request's list.
-            groups += [4 * bool(own) + 2 * bool(own.seen) + bool(own.rejected) for own in histories]
+            left_out = partial(History.left_out, exclude_seen=query.exclude_seen, fatigue=query.fatigue)
+            groups += [2 * bool(history) + bool(left_out(history)) for history in histories]
         encoding = pipeline.schema.environment
         known = encoding is not None and encoding.name in users.columns
         groups += 8 * encoding.code_all(users.get_column(encoding.name)) if encoding and known else -8

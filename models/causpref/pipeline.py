@@ -200,7 +200,8 @@ class Pipeline:
         always = [*users.query.exclude, *users.query.basket, *served]
         hides_seen = query.exclude_seen and not query.only_seen
         excluded = [
-            [*always, *(history.seen if hides_seen else history.rejected)] for history in users.histories
+            [*always, *history.left_out(exclude_seen=hides_seen, fatigue=query.fatigue)]
+            for history in users.histories
         ]
         eligible = Eligibility.of(
             self.catalogue, query, excluded, self._centre(users) if query.near else None
