@@ -4,17 +4,20 @@ import copy
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from causpref.arrays import Rows
 from causpref.checkpoint import Checkpoint
 from causpref.compiled import load_kernels
 from causpref.data.columns import Column
+from causpref.data.dataset import MAX_SLOT
 from causpref.data.encoding import ScalarEncoding, VectorEncoding
+from causpref.data.live_events import LiveEvents
 from causpref.data.profile import ProfileReader
 from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
@@ -37,7 +40,7 @@ from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, wr
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.filters import comparable_column
 from causpref.retrieval.ranker import LongSearchError
-from causpref.scoring.terms.base import Feedback
+from causpref.scoring.terms.base import Term
 from causpref.steering import Boosts, Filter, Pins
 
 QUICK_WORK = 4_000_000  # multiplications that take about a millisecond
@@ -209,9 +212,8 @@ class Recommender:
 
         Neither their order nor a repeat matters, and those no newer than the training data are passed over.
         """
-        feedback = []
+        rows = []
         now = time.time()
-        weight = cache(self.rule.weight)
         for entry in events.iter_rows(named=True) if isinstance(events, pl.DataFrame) else events:
             if not isinstance(entry, Mapping):
                 raise QueryError(
@@ -219,12 +221,12 @@ class Recommender:
                 )
             event = checked_event("events", entry)
             user = checked_id("events.user_id", entry.get("user_id"))
-            if (worth := weight(event.rating, event.event, event.weight)) > 0:
-                moment = now if event.timestamp is None else min(event.timestamp, now)
-                feedback.append(Feedback(user, event.item_id, moment, worth))
-        return self._using(
-            self.pipeline.with_terms([term.with_events(feedback) for term in self.pipeline.terms])
-        )
+            moment = now if event.timestamp is None else min(event.timestamp, now)
+            slot = entry.get("slot")
+            if slot is not None and not (isinstance(slot, Integral) and 1 <= int(slot) <= MAX_SLOT):
+                raise QueryError("events.slot", f"Give a whole number from 1 to {MAX_SLOT:,}, or none.")
+            rows.append((user, event.item_id, moment, event.event, event.rating, event.weight, slot))
+        return self.with_live_events(LiveEvents.of(rows, self.rule))
 
     # For the service and training: not part of the public API.
 
@@ -251,8 +253,19 @@ class Recommender:
         """Whether the trend holds all the events that it can, so that older ones would change nothing."""
         return self.pipeline.is_full
 
+    @property
+    def full_terms(self) -> int:
+        """How many terms would take no older events."""
+        return sum(term.is_full for term in self.pipeline.terms)
+
+    def with_live_events(self, events: LiveEvents) -> "Recommender":
+        return self._with_terms([term.with_events(events) for term in self.pipeline.terms])
+
+    def without_users(self, users: Rows) -> "Recommender":
+        return self._with_terms([term.without_users(users) for term in self.pipeline.terms])
+
     def without_events(self) -> "Recommender":
-        return self._using(self.pipeline.with_terms([term.without_events() for term in self.pipeline.terms]))
+        return self._with_terms([term.without_events() for term in self.pipeline.terms])
 
     def prepared(self) -> "Recommender":
         """This recommender, having done now whatever its first request would otherwise wait for."""
@@ -382,6 +395,9 @@ class Recommender:
         events = len(query.history) // (1 if pipeline.history_as_read(query.history) is None else 4)
         ids = events + len(query.exclude) + len(query.basket) + len(query.candidates or ())
         return query.k <= 50 and ids + len(query.cursor or "") // BYTES_PER_ID <= 500
+
+    def _with_terms(self, terms: list[Term]) -> "Recommender":
+        return self if terms == self.pipeline.terms else self._using(self.pipeline.with_terms(terms))
 
     def _using(self, pipeline: Pipeline) -> "Recommender":
         changed = copy.copy(self)

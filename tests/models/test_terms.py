@@ -173,9 +173,8 @@ def test_negative_old_and_unlisted_events_count_for_nothing(recommender, now):
     assert scores(hidden.with_events(sales("r9", 500, now))) == scores(hidden)
 
 
-@pytest.mark.parametrize("most", [10**6, 150])
-def test_a_trend_depends_on_the_set_of_events_and_not_on_their_order(recommender, now, monkeypatch, most):
-    monkeypatch.setattr("causpref.scoring.terms.trend.MOST_EVENTS", most)
+def test_a_trend_depends_on_the_set_of_events_and_not_on_their_order(recommender, now, monkeypatch):
+    monkeypatch.setattr("causpref.scoring.terms.event_log.LATEST_EVENTS", 20)
     rng, posted = np.random.default_rng(0), [ItemChange("new", {"price": 50.0})]
     items = ["new", "unknown", *(f"r{n}" for n in range(25))]
     events = [
@@ -394,32 +393,6 @@ def test_no_item_that_a_term_leaves_out_is_above_its_ceiling(indexed, city, now,
                     assert scored[~np.isin(rows, offered)].max(initial=-np.inf) <= ceiling[0] + 1e-5
                 checked.add(type(term).__name__)
     assert checked >= {"TrendScores", "DistanceScores", "MatchScores", "RepeatScores", "BasketScores"}
-
-
-@pytest.mark.parametrize("most", [10**6, 150])
-def test_a_trend_that_recounts_only_its_latest_events_is_the_same(recommender, now, monkeypatch, most):
-    monkeypatch.setattr("causpref.scoring.terms.trend.MOST_EVENTS", most)
-    monkeypatch.setattr("causpref.scoring.terms.trend_events._LATEST", 20)
-    rng = np.random.default_rng(1)
-    draws = rng.integers([4, 25, 8], size=(900, 3))  # a few users, who pass their limit for a day
-    events = [
-        {
-            "user_id": f"u{user}",
-            "item_id": f"r{item}",
-            "timestamp": now + 1200 * (n // 2 + int(lag)),
-            "weight": 1 / (1 + lag % 2),
-        }
-        for n, (user, item, lag) in enumerate(draws)
-    ]
-    piecemeal, kept = recommender, 0
-    for stop in range(5, 901, 5):
-        before, piecemeal = piecemeal, piecemeal.with_events(events[stop - 5 : stop])
-        kept += piecemeal.pipeline.trend._log.earlier is before.pipeline.trend._log.earlier
-        if stop % 60 == 0:
-            assert scores(piecemeal) == pytest.approx(
-                scores(recommender.with_events(events[:stop])), abs=2e-6
-            )
-    assert kept > 90
 
 
 def test_a_stored_history_is_read_again_when_the_catalogue_changes(recommender, now):

@@ -51,7 +51,7 @@ def own_surroundings(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def patience(monkeypatch):
     """The service gives up on slow work and carries on. A busy machine must not make it do so here."""
-    monkeypatch.setattr("causpref_service.api.routing.BRIEF_SECONDS", 20)
+    monkeypatch.setattr("causpref_service.api.executors.BRIEF_SECONDS", 20)
     monkeypatch.setattr("causpref_service.api.routes.probes.SCRAPE_WAIT_SECONDS", 20)
 
 

@@ -107,6 +107,7 @@ def test_feedback_changes_the_next_recommendation_and_a_repeat_counts_once(clien
         "future_timestamps": 0,
         "converted": 0,
         "unknown_recommendations": 0,
+        "unknown_events": [],
     }
     assert post(client, "/feedback", events=[event])["accepted"] == 0
     assert (

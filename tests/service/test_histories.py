@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from sqlalchemy import select, text
 
+from causpref.data.history import MOST_IMPRESSIONS
 from causpref.query import RECENT_EVENTS, Event
 from causpref_service.storage import feedback, histories
 from causpref_service.storage.database import Database
@@ -38,6 +39,18 @@ def test_a_request_reads_no_more_of_a_history_for_its_being_longer(client, stock
     assert not {"r99", "r0"} & set(everything(client, user_id="busy"))
     client.delete("/users/busy")
     assert summaries(stocked.database) == []
+
+
+def test_impressions_neither_lengthen_a_history_nor_push_out_its_clicks(client, stocked, recommender):
+    sent = [{"item_id": "r1", "event": "click", "timestamp": 1}, {"item_id": "r2", "event": "impression"}]
+    sent += [{"item_id": f"gone{n}", "event": "impression"} for n in range(3000)]
+    sent += [{"item_id": "r3", "event": "impression"}]
+    post(client, "/feedback", events=[event | {"user_id": "busy"} for event in sent])
+    assert len(history_of(stocked, "busy")) == MOST_IMPRESSIONS + 1
+    expected = scores(recommender.recommend(history=sent, k=1000))
+    assert scores(post(client, "/recommend", user_id="busy", k=1000)) == pytest.approx(expected, abs=1e-4)
+    assert {"r1", "r2", "r3"} & expected.keys() == {"r2"}
+    assert {"r1", "r2", "r3"} & set(everything(client, user_id="busy", fatigue=True)) == {"r2", "r3"}
 
 
 def test_a_summary_scores_as_the_whole_history_does_in_whatever_order_it_came(

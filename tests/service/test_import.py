@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 from causpref_service.storage import bulk, feedback, items, users
+from causpref_service.storage.erasure import erase_user
 from causpref_service.storage.state import read_counters
 from tests.service.calls import store, stored
 
@@ -115,7 +116,7 @@ def test_an_import_undoes_no_hiding_deletion_or_erasure(first, load, home):
     with home.database.writing() as connection:
         items.write_items(connection, [items.ItemWrite("a", {}, hidden=True)])
         items.delete_item(connection, "b")
-        users.erase_user(connection, "u")
+        erase_user(connection, "u")
     result = load(users=USERS, items=ITEMS, interactions=EVENTS).json()
     assert (result["users_erased"], result["items_deleted"], result["events_added"]) == (1, 1, 0)
     assert item(home, "a")["hidden"]
@@ -179,7 +180,7 @@ def test_an_export_rebuilds_the_home_elsewhere(first, load, causpref, home, monk
     with home.database.writing() as connection:
         feedback.record(connection, [feedback.NewEvent("v", "a", rating=4.0, event="buy", event_id="=e1")])
         items.write_items(connection, [items.ItemWrite("a", {}, hidden=True)])
-        users.erase_user(connection, "u")
+        erase_user(connection, "u")
     assert causpref("export", "out", "--format", format, "--json").json()["events"] == 3
     assert causpref("import", "out", "--json").json()["events_added"] == 0
     assert causpref("export", "out").code == 2
@@ -195,7 +196,7 @@ def test_an_export_rebuilds_the_home_elsewhere(first, load, causpref, home, monk
 
 def test_an_old_export_does_not_erase_a_user_who_has_returned(first, causpref, home):
     with home.database.writing() as connection:
-        users.erase_user(connection, "u")
+        erase_user(connection, "u")
     causpref("export", "old", "--json").json()
     with home.database.writing() as connection:
         users.write_users(connection, [users.UserWrite("u", {"age": 32})])

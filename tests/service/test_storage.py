@@ -12,18 +12,24 @@ from sqlalchemy import text
 
 from causpref.errors import DataError
 from causpref_service.home import open_home
-from causpref_service.storage import feedback, items, users
+from causpref_service.storage import feedback, items
 from causpref_service.storage.database import Database
+from causpref_service.storage.erasure import erase_user
 from causpref_service.storage.migrate import HEAD, migrate
 from causpref_service.storage.ordering import in_order, sort_keys
 from causpref_service.storage.profiles import load_profiles
 from causpref_service.storage.snapshot import take_snapshot
 from causpref_service.storage.state import read_counters
 from causpref_service.storage.tables import metadata
-from causpref_service.storage.watermark import last_event_id, watermark_after
+from causpref_service.storage.watermark import last_event_id, read_progress
 from tests.service.calls import stored
 
 MOMENT = st.none() | st.integers(0, 4).map(float)
+
+
+def watermark(database):
+    with database.reading() as connection:
+        return read_progress(connection).watermark
 
 
 def test_the_migrations_build_the_declared_schema(home):
@@ -68,7 +74,7 @@ def test_a_follower_misses_no_item_however_writes_interleave(home):
 def test_feedback_in_flight_does_not_outlive_an_erasure(home):
     def erase():
         with home.database.writing() as connection:
-            users.erase_user(connection, "u")
+            erase_user(connection, "u")
 
     eraser = threading.Thread(target=erase)
     with home.database.writing() as connection:
@@ -122,6 +128,6 @@ def test_the_watermark_waits_for_an_event_that_commits_after_a_later_one(postgre
         with database.writing() as quick:
             feedback.record(quick, [feedback.NewEvent("quick", "a")])
             assert last_event_id(quick) == 2
-        assert watermark_after(database, 0) == 0
-    assert (watermark_after(database, 0), watermark_after(database, 2)) == (2, None)
+        assert watermark(database) == 0
+    assert watermark(database) == 2
     database.close()

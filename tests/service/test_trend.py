@@ -12,9 +12,9 @@ from causpref import Recommender
 from causpref.checkpoint import Checkpoint
 from causpref.data.schema import Schema, TermSpec
 from causpref.scoring.terms import trend as trend_term
-from causpref_service.serving import background, trend
+from causpref_service.serving import background, live, trend
 from causpref_service.serving.live import Replica
-from causpref_service.storage import feedback
+from causpref_service.storage import erasure, feedback
 from causpref_service.transfer import add_checkpoint
 from tests.service.calls import post, scores, stored
 
@@ -43,9 +43,8 @@ def checkpoint(checkpoint, tmp_path_factory):
 
 @pytest.fixture
 def expected(checkpoint, stocked):
-    model = Recommender.load(checkpoint)
-
     def now(**query):
+        model = Recommender.load(checkpoint)
         events = stored(stocked).events
         timed = events.drop_nulls("timestamp") if "timestamp" in events.columns else []
         return pytest.approx(scores(model.with_events(timed).recommend(**QUERY | query)), abs=1e-5)
@@ -114,7 +113,8 @@ def test_a_start_reads_only_what_the_trend_can_hold_however_much_counts_for_noth
 ):
     monkeypatch.setattr(trend_term, "MOST_EVENTS", 50)
     monkeypatch.setattr(trend, "ROWS_AT_ONCE", 40)
-    client, read, with_events = replica(), [], Recommender.with_events
+    monkeypatch.setattr(trend, "MOST_WAITED_FOR", 40)
+    client, read, with_events = replica(), [], Recommender.with_live_events
     post(client, "/feedback", events=rush("r1", 500, timestamp=SINCE - 1))
     post(
         client,
@@ -128,11 +128,43 @@ def test_a_start_reads_only_what_the_trend_can_hold_however_much_counts_for_noth
 
     def watched(recommender, rows):
         if threading.get_ident() == starter:  # the first replica may still be counting
-            read.append(len(rows))
+            read.append(len(rows.times))
         return with_events(recommender, rows)
 
-    monkeypatch.setattr(Recommender, "with_events", watched)
+    monkeypatch.setattr(Recommender, "with_live_events", watched)
     assert served(replica()) == right and sum(read) == 160
+
+
+def test_a_start_waits_for_only_the_newest_events_and_the_background_reads_the_rest(
+    client, stocked, checkpoint, expected, monkeypatch
+):
+    monkeypatch.setattr(live, "MOST_WAITED_FOR", 30)
+    post(client, "/feedback", events=rush("r1", timestamp=SINCE + 1) + rush("r2", timestamp=SINCE + 2))
+    starting = Replica(stocked)
+    starting.follow_registry()
+    newest = Recommender.load(checkpoint).with_events(rush("r2", timestamp=SINCE + 2))
+    assert scores(starting.current().recommend(**QUERY)) == pytest.approx(scores(newest.recommend(**QUERY)))
+    starting.recount_trend()
+    assert scores(starting.current().recommend(**QUERY)) == expected()
+
+
+@pytest.mark.parametrize("missed", [False, True])
+def test_an_erasure_needs_no_recount_unless_too_many_were_missed(
+    client, stocked, expected, monkeypatch, missed
+):
+    monkeypatch.setattr(erasure, "MOST_RECENT", 1 if missed else 2)
+    post(client, "/feedback", events=rush("r7", 4))
+    follower = Replica(stocked)
+    follower.follow_registry()
+    for user in ("fan0", "fan1"):
+        client.delete(f"/users/{user}")
+    post(client, "/users", users=[{"user_id": "fan0"}])
+    post(client, "/feedback", events=rush("r8", 1))
+    follower.follow_events()
+    followed = follower.current()
+    follower.recount_trend()
+    assert (follower.current() is not followed) == missed
+    assert scores(follower.current().recommend(**QUERY)) == expected()
 
 
 def test_a_batch_has_the_trend_and_the_stored_events_that_a_request_has(client, at_home, tmp_path):

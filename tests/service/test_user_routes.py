@@ -94,3 +94,40 @@ def test_an_event_keeps_its_slot_value_and_list(replica):
     for name, bad in (("slot", 0), ("slot", 2**31), ("value", 1e300), ("value", "12")):
         refusal = problem(client.post("/feedback", json={"events": [event | {name: bad}]}), 422)
         assert refusal["field"] == f"events.0.{name}"
+
+
+def test_erasing_an_account_erases_the_visitors_merged_into_it(replica):
+    client = replica()
+    event = {"user_id": "guest", "item_id": "r1", "event_id": "once"}
+    post(client, "/feedback", events=[event])
+    merge(client, "guest", "ann")
+    happen(client, "guest", [2])
+    assert client.delete("/users/ann").status_code == 204
+    assert post(client, "/feedback", events=[event])["erased"] == 1
+    problem(client.get("/users/guest"), 404)
+
+
+def test_one_call_cannot_take_all_context_names_and_a_name_can_be_freed(replica):
+    def send(**context):
+        return client.post(
+            "/feedback", json={"events": [{"user_id": "u", "item_id": "a", "context": context}]}
+        )
+
+    client = replica()
+    assert "20 new" in problem(send(**{f"n{n}": n for n in range(21)}), 422)["detail"]
+    assert send(device=3, page="device").is_success and send(device=4).is_success
+    assert "DELETE /context" in problem(send(device="phone"), 422)["detail"]
+    assert client.delete("/context/device").status_code == 204
+    assert send(device="phone").is_success
+    assert {"name": "device", "type": "category"} in client.get("/context").json()["context"]
+    contexts = [event["context"] for event in client.get("/users/u/events").json()["events"]]
+    assert contexts == [{"device": "phone"}, {}, {"page": "device"}]
+    problem(client.delete("/context/n0"), 404)
+
+
+@SQLITE
+def test_feedback_lists_the_names_that_the_model_has_no_rule_for(client):
+    events = [
+        {"user_id": "u", "item_id": "r1", "event": name} for name in ("clik", "impression", None, "clik")
+    ]
+    assert post(client, "/feedback", events=events)["unknown_events"] == ["clik"]

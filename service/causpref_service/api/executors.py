@@ -1,14 +1,16 @@
 """Bounded queues. Work that cannot start soon gets a quick 503 rather than a long wait."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
-from causpref_service.api.problems import overloaded
+from causpref_service.api.problems import Problem, overloaded
 from causpref_service.errors import UnavailableError
 
 T = TypeVar("T")
+BRIEF_SECONDS = 2
 TICK_SECONDS = 0.05
 MAX_LAG_SECONDS = 0.5
 
@@ -39,6 +41,13 @@ class BoundedExecutor:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+async def briefly(work: Awaitable[None]) -> None:
+    """For work that the background will do anyway, so that a reply neither waits long for it nor fails."""
+    with suppress(TimeoutError, UnavailableError, Problem):
+        async with asyncio.timeout(BRIEF_SECONDS):
+            await work
 
 
 class LoadShedder:

@@ -1,7 +1,7 @@
 """What every request passes through: its id, the guards, its body, errors, metrics and the log.
 
-It is plain ASGI, and it answers `POST /recommend` itself, because FastAPI's routing and
-dependency machinery would cost about as much as the recommendation does.
+It is plain ASGI, and it answers `POST /recommend` and `POST /feedback` itself, because FastAPI's routing
+and dependency machinery would cost about as much as they do.
 """
 
 import logging
@@ -19,6 +19,7 @@ from causpref_service.api.access import Access, Headers, check_content_type, tak
 from causpref_service.api.answers import recommend_json
 from causpref_service.api.limits import body_too_large, check_sizes, harmless_size
 from causpref_service.api.problems import Problem
+from causpref_service.api.routes.feedback import feedback_json
 from causpref_service.api.service import Service
 
 GIVEN_ID = re.compile(rb"[\w.:/+=-]{1,128}")
@@ -62,6 +63,10 @@ class Gateway:
                 answer = await recommend_json(service, body, request_id.startswith(TRIAL))
                 record(200)
                 await _reply(send, 200, answer, request_id, [JSON])
+            elif scope["path"] == "/feedback" and scope["method"] == "POST":
+                answer = await feedback_json(service, body)
+                record(200)
+                await _reply(send, 200, answer, request_id, [JSON, NO_SNIFFING])
             else:
                 await self._route(scope, body, receive, send, request_id, record)
         except ClientLeftError:

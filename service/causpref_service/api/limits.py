@@ -1,7 +1,6 @@
 """The limits on a request. Each refusal names the setting that raises it."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from pydantic_core import from_json
 from sqlalchemy import Connection
@@ -11,13 +10,11 @@ from causpref.query import Features
 from causpref_service.api.problems import Problem, not_json
 from causpref_service.settings import Settings
 from causpref_service.storage.state import Side, read_columns
-from causpref_service.storage.writes import PLACES
+from causpref_service.storage.writes import REQUEST_FIELDS
 
 ROWS = ("items", "users", "events")
 VALUES = ("features", "what_if", "context")  # they may hold text, which only their columns' types can tell
 FieldPath = tuple[object, ...]
-R = TypeVar("R")
-T = TypeVar("T")
 
 
 def body_too_large(settings: Settings) -> Problem:
@@ -92,19 +89,16 @@ def check_features(values: Features, columns: Sequence[Column], path: FieldPath,
             check_value(value, (*path, name), settings)
 
 
-def limited(
-    settings: Settings, side: Side, values: Sequence[Features], write: Callable[[Connection, R], T], rows: R
-) -> Callable[[Connection], T]:
-    """A write that a long value undoes, unless its column is text. A new column has no type before it."""
-
-    def change(connection: Connection) -> T:
-        result = write(connection, rows)
-        columns = read_columns(connection, side) if any(values) else ()
-        for index, row in enumerate(values):
-            check_features(row, columns, (PLACES[side][0], index, PLACES[side][1]), settings)
-        return result
-
-    return change
+def check_long_values(
+    connection: Connection, side: Side, rows: Sequence[Features | None], settings: Settings
+) -> None:
+    """After a write, which a refusal undoes: a new column has no type before it."""
+    short = settings.max_value_bytes // 4
+    if any(type(value) is str and len(value) > short for row in rows if row for value in row.values()):
+        columns = read_columns(connection, side)
+        rows_field, values_field = REQUEST_FIELDS[side]
+        for index, row in enumerate(rows):
+            check_features(row or {}, columns, (rows_field, index, values_field), settings)
 
 
 def _check_text(text: str, path: FieldPath) -> None:

@@ -1,8 +1,6 @@
 """What the FastAPI routes share: strict JSON, ids in paths, and the service itself."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 import orjson
@@ -17,9 +15,6 @@ from causpref_service.api.bodies import as_id
 from causpref_service.api.limits import check_value
 from causpref_service.api.problems import Problem, not_json
 from causpref_service.api.service import Service, Store
-from causpref_service.errors import UnavailableError
-
-BRIEF_SECONDS = 2
 
 
 class StrictRequest(Request):
@@ -84,12 +79,6 @@ def check_id(raw: str, field: str, service: Service) -> None:
 TheService = Annotated[Service, Depends(_service)]
 TheStore = Annotated[Store, Depends(_store)]
 PathId = Annotated[str, Path(description="Percent-encoded.")]
-
-
-async def briefly(work: Awaitable[None]) -> None:
-    """For work that the background will do anyway, so that a reply neither waits long for it nor fails."""
-    with suppress(TimeoutError, UnavailableError, Problem):
-        await asyncio.wait_for(work, BRIEF_SECONDS)
 
 
 def as_json(reply: object) -> Response:

@@ -12,6 +12,7 @@ from causpref_service.api.executors import BoundedExecutor, LoadShedder
 from causpref_service.api.metrics import Metrics
 from causpref_service.api.problems import Problem
 from causpref_service.api.rate_limit import RateLimit
+from causpref_service.api.writer import Writer
 from causpref_service.drift.monitor import Monitor, watching
 from causpref_service.home import Home, open_home
 from causpref_service.redis_client import RedisClient
@@ -36,6 +37,7 @@ class Store:
     writes: BoundedExecutor
     swaps: BoundedExecutor
     reports: BoundedExecutor  # an experiment's report reads all its users' events
+    writer: Writer
 
     async def read(self, query: Callable[[Connection], T]) -> T:
         def work() -> T:
@@ -121,4 +123,4 @@ def _open_store(settings: Settings) -> Iterator[Store]:
         replica = Replica(home)
         replica.follow_registry()
         with running([*following(replica, home), profiles.keep_trimming]):
-            yield Store(home, replica, profiles, reads, writes, swaps, reports)
+            yield Store(home, replica, profiles, reads, writes, swaps, reports, Writer(home, replica, writes))

@@ -32,13 +32,14 @@ def running(tasks: Sequence[Task]) -> Iterator[None]:
 
 
 def following(replica: Replica, home: Home) -> list[Task]:
-    """One thread for the catalogue and new events, one for slow loading, and one that hears Redis."""
+    """A thread each for new data, for loading versions, for slow rebuilding, and for hearing Redis."""
     catalogue = threading.Event()
     models = threading.Event()
+    rebuilding = threading.Event()
 
     def wake() -> None:
-        catalogue.set()
-        models.set()
+        for event in (catalogue, models, rebuilding):
+            event.set()
 
     def listen(stop: threading.Event) -> None:
         home.redis.listen(wake, stop)
@@ -49,19 +50,22 @@ def following(replica: Replica, home: Home) -> list[Task]:
         replica.follow_data()
         home.database.finish_scrub()
 
-    def follow_models() -> None:
-        replica.follow_registry()
+    def rebuild() -> None:
         replica.recount_trend()
         replica.index_posted()
 
     return [
         lambda stop: _poll(replica, follow_data, catalogue, stop),
-        lambda stop: _poll(replica, follow_models, models, stop),
+        lambda stop: _poll(replica, replica.follow_registry, models, stop),
+        lambda stop: _poll(None, rebuild, rebuilding, stop),
         listen,
     ]
 
 
-def _poll(replica: Replica, step: Callable[[], None], woken: threading.Event, stop: threading.Event) -> None:
+def _poll(
+    replica: Replica | None, step: Callable[[], None], woken: threading.Event, stop: threading.Event
+) -> None:
+    """`replica` is told whether the database is up, for a step that always reads it."""
     while True:
         woken.clear()
         if stop.is_set():
@@ -69,15 +73,15 @@ def _poll(replica: Replica, step: Callable[[], None], woken: threading.Event, st
         try:
             step()
         except DatabaseDownError as error:
-            if replica.database_up:
+            if replica is not None and replica.database_up:
                 log.warning(
                     "The database is down; requests by features carry on", extra={"reason": error.details}
                 )
-            replica.database_up = False
+                replica.database_up = False
         except Exception:  # this thread must outlive any one failure
             log.exception("Could not follow the database")
         else:
-            if not replica.database_up:
+            if replica is not None and not replica.database_up:
                 log.info("The database is back")
-            replica.database_up = True
+                replica.database_up = True
         woken.wait(POLL_SECONDS)

@@ -7,9 +7,11 @@ versions and a swap fails no request.
 import logging
 import threading
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from causpref import Recommender
+from causpref.data.cleaning import category_key
 from causpref.errors import CausPrefError, CheckpointError
 from causpref_service.errors import ModelStoreError, UnavailableError
 from causpref_service.home import Home
@@ -22,7 +24,7 @@ from causpref_service.serving.loading import (
     with_posted_indexed,
     with_trend,
 )
-from causpref_service.serving.trend import needs_recount
+from causpref_service.serving.trend import MOST_WAITED_FOR
 from causpref_service.storage import versions
 from causpref_service.storage.experiments import Assignment, StoredExperiment, running_experiment
 from causpref_service.storage.versions import Version
@@ -71,12 +73,20 @@ class Replica(LiveModel):
         self._live: int | None = None
         self._experiment: StoredExperiment | None = None
         self._rested_at = 0.0
-        self._updating = threading.Lock()
+        self._updating = threading.Lock()  # held briefly, to change what is served
         self._loading = threading.Lock()
 
     @property
     def has_trend(self) -> bool:
         return any(served.recommender.trend_since is not None for served in self._loaded.values())
+
+    def unknown_events(self, names: Collection[str]) -> list[str]:
+        """Those of these names of events that the live model has no rule for and never met."""
+        served = self._loaded.get(self._live or 0)
+        if served is None:
+            return []
+        unruled = [name for name in names if not served.recommender.rule.has_rule_for(name)]
+        return sorted(name for name in unruled if category_key(name) not in served.met_events)
 
     def follow_data(self) -> None:
         with self._updating:
@@ -89,30 +99,25 @@ class Replica(LiveModel):
             self._serve(*(with_new_events(self._home, served) for served in self._loaded.values()))
 
     def recount_trend(self) -> None:
-        """Count the trend afresh if that is due. Like a swap, it holds up nothing else."""
-        with self._loading:
-            for served in self._loaded.values():
-                if needs_recount(self._home.database, served.recommender, served.trend):
-                    served = with_trend(self._home, served)
-                    with self._updating:
-                        self._serve(self._up_to_date(served))
+        """Count the live terms afresh if that is due. Meanwhile requests, writes and swaps go on."""
+        for served in self._loaded.values():
+            if served.trend.needs_recount:
+                self._replace(with_trend(self._home, served))
 
     def index_posted(self) -> None:
         """Index the items posted since training, once they are many. It takes half the time at most."""
-        with self._loading:
-            started = time.monotonic()
-            due = [served for served in self._loaded.values() if served.recommender.needs_indexing]
-            if not due or started < self._rested_at:
-                return
-            try:
-                for served in map(with_posted_indexed, due):
-                    with self._updating:
-                        self._serve(self._up_to_date(served))
-                    catalogue = served.recommender.pipeline.catalogue
-                    entry = {"version": served.version.name, "items": catalogue.size - catalogue.split}
-                    log.info("Indexed the posted items", extra=entry)
-            finally:
-                self._rested_at = 2 * time.monotonic() - started
+        started = time.monotonic()
+        due = [served for served in self._loaded.values() if served.recommender.needs_indexing]
+        if not due or started < self._rested_at:
+            return
+        try:
+            for served in map(with_posted_indexed, due):
+                self._replace(served)
+                catalogue = served.recommender.pipeline.catalogue
+                entry = {"version": served.version.name, "items": catalogue.size - catalogue.split}
+                log.info("Indexed the posted items", extra=entry)
+        finally:
+            self._rested_at = 2 * time.monotonic() - started
 
     def follow_registry(self, *, insist: bool = False) -> None:
         """Load the live version. If that fails keep what is served, or else fall back to an earlier one."""
@@ -142,7 +147,8 @@ class Replica(LiveModel):
 
     def _load(self, version: Version, *, as_live: bool) -> bool:
         try:
-            served = with_posted_indexed(with_trend(self._home, load_version(self._home, version)))
+            served = with_trend(self._home, load_version(self._home, version), MOST_WAITED_FOR)
+            served = with_posted_indexed(served)
             served.recommender.prepared()
         except Exception as error:  # whatever is wrong with the new model, the old one keeps answering
             if isinstance(error, UnavailableError) and not isinstance(error, ModelStoreError):
@@ -162,6 +168,12 @@ class Replica(LiveModel):
         self.broken = {number: at for number, at in self.broken.items() if number != version.id}
         log.info("Serving a new version", extra={"version": version.name, "live": as_live})
         return True
+
+    def _replace(self, rebuilt: Served) -> None:
+        """Most of what came during the rebuilding is caught up with first, so that writes wait for little."""
+        rebuilt = self._up_to_date(rebuilt)
+        with self._updating:
+            self._serve(self._up_to_date(rebuilt))
 
     def _up_to_date(self, served: Served) -> Served:
         with self._home.database.reading() as connection:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from causpref import Recommender
 from causpref.checkpoint import Checkpoint
+from causpref.data.cleaning import category_key
 from causpref.data.columns import Column
 from causpref.errors import DataError
 from causpref.retrieval.catalogue import ItemChange
@@ -16,8 +17,10 @@ from causpref_service.serving.trend import TrendMark, continued, recounted
 from causpref_service.storage import items, versions
 from causpref_service.storage.features import stored_alike
 from causpref_service.storage.state import Counter, read_columns, read_counters
+from causpref_service.storage.tables import events
 from causpref_service.storage.versions import Version
 
+NAMES_AMONG = 100_000  # events
 NO_MODEL = "No model is live. Run `causpref train DATA`, or `causpref models promote VERSION`."
 
 
@@ -28,6 +31,7 @@ class Served:
     counters: dict[Counter, int] = field(default_factory=dict)  # the state of the database that it reflects
     item_columns: tuple[Column, ...] = ()
     trend: TrendMark = field(default_factory=TrendMark)
+    met_events: frozenset[str] = frozenset()  # for an older checkpoint, whose rule does not list them
 
 
 def load_live(home: Home) -> Served:
@@ -48,7 +52,15 @@ def load_version(home: Home, version: Version, *, indexed: bool = True) -> Serve
     recommender = read_checkpoint(home, version, load)
     with home.database.reading() as connection:
         changes = items.corrections(connection, version.id, version.revision)
-        return _applied(connection, Served(recommender, version), changes)
+        met = _names_before(connection, version) if recommender.rule.met_events is None else frozenset[str]()
+        return _applied(connection, Served(recommender, version, met_events=met), changes)
+
+
+def _names_before(connection: Connection, version: Version) -> frozenset[str]:
+    """The `category_key`s of the names among the last events that this version was trained on."""
+    among = events.c.id.between(version.last_event - NAMES_AMONG, version.last_event)
+    names = connection.scalars(select(events.c.event).where(among, events.c.event.is_not(None)).distinct())
+    return frozenset(map(category_key, names))
 
 
 def with_posted_indexed(served: Served) -> Served:
@@ -61,9 +73,9 @@ def with_posted_indexed(served: Served) -> Served:
     )
 
 
-def with_trend(home: Home, served: Served) -> Served:
-    """With the trend counted afresh from the database."""
-    recommender, mark = recounted(home.database, served.recommender)
+def with_trend(home: Home, served: Served, most_events: int | None = None) -> Served:
+    """With the live terms counted afresh, from all the events or from the newest `most_events`."""
+    recommender, mark = recounted(home.database, served.recommender, most_events)
     return replace(served, recommender=recommender, trend=mark)
 
 
@@ -92,8 +104,8 @@ def with_changes(
     recommender: Recommender, changes: items.Changes, columns: tuple[Column, ...]
 ) -> Recommender:
     """A column that the database holds as another type than this version's is missing to this version."""
-    own = {column.name: column for column in recommender.item_columns if column.role != "ignore"}
-    unfit = {column.name for column in columns if not stored_alike(own.get(column.name, column), column)}
+    trained = {column.name: column for column in recommender.item_columns if column.role != "ignore"}
+    unfit = {column.name for column in columns if not stored_alike(trained.get(column.name, column), column)}
     if unfit:
         changes = {
             item_id: values and {name: value for name, value in values.items() if name not in unfit}

@@ -1,7 +1,9 @@
 """Whole frames into and out of the database, with no statement or object for each row."""
 
 import io
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
@@ -10,7 +12,7 @@ from sqlalchemy import Connection, Double, Integer, Select, Table
 from causpref_service.storage.database import in_batches, is_postgresql
 
 CHUNK_ROWS = 20_000
-ROWS_PER_STATEMENT = 2_000  # SQLite takes 32,766 values
+VALUES_PER_STATEMENT = 30_000  # SQLite takes 32,766
 SQLITE_CACHE_KIB = 512 * 1024  # an upper bound; keeps the indexes of a large import in memory
 LOOKUP_LIMIT = 50_000  # for more keys than this, the whole table is read
 
@@ -23,6 +25,13 @@ def read_frame(connection: Connection, query: Select[Any]) -> pl.DataFrame:
 def read_chunks(
     connection: Connection, query: Select[Any], size: int = CHUNK_ROWS
 ) -> Generator[pl.DataFrame, None, None]:
+    with closing(read_rows(connection, query, size)) as chunks:
+        for rows in chunks:
+            yield pl.DataFrame(rows, schema=_schema(query), orient="row")
+
+
+def read_rows(connection: Connection, query: Select[Any], size: int) -> Generator[list[Any], None, None]:
+    """Lists of plain tuples, straight from the driver."""
     compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
     values = compiled.params
     driver: Any = connection.connection.driver_connection
@@ -33,7 +42,7 @@ def read_chunks(
         cursor = driver.execute(str(compiled), [values[name] for name in compiled.positiontup or ()])
     try:
         while rows := cursor.fetchmany(size):
-            yield pl.DataFrame(rows, schema=_schema(query), orient="row")
+            yield rows
     finally:
         cursor.close()
 
@@ -74,6 +83,25 @@ def append_frame(connection: Connection, table: Table, frame: pl.DataFrame) -> i
     return frame.height
 
 
+def insert_columns(
+    connection: Connection, table: Table, columns: Mapping[str, Sequence[object]], clause: str
+) -> list[Any]:
+    """Insert a request's rows, in order, and give any rows that the `clause` after VALUES returns.
+
+    SQLAlchemy's own `insert` takes longer over each row than the database does.
+    """
+    names = ", ".join(f'"{name}"' for name in columns)
+    marks = f"({', '.join(['%s' if is_postgresql(connection) else '?'] * len(columns))})"
+    rows = zip(*columns.values(), strict=True)
+    returned: list[Any] = []
+    while some := list(islice(rows, VALUES_PER_STATEMENT // len(columns))):
+        statement = f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))} {clause}"
+        result = connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
+        if result.returns_rows:
+            returned += result.all()
+    return returned
+
+
 def _names(frame: pl.DataFrame) -> str:
     return ", ".join(f'"{name}"' for name in frame.columns)
 
@@ -85,7 +113,7 @@ def _insert_sqlite(driver: Any, table: str, conflict: str, frame: pl.DataFrame) 
     written = 0
     row = f"({', '.join('?' * frame.width)})"
     try:
-        for chunk in frame.iter_slices(ROWS_PER_STATEMENT):
+        for chunk in frame.iter_slices(VALUES_PER_STATEMENT // frame.width):
             values: list[object] = [None] * (chunk.height * chunk.width)
             for offset, series in enumerate(chunk):
                 values[offset :: chunk.width] = series.to_list()

@@ -1,17 +1,20 @@
-"""Events that arrive one request at a time."""
+"""Events that arrive by request. Several requests' events are stored with one set of statements."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from causpref_service.storage.database import Lock, take_lock, upsert
-from causpref_service.storage.histories import summarise_overdue
+from causpref_service.storage.bulk import insert_columns
+from causpref_service.storage.database import Lock, take_lock
+from causpref_service.storage.histories import summarise_now_and_then
 from causpref_service.storage.items import known_items
 from causpref_service.storage.tables import events
-from causpref_service.storage.users import erased_among, touch_users
+from causpref_service.storage.users import erased_among, lock_users
 from causpref_service.storage.watermark import announce_events
 from causpref_service.storage.writes import clean_rows, encode_row, merge
 
@@ -44,45 +47,82 @@ class FeedbackReceipt(TypedDict):
     future_timestamps: int
 
 
-def record(connection: Connection, batch: Sequence[NewEvent]) -> tuple[FeedbackReceipt, list[NewEvent]]:
-    """The receipt, and the events that were accepted."""
-    rows = _rows(connection, batch)  # first: a new column takes a lock that an erasure takes before its own
-    take_lock(connection, Lock.ERASURE, shared=True)
-    erased = erased_among(connection, {event.user_id for event in batch})
-    kept = [row for row in rows if row["user_id"] not in erased]
-    user_ids, item_ids = (sorted({row[key] for row in kept}) for key in ("user_id", "item_id"))
-    touch_users(connection, user_ids)
-    announce_events(connection)
-    insert = upsert(connection, events).on_conflict_do_nothing()
-    statement = insert.returning(events.c.event_id, events.c.future_timestamp)
-    accepted = connection.execute(statement, kept).all() if kept else []
-    summarise_overdue(connection, user_ids)
-    receipt = FeedbackReceipt(
-        accepted=len(accepted),
-        duplicates=len(kept) - len(accepted),
-        erased=len(batch) - len(kept),
-        unknown_items=len(item_ids) - len(known_items(connection, item_ids)),
-        future_timestamps=sum(row.future_timestamp is not None for row in accepted),
-    )
-    present = [event for event in batch if event.user_id not in erased]
-    firsts = {event.event_id: event for event in reversed(present)}
-    named = [firsts[row.event_id] for row in accepted if row.event_id is not None]
-    return receipt, named + [event for event in present if event.event_id is None]
+class Recorded(NamedTuple):
+    receipt: FeedbackReceipt
+    accepted: list[NewEvent]
 
 
-def _rows(connection: Connection, batch: Sequence[NewEvent]) -> list[dict[str, Any]]:
+def record(connection: Connection, batch: Sequence[NewEvent]) -> Recorded:
+    return record_batches(connection, [batch])[0][0]
+
+
+def record_batches(
+    connection: Connection, batches: Sequence[Sequence[NewEvent]]
+) -> tuple[list[Recorded], list[str]]:
+    """What became of each batch, and the context names that were new."""
     arrival = time.time()
-    rows: list[dict[str, Any]] = [
-        event._asdict() | {"context": None, "future_timestamp": None} for event in batch
+    given = list(chain.from_iterable(batches))
+    # First, since a new name takes a lock that an erasure takes before its own.
+    contexts, new_names = _encoded_contexts(connection, given)
+    take_lock(connection, Lock.ERASURE, shared=True)
+    erased = erased_among(connection, {event.user_id for event in given})
+    kept = [event for event in given if event.user_id not in erased]
+    contexts = [text for event, text in zip(given, contexts, strict=True) if event.user_id not in erased]
+    new_ids = _insert(connection, kept, contexts, arrival) if kept else set()
+    item_ids = {event.item_id for event in kept}
+    unknown = item_ids - known_items(connection, list(item_ids))
+
+    recorded = []
+    for batch in batches:
+        present = [event for event in batch if event.user_id not in erased]
+        accepted = []
+        for event in present:
+            if event.event_id is None or event.event_id in new_ids:
+                new_ids.discard(event.event_id)  # any later one with this id is a duplicate
+                accepted.append(event)
+        receipt = FeedbackReceipt(
+            accepted=len(accepted),
+            duplicates=len(present) - len(accepted),
+            erased=len(batch) - len(present),
+            unknown_items=len(unknown.intersection(event.item_id for event in present)) if unknown else 0,
+            future_timestamps=sum((event.timestamp or 0) > arrival for event in accepted),
+        )
+        recorded.append(Recorded(receipt, accepted))
+    return recorded, new_names
+
+
+def _insert(
+    connection: Connection, batch: Sequence[NewEvent], contexts: Sequence[str | None], arrival: float
+) -> set[str | None]:
+    """Store the events, and give those of their `event_id`s that were not stored before."""
+    columns: dict[str, Sequence[Any]] = dict(zip(NewEvent._fields, zip(*batch, strict=True), strict=True))
+    times = columns["timestamp"]
+    columns["timestamp"] = [arrival if given is None or given > arrival else given for given in times]
+    columns["future_timestamp"] = [given if given and given > arrival else None for given in times]
+    columns["context"] = contexts
+    # No list has an id with a NUL in it, and PostgreSQL could not store one.
+    lists = columns["recommendation_id"]
+    columns["recommendation_id"] = [None if name and "\0" in name else name for name in lists]
+    used = {name: values for name, values in columns.items() if values.count(None) < len(batch)}
+
+    added = Counter(columns["user_id"])
+    lock_users(connection, added)
+    announce_events(connection)
+    returning = " RETURNING event_id" if "event_id" in used else ""
+    inserted = insert_columns(connection, events, used, f"ON CONFLICT DO NOTHING{returning}")
+    summarise_now_and_then(connection, added)
+    return {row[0] for row in inserted}
+
+
+def _encoded_contexts(
+    connection: Connection, batch: Sequence[NewEvent]
+) -> tuple[list[str | None], list[str]]:
+    """Each event's context as it is stored, and the names that are new."""
+    if not any(event.context for event in batch):
+        return [None] * len(batch), []
+    cleaned = clean_rows(connection, "context", [event.context or {} for event in batch])
+    contexts = [
+        encode_row("context", event.item_id, values) if (values := merge({}, context)) else None
+        for event, context in zip(batch, cleaned.rows, strict=True)
     ]
-    for row in rows:
-        if "\0" in (row["recommendation_id"] or ""):  # no list has such an id, and PostgreSQL cannot store it
-            row["recommendation_id"] = None
-        if row["timestamp"] is None or row["timestamp"] > arrival:
-            row["timestamp"], row["future_timestamp"] = arrival, row["timestamp"]
-    if any(event.context for event in batch):
-        cleaned = clean_rows(connection, "context", [event.context or {} for event in batch])
-        for row, context in zip(rows, cleaned.rows, strict=True):
-            if values := merge({}, context):
-                row["context"] = encode_row("context", row["item_id"], values)
-    return rows
+    return contexts, cleaned.new_columns

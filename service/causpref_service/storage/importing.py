@@ -13,13 +13,14 @@ from causpref.errors import DataError
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame, read_matching, write_frame
 from causpref_service.storage.database import Lock, in_batches, take_lock
+from causpref_service.storage.erasure import purge
 from causpref_service.storage.event_log import compare_events, complete_events, redated, write_events
 from causpref_service.storage.incoming import Incoming, check_related, merge_columns, strangers
 from causpref_service.storage.items import ABSENT, DELETED, HIDDEN
 from causpref_service.storage.posted_values import Settled, settle_posted_values
 from causpref_service.storage.state import advance, amend_rule, read_columns
 from causpref_service.storage.tables import erasures, events, items, users
-from causpref_service.storage.users import digest, erased_among, new_stamp, purge, returned_digests
+from causpref_service.storage.users import digest, erased_among, new_stamp, returned_digests
 
 
 @dataclass(frozen=True)

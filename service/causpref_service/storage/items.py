@@ -7,13 +7,13 @@ catches up by reading only the rows after the last revision that it saw.
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import Connection, Row, bindparam, select, update
 from typing_extensions import TypedDict
 
 from causpref.data.columns import Value
 from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
-from causpref_service.storage.database import put_rows, rows_among
+from causpref_service.storage.database import in_batches, put_rows, rows_among
 from causpref_service.storage.state import advance
 from causpref_service.storage.tables import differences, items
 from causpref_service.storage.writes import clean_rows, encode_row, merge
@@ -22,6 +22,7 @@ HIDDEN = "hidden"  # by a request; only a request shows it again
 ABSENT = "absent"  # from the last file imported with --replace; a file that lists it shows it again
 DELETED = "deleted"
 POSTED_HIDDEN = "^hidden$"  # the key in `posted` for a request's `hidden`; no column can have this name
+KNOWN = select(items.c.item_id).where(items.c.item_id.in_(bindparam("ids", expanding=True)))
 
 Changes = dict[str, dict[str, Value] | None]  # all of an item's values, or None if it is withdrawn
 
@@ -104,7 +105,7 @@ def delete_item(connection: Connection, item_id: str) -> None:
 
 
 def known_items(connection: Connection, ids: Sequence[str]) -> set[str]:
-    return {row.item_id for row in rows_among(connection, select(items.c.item_id), items.c.item_id, ids)}
+    return {item for some in in_batches(ids) for item in connection.scalars(KNOWN, {"ids": some}).all()}
 
 
 def changes_since(connection: Connection, revision: int) -> Changes:

@@ -1,11 +1,17 @@
-"""The stored users that a process has read lately. One counts only while its stamp is the database's."""
+"""The stored users who have been read lately, in this process and in Redis.
+
+An entry counts only while its stamp is the database's, so no failure can make an answer stale. New events
+leave the stamp as it is: a request reads only those, and appends them to the entry.
+"""
 
 import sqlite3
 import threading
-import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Select, bindparam, literal_column, select
+import orjson
+from cachetools import TTLCache
+from sqlalchemy import Connection, Select, bindparam, func, select
 from sqlalchemy.dialects import sqlite
 
 from causpref.data.history import StoredEvents
@@ -13,43 +19,66 @@ from causpref_service.redis_client import RedisClient
 from causpref_service.storage import features
 from causpref_service.storage.database import Database
 from causpref_service.storage.histories import FIELDS, MOST_UNSUMMARISED, Summary
-from causpref_service.storage.profiles import CACHE_SECONDS, IMPORTS, StoredProfile, load_profile
-from causpref_service.storage.tables import events, users
+from causpref_service.storage.profiles import StoredProfile, cache_key, read_profiles
+from causpref_service.storage.tables import counters, events, users
 
-MOST_EVENTS = 500_000  # held in all, about 100 MB; a user counts as ten more
-_FEATURES_AN_EVENT = 40  # characters of JSON that take about as much memory
-STAMP = select(users.c.stamp, IMPORTS).where(users.c.user_id == bindparam("user_id"))
-_MOST_AT_ONCE = MOST_UNSUMMARISED  # events that the event loop reads by itself, in a millisecond or two
+CACHE_SECONDS = 300
+REDIS_FORMAT = 3
+MOST_EVENTS = 500_000  # held in all, about 100 MB
+MOST_AT_ONCE = MOST_UNSUMMARISED  # events that the event loop reads by itself, in a millisecond or two
+_USER_SIZE = 10  # as a number of events
+_CHARACTERS_AN_EVENT = 40  # of features in JSON, which take about as much memory as one event
 
+_USER = bindparam("user_id")
+_IMPORTS = select(counters.c.value).where(counters.c.name == "imports").scalar_subquery()
+_LAST_EVENT = select(func.coalesce(func.max(events.c.id), 0)).where(events.c.user_id == _USER)
+STATE = select(users.c.stamp, _IMPORTS, _LAST_EVENT.scalar_subquery()).where(users.c.user_id == _USER)
+FEATURES = select(users.c.features).where(users.c.user_id == _USER)
+NEW_EVENTS = (
+    select(*FIELDS)
+    .where(events.c.user_id == _USER, events.c.id > bindparam("after"))
+    .order_by(events.c.id)
+    .limit(MOST_UNSUMMARISED + 1)
+)
 
-def _in_sqlite(query: Select[Any], user_id: Column[str]) -> str:
-    own = query.where(user_id == literal_column("?"))
-    return str(own.compile(dialect=sqlite.dialect(), compile_kwargs={"literal_binds": True}))
-
-
-_STAMP = _in_sqlite(select(users.c.stamp, IMPORTS), users.c.user_id)
-_FEATURES = _in_sqlite(select(users.c.features), users.c.user_id)
-_EVENTS = _in_sqlite(select(*FIELDS).order_by(events.c.id).limit(_MOST_AT_ONCE + 1), events.c.user_id)
+Stamp = tuple[int, int]  # the user's own, and the count of imports
 
 
 class _Entry(NamedTuple):
-    stamp: tuple[int, ...]
+    stamp: Stamp
     profile: StoredProfile
-    size: int
-    expires: float
+    features_size: int
+
+    def size(self) -> int:
+        return len(self.profile.history) + self.features_size + _USER_SIZE
+
+
+class _DirectQuery:
+    """A query for SQLite's own driver, which takes a tenth of the time that SQLAlchemy does."""
+
+    def __init__(self, connection: sqlite3.Connection, query: Select[Any]) -> None:
+        compiled = query.compile(dialect=sqlite.dialect(paramstyle="named"))
+        self._connection = connection
+        self._text = str(compiled)
+        self._constants = compiled.params
+
+    def __call__(self, **values: object) -> list[Any]:
+        return self._connection.execute(self._text, self._constants | values).fetchall()
 
 
 class ProfileCache:
     def __init__(self, database: Database, redis: RedisClient) -> None:
         self._database = database
         self._redis = redis
-        self._entries: dict[str, _Entry] = {}  # oldest first
-        self._size = 0
+        self._entries = TTLCache[str, _Entry](MOST_EVENTS, CACHE_SECONDS, getsizeof=_Entry.size)
         self._lock = threading.Lock()
         self._sqlite = None
         if database.embedded:
             path = str(database.url.database)
             self._sqlite = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+            self._state = _DirectQuery(self._sqlite, STATE)
+            self._features = _DirectQuery(self._sqlite, FEATURES)
+            self._new_events = _DirectQuery(self._sqlite, NEW_EVENTS)
 
     def peek(self, user_id: str) -> StoredProfile | None:
         """For the event loop: a current profile, if SQLite can give it without waiting.
@@ -59,59 +88,89 @@ class ProfileCache:
         if self._sqlite is None:
             return None
         try:
-            stamp = next(iter(self._sqlite.execute(_STAMP, [user_id]).fetchall()), None)
-            if (entry := self._entries.get(user_id)) is not None and entry.stamp == stamp:
-                return entry.profile
-            if stamp is None or self._redis.configured:
+            if not (state := self._state(user_id=user_id)):
                 return None
-            rows = self._sqlite.execute(_EVENTS, [user_id]).fetchall()
-            stored = self._sqlite.execute(_FEATURES, [user_id]).fetchall()
-            if len(rows) > _MOST_AT_ONCE or self._sqlite.execute(_STAMP, [user_id]).fetchall() != [stamp]:
+            stamp = state[0][:2]
+            known = self._kept(user_id, stamp)
+            if known is not None and known.last_event == state[0][2]:
+                return known
+            profile = self._read_directly(user_id, known)
+            if profile is None or [row[:2] for row in self._state(user_id=user_id)] != [stamp]:
                 return None
         except sqlite3.Error:  # `load` waits, or names the fault
             return None
-        (summary := Summary()).add(rows)
-        profile = StoredProfile(features.decode(stored[0][0]), StoredEvents(summary.entries))
         self._keep(user_id, stamp, profile)
         return profile
 
     def load(self, user_id: str) -> StoredProfile | None:
-        """The stamp is read first, so a write that comes between outdates the entry."""
         with self._database.reading() as connection:
-            stamp = tuple(connection.execute(STAMP, {"user_id": user_id}).one_or_none() or ())
-        if (entry := self._entries.get(user_id)) is not None and entry.stamp == stamp:
-            return entry.profile
-        profile = load_profile(self._database, self._redis, user_id) if stamp else None
+            state = connection.execute(STATE, {"user_id": user_id}).one_or_none()
+            if state is None:
+                return None
+            stamp = (state[0], state[1])
+            profile = self._kept(user_id, stamp) or self._from_redis(connection, user_id, stamp)
+            if profile is not None and profile.last_event < state[2]:
+                rows = connection.execute(NEW_EVENTS, {"user_id": user_id, "after": profile.last_event})
+                profile = profile.followed_by(rows.all())
+            is_read_whole = profile is None
+            profile = profile or read_profiles(connection, [user_id])[user_id]
         self._keep(user_id, stamp, profile)
+        if is_read_whole and self._redis.configured:
+            self._share(user_id, stamp, profile)
         return profile
 
-    def _keep(self, user_id: str, stamp: tuple[int, ...], profile: StoredProfile | None) -> None:
-        with self._lock:
-            self._drop(user_id)
-            if profile is not None:
-                described = len(features.encode(profile.features)) // _FEATURES_AN_EVENT
-                size = len(profile.history) + described + 10
-                self._entries[user_id] = _Entry(stamp, profile, size, time.monotonic() + CACHE_SECONDS)
-                self._size += size
-        self.trim()
-
-    def trim(self) -> None:
-        """Drop the oldest entries while too many or too old. So an erased user leaves memory too."""
-        with self._lock:
-            while self._entries:
-                user_id, entry = next(iter(self._entries.items()))
-                if self._size <= MOST_EVENTS and entry.expires > time.monotonic():
-                    break
-                self._drop(user_id)
-
     def keep_trimming(self, stopping: threading.Event) -> None:
+        """So that an erased user leaves the memory of an idle process too."""
         while not stopping.wait(CACHE_SECONDS / 10):
-            self.trim()
+            with self._lock:
+                self._entries.expire()
 
     def close(self) -> None:
         if self._sqlite is not None:
             self._sqlite.close()
 
-    def _drop(self, user_id: str) -> None:
-        if (entry := self._entries.pop(user_id, None)) is not None:
-            self._size -= entry.size
+    def _read_directly(self, user_id: str, known: StoredProfile | None) -> StoredProfile | None:
+        rows = self._new_events(user_id=user_id, after=known.last_event if known else 0)
+        if len(rows) > MOST_AT_ONCE:
+            return None
+        if known is not None:
+            return known.followed_by(rows)
+        if not (stored := self._features(user_id=user_id)):
+            return None
+        summary = Summary()
+        summary.add(rows)
+        return StoredProfile.of(features.decode(stored[0][0]), summary)
+
+    def _kept(self, user_id: str, stamp: Stamp) -> StoredProfile | None:
+        with self._lock:
+            entry = self._entries.get(user_id)
+        return entry.profile if entry is not None and entry.stamp == stamp else None
+
+    def _keep(self, user_id: str, stamp: Stamp, profile: StoredProfile) -> None:
+        entry = _Entry(stamp, profile, len(features.encode(profile.features)) // _CHARACTERS_AN_EVENT)
+        with self._lock, suppress(ValueError):  # it is larger than the whole cache
+            self._entries[user_id] = entry
+
+    def _from_redis(self, connection: Connection, user_id: str, stamp: Stamp) -> StoredProfile | None:
+        cached = self._redis.get(cache_key(user_id))
+        if cached is None or not cached.startswith(_prefix(stamp)):
+            return None
+        history, last_event, latest_time = orjson.loads(cached.removeprefix(_prefix(stamp)))
+        values = features.decode(connection.execute(FEATURES, {"user_id": user_id}).scalar_one())
+        return StoredProfile(values, StoredEvents(history), last_event, latest_time)
+
+    def _share(self, user_id: str, stamp: Stamp, profile: StoredProfile) -> None:
+        """An erasure commits and then clears Redis. So either it clears this entry, or the check sees it."""
+        entry = [list(map(tuple, profile.history)), profile.last_event, profile.latest_time]
+        self._redis.put(cache_key(user_id), _prefix(stamp) + orjson.dumps(entry), CACHE_SECONDS)
+        current = None
+        try:
+            with self._database.reading() as connection:
+                current = connection.scalar(STATE, {"user_id": user_id})
+        finally:
+            if current != stamp[0]:
+                self._redis.forget(cache_key(user_id))
+
+
+def _prefix(stamp: Stamp) -> bytes:
+    return b"%d.%d.%d:" % (REDIS_FORMAT, *stamp)

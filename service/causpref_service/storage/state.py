@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from causpref.data.columns import Column
 from causpref.data.dataset import PositiveRule
@@ -12,6 +12,8 @@ from causpref_service.storage.tables import counters, facts
 
 Counter = Literal["data", "imports", "registry", "rewrites"]  # the last: stored events were erased or changed
 Side = Literal["user", "item", "context"]
+COUNTERS = select(counters)
+FACT = select(facts.c.value).where(facts.c.name == bindparam("name"))
 
 
 def advance(connection: Connection, name: Counter) -> int:
@@ -25,11 +27,11 @@ def advance(connection: Connection, name: Counter) -> int:
 
 
 def read_counters(connection: Connection) -> dict[Counter, int]:
-    return dict(connection.execute(select(counters)).all())
+    return dict(connection.execute(COUNTERS).all())
 
 
 def recall(connection: Connection, name: str) -> Any:
-    return connection.scalar(select(facts.c.value).where(facts.c.name == name))
+    return connection.scalar(FACT, {"name": name})
 
 
 def remember(connection: Connection, name: str, value: object) -> None:

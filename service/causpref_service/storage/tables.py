@@ -56,7 +56,9 @@ users = Table(
     metadata,
     Column("user_id", Text, primary_key=True),
     Column("features", Text, nullable=False),
-    Column("stamp", BigInteger, nullable=False),  # random, and new with each write: validates caches
+    Column(
+        "stamp", BigInteger, nullable=False
+    ),  # validates caches: random, and new with each write but feedback
 )
 
 erasures = Table("erasures", metadata, Column("digest", Text, primary_key=True))

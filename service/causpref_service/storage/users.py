@@ -1,29 +1,29 @@
-"""Users, one at a time, and their erasure."""
+"""Users, and which ids have been erased."""
 
 import hashlib
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, delete, func, select
 from typing_extensions import TypedDict
 
 from causpref.data.columns import Value
 from causpref_service.errors import NotFoundError
 from causpref_service.storage import features
-from causpref_service.storage.database import Lock, in_batches, put_rows, rows_among, take_lock, upsert
+from causpref_service.storage.bulk import insert_columns
+from causpref_service.storage.database import in_batches, put_rows, rows_among
 from causpref_service.storage.state import advance, remember
 from causpref_service.storage.tables import (
     erasures,
     events,
-    experiment_users,
     facts,
-    history_summaries,
     users,
 )
 from causpref_service.storage.writes import clean_rows, encode_row, merge
 
 RETURNED = "returned:"  # with a digest, names the fact that this user's erasure was ended here
+ANY_ERASURE = select(erasures.c.digest).limit(1)
 
 
 class UserWrite(NamedTuple):
@@ -70,6 +70,13 @@ def touch_users(connection: Connection, ids: Iterable[str]) -> None:
     _upsert(connection, dict.fromkeys(sorted(ids), features.EMPTY), "stamp")
 
 
+def lock_users(connection: Connection, ids: Iterable[str]) -> None:
+    """Make sure that these users exist, and lock their rows, so that each one's events commit in id order."""
+    ids = sorted(ids)  # one order for all writers, so none deadlock
+    columns = {"user_id": ids, "features": [features.EMPTY] * len(ids), "stamp": [new_stamp()] * len(ids)}
+    insert_columns(connection, users, columns, "ON CONFLICT (user_id) DO UPDATE SET stamp = 0 WHERE false")
+
+
 def read_features(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, Value]]:
     rows = rows_among(connection, select(users), users.c.user_id, ids)
     return {row.user_id: features.decode(row.features) for row in rows}
@@ -87,28 +94,8 @@ def unknown_user(user_id: str) -> NotFoundError:
     return NotFoundError(f"There is no user {user_id!r}. Check the id, or add them with POST /users.")
 
 
-def erase_user(connection: Connection, user_id: str) -> bool:
-    """Whether they were stored. An id that is not is remembered too: a later import may hold it."""
-    advance(connection, "data")
-    take_lock(connection, Lock.ERASURE)  # waits for feedback in flight, which could add an event
-    connection.execute(upsert(connection, erasures).values(digest=digest(user_id)).on_conflict_do_nothing())
-    return purge(connection, [user_id]) > 0
-
-
-def purge(connection: Connection, ids: Sequence[str]) -> int:
-    deleted = connection.execute(delete(events).where(events.c.user_id.in_(ids)))
-    unlinked = connection.execute(
-        update(events).where(events.c.merged_from.in_(ids)).values(merged_from=None)
-    )
-    if deleted.rowcount or unlinked.rowcount:
-        advance(connection, "rewrites")
-    connection.execute(delete(experiment_users).where(experiment_users.c.user_id.in_(ids)))
-    connection.execute(delete(history_summaries).where(history_summaries.c.user_id.in_(ids)))
-    return connection.execute(delete(users).where(users.c.user_id.in_(ids))).rowcount
-
-
 def erased_among(connection: Connection, ids: Iterable[str]) -> set[str]:
-    if connection.scalar(select(erasures.c.digest).limit(1)) is None:
+    if connection.scalar(ANY_ERASURE) is None:
         return set()
     by_digest = {digest(user_id): user_id for user_id in ids}
     rows = rows_among(connection, select(erasures), erasures.c.digest, list(by_digest))

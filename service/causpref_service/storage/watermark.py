@@ -4,10 +4,12 @@ Before it adds events, a transaction takes a shared advisory lock whose key hold
 blocks nobody, and tells a follower through `pg_locks` that events above that id may yet appear.
 """
 
+from typing import NamedTuple
+
 from sqlalchemy import BigInteger, Connection, cast, func, select, text
 
-from causpref_service.storage.database import Database, is_postgresql
-from causpref_service.storage.tables import events
+from causpref_service.storage.database import is_postgresql
+from causpref_service.storage.tables import counters, events
 
 TAG, ID_BITS = 0x6370, 48  # the two parts of a key
 LAST_ID = select(func.coalesce(func.max(events.c.id), 0))
@@ -21,6 +23,17 @@ LOWEST_ANNOUNCED = text(
 )
 
 
+LAST_ID_AND_REWRITES = select(LAST_ID.scalar_subquery(), counters.c.value).where(
+    counters.c.name == "rewrites"
+)
+
+
+class Progress(NamedTuple):
+    last_event: int
+    watermark: int  # up to this id, a transaction that begins later sees every event that there will ever be
+    rewrites: int
+
+
 def last_event_id(connection: Connection) -> int:
     return int(connection.execute(LAST_ID).scalar_one())
 
@@ -30,14 +43,7 @@ def announce_events(connection: Connection) -> None:
         connection.execute(ANNOUNCE)
 
 
-def watermark_after(database: Database, previous: int) -> int | None:
-    """An id up to which a transaction begun after this call sees every event that there will ever be.
-
-    None if no event lies above the `previous` watermark.
-    """
-    with database.reading() as connection:
-        last = last_event_id(connection)
-        if last <= previous:
-            return None
-        announced = connection.scalar(LOWEST_ANNOUNCED) if is_postgresql(connection) else None
-    return last if announced is None else max(previous, min(last, announced))
+def read_progress(connection: Connection) -> Progress:
+    last_event, rewrites = connection.execute(LAST_ID_AND_REWRITES).one()
+    announced = connection.scalar(LOWEST_ANNOUNCED) if is_postgresql(connection) else None
+    return Progress(last_event, last_event if announced is None else min(last_event, announced), rewrites)

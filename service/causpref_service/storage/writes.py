@@ -13,13 +13,14 @@ from causpref_service.storage import features
 from causpref_service.storage.state import Side, advance, read_columns, rival_names, write_columns
 
 MAX_COLUMNS: dict[Side, int] = {"user": 1_000, "item": 1_000, "context": 100}
+MAX_NEW_CONTEXT = 20  # names in one request, so that one mistake cannot take them all
 MAX_ROW_LENGTH = 1_000_000  # characters of JSON; a row within it fits a line of any export
 RESERVED: dict[Side, set[str]] = {
     "user": {"user_id"},
     "item": {"item_id", TASTE},
     "context": set(RESERVED_EVENT_NAMES),
 }
-PLACES: dict[Side, tuple[str, str]] = {  # in a request: the list of rows, and each row's values
+REQUEST_FIELDS: dict[Side, tuple[str, str]] = {  # in a request: the list of rows, and each row's values
     "user": ("users", "features"),
     "item": ("items", "features"),
     "context": ("events", "context"),
@@ -40,7 +41,7 @@ def clean_rows(connection: Connection, side: Side, rows: Sequence[Mapping[str, o
         write_columns(connection, side, list(columns.values()))
     cleaned = [
         {
-            name: _clean(columns[name], raw, _field(side, index, name), is_new=name in new)
+            name: _clean(columns[name], raw, side, index, is_new=name in new)
             for name, raw in row.items()
             if name in columns
         }
@@ -57,7 +58,7 @@ def encode_row(side: Side, row_id: str, values: dict[str, Value]) -> str:
     encoded = features.encode(values)
     if len(encoded) > MAX_ROW_LENGTH:
         raise QueryError(
-            PLACES[side][0],
+            REQUEST_FIELDS[side][0],
             f"The values for {row_id!r} would take {len(encoded):,} characters as JSON; the limit is "
             f"{MAX_ROW_LENGTH:,}. Shorten or clear some.",
         )
@@ -65,15 +66,18 @@ def encode_row(side: Side, row_id: str, values: dict[str, Value]) -> str:
 
 
 def _field(side: Side, index: int, name: str) -> str:
-    return f"{PLACES[side][0]}.{index}.{PLACES[side][1]}.{name}"
+    return f"{REQUEST_FIELDS[side][0]}.{index}.{REQUEST_FIELDS[side][1]}.{name}"
 
 
-def _clean(column: Column, raw: object, field: str, *, is_new: bool) -> Value:
+def _clean(column: Column, raw: object, side: Side, index: int, *, is_new: bool) -> Value:
     try:
         return clean(column, raw)
     except ValueError as error:
         remedy = f" The column is stored as a {column.type}; for another type, use a new column name."
+        if side == "context":
+            remedy += " DELETE /context/{name} frees this one."
         no_type_is_to_blame = is_new or isinstance(raw, Mapping)
+        field = _field(side, index, column.name)
         raise QueryError(field, f"{error}{'' if no_type_is_to_blame else remedy}") from None
 
 
@@ -89,6 +93,12 @@ def _columns(
                 continue
             if name not in samples:
                 _check_name(connection, side, name, _field(side, index, name), len(known) + len(samples))
+                if side == "context" and len(samples) >= MAX_NEW_CONTEXT:
+                    raise QueryError(
+                        _field(side, index, name),
+                        f"One request may bring {MAX_NEW_CONTEXT} new context names. Keep the names fixed, "
+                        "and put what varies in their values.",
+                    )
             samples.setdefault(name, []).append(raw)
     new = {name: infer_column(name, values) for name, values in samples.items()}
     if side == "context":  # it has no labels
@@ -108,4 +118,5 @@ def _check_name(connection: Connection, side: Side, name: str, field: str, count
             field, f"{name!r} cannot be both a user's feature and an event's context; rename it."
         )
     if count >= MAX_COLUMNS[side]:
-        raise QueryError(field, f"There are {count:,} columns already; put tags in one list column.")
+        remedy = ", or free a name with DELETE /context/{name}" if side == "context" else ""
+        raise QueryError(field, f"There are {count:,} columns already; put tags in one list column{remedy}.")

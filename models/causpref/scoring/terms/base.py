@@ -1,10 +1,8 @@
 """What every term is given, and what it must answer. One user is a batch of one."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +12,7 @@ from causpref.arrays import Floats, Rows, Weights
 from causpref.compiled import Singles, WrittenSingles2, kernel
 from causpref.data.columns import Value
 from causpref.data.history import History
+from causpref.data.live_events import LiveEvents
 from causpref.data.schema import Schema, TermSpec
 from causpref.errors import CheckpointError
 from causpref.query import Query
@@ -89,12 +88,14 @@ class TermEdge(NamedTuple):
 
 
 class Feedback(NamedTuple):
-    """A positive event of anyone's."""
+    """A liking or an impression of anyone's, in a backtest."""
 
     user_id: str
     item_id: str
     timestamp: float
-    weight: float
+    weight: float  # 0 for an impression
+    slot: int = 0
+    has_weight: bool = False  # whether the event gave a weight of its own, such as a label
 
 
 def listed_rows(rows: Rows | slice) -> Rows:
@@ -196,9 +197,8 @@ class Term(ABC):
 
     spec: TermSpec
 
-    # For a live term, which feedback moves.
+    # For a live term, which feedback moves. `live.LiveTerm` has all that one needs.
     since: float | None = None  # the time after which events count; None if the term is not live
-    is_full: bool = True  # whether it holds all the events that it can, so that older ones change nothing
 
     @classmethod
     @abstractmethod
@@ -232,8 +232,17 @@ class Term(ABC):
         """The baseline that ranks by this one of its signals."""
         raise CheckpointError(f"The term {self.spec.name!r} cannot be served as a baseline. Train again.")
 
-    def with_events(self, events: Sequence[Feedback]) -> Self:
+    @property
+    def is_full(self) -> bool:
+        """Whether it holds all the events that it can, so that older ones change nothing."""
+        return True
+
+    def with_events(self, events: LiveEvents) -> Self:
         """This term after further feedback."""
+        return self
+
+    def without_users(self, users: Rows) -> Self:
+        """Without the feedback of those who have these `user_keys`."""
         return self
 
     def without_events(self) -> Self:
@@ -248,11 +257,4 @@ class Term(ABC):
 
         `events` are in time order.
         """
-        term = self
-        done = 0
-        for moment in moments:
-            stop = bisect_left(events, moment, key=attrgetter("timestamp"))
-            if stop > done:
-                term = term.with_events(events[done:stop])
-                done = stop
-            yield term
+        return (self for _ in moments)

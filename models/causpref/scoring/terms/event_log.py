@@ -138,7 +138,7 @@ class EventLog(Generic[E, S]):
         return self._with_blocks(changed)._trimmed()
 
     def without_users(self, users: Rows) -> Self:
-        """If that leaves a full log short, it is no longer full, and should be given its older events again."""
+        """If that leaves a full log short, it is no longer full, and needs its older events again."""
         if not len(users):
             return self
         users = np.unique(users)

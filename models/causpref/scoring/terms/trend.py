@@ -6,29 +6,34 @@ its newest event, and later events are added to them, so equal sets of events gi
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows, Weights
+from causpref.arrays import Floats, Mask, Rows, Weights
 from causpref.compiled import Doubles, Ints2, WrittenDoubles2, kernel
+from causpref.data.live_events import LiveEvents
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.index import DEPTHS
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import SMALL, Segment
 from causpref.scoring.terms.base import Feedback, Users, add_scaled
 from causpref.scoring.terms.curves import Curves, CurveScores, CurveTerm
-from causpref.scoring.terms.trend_counts import Counts, LiveCounts
-from causpref.scoring.terms.trend_events import TrendEvents, TrendLog, checksums
+from causpref.scoring.terms.event_log import EventLog, listed_serials
+from causpref.scoring.terms.live import LiveTerm, as_live_events
+from causpref.scoring.terms.trend_counts import CountedBlock, Counts, LiveCounts
+from causpref.scoring.terms.trend_events import DAY, TrendEvents, checksums
 
 MOST_EVENTS = 1_000_000  # kept since the checkpoint's newest
 _LEADERS = 10  # items offered, as a multiple of the depth. It is rounded up, so that few lists are kept
 _CONTENDERS = 3  # for each of those, from the order as it stood before the latest events
+_LEAST_RISING = 5  # recent events
 PRIOR = 0.2  # added to a count before its logarithm is taken
 
 
-class TrendTerm(CurveTerm):
-    """Feedback recounts only the latest events, and an item's value is worked out when it is first needed."""
+class TrendTerm(LiveTerm, CurveTerm):
+    """A write recounts only the log's latest block, and an item's value is worked out when first needed."""
 
     KIND = "trend"
     TITLE = "trend"
@@ -43,8 +48,7 @@ class TrendTerm(CurveTerm):
     }
     COUNTS = ("count_1", "count_2", "count_3", "count_4", "count")
 
-    _log: TrendLog | None  # None once training has taken the term over
-    since: float
+    log: EventLog[TrendEvents, CountedBlock]
     _orders: dict[tuple[Segment, Curves], tuple[Rows, Floats]]  # shared with the term's fallbacks
     _is_known: bool  # whether every item's value is
 
@@ -54,62 +58,35 @@ class TrendTerm(CurveTerm):
         self.half_lives: list[float] = settings["half_lives"]
         ages = arrays["ages"].astype(np.float64)
         self._trained = Counts(arrays["counts"].astype(np.float64), np.where(ages < 0, np.nan, ages))
-        self.is_full = False  # whether it has let a day go, so that older events can change nothing
         self.catalogue = catalogue
         # For each signal, curves that give that signal alone.
         self._lines = dict(zip(self.SLOPES, map(Curves.straight, np.eye(len(self.SLOPES))), strict=True))
-        self._no_events = TrendLog.of(self._read([]))
-        self._log = None
-        self._count(self._no_events)
+        self.log = EventLog.empty(
+            self._read(as_live_events([])),
+            judge=partial(TrendEvents.judged, most_a_day=settings["most_a_day"]),
+            summarise=partial(_counted, half_lives=self.half_lives),
+            most_events=MOST_EVENTS,
+            period=DAY,
+        )
+        self.use(self._trained)
 
     def _follow(self, catalogue: Catalogue) -> None:
-        assert self._log is not None
+        log = self.log.over(catalogue, self.catalogue)
         self.catalogue = catalogue
-        listed = catalogue.listed_serials()
-
-        def followed(events: TrendEvents) -> TrendEvents:
-            (lost,) = (~listed[events.rows]).nonzero()
-            if (rows := self.rows_of(events.ids[lost].tolist())).tolist() == events.rows[lost].tolist():
-                return events
-            events = events._replace(rows=events.rows.copy())
-            events.rows[lost] = rows
-            return events
-
-        self._count(
-            self._log._replace(earlier=followed(self._log.earlier), latest=followed(self._log.latest))
-        )
-
-    def with_events(self, events: Sequence[Feedback]) -> Self:
-        assert self._log is not None
-        more = self._read([event for event in events if event.timestamp > self.since])
-        if not len(more.times):
-            return self
-        log = self._log.with_more(more, self.spec.settings["most_a_day"], MOST_EVENTS)
-        changed = copy.copy(self)
-        changed._count(log)
-        changed.is_full |= bool(log.begins > min(self._log.begins, more.times.min()))
-        return changed
-
-    def without_events(self) -> Self:
-        changed = copy.copy(self)
-        changed._count(self._no_events)
-        changed.is_full = False
-        return changed
+        self._count(log)
 
     def with_counts(self, counts: Counts, since: float | None = None) -> Self:
         """This term as if it had been trained with these counts, by serial, on the events up to `since`."""
         changed = copy.copy(self)
         changed.since = self.since if since is None else since
-        changed.is_full = False
         changed._trained = counts
-        changed._log = self._no_events
-        changed._orders = {}
-        changed._become(LiveCounts(counts, self.half_lives))
+        changed.log = self.log.emptied()
+        changed.use(counts)
         return changed
 
     def replay(self, events: Sequence[Feedback], moments: Iterable[float]) -> Iterator[Self]:
         """Which events count is settled once for the whole log, as no event is judged by a later one."""
-        later = self._read([event for event in events if event.timestamp > self.since])
+        later = self._read(as_live_events([event for event in events if event.timestamp > self.since]))
         times, serials, weights = later.judged(self.spec.settings["most_a_day"]).counting()
         term = self
         done = 0
@@ -138,17 +115,12 @@ class TrendTerm(CurveTerm):
         return self._live.every(self.catalogue.split + self.catalogue.new_serials)
 
     def use(self, counts: Counts) -> None:
-        """Training moves a term of its own through time with this. It then takes no feedback."""
-        self._log = None
+        """Take these counts, in place. It is only for a term that nothing else holds."""
         self._orders = {}
         self._become(LiveCounts(counts, self.half_lives))
 
     def rows_of(self, ids: list[str]) -> Rows:
-        """The serials under which these items are counted; -1 for one that is not listed."""
-        catalogue = self.catalogue
-        rows = np.array([-1 if row is None else row for row in catalogue.remembered(ids)], np.int64)
-        listed = rows >= 0 if catalogue.listed is None else (rows >= 0) & catalogue.listed[rows]
-        return np.where(listed, catalogue.serials(rows), -1)
+        return listed_serials(self.catalogue, ids)
 
     def live_counts(self) -> Floats:
         """[items]: what the events since training have added to each one's count."""
@@ -178,7 +150,7 @@ class TrendTerm(CurveTerm):
         """
         if (segment, count) not in self._leaders:
             order, bounds = self._order(segment)
-            touched = self.catalogue.current_rows(self._live.touched.rows)
+            touched = self.catalogue.current_rows(self._live.touched)
             most = _CONTENDERS * count
             rows = np.union1d(order[:most], touched[(segment.start <= touched) & (touched < segment.stop)])
             values = self.values(rows)[rows]
@@ -212,19 +184,19 @@ class TrendTerm(CurveTerm):
         signals[-1] = 1 / (np.minimum(ages, self.spec.settings["oldest"]) + self.half_lives[0] / 4)
         return np.log(signals, out=signals)
 
-    def _count(self, log: TrendLog) -> None:
+    def _count(self, log: EventLog[TrendEvents, CountedBlock]) -> None:
         catalogue = self.catalogue
-        if self._log is not None and log.earlier is self._log.earlier:
+        if log.earlier is self.log.earlier:
             earlier = self._live.earlier
             self._orders = {
                 key: order for key, order in self._orders.copy().items() if key[0] in catalogue.segments
             }
         else:
             start = self._trained.padded(catalogue.split + catalogue.new_serials)
-            earlier = start.after(*log.earlier.counting(), self.half_lives)
+            earlier = start.after_blocks([block.summary for block in log.earlier], self.half_lives)
             self._orders = {}
-        self._log = log
-        self._become(LiveCounts(earlier, self.half_lives, *log.latest.counting()))
+        self.log = log
+        self._become(LiveCounts(earlier, self.half_lives, log.latest.summary))
 
     def _become(self, counts: LiveCounts) -> None:
         self._live = counts
@@ -235,18 +207,23 @@ class TrendTerm(CurveTerm):
         self._known = np.zeros(size, bool)
         self._is_known = False
 
-    def _read(self, events: Sequence[Feedback]) -> TrendEvents:
-        ids = [event.item_id for event in events]
+    def _read(self, events: LiveEvents) -> TrendEvents:
+        likings = events.at(events.weights > 0)
+        ids = likings.ids.tolist()
+        most_weight = self.spec.settings["most_weight"]
         return TrendEvents(
-            times=np.array([event.timestamp for event in events], np.float64),
-            users=checksums([event.user_id for event in events]),
+            times=likings.times,
+            users=likings.users,
             items=checksums(ids),
-            weights=np.minimum([event.weight for event in events], self.spec.settings["most_weight"])
-            / self.spec.settings["most_weight"],
-            ids=np.array(ids, object),
-            rows=self.rows_of(ids),
+            weights=np.minimum(likings.weights, most_weight) / most_weight,
+            ids=likings.ids,
+            rows=listed_serials(self.catalogue, ids),
             counted=np.zeros(len(ids)),
         )
+
+
+def _counted(events: TrendEvents, half_lives: Sequence[float]) -> CountedBlock:
+    return CountedBlock.of(*events.counting(), half_lives)
 
 
 class TrendScores(CurveScores):
@@ -265,6 +242,16 @@ class TrendScores(CurveScores):
 
     def signals(self, rows: Rows) -> Floats:
         return self._term.signals(rows)
+
+    def is_rising(self, rows: Rows) -> Mask:
+        """Whether recent events are twice the share of an item's events that they are of the best-known's."""
+        catalogue = self._term.catalogue
+        usual = np.exp(self._term.signals(catalogue.current_rows(catalogue.trained.best_known))).sum(1)
+        counts = np.exp(self._term.signals(rows))
+        recent = TrendTerm.COUNTS.index("count_3")
+        ever = TrendTerm.COUNTS.index("count")
+        is_rising: Mask = counts[recent] / counts[ever] >= 2 * usual[recent] / usual[ever]
+        return is_rising & (counts[recent] >= _LEAST_RISING)
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         rows, upper_bound = self._term.leaders(segment, 1 << (_LEADERS * depth - 1).bit_length())

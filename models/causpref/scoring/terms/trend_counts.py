@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from causpref.arrays import Floats, Rows
-from causpref.distinct import distinct
+from causpref.distinct import Distinct, distinct
 
 _HALF_LIVES = 40  # after so many, an event is forgotten
-_NO_NUMBERS = np.zeros(0)
 _NO_ROWS = np.zeros(0, np.int64)
 
 
@@ -47,33 +46,57 @@ class Counts(NamedTuple):
         np.fmax.at(ages, rows[firsts], since[firsts])
         return Counts(decayed, ages)
 
+    def after_blocks(self, blocks: Sequence["CountedBlock"], half_lives: Sequence[float]) -> "Counts":
+        """The same as `after` the events of these blocks, which are in time order."""
+        later = sum(block.events for block in blocks)
+        total = self.aged(later, half_lives)
+        for block in blocks:
+            later -= block.events
+            _add(total, block.items.rows, block.counts.aged(later, half_lives))
+        return total
+
+
+class CountedBlock(NamedTuple):
+    """What some consecutive events add to the counts, as of the last of them."""
+
+    events: int
+    items: Distinct
+    counts: Counts  # of those items
+
+    @classmethod
+    def of(cls, times: Floats, rows: Rows, weights: Floats, half_lives: Sequence[float]) -> "CountedBlock":
+        items, indices = distinct(rows)
+        size = len(items.rows)
+        nothing = Counts(np.zeros((len(half_lives) + 1, size)), np.full(size, np.nan))
+        return cls(len(times), items, nothing.after(times, indices, weights, half_lives))
+
 
 class LiveCounts:
     """Counts as they stood `earlier`, and the few events since. Making one costs nothing for each item."""
 
     def __init__(
-        self,
-        earlier: Counts,
-        half_lives: Sequence[float],
-        times: Floats = _NO_NUMBERS,
-        rows: Rows = _NO_ROWS,
-        weights: Floats = _NO_NUMBERS,
+        self, earlier: Counts, half_lives: Sequence[float], latest: CountedBlock | None = None
     ) -> None:
         self.earlier = earlier
-        self.touched, places = distinct(rows)
+        self.touched = _NO_ROWS if latest is None else latest.items.rows
         self._half_lives = half_lives
-        self._events = len(times)
-        if self._events:
-            self._of_touched = earlier.at(self.touched.rows).after(times, places, weights, half_lives)
+        self._latest = latest if len(self.touched) else None
 
     def at(self, items: Rows) -> Counts:
-        if not self._events:
+        if self._latest is None:
             return self.earlier.at(items)
-        counts = self.earlier.at(items).aged(self._events, self._half_lives)
-        places = self.touched.find(items)
-        (found,) = (places >= 0).nonzero()
-        counts.decayed[:, found], counts.ages[found] = self._of_touched.at(places[found])
+        counts = self.earlier.at(items).aged(self._latest.events, self._half_lives)
+        indices = self._latest.items.find(items)
+        (found,) = (indices >= 0).nonzero()
+        _add(counts, found, self._latest.counts.at(indices[found]))
         return counts
 
     def every(self, size: int) -> Counts:
-        return self.at(np.arange(size)) if self._events else self.earlier.padded(size)
+        return self.earlier.padded(size) if self._latest is None else self.at(np.arange(size))
+
+
+def _add(total: Counts, items: Rows, counts: Counts) -> None:
+    """In place. Both are as of one moment, and the items are distinct."""
+    for total_row, row in zip(total.decayed, counts.decayed, strict=True):
+        total_row[items] += row
+    total.ages[items] = np.fmax(total.ages[items], counts.ages)

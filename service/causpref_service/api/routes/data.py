@@ -8,11 +8,11 @@ from typing_extensions import TypedDict
 
 from causpref.errors import QueryError
 from causpref.responses import NamedItem
-from causpref_service.api.limits import limited
-from causpref_service.api.routing import PathId, TheService, TheStore, briefly, check_id, router
+from causpref_service.api.executors import briefly
+from causpref_service.api.routing import PathId, TheService, TheStore, check_id, router
 from causpref_service.api.write_bodies import Merge, PostedItems, PostedUsers
 from causpref_service.serving.search import search_items
-from causpref_service.storage import items, merging, users
+from causpref_service.storage import erasure, items, merging, users
 from causpref_service.storage.profiles import cache_key
 from causpref_service.storage.user_events import EventPage, read_events
 
@@ -29,11 +29,10 @@ class Written(TypedDict):
 
 
 @routes.post("/items")
-async def post_items(body: PostedItems, service: TheService, store: TheStore) -> Written:
+async def post_items(body: PostedItems, store: TheStore) -> Written:
     """Add or change items, all or none. They can be recommended at once."""
     writes = [items.ItemWrite(item.item_id, item.features, item.hidden) for item in body.items]
-    change = limited(service.settings, "item", [item.features for item in writes], items.write_items, writes)
-    new_columns = await store.write(change, served=True)
+    new_columns = await store.writer.items.write(writes, len(writes))
     return Written(written=len(writes), new_columns=new_columns)
 
 
@@ -62,11 +61,10 @@ async def delete_item(item_id: PathId, service: TheService, store: TheStore) -> 
 
 
 @routes.post("/users")
-async def post_users(body: PostedUsers, service: TheService, store: TheStore) -> Written:
+async def post_users(body: PostedUsers, store: TheStore) -> Written:
     """Add or change users, all or none."""
     writes = [users.UserWrite(user.user_id, user.features) for user in body.users]
-    change = limited(service.settings, "user", [user.features for user in writes], users.write_users, writes)
-    new_columns = await store.write(change, served=True)
+    new_columns = await store.writer.users.write(writes, len(writes))
     return Written(written=len(writes), new_columns=new_columns)
 
 
@@ -77,7 +75,7 @@ async def merge_users(body: Merge, service: TheService, store: TheStore) -> merg
         raise QueryError(
             "into", "This is the same as `from`. Name the account that the visitor logged in to."
         )
-    if service.model.arms is not None:
+    if service.lists.has_waiting_users:
         await briefly(store.writes.run(service.lists.flush))  # their place in an experiment passes too
     merged = await store.write(lambda connection: merging.merge_users(connection, body.visitor, body.into))
     await store.writes.run(lambda: store.home.redis.forget(cache_key(body.visitor)))
@@ -106,11 +104,15 @@ async def get_user(user_id: PathId, service: TheService, store: TheStore) -> use
 
 @routes.delete("/users/{user_id:text}", status_code=204)
 async def erase_user(user_id: PathId, service: TheService, store: TheStore) -> None:
-    """Erase a user and their events. Even after a 404, the id is skipped until it is posted again."""
+    """Erase a user, the visitors merged into them, and their events.
+
+    Even after a 404, the id is skipped until it is posted again.
+    """
     check_id(user_id, "user_id", service)
-    existed = await store.write(lambda connection: users.erase_user(connection, user_id))
-    await store.writes.run(lambda: store.home.redis.forget(cache_key(user_id)))
+    erased = await store.write(lambda connection: erasure.erase_user(connection, user_id))
+    for each in erased or [user_id]:
+        await store.writes.run(partial(store.home.redis.forget, cache_key(each)))
     await store.writes.run(store.home.database.scrub)
-    await briefly(store.swaps.run(store.replica.recount_trend))
-    if not existed:
+    await briefly(store.writes.run(store.replica.follow_events))
+    if not erased:
         raise users.unknown_user(user_id)

@@ -1,60 +1,89 @@
-"""Feedback, and the conversions that it credits."""
+"""Feedback, the conversions that it credits, and the names of its context."""
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection
+import orjson
+from pydantic import ValidationError
+from typing_extensions import TypedDict
 
-from causpref_service.api.limits import limited
-from causpref_service.api.routing import TheService, TheStore, briefly, router
-from causpref_service.api.write_bodies import Feedback
-from causpref_service.results.conversions import credit
-from causpref_service.storage import feedback
-from causpref_service.storage.conversions import ListGroup
-from causpref_service.storage.state import read_rule
+from causpref_service.api.problems import invalid
+from causpref_service.api.routing import PathId, TheService, TheStore, check_id, router
+from causpref_service.api.service import Service
+from causpref_service.api.write_bodies import Feedback, PostedEvent
+from causpref_service.api.writer import FeedbackRequest
+from causpref_service.storage.context import delete_context
+from causpref_service.storage.feedback import FeedbackReceipt, NewEvent
+from causpref_service.storage.state import read_columns
 
 routes = router("Data")
+MOST_UNKNOWN_EVENTS = 20  # names in one reply
 
 
-class Receipt(feedback.FeedbackReceipt):
+class Receipt(FeedbackReceipt):
     """Each event is `accepted`, one of the `duplicates`, or dropped because its user was `erased`.
 
     `converted` counts the lists that these events converted, and `unknown_recommendations` the ids among
-    them that are unknown, altered or expired.
+    them that are unknown, altered or expired. `unknown_events` lists up to 20 names that the live model has
+    no rule for and never met.
     """
 
     converted: int
     unknown_recommendations: int
+    unknown_events: list[str]
+
+
+class ContextName(TypedDict):
+    name: str
+    type: str
+
+
+class ContextNames(TypedDict):
+    context: list[ContextName]
 
 
 @routes.post("/feedback")
-async def post_feedback(body: Feedback, service: TheService, store: TheStore) -> Receipt:
+async def post_feedback(body: Feedback, service: TheService) -> Receipt:
     """Store events. They shape their users' next recommendations, everyone's trend, and the next training."""
-    batch = [feedback.NewEvent(**event.__dict__) for event in body.events]
-    model = service.model.recommender
-    ids = {event.recommendation_id for event in batch}
-    lists = {name: service.lists.served_list(name) for name in ids if name is not None}
+    return await store_feedback(service, body.events)  # the gateway answers first, with `feedback_json`
 
-    def write(
-        connection: Connection, events: Sequence[feedback.NewEvent]
-    ) -> tuple[feedback.FeedbackReceipt, list[ListGroup]]:
-        receipt, accepted = feedback.record(connection, events)
-        rule = read_rule(connection) if model is None else model.rule  # the same for both arms
-        named = [
-            (served, event.user_id)
-            for event in accepted
-            if (served := lists.get(event.recommendation_id or ""))
-            and rule.accepts(event.rating, event.event, event.weight)
-        ]
-        return receipt, credit(connection, named)
 
-    values = [event.context or {} for event in batch]
-    receipt, converted = await store.write(limited(service.settings, "context", values, write, batch))
-    service.metrics.events.inc(receipt["accepted"])
-    for group in converted:
+async def feedback_json(service: Service, body: bytes) -> bytes:
+    """The whole of `POST /feedback`, bytes to bytes."""
+    service.writable()
+    try:
+        feedback = Feedback.model_validate_json(body or b"{}")
+    except ValidationError as error:
+        raise invalid(error.errors(include_input=False), Feedback) from None
+    return orjson.dumps(await store_feedback(service, feedback.events))
+
+
+async def store_feedback(service: Service, posted: Sequence[PostedEvent]) -> Receipt:
+    store = service.writable()
+    events = [NewEvent(**vars(event)) for event in posted]
+    ids = {event.recommendation_id for event in events if event.recommendation_id is not None}
+    lists = {name: served for name in ids if (served := service.lists.served_list(name)) is not None}
+    outcome = await store.writer.feedback.write(FeedbackRequest(events, lists), len(events))
+    service.metrics.events.inc(outcome.receipt["accepted"])
+    for group in outcome.converted:
         service.metrics.conversions.labels(group.version, group.placement).inc()
-    if any(values):  # a request may use a new context name at once
-        await briefly(store.writes.run(store.replica.follow_data))
-    elif store.replica.has_trend:
-        await briefly(store.writes.run(store.replica.follow_events))
-    unknown = sum(served is None for served in lists.values())
-    return {**receipt, "converted": len(converted), "unknown_recommendations": unknown}
+    names = {event.event for event in events if event.event is not None}
+    return {
+        **outcome.receipt,
+        "converted": len(outcome.converted),
+        "unknown_recommendations": len(ids) - len(lists),
+        "unknown_events": store.replica.unknown_events(names)[:MOST_UNKNOWN_EVENTS],
+    }
+
+
+@routes.get("/context")
+async def list_context(store: TheStore) -> ContextNames:
+    """The names that events' context has had, each with the type that its first values gave it."""
+    columns = await store.read(lambda connection: read_columns(connection, "context"))
+    return ContextNames(context=[ContextName(name=column.name, type=column.type) for column in columns])
+
+
+@routes.delete("/context/{name:text}", status_code=204)
+async def free_context(name: PathId, service: TheService, store: TheStore) -> None:
+    """Free a name and its type, and delete its values from the stored events. It reads every event."""
+    check_id(name, "name", service)
+    await store.write(lambda connection: delete_context(connection, name), served=True)

@@ -10,13 +10,14 @@ from typing_extensions import TypedDict
 
 from causpref.responses import Recommendations
 from causpref_service.api import answers
+from causpref_service.api.executors import briefly
 from causpref_service.api.placement_bodies import (
     PlacementPreview,
     PlacementSettings,
     check_name,
     check_settings,
 )
-from causpref_service.api.routing import PathId, TheService, TheStore, as_json, briefly, router
+from causpref_service.api.routing import PathId, TheService, TheStore, as_json, router
 from causpref_service.api.service import Service
 from causpref_service.registry import iso_time
 from causpref_service.storage import placements

@@ -6,9 +6,10 @@ from typing import Annotated, TypeVar
 from fastapi import Query, Response
 from sqlalchemy import Connection
 
+from causpref_service.api.executors import briefly
 from causpref_service.api.placement_bodies import NewExperiment
 from causpref_service.api.routes.placements import checked_settings
-from causpref_service.api.routing import TheService, TheStore, briefly, router
+from causpref_service.api.routing import TheService, TheStore, router
 from causpref_service.api.service import Service
 from causpref_service.errors import ConflictError
 from causpref_service.results import experiments
