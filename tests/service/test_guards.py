@@ -22,6 +22,7 @@ from tests.service.conftest import TestClient
 
 API_ROUTES = {"/recommend", "/explain", "/similar", "/feedback", "/graph", "/schema", "/metrics"}
 OPEN_ROUTES = {"/health/live", "/health/ready"}
+API_ROUTES |= {f"/v1/{kind}" for kind in ("batch", "track", "identify", "alias", "page", "screen", "group")}
 
 
 @pytest.fixture

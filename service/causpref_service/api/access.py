@@ -1,5 +1,6 @@
 """Who may ask: keys, and for a server without keys, only programs on this machine."""
 
+import base64
 import hashlib
 import hmac
 import ipaddress
@@ -16,7 +17,17 @@ Caller = Literal["api", "admin", "anonymous"]
 
 PUBLIC_PATHS = frozenset({"/", "/docs", "/openapi.json", "/health/live", "/health/ready", "/favicon.ico"})
 PUBLIC_PREFIX = "/static/"
-API_PATHS = frozenset({"/recommend", "/explain", "/similar", "/feedback", "/graph", "/schema", "/metrics"})
+TRACKING_KINDS = ("batch", "track", "identify", "alias", "page", "screen", "group")  # of Segment's API
+TRACKING_PATHS = frozenset(f"/v1/{kind}" for kind in TRACKING_KINDS)
+API_PATHS = TRACKING_PATHS | {
+    "/recommend",
+    "/explain",
+    "/similar",
+    "/feedback",
+    "/graph",
+    "/schema",
+    "/metrics",
+}
 API_ROUTES = frozenset(
     {("POST", "/users/merge"), ("GET", "/items"), ("HEAD", "/items")}
 )  # these methods only
@@ -56,6 +67,9 @@ class Access:
             return None
         return "anonymous" if self.keyless else self._identify(method, path, headers)
 
+    def awaits_key_in_body(self, path: str, headers: Headers) -> bool:
+        return path in TRACKING_PATHS and not self.keyless and not _offered_key(path, headers)
+
     def may_read_model(self, headers: Headers) -> bool:
         """For a public path that says more to those whom `/schema` would answer."""
         try:
@@ -73,7 +87,7 @@ class Access:
         self._trusted_host = host
 
     def _identify(self, method: str, path: str, headers: Headers) -> Caller:
-        offered = _digest(headers.get(b"x-api-key") or _bearer(headers.get(b"authorization", b"")))
+        offered = _digest(_offered_key(path, headers))
         is_admin = self._admin is not None and hmac.compare_digest(offered, self._admin)
         is_api = self._api is not None and hmac.compare_digest(offered, self._api)
         if is_admin:
@@ -102,8 +116,15 @@ def _check_origin(headers: Headers) -> None:
         raise Problem(403, "forbidden", detail, "Origin")
 
 
-def _bearer(authorization: bytes) -> bytes:
-    scheme, _, token = authorization.partition(b" ")
+def _offered_key(path: str, headers: Headers) -> bytes:
+    if key := headers.get(b"x-api-key"):
+        return key
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"basic" and path in TRACKING_PATHS:  # the key is the user name, with no password
+        try:
+            return base64.b64decode(token).removesuffix(b":")
+        except ValueError:
+            return b""
     return token if scheme.lower() == b"bearer" else b""
 
 

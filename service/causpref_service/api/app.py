@@ -31,13 +31,26 @@ from causpref_service.api.routes import (
     probes,
     recommendations,
     results,
+    tracking,
 )
 from causpref_service.api.service import Service
 from causpref_service.jobs.request import JobRequest
 
 ROUTERS = tuple(
     each.routes
-    for each in (recommendations, feedback, data, placements, results, jobs, models, graphs, drift, probes)
+    for each in (
+        recommendations,
+        feedback,
+        tracking,
+        data,
+        placements,
+        results,
+        jobs,
+        models,
+        graphs,
+        drift,
+        probes,
+    )
 )
 BODY_SHAPES: dict[str, type[BaseModel]] = {
     "/explain": bodies.ExplainQuery,

@@ -14,8 +14,8 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from causpref_service.api import problems
-from causpref_service.api.access import Access, Headers, check_content_type, takes_api_key
+from causpref_service.api import problems, tracking
+from causpref_service.api.access import TRACKING_PATHS, Access, Headers, check_content_type, takes_api_key
 from causpref_service.api.answers import recommend_json
 from causpref_service.api.limits import body_too_large, check_sizes, harmless_size
 from causpref_service.api.problems import Problem
@@ -58,7 +58,7 @@ class Gateway:
         # Before the reply leaves: whoever holds it then finds it counted, whichever worker they ask.
         record = partial(_record, service, scope, started, request_id)
         try:
-            body = await self._admit(service, scope, headers, receive)
+            body = await self._admit(scope, headers, receive)
             if scope["path"] == "/recommend" and scope["method"] == "POST":
                 answer = await recommend_json(service, body, request_id.startswith(TRIAL))
                 record(200)
@@ -76,37 +76,46 @@ class Gateway:
             record(problem.status_code, problem)
             await _refuse(send, problem, request_id)
 
-    async def _admit(self, service: Service, scope: Scope, headers: Headers, receive: Receive) -> bytes:
+    async def _admit(self, scope: Scope, headers: Headers, receive: Receive) -> bytes:
         """The body of a request that may go on. Nothing is read from one that may not."""
-        path = scope["path"]
-        caller = self._access.admit(scope["method"], path, headers)
-        if caller is not None and path != "/metrics":
-            service.load_shedder.admit()
-            if service.rate_limit is not None:
-                service.rate_limit.admit(caller)
-        limit = service.settings.max_body_bytes
-        if int(headers.get(b"content-length", 0)) > limit:
+        service = self._service
+        if scope["path"] in TRACKING_PATHS:
+            return await self._admit_tracking(scope, headers, receive)
+        self._guard(scope, headers)
+        body = await _read_body(headers, receive, service.settings.max_body_bytes)
+        if body is None:
             raise body_too_large(service.settings)
-        parts = []
-        size = 0
-        more = True
-        while more:
-            message = await receive()
-            if message["type"] != "http.request":
-                raise ClientLeftError
-            parts.append(message.get("body", b""))
-            size = size + len(parts[-1])
-            more = message.get("more_body", False)
-            if size > limit:
-                raise body_too_large(service.settings)
-        body = b"".join(parts)
         if scope["method"] in ("POST", "PUT") and headers.get(b"content-type") != JSON[1]:
             check_content_type(headers.get(b"content-type"), body)
+        size = len(body)
         if size > LARGE_BODY_BYTES:
             await service.scoring.run(partial(check_sizes, body, service.settings))
         elif size > self._harmless_size:
             check_sizes(body, service.settings)
         return body
+
+    async def _admit_tracking(self, scope: Scope, headers: Headers, receive: Receive) -> bytes:
+        """Its body may be gzipped and may hold the key. Limits apply to each message, in the route."""
+        is_key_in_body = self._access.awaits_key_in_body(scope["path"], headers)
+        if not is_key_in_body:
+            self._guard(scope, headers)
+        body = await _read_body(headers, receive, tracking.MOST_BYTES)
+        if body is None:
+            raise tracking.too_large()
+        body = tracking.decompressed(body, headers.get(b"content-encoding", b""))
+        if is_key_in_body:
+            key = await self._service.scoring.run(partial(tracking.write_key, body))
+            self._guard(scope, {**headers, b"x-api-key": key})
+        check_content_type(headers.get(b"content-type"), body)
+        return body
+
+    def _guard(self, scope: Scope, headers: Headers) -> None:
+        service = self._service
+        caller = self._access.admit(scope["method"], scope["path"], headers)
+        if caller is not None and scope["path"] != "/metrics":
+            service.load_shedder.admit()
+            if service.rate_limit is not None:
+                service.rate_limit.admit(caller)
 
     async def _route(
         self,
@@ -131,6 +140,25 @@ class Gateway:
         # HEAD is answered as GET is; the server, which keeps the original scope, leaves out the body.
         routed: Scope = {**scope, "method": "GET"} if scope["method"] == "HEAD" else scope
         await self._app(routed, replay, stamp)
+
+
+async def _read_body(headers: Headers, receive: Receive, limit: int) -> bytes | None:
+    """None as soon as it is known to be over the limit."""
+    if int(headers.get(b"content-length", 0)) > limit:
+        return None
+    parts = []
+    size = 0
+    more = True
+    while more:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientLeftError
+        parts.append(message.get("body", b""))
+        size += len(parts[-1])
+        more = message.get("more_body", False)
+        if size > limit:
+            return None
+    return b"".join(parts)
 
 
 async def _reply(

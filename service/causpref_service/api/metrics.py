@@ -27,6 +27,9 @@ class Metrics:
         )
         self._series: dict[tuple[str, str, int], tuple[Counter, Histogram]] = {}
         self.events = Counter("causpref_feedback_events", "Feedback events stored.", registry=registry)
+        self.tracking = Counter(
+            "causpref_tracking_messages", "Messages to the tracking API.", ["outcome"], registry=registry
+        )
         self.warnings = Counter(
             "causpref_warnings", "Warnings in recommendations.", ["code"], registry=registry
         )

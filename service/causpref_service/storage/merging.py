@@ -1,9 +1,12 @@
 """A visitor who logs in."""
 
-from sqlalchemy import Connection, delete, func, update
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, func, select, update
 from typing_extensions import TypedDict
 
 from causpref_service.errors import ConflictError
+from causpref_service.storage.database import rows_among
 from causpref_service.storage.histories import summarise_overdue
 from causpref_service.storage.state import advance
 from causpref_service.storage.tables import events, experiment_users, history_summaries, users
@@ -17,6 +20,12 @@ class Merged(TypedDict):
     user_id: str
     events: int
     features: list[str]
+
+
+def known_among(connection: Connection, ids: Sequence[str]) -> set[str]:
+    """Those who have anything to pass on: a stored user, or one who has a place in an experiment."""
+    columns = (users.c.user_id, experiment_users.c.user_id)
+    return {row[0] for column in columns for row in rows_among(connection, select(column), column, ids)}
 
 
 def merge_users(connection: Connection, visitor: str, account: str) -> Merged:
@@ -34,8 +43,8 @@ def merge_users(connection: Connection, visitor: str, account: str) -> Merged:
     )
     if visitor not in values:
         return Merged(user_id=account, events=0, features=[])
-    own = values.get(account, {})
-    merged = encode_row("user", account, values[visitor] | own)
+    kept = values.get(account, {})
+    merged = encode_row("user", account, values[visitor] | kept)
     connection.execute(update(users).where(users.c.user_id == account).values(features=merged))
     moved = connection.execute(
         update(events)
@@ -45,4 +54,4 @@ def merge_users(connection: Connection, visitor: str, account: str) -> Merged:
     connection.execute(delete(history_summaries).where(history_summaries.c.user_id.in_([visitor, account])))
     connection.execute(delete(users).where(users.c.user_id == visitor))
     summarise_overdue(connection, [account])
-    return Merged(user_id=account, events=moved, features=sorted(values[visitor].keys() - own.keys()))
+    return Merged(user_id=account, events=moved, features=sorted(values[visitor].keys() - kept.keys()))

@@ -10,6 +10,7 @@ from causpref.errors import QueryError
 from causpref.responses import NamedItem
 from causpref_service.api.executors import briefly
 from causpref_service.api.routing import PathId, TheService, TheStore, check_id, router
+from causpref_service.api.service import Store
 from causpref_service.api.write_bodies import Merge, PostedItems, PostedUsers
 from causpref_service.serving.search import search_items
 from causpref_service.storage import erasure, items, merging, users
@@ -77,8 +78,12 @@ async def merge_users(body: Merge, service: TheService, store: TheStore) -> merg
         )
     if service.lists.has_waiting_users:
         await briefly(store.writes.run(service.lists.flush))  # their place in an experiment passes too
-    merged = await store.write(lambda connection: merging.merge_users(connection, body.visitor, body.into))
-    await store.writes.run(lambda: store.home.redis.forget(cache_key(body.visitor)))
+    return await merge_visitor(store, body.visitor, body.into)
+
+
+async def merge_visitor(store: Store, visitor: str, account: str) -> merging.Merged:
+    merged = await store.write(lambda connection: merging.merge_users(connection, visitor, account))
+    await store.writes.run(partial(store.home.redis.forget, cache_key(visitor)))
     return merged
 
 
