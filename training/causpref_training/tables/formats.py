@@ -77,9 +77,7 @@ def _read_parts(origin: Origin) -> Iterator[RawTable]:
             }
             yield RawTable(origin, chunk.columns | added, chunk.lines + offset)
     if first is None:
-        raise DataError(
-            f"{origin.name} is a folder with no parts, such as part-0.csv. Name a file instead."
-        )
+        raise DataError(f"{origin.name} is a folder with no parts, such as part-0.csv. Name a file instead.")
     origin.report.form = f"{counted(len(origin.parts), 'part')}, the last in {origin.report.form}"
 
 
