@@ -13,9 +13,13 @@ from causpref.data.blanks import with_blanks
 from causpref.data.columns import place_columns
 from causpref.data.history import History
 from causpref.data.places import points_of
+from causpref.data.purchases import purchases
 from causpref.explain.attribution import SHOWN, Parents
+from causpref.explain.reasons import reasons_for
+from causpref.pipeline import Pipeline
 from causpref.query import Event, Query
 from causpref.recommender import Recommender
+from causpref.responses import Reason
 from causpref.retrieval.ranker import Attempt, Ranking
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import FEATURE, CausalPath, Users
@@ -26,8 +30,64 @@ _PARENT = {"parent": pl.String, "via": pl.String, "contribution": pl.Float64}
 _LINES = pl.Schema(
     {"user": pl.Int64, "rank": pl.Int64, "row": pl.Int64, "score": pl.Float64}
     | {f"{name}_{n + 1}": dtype for n in range(SHOWN) for name, dtype in _PARENT.items()}
-    | {"explored": pl.Boolean}
+    | {"explored": pl.Boolean, "pinned": pl.Boolean, "reason": pl.String}
 )
+
+
+class UserTable:
+    """A table of users with their histories, in groups that can be scored together."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        query: Query,
+        users: pl.DataFrame,
+        events: Mapping[str, Sequence[str | Event]],
+    ) -> None:
+        """`users` has `user_id` and cleaned features."""
+        self._query = query
+        self.features = with_blanks(pipeline.schema.blanks, users).with_columns(
+            pl.coalesce(*[name] * (name in users.columns), pl.lit(value)).alias(name)
+            for name, value in pipeline.clock(query).items()
+        )
+        self.events: list[Sequence[str | Event]] = [()] * users.height
+        self.histories = [pipeline.history(())] * users.height
+        if events:
+            self.events = [events.get(user, ()) for user in users["user_id"]]
+            if query.only_purchases:
+                self.events = [purchases(entries, pipeline.rule) for entries in self.events]
+            self.histories = [pipeline.history(entries) for entries in self.events]
+        encoding = pipeline.schema.environment
+        self._environments = np.full(users.height, -1)
+        if encoding is not None and encoding.name in users.columns:
+            self._environments = encoding.code_all(users.get_column(encoding.name))
+
+    def groups(self) -> list[Rows]:
+        """Users who agree in all that decides their search, so that each gets the list of a request."""
+        keys = pl.DataFrame({"environment": self._environments})
+        if any(self.events):
+            left_out = partial(
+                History.left_out, exclude_seen=self._query.exclude_seen, fatigue=self._query.fatigue
+            )
+            flags = [(bool(history), bool(left_out(history))) for history in self.histories]
+            keys = keys.hstack(pl.DataFrame(flags, orient="row"))
+        grouped = keys.with_row_index("user").group_by(keys.columns, maintain_order=True).agg("user")
+        return [members.to_numpy().astype(np.int64) for members in grouped["user"]]
+
+    def users(self, members: Rows) -> Users:
+        """Some members of one group."""
+        histories = [self.histories[member] for member in members.tolist()]
+        return Users(self._query, self.features[members], self._environment(int(members[0])), histories)
+
+    def user(self, member: int) -> Users:
+        """One user, as a request would give them."""
+        query = replace(self._query, history=self.events[member]) if self._query.reasons else self._query
+        features = self.features.row(member, named=True)
+        return Users(query, features, self._environment(member), [self.histories[member]])
+
+    def _environment(self, member: int) -> int | None:
+        code = int(self._environments[member])
+        return None if code < 0 else code
 
 
 class Batch:
@@ -48,81 +108,61 @@ class Batch:
         self, users: pl.DataFrame, events: Mapping[str, Sequence[str | Event]] | None = None
     ) -> pl.DataFrame:
         """k rows for each user, in their order. `users` has `user_id` and cleaned features."""
-        pipeline = self._pipeline
         query = self._query
+        table = UserTable(self._pipeline, query, users, events or {})
+        is_near_each = query.near and "latitude" not in query.near
+        is_page_by_page = query.only_seen or query.max_per or query.explore or query.pin or query.reasons
+        answer = self._answer_singly if is_near_each or is_page_by_page else self._answer
         parts = [_LINES.to_frame()]
-        # These options make each user's eligible items their own.
-        singly = (
-            query.only_seen or query.max_per or query.explore or (query.near and "latitude" not in query.near)
-        )
-        answer = self._answer_singly if singly else self._answer
-        users = with_blanks(pipeline.schema.blanks, users).with_columns(
-            pl.coalesce(*[name] * (name in users.columns), pl.lit(value)).alias(name)
-            for name, value in pipeline.clock(query).items()
-        )
-        histories = [pipeline.history(())] * users.height
-        groups = np.zeros(users.height, np.int64)
-        if events:
-            histories = [pipeline.history(events.get(user, ())) for user in users["user_id"]]
-            # Users are grouped by all that decides how they are searched for, so each gets a request's list.
-            left_out = partial(History.left_out, exclude_seen=query.exclude_seen, fatigue=query.fatigue)
-            groups += [2 * bool(history) + bool(left_out(history)) for history in histories]
-        encoding = pipeline.schema.environment
-        known = encoding is not None and encoding.name in users.columns
-        groups += 8 * encoding.code_all(users.get_column(encoding.name)) if encoding and known else -8
-        for group in np.unique(groups).tolist():
-            members = np.flatnonzero(groups == group)
-            environment = None if group < 0 else group // 8
-            parts += answer(users, histories, members, environment)
+        for members in table.groups():
+            parts += answer(table, members)
         lines = pl.concat(parts).sort("user", maintain_order=True)
-        own = lines.drop("user", "rank", "row", *([] if query.explore else ["explored"]))
+        optional = {"explored": query.explore, "pinned": query.pin, "reason": query.reasons}
+        details = lines.drop("user", "rank", "row", *(name for name, asked in optional.items() if not asked))
         fields = self._fields[lines["row"]] if query.fields else ()
-        return pl.DataFrame(
-            [users["user_id"].gather(lines["user"]), lines["rank"], *self._items[lines["row"]], *own, *fields]
-        )
+        user_ids = users["user_id"].gather(lines["user"])
+        return pl.DataFrame([user_ids, lines["rank"], *self._items[lines["row"]], *details, *fields])
 
-    def _answer_singly(
-        self, users: pl.DataFrame, histories: Sequence[History], members: Rows, environment: int | None
-    ) -> Iterator[pl.DataFrame]:
+    def _answer_singly(self, table: UserTable, members: Rows) -> Iterator[pl.DataFrame]:
         """Each page is made as a request's is, and the parents are then found for many at once."""
         pipeline = self._pipeline
         query = self._query
         columns = place_columns(pipeline.schema.user_columns)
-        if query.near and "latitude" not in query.near and columns:  # nothing is near a user without a place
-            members = members[~np.isnan(points_of(users[members], columns)[:, 0])]
-        step = self._users_at_once(None, with_history=True)
+        if query.near and "latitude" not in query.near and columns:  # nothing is near a user with no location
+            members = members[~np.isnan(points_of(table.features[members], columns)[:, 0])]
         k = min(query.k, pipeline.catalogue.size)
-        for part in (members[start : start + step] for start in range(0, len(members), step)):
-            some = Users(query, users[part], environment, [histories[n] for n in part.tolist()])
+        for part in _in_steps(members, self._users_at_once(None, with_history=True)):
             rows = np.zeros((len(part), k), np.int64)
-            scores = np.full((len(part), k), -np.inf)
+            scores = np.full(rows.shape, -np.inf)
             explored = np.zeros(rows.shape, bool)
-            for n, features in enumerate(users[part].iter_rows(named=True)):
-                score = pipeline.score(Users(query, features, environment, [some.histories[n]]))
+            pinned = np.zeros(rows.shape, bool)
+            reasons: list[Reason] = []
+            for n, member in enumerate(part.tolist()):
+                score = pipeline.score(table.user(member))
                 page = pipeline.page(score)
                 rows[n, : len(page.rows)] = page.rows
                 scores[n, : len(page.rows)] = page.scores
                 explored[n, list(page.explored)] = True
-            lines = _lines(part, Ranking(rows, scores, [True] * len(part)), pipeline.score(some), k)
-            yield lines.with_columns(explored=explored[np.isfinite(scores)])
+                pinned[n, list(page.pinned)] = True
+                if query.reasons:
+                    reasons += reasons_for(pipeline.schema, pipeline.catalogue, score, page.rows, page.pinned)
+            ranking = Ranking(rows, scores, [True] * len(part))
+            lines = _lines(part, ranking, pipeline.score(table.users(part)), k)
+            if reasons:
+                lines = lines.with_columns(reason=pl.Series([reason["text"] for reason in reasons]))
+            is_listed = np.isfinite(scores)
+            yield lines.with_columns(explored=explored[is_listed], pinned=pinned[is_listed])
 
-    def _answer(
-        self, users: pl.DataFrame, histories: Sequence[History], members: Rows, environment: int | None
-    ) -> Iterator[pl.DataFrame]:
+    def _answer(self, table: UserTable, members: Rows) -> Iterator[pl.DataFrame]:
         """Each attempt searches deeper, for the members whose lists are not yet settled."""
         pipeline = self._pipeline
         query = self._query
-        with_history = bool(histories[members[0]])
-
-        def asking(part: Rows) -> Users:
-            return Users(query, users[part], environment, [histories[n] for n in part.tolist()])
-
-        first = pipeline.eligible(asking(members[:1]))
+        with_history = bool(table.histories[members[0]]) and query.latest_events != 0
+        first = pipeline.eligible(table.users(members[:1]))
         for attempt in pipeline.ranker.attempts(pipeline.search(query, with_history), first, query.k + 1):
-            step = self._users_at_once(attempt, with_history)
             unsettled = [members[:0]]
-            for part in (members[start : start + step] for start in range(0, len(members), step)):
-                score = pipeline.score(asking(part))
+            for part in _in_steps(members, self._users_at_once(attempt, with_history)):
+                score = pipeline.score(table.users(part))
                 eligible = pipeline.eligible(score.users) if first.excluded else first
                 ranking = pipeline.ranker.attempt(score, eligible, query.k + 1, attempt)
                 unsettled.append(part[~np.array(ranking.settled)])
@@ -144,6 +184,10 @@ class Batch:
         return min(step, _MOST_HISTORIES) if with_history else step
 
 
+def _in_steps(members: Rows, step: int) -> Iterator[Rows]:
+    return (members[start : start + step] for start in range(0, len(members), step))
+
+
 def _flat(items: pl.DataFrame, name: str | None) -> pl.Series:
     """An item column as any output format can hold it, with a list's values joined by `|`."""
     column = items.get_column(name or "", default=pl.repeat(None, items.height, dtype=pl.String, eager=True))
@@ -160,13 +204,13 @@ def _parent_and_via(path: CausalPath) -> tuple[str, str | None]:
 def _lines(users: Rows, ranking: Ranking, score: Score, k: int) -> pl.DataFrame:
     """A line for each item of the settled lists, with its largest parents."""
     parents = Parents(score, ranking.rows[:, :k])
-    who, places = np.nonzero(np.isfinite(ranking.scores[:, :k]) & np.c_[ranking.settled])
-    columns = {"user": users[who], "rank": places + 1, "row": ranking.rows[who, places]}
-    lines = pl.DataFrame(columns | {"score": ranking.scores[who, places]})
+    who, slots = np.nonzero(np.isfinite(ranking.scores[:, :k]) & np.c_[ranking.settled])
+    columns = {"user": users[who], "rank": slots + 1, "row": ranking.rows[who, slots]}
+    lines = pl.DataFrame(columns | {"score": ranking.scores[who, slots]})
     names = [_parent_and_via(path) for path in parents.paths]
     features, vias = (pl.Series(column, dtype=pl.String) for column in zip((None, None), *names, strict=True))
-    for n, contributions in enumerate(parents.contributions[who, places].T, 1):
-        paths = np.where(contributions > 0, parents.strongest[who, places, n - 1, 0] + 1, 0)
+    for n, contributions in enumerate(parents.contributions[who, slots].T, 1):
+        paths = np.where(contributions > 0, parents.strongest[who, slots, n - 1, 0] + 1, 0)
         lines = lines.with_columns(
             features.gather(paths).alias(f"parent_{n}"),
             vias.gather(paths).alias(f"via_{n}"),

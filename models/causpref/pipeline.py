@@ -28,6 +28,7 @@ from causpref.retrieval.ranker import Ranker, Search
 from causpref.retrieval.resemblance import Traits
 from causpref.retrieval.segment import Segment
 from causpref.retrieval.similarity import Similarity
+from causpref.scoring.dial import Dial
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.score import Score
@@ -81,6 +82,7 @@ class Pipeline:
         self._with_fallback: dict[UserGroup, tuple[bool, list[Term]]] = {}  # made when first needed
         self._reads_baskets = any(term.READS_BASKET for term in self.terms)
         self.similarity = Similarity(section(weights, "similar"), len(items))
+        self._dial = Dial(section(weights, "dial"))
         self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item
         self._confidence_when_new = float(weights["new_items.evidence"][0])
         self._pool: ExplorationPool | None = None  # made when first needed
@@ -192,17 +194,21 @@ class Pipeline:
                 warnings.append(Notice(code="basket_unused", field="basket", message=message))
         if query.candidates:
             warnings += self._unknown("candidates", query.candidates)
+        if query.pin:
+            warnings += self._unknown("pin", [str(pin["item_id"]) for pin in query.pin])
         return Users(query, profile.values, profile.environment, [history])
 
     def eligible(self, users: Users, served: Sequence[str] = ()) -> Eligibility:
         """`only_seen`, and `near` without a place of its own, are for one user at a time."""
         query = users.query
-        always = [*users.query.exclude, *users.query.basket, *served]
+        always = [*query.exclude, *(() if query.every_candidate else query.basket), *served]
         hides_seen = query.exclude_seen and not query.only_seen
         excluded = [
             [*always, *history.left_out(exclude_seen=hides_seen, fatigue=query.fatigue)]
             for history in users.histories
         ]
+        if query.every_candidate and not hides_seen:  # even what was rejected
+            excluded = [always] * len(users)
         eligible = Eligibility.of(
             self.catalogue, query, excluded, self._centre(users) if query.near else None
         )
@@ -214,16 +220,26 @@ class Pipeline:
         return eligible
 
     def score(self, users: Users) -> Score:
+        if users.query.latest_events is not None or 0 < users.query.popularity < 1:
+            users = self._as_steered(users)
         has_neumf = True
         terms = self.terms
-        # The baselines know nothing of baskets, so they never stand in for a model that reads one.
-        if self.schema.fallbacks and not (users.query.basket and self._reads_baskets):
+        # The baselines know nothing of baskets, nor of turning popularity down, so they never stand in there.
+        query = users.query
+        if self.schema.fallbacks and query.popularity >= 1 and not (query.basket and self._reads_baskets):
             has_neumf, terms = self._serving_fallback("returning" if any(users.histories) else "newcomers")
         others = [
             scores for term in (*terms, *self.implicit_terms) if (scores := term.scores(users)) is not None
         ]
         neumf = self.neumf.scores(users) if has_neumf else MutedNeuMFScores(self.neumf, users)
         return Score(users, neumf, others)
+
+    def _as_steered(self, users: Users) -> Users:
+        """With the part of each history that the query reads, and the dial's weight as its `popularity`."""
+        latest = users.query.latest_events
+        if latest is not None and not users.query.only_seen:
+            users = replace(users, histories=[_latest_events(history, latest) for history in users.histories])
+        return replace(users, query=replace(users.query, popularity=self._dial.weight(users)))
 
     def _serving_fallback(self, group: UserGroup) -> tuple[bool, list[Term]]:
         """Whether NeuMF counts for these users, and which terms do."""
@@ -281,3 +297,16 @@ class Pipeline:
             return []
         message = f"Ids not in the catalogue were passed over: {len(absent)}, such as {absent[0]!r}."
         return [Notice(code="unknown_item", field=field, message=message)]
+
+
+def _latest_events(history: History, count: int) -> History:
+    """What was seen or rejected earlier is still known, and stays out of a list."""
+    kept = slice(max(len(history.rows) - count, 0), None)
+    return replace(
+        history,
+        rows=history.rows[kept],
+        weights=history.weights[kept],
+        timestamps=history.timestamps[kept],
+        repeats=history.repeats[kept],
+        length=int(history.repeats[kept].sum()),
+    )

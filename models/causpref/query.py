@@ -79,6 +79,9 @@ class Query:
     # No request sends these: they come from a placement or a recipe.
     placement_filters: Sequence[Filter] = ()  # each must hold, as well as `filter`
     every_candidate: bool = False  # rejected and unknown candidates are listed too
+    only_purchases: bool = False  # of the history
+    by_due_date: bool = False
+    latest_events: int | None = None  # the scores read only so many of the history's; None is all
 
     def __post_init__(self) -> None:
         if not is_whole(self.k) or self.k < 1:

@@ -3,21 +3,29 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from causpref.arrays import Weights
 from causpref.errors import QueryError, suggestion
 from causpref.query import Query
 from causpref.steering import check_boosts, check_pins
 
 Layer = Mapping[str, Any]  # fields of a `Query`. One that is absent or None is left to the layers below
 
+_UNTUNED = 0.02  # above 0, so that general appeal still orders what nothing else tells apart
 DEFAULT_RECIPE = "for-you"
 RECIPES: Mapping[str, Layer] = {
     DEFAULT_RECIPE: {},
-    "discover": {"popularity": 0.0, "exclude_seen": True},
-    "bought-together": {"popularity": 0.0, "exclude_seen": False},
-    "buy-again": {"only_seen": True},
+    "discover": {"popularity": _UNTUNED, "exclude_seen": True, "latest_events": 5},
+    "bought-together": {"popularity": _UNTUNED, "exclude_seen": False, "latest_events": 0},
+    "buy-again": {"only_seen": True, "only_purchases": True, "by_due_date": True},
     "feed": {"fatigue": True, "explore": 0.1},
     "rerank": {"exclude_seen": False, "every_candidate": True},
 }
+
+
+def tuned_recipes(popularities: Weights) -> dict[str, Layer]:
+    """The recipes, with the `popularity` that training chose for some of them."""
+    tuned = {name: {"popularity": round(value.item(), 4)} for name, value in popularities.items()}
+    return {name: {**defaults, **tuned.get(name, {})} for name, defaults in RECIPES.items()}
 
 
 def layered(

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from causpref.arrays import Rows
+from causpref.arrays import Rows, section
 from causpref.checkpoint import Checkpoint
 from causpref.compiled import load_kernels
 from causpref.data.columns import Column
@@ -19,13 +19,15 @@ from causpref.data.dataset import MAX_SLOT
 from causpref.data.encoding import ScalarEncoding, VectorEncoding
 from causpref.data.live_events import LiveEvents
 from causpref.data.profile import ProfileReader
+from causpref.data.purchases import purchases
 from causpref.errors import QueryError, UnknownItemError
 from causpref.explain.attribution import Parents
 from causpref.explain.explanation import explain_score
+from causpref.explain.reasons import reasons_for
 from causpref.pipeline import MOST_UNINDEXED, Pipeline
 from causpref.query import Features, Ids, Past, Query, Time, checked_event, from_python
 from causpref.query import item_id as checked_id
-from causpref.recipes import Layer, layered
+from causpref.recipes import Layer, layered, tuned_recipes
 from causpref.responses import (
     Explanation,
     GraphReply,
@@ -38,12 +40,17 @@ from causpref.responses import (
 from causpref.retrieval.catalogue import ItemChange
 from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, write_cursor
 from causpref.retrieval.eligibility import Eligibility
-from causpref.retrieval.filters import comparable_column
-from causpref.retrieval.ranker import LongSearchError
-from causpref.scoring.terms.base import Term
+from causpref.retrieval.filters import comparable_column, filter_size
+from causpref.retrieval.page import Page, page_of
+from causpref.retrieval.ranker import LongSearchError, Search
+from causpref.retrieval.similarity import NOTHING_KNOWN, KnownScores
+from causpref.scoring.terms.base import Term, Users
+from causpref.scoring.terms.boost import BoostScores
 from causpref.steering import Boosts, Filter, Pins
 
 QUICK_WORK = 4_000_000  # multiplications that take about a millisecond
+_QUICK_VALUES = 500  # ids, or values in filters, that take about as long to read
+_MOST_SIMILAR_BOOST = 20.0
 
 
 class Recommender:
@@ -62,6 +69,7 @@ class Recommender:
         self.item_columns = manifest.item_columns
         self.request_columns = checkpoint.schema.request_columns  # the user columns, and the context
         self.pipeline = Pipeline(checkpoint)
+        self.recipes = tuned_recipes(section(checkpoint.weights, "recipes"))
         self._profiles = ProfileReader(checkpoint.schema)
 
     @classmethod
@@ -232,16 +240,33 @@ class Recommender:
 
     def query(self, request: Layer, placement: Sequence[Layer] = (), *, exclude_seen: bool = True) -> Query:
         """`causpref.recipes.layered`, with this model's recipes."""
-        return layered(request, placement, exclude_seen=exclude_seen)
+        return layered(request, placement, recipes=self.recipes, exclude_seen=exclude_seen)
 
     def similar_to(self, item_id: str | int, query: Query) -> SimilarItems:
-        catalogue = self.pipeline.catalogue
-        row = self._row(item_id)
-        eligible = Eligibility.of(catalogue, query).without(catalogue.rows(query.exclude))
-        items, warnings = self.pipeline.similarity.most_similar(catalogue, row, eligible, query.k)
-        if query.fields:
-            self._add_fields(items, query.fields)
-        return SimilarItems(model_version=self.version, items=items, warnings=warnings)
+        """Takes the query's filters, boosts, pins, caps and exclusions, and what its history rejects."""
+        pipeline = self.pipeline
+        catalogue = pipeline.catalogue
+        row = self.row_of(item_id)
+        scores = pipeline.similarity.scores(catalogue, row)
+        history = pipeline.history(query.history)
+        eligible = Eligibility.of(catalogue, query, [[*query.exclude, *history.rejected]]).without([row])
+        if scores is None:
+            return SimilarItems(model_version=self.version, items=[], warnings=[NOTHING_KNOWN.copy()])
+        if query.boost:  # a boost is a logarithm of odds, which these scores are not
+            (boosts,) = BoostScores(catalogue, Users(query, {}, None, [history])).values(
+                slice(0, len(scores))
+            )
+            scores = scores * np.exp(boosts.clip(-_MOST_SIMILAR_BOOST, _MOST_SIMILAR_BOOST))
+        page = page_of(pipeline.ranker, KnownScores(scores), Search(), eligible, query, None)
+        return SimilarItems(model_version=self.version, items=self._items(page, query), warnings=[])
+
+    def row_of(self, item_id: str | int) -> int:
+        row = self.pipeline.catalogue.row(checked_id("item_id", item_id))
+        if row is None:
+            raise UnknownItemError(
+                "item_id", f"There is no item {item_id!r}. Use an id from a recommendation, or add the item."
+            )
+        return row
 
     @property
     def trend_since(self) -> float | None:
@@ -292,50 +317,45 @@ class Recommender:
             return None
 
     def answer(self, query: Query, most_work: float | None = None) -> Recommendations:
+        if unposted := self._unposted_candidates(query):
+            return self.with_items(unposted).answer(query, most_work)
+        if query.only_purchases:
+            query = replace(query, history=purchases(query.history, self.rule))
         pipeline = self.pipeline
-        catalogue = self.pipeline.catalogue
+        catalogue = pipeline.catalogue
         profile = self._profiles.read(query.features)
-        fixed: list[object] = [
-            profile.values,
-            profile.environment,
-            query.filter or {},
-            query.candidates,
-            float(query.popularity),
-        ]
-        if query.basket or query.only_seen or query.near:
-            fixed += [sorted(query.basket), query.only_seen, query.near]
-        if query.boost or query.max_per or query.explore:
-            boosts = [(boost["filter"], float(boost["by"])) for boost in query.boost or ()]
-            fixed += [boosts, query.max_per or {}, float(query.explore or 0)]
-        asked = fingerprint(*fixed)
+        asked = fingerprint(query, profile)
         served = read_cursor(query.cursor, self.version, asked, catalogue) if query.cursor else []
 
         score = pipeline.score(pipeline.user(query, profile))
-        rows, scores, has_more, explored = pipeline.page(score, served, most_work)
-        parents = Parents(score, rows[None]).listed(pipeline.schema.shown(profile.values), catalogue)
-
-        ids = catalogue.ids(rows)
-        labels = catalogue.values(catalogue.label, rows)
-        items: list[Recommendation] = [
-            {"item_id": item, "label": label, "score": value, "parents": its_parents}
-            for item, label, value, its_parents in zip(ids, labels, scores, parents, strict=True)
-        ]
-        for place in explored:
-            items[place]["explored"] = True
-        if query.fields:
-            self._add_fields(items, query.fields)
+        page = pipeline.page(score, served, most_work)
+        items = cast(list[Recommendation], self._items(page, query))
+        parents = Parents(score, page.rows[None]).listed(pipeline.schema.shown(profile.values), catalogue)
+        for item, item_parents in zip(items, parents, strict=True):
+            item["parents"] = item_parents
+        for slot in page.explored:
+            items[slot]["explored"] = True
+        if query.reasons:
+            reasons = reasons_for(pipeline.schema, catalogue, score, page.rows, page.pinned)
+            for item, reason in zip(items, reasons, strict=True):
+                item["reason"] = reason
+        cursor = write_cursor(self.version, asked, served, page.rows, catalogue) if page.has_more else None
         return {
             "model_version": self.version,
             "items": items,
             "warnings": profile.warnings,
-            "next_cursor": write_cursor(self.version, asked, served, rows, catalogue) if has_more else None,
+            "next_cursor": cursor,
         }
 
     def explanation(self, item_id: str | int, query: Query, what_if: Features | None = None) -> Explanation:
-        pipeline = self.pipeline
-        row = self._row(item_id)
+        if unposted := self._unposted_candidates(query):
+            return self.with_items(unposted).explanation(item_id, query, what_if)
+        if query.only_purchases:
+            query = replace(query, history=purchases(query.history, self.rule))
         if query.timestamp is None:  # so that a what-if differs in nothing else
             query = replace(query, timestamp=time.time())
+        pipeline = self.pipeline
+        row = self.row_of(item_id)
 
         def given(features: Features) -> Explanation:
             profile = self._profiles.read(features)
@@ -350,7 +370,7 @@ class Recommender:
         for name in query.max_per or ():  # it arranges a page, so changes no score or rank
             comparable_column(pipeline.catalogue.columns, name, f"max_per.{name}")
         if query.fields:
-            self._add_fields([explanation], query.fields)
+            (explanation["fields"],) = pipeline.catalogue.fields(query.fields, np.array([row]))
         if what_if is not None:
             explanation["warnings"] += self._profiles.read(what_if, "what_if").warnings
             otherwise = given({**query.features, **what_if})
@@ -382,19 +402,24 @@ class Recommender:
     def is_quick(self, query: Query) -> bool:
         """Whether this query takes about a millisecond at most, unless its search goes deep."""
         pipeline = self.pipeline
-        catalogue = self.pipeline.catalogue
-        if query.history and pipeline.neumf.user_tower.sequence is not None:
+        catalogue = pipeline.catalogue
+        if query.k > 50 or (query.history and pipeline.neumf.user_tower.sequence is not None):
             return False
-        reads_all = (
-            query.exhaustive or query.filter or query.near or query.boost or query.max_per or query.explore
-        )
+        filters = [*query.placement_filters, *(boost["filter"] for boost in query.boost or ())]
+        if query.filter:
+            filters.append(query.filter)
+        reads_all = query.exhaustive or filters or query.near or query.max_per or query.explore
         if catalogue.size * pipeline.cost > QUICK_WORK and (
             reads_all or (query.fields and not catalogue.trained.has_read(query.fields))
         ):
             return False
-        events = len(query.history) // (1 if pipeline.history_as_read(query.history) is None else 4)
-        ids = events + len(query.exclude) + len(query.basket) + len(query.candidates or ())
-        return query.k <= 50 and ids + len(query.cursor or "") // BYTES_PER_ID <= 500
+        is_read = pipeline.history_as_read(query.history) is not None and not query.only_purchases
+        values = len(query.history) // (4 if is_read else 1) + len(query.cursor or "") // BYTES_PER_ID
+        values += len(query.exclude) + len(query.basket) + len(query.candidates or ())
+        values += len(query.relevance or ())
+        for filter in filters:
+            values += filter_size(filter, _QUICK_VALUES - values + 1)
+        return values <= _QUICK_VALUES and not self._unposted_candidates(query)
 
     def _with_terms(self, terms: list[Term]) -> "Recommender":
         return self if terms == self.pipeline.terms else self._using(self.pipeline.with_terms(terms))
@@ -404,16 +429,23 @@ class Recommender:
         changed.pipeline = pipeline
         return changed
 
-    def _add_fields(self, items: Sequence[ScoredItem | Explanation], names: Sequence[str]) -> None:
-        catalogue = self.pipeline.catalogue
-        rows = np.array(catalogue.rows(item["item_id"] for item in items), np.int64)
-        for item, values in zip(items, catalogue.fields(names, rows), strict=True):
-            item["fields"] = values
+    def _unposted_candidates(self, query: Query) -> list[ItemChange]:
+        """For `rerank`: the candidates that the catalogue lacks, as items of which nothing is known."""
+        if not (query.every_candidate and query.candidates):
+            return []
+        absent = set(self.pipeline.catalogue.absent(query.candidates)).difference(query.exclude)
+        return [ItemChange(item_id, {}) for item_id in sorted(absent)]
 
-    def _row(self, item_id: str | int) -> int:
-        row = self.pipeline.catalogue.row(checked_id("item_id", item_id))
-        if row is None:
-            raise UnknownItemError(
-                "item_id", f"There is no item {item_id!r}. Use an id from a recommendation, or add the item."
-            )
-        return row
+    def _items(self, page: Page, query: Query) -> list[ScoredItem]:
+        catalogue = self.pipeline.catalogue
+        labels = catalogue.values(catalogue.label, page.rows)
+        items: list[ScoredItem] = [
+            {"item_id": item_id, "label": label, "score": score}
+            for item_id, label, score in zip(catalogue.ids(page.rows), labels, page.scores, strict=True)
+        ]
+        for slot in page.pinned:
+            items[slot]["pinned"] = True
+        if query.fields:
+            for item, values in zip(items, catalogue.fields(query.fields, page.rows), strict=True):
+                item["fields"] = values
+        return items

@@ -12,6 +12,7 @@ class ParentWording(TypedDict):
     unit: NotRequired[str]  # what the parent's value counts, in the singular
     raising: NotRequired[str]  # a clause that names its events as {items}, if it raises the score
     lowering: NotRequired[str]  # the same, if it lowers the score
+    reason: NotRequired[str]  # for a shopper, if this parent is what lifts an item most
 
 
 class ViaWording(TypedDict):

@@ -10,10 +10,13 @@ from causpref.data.profile import Profile
 from causpref.data.schema import Schema
 from causpref.explain.attribution import Parents
 from causpref.explain.details import add_details
-from causpref.explain.summary import Standing, summarise
+from causpref.explain.lifts import catalogue_sample
+from causpref.explain.reasons import GENERAL, PINNED, reasons_for
+from causpref.explain.summary import VISIBLE, Standing, summarise
 from causpref.responses import BaselineParts, Explanation, Parent
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
+from causpref.retrieval.page import eligible_pins
 from causpref.retrieval.ranker import Ranker
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import FEATURE
@@ -69,12 +72,26 @@ def explain_score(
     environment = None
     if schema.environment is not None and profile.environment is not None:
         environment = schema.environment.name, schema.environment.values[profile.environment]
-    explanation["summary"] = summarise(
-        explanation, wording_for(schema), environment, _standings(catalogue, score, parts)
-    )
+    (reason,) = reasons_for(schema, catalogue, score, rows[0])
+    lead = None
+    if reason["text"] == GENERAL.get(reason["kind"]):
+        lead = _general_standing(reason["kind"], catalogue, score, baseline - parts["environment"])
+    standings = _standings(catalogue, score, parts)
+    explanation["summary"] = summarise(explanation, wording_for(schema), environment, standings, lead)
+    if score.users.query.reasons:
+        pins = eligible_pins(catalogue, eligible, score.users.query)
+        explanation["reason"] = PINNED.copy() if row in pins.values() else reason
     if state.histories and (sequence := state.histories[0].sequence) is not None:
         explanation["context_path"] = sequence.context_path()
     return explanation
+
+
+def _general_standing(kind: str, catalogue: Catalogue, score: Score, appeal: float) -> Standing | None:
+    """How an item's general appeal compares with the other items'; None unless it beats most of them."""
+    parts = score.baseline(catalogue_sample(catalogue, _SAMPLE)[None])
+    others = np.sum([part.ravel() for name, part in parts.items() if name != "environment"], axis=0)
+    above = float(np.mean(appeal > others + VISIBLE))
+    return Standing(kind, appeal, above) if above > 0.5 else None
 
 
 def _is_listed_at_zero(parent: Parent, active: dict[str, bool]) -> bool:

@@ -10,13 +10,13 @@ from causpref.scoring.terms.base import FEATURE, HISTORY
 from causpref.wording import ViaWording, Wording
 
 VISIBLE = 0.005  # less than this would be shown as 0.00
-_MOST_REASONS = 3
-_MINOR = 0.2  # of the largest reason; a smaller one is left out
+_MOST_INFLUENCES = 3
+_MINOR = 0.2  # of the largest influence; a smaller one is left out
 _MOST_NAMED = 2  # items in one clause
 _MOST_VALUES = 4  # of a list
 
 
-class Reason(NamedTuple):
+class Influence(NamedTuple):
     subject: str
     amount: float
     how: str = ""
@@ -31,35 +31,55 @@ class Standing(NamedTuple):
 
 
 def summarise(
-    why: Explanation, wording: Wording, environment: tuple[str, str] | None, standings: Sequence[Standing]
+    why: Explanation,
+    wording: Wording,
+    environment: tuple[str, str] | None,
+    standings: Sequence[Standing],
+    lead: Standing | None = None,
 ) -> str:
-    """`environment` is its column and the user's value."""
+    """`environment` is its column and the user's value.
+
+    `lead` is the item's general appeal, titled as `popular` or the like, if that is what lifts it most.
+    """
     parts = why["baseline_parts"]
-    reasons = [_reason(parent, why["item_id"], wording) for parent in why["parents"]]
+    influences = [_influence(parent, why["item_id"], wording) for parent in why["parents"]]
     if environment is not None:
-        reasons.append(Reason("Their {} ({})".format(*environment), parts["environment"]))
+        influences.append(Influence("Their {} ({})".format(*environment), parts["environment"]))
+    named = _worth_naming(influences)
     opening = f"{_name(why)} scores {why['score']:z.2f}"
-    shared = "".join(map(_standing, standings))
-    if not (named := _worth_naming(reasons)):
-        by = " by as much as 0.01" if any(reason.amount for reason in reasons) else ""
-        since = f"since nothing known about this user changes its score{by}"
-        return f"{opening} on its general appeal alone, {since}.{shared}"
+    by = " by as much as 0.01" if any(influence.amount for influence in influences) else ""
     anyone = why["baseline"] - parts["environment"]
-    sentences = [f"{opening}, against {anyone:z.2f} for a user of whom nothing is known."]
+    if lead is not None:
+        cause = f"mostly because it is {lead.title}" if named else f"because it is {lead.title}"
+        appeal = (
+            f"its general appeal ({anyone:z.2f}) is higher than that of {min(lead.above, 0.99):.0%} of items"
+        )
+        sentences = [f"{opening}, {cause}: {appeal}."]
+        if not named:
+            sentences.append(f"Nothing known about this user changes its score{by}.")
+    elif named:
+        sentences = [f"{opening}, against {anyone:z.2f} for a user of whom nothing is known."]
+    else:
+        since = f"since nothing known about this user changes its score{by}"
+        sentences = [f"{opening} on its general appeal alone, {since}."]
     for n, (subject, amount, how) in enumerate(named):
         verb = "raises" if amount > 0 else "lowers"
         most = "" if n else " most"
+        if n == 0 and lead is not None:
+            subject = f"Beyond that, {subject[0].lower()}{subject[1:]}"
         sentences.append(f"{subject} {verb} it{most} ({amount:+.2f}){how}.")
-    return " ".join(sentences) + shared
+    return " ".join(sentences) + "".join(map(_standing, standings))
 
 
-def _worth_naming(reasons: list[Reason]) -> list[Reason]:
+def _worth_naming(influences: list[Influence]) -> list[Influence]:
     """The largest few, among them one that points the way that all do together."""
-    visible = sorted((r for r in reasons if abs(r.amount) > VISIBLE), key=lambda r: -abs(r.amount))
-    named = [r for r in visible[:_MOST_REASONS] if abs(r.amount) >= _MINOR * abs(visible[0].amount)]
-    total = sum(reason.amount for reason in reasons)
-    along = [reason for reason in visible if reason.amount * total > 0]
-    return named + [reason for reason in along[:1] if reason not in named]
+    visible = sorted(
+        (one for one in influences if abs(one.amount) > VISIBLE), key=lambda one: -abs(one.amount)
+    )
+    named = [one for one in visible[:_MOST_INFLUENCES] if abs(one.amount) >= _MINOR * abs(visible[0].amount)]
+    total = sum(influence.amount for influence in influences)
+    along = [influence for influence in visible if influence.amount * total > 0]
+    return named + [influence for influence in along[:1] if influence not in named]
 
 
 def _standing(standing: Standing) -> str:
@@ -72,23 +92,23 @@ def _standing(standing: Standing) -> str:
     return f" Its {title} ({amount:+.2f} for every user) is {way} than that of {share:.0%} of items."
 
 
-def _reason(parent: Parent, item_id: str, wording: Wording) -> Reason:
+def _influence(parent: Parent, item_id: str, wording: Wording) -> Influence:
     amount = parent["contribution"]
     told = wording["parents"][parent["kind"]]
     subject = told["subject"].format(feature=parent["feature"])
     via = next((via for via in parent["via"] if not via.get("missing")), None)
     if parent["kind"] == FEATURE.kind:
-        return _feature_reason(parent, subject, via, wording)
+        return _feature_influence(parent, subject, via, wording)
     how = "" if via is None else _through(via, wording)
     if parent["kind"] == HISTORY.kind:
         how += _deeds(parent, item_id, wording)
     elif not how and (events := _main_events(parent)):
         clause = told.get("raising", "") if amount > 0 else told.get("lowering", "")
         how = clause.format(items=_names(events))
-    return Reason(subject, amount, how)
+    return Influence(subject, amount, how)
 
 
-def _feature_reason(parent: Parent, subject: str, via: Via | None, wording: Wording) -> Reason:
+def _feature_influence(parent: Parent, subject: str, via: Via | None, wording: Wording) -> Influence:
     amount = parent["contribution"]
     measure = None if via is None else wording["vias"].get(via["feature"])
     if parent["feature"] == LEFT_BLANK:
@@ -97,14 +117,16 @@ def _feature_reason(parent: Parent, subject: str, via: Via | None, wording: Word
         subject += f" ({_shown(parent['value'])})"
     if via is None:
         lacks = [f", by a guess at its {via['feature']}, which is not known" for via in parent["via"]]
-        return Reason(subject, amount, "".join(lacks[:1]))
+        return Influence(subject, amount, "".join(lacks[:1]))
     if "matched" in via:
-        return Reason(subject, amount, f": it matches the item's {via['feature']} ({_shown(via['matched'])})")
+        return Influence(
+            subject, amount, f": it matches the item's {via['feature']} ({_shown(via['matched'])})"
+        )
     if via["feature"] == TASTE and not via["value"]:
         like = "like" if amount > 0 else "unlike"
         examples = f", for example {_names(via['examples'])}" if via.get("examples") else ""
-        return Reason(subject, amount, f", through taste: it is {like} what such users favour{examples}")
-    return Reason(subject, amount, _through(via, wording))
+        return Influence(subject, amount, f": it is {like} what such users favour{examples}")
+    return Influence(subject, amount, _through(via, wording))
 
 
 def _deeds(parent: Parent, item_id: str, wording: Wording) -> str:
@@ -142,7 +164,11 @@ def _through(via: Via, wording: Wording) -> str:
     if measure := wording["vias"].get(via["feature"]):
         return measure.get("clause", "").format(value=_measured(via["value"], measure))
     if via["value"] is None:
-        return ", through taste" if via["feature"] == TASTE else f", through its {via['feature']}"
+        return (
+            ", through what else such users choose"
+            if via["feature"] == TASTE
+            else f", through its {via['feature']}"
+        )
     if via["feature"] == TASTE:
         return f", through its words ({_shown(via['value'])})"
     counted = via.get("counted", [])

@@ -20,7 +20,7 @@ class Eligibility:
     passing: Mask | None  # None: all
     candidates: list[int] | None
     excluded: dict[int, list[int]]  # by user, for those who have any
-    share: float = 1.0  # about, of the items that are `passing`
+    share: float = 1.0  # roughly the share of the items that are `passing`
 
     @classmethod
     def of(
@@ -43,18 +43,22 @@ class Eligibility:
             within = cosines >= cosine(query.near["km"])
             passing = within if passing is None else within & passing
         only = None if query.candidates is None else catalogue.rows(query.candidates)
-        own = {user: catalogue.rows(ids) for user, ids in enumerate(excluded) if ids}
-        eligible = cls(catalogue.size, passing, only, own, share)
+        excluded_rows = {user: catalogue.rows(ids) for user, ids in enumerate(excluded) if ids}
+        eligible = cls(catalogue.size, passing, only, excluded_rows, share)
         return eligible if passing is None or passing is catalogue.listed else eligible.within(passing)
 
     def within(self, passing: Mask) -> "Eligibility":
-        """With these conditions instead."""
+        """This eligibility, with another mask in place of `passing`."""
         return replace(self, passing=passing, share=max(int(np.count_nonzero(passing)), 1) / self.size)
 
     def without(self, rows: Iterable[int]) -> "Eligibility":
-        """For one user."""
-        own = [*self.excluded.get(0, ()), *rows]
-        return replace(self, excluded={0: own} if own else {})
+        """One user's eligibility, with these rows excluded too."""
+        excluded = [*self.excluded.get(0, ()), *rows]
+        return replace(self, excluded={0: excluded} if excluded else {})
+
+    def admits(self, row: int) -> bool:
+        """Whether the first user may be given this item."""
+        return bool(self.passes(np.array([row]))[0]) and row not in self.excluded.get(0, ())
 
     def passes(self, rows: Rows) -> Mask:
         """Which of these rows meet the query's conditions."""
@@ -66,8 +70,8 @@ class Eligibility:
         if self.passing is None and not self.excluded:
             return rows
         rows = rows.copy() if self.passing is None else np.where(self.passing[rows], rows, -1)
-        for user, own in self.excluded.items():
-            excluded, _ = distinct(np.array(own, np.int64))
+        for user, excluded_rows in self.excluded.items():
+            excluded, _ = distinct(np.array(excluded_rows, np.int64))
             rows[user, excluded.find(rows[user]) >= 0] = -1
         return rows
 
@@ -85,5 +89,5 @@ class Eligibility:
 
     def exclude(self, rows: Rows, scores: Floats) -> None:
         """In scores [users, rows] of ascending rows, set those of each user's excluded items to −∞."""
-        for user, own in self.excluded.items():
-            strike_out(scores, user, rows, np.array(own, np.int64))
+        for user, excluded in self.excluded.items():
+            strike_out(scores, user, rows, np.array(excluded, np.int64))

@@ -16,6 +16,8 @@ from causpref.query import item_id
 from causpref.steering import MOST_ALTERNATIVES, Filter
 
 _ID = Column(name="item_id", type="category")
+_MANY = (list, tuple, set, frozenset)
+_CONDITION_SIZE = 10
 _OPERATORS = {
     "number": ("eq", "in", "not_in", "gte", "lte"),
     "category": ("eq", "in", "not_in", "all"),
@@ -40,6 +42,19 @@ def parse_filter(filter: Filter, columns: Mapping[str, Column], field: str = "fi
     if not 1 <= len(filter) <= MOST_ALTERNATIVES:
         raise QueryError(field, f"A list holds 1 to {MOST_ALTERNATIVES} filters, of which any must hold.")
     return tuple(_all_of(one, columns, f"{field}.{n}") for n, one in enumerate(filter))
+
+
+def filter_size(filter: object, enough: int) -> int:
+    """How many values a filter names, with each condition counting as ten. Counting stops at `enough`."""
+    size = 0
+    for conditions in filter if isinstance(filter, list | tuple) else [filter]:
+        size += 1
+        for tests in conditions.values() if isinstance(conditions, Mapping) else ():
+            for operand in tests.values() if isinstance(tests, Mapping) else ():
+                size += _CONDITION_SIZE + (len(operand) if isinstance(operand, _MANY) else 1)
+                if size >= enough:
+                    return size
+    return size
 
 
 def item_column(columns: Mapping[str, Column], name: str, field: str) -> Column:
@@ -71,7 +86,7 @@ def _condition(column: Column, operator: str, operand: object, field: str) -> Co
     if operator not in (allowed := _OPERATORS[column.type]):
         raise QueryError(field, f"{column.name!r} is a {column.type}; use one of {', '.join(allowed)}.")
     takes_many = operator in ("in", "not_in", "all")
-    if takes_many != isinstance(operand, list | tuple | set | frozenset):
+    if takes_many != isinstance(operand, _MANY):
         raise QueryError(field, f"{operator} takes {'a list of values' if takes_many else 'one value'}.")
     given: Any = operand if takes_many else [operand]
     if column is _ID:  # an id is compared byte for byte

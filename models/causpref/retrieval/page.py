@@ -1,4 +1,4 @@
-"""One user's page: their ranking, under `max_per` and with places given to exploration."""
+"""One user's page: their ranking under `max_per`, with slots given to pins and to exploration."""
 
 import math
 from collections import Counter
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causpref.arrays import Floats, Mask, Rows
+from causpref.arrays import DECIMALS, Floats, Mask, Rows
 from causpref.data.cleaning import category_key
 from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue
@@ -25,7 +25,8 @@ class Page(NamedTuple):
     rows: Rows
     scores: list[float]
     has_more: bool
-    explored: tuple[int, ...] = ()  # places, from 0
+    explored: tuple[int, ...] = ()  # slots, from 0
+    pinned: tuple[int, ...] = ()
 
 
 class Caps:
@@ -39,19 +40,25 @@ class Caps:
         self._counts = Counter[tuple[str, object]]()
         self._full = set[tuple[str, object]]()
 
-    def take(self, rows: Rows, scores: Floats, places: int) -> Picks:
-        """The first of these items that fit, up to `places`. They then count."""
+    def take(self, rows: Rows, scores: Floats, slots: int) -> Picks:
+        """The first of these items that fit, up to `slots`. They then count toward the caps."""
         picks: Picks = {}
-        columns = [(name, self._catalogue.values(name, rows)) for name in self._most]
-        for n, row in enumerate(rows.tolist()):
-            if len(picks) == places:
+        for row, score in zip(rows.tolist(), scores.tolist(), strict=True):
+            if len(picks) == slots:
                 break
-            held = {(name, key) for name, values in columns for key in _keys(values[n])}
-            if self._full.isdisjoint(held):
-                picks[row] = float(scores[n])
-                self._counts.update(held)
-                self._full.update(value for value in held if self._counts[value] >= self._most[value[0]])
+            if self._full.isdisjoint(self._values(row)):
+                picks[row] = score
+                self.count(row)
         return picks
+
+    def count(self, row: int) -> None:
+        for name, key in self._values(row):
+            self._counts[name, key] += 1
+            if self._counts[name, key] >= self._most[name]:
+                self._full.add((name, key))
+
+    def _values(self, row: int) -> set[tuple[str, object]]:
+        return {(name, key) for name in self._most for key in _keys(self._catalogue.reader(name)(row))}
 
     def fitting(self) -> Mask:
         """The items that hold no value which has reached its cap."""
@@ -79,48 +86,80 @@ def page_of(
         found = values.shape[1] - values[0].tolist().count(-math.inf)
         return rows[0, :found], values[0, :found]
 
-    k = query.k
-    width = k * _SPARE if query.max_per else k + 1
+    pins = eligible_pins(ranker.catalogue, eligible, query) if query.pin and not query.cursor else {}
+    if pins:
+        eligible = eligible.without(pins.values())
+    k = query.k - len(pins)
+    width = query.k * _SPARE if query.max_per else k + 1
     rows, values = best(eligible, width)
-    if not query.max_per and pool is None:
+    if not (query.max_per or pins) and pool is None:
         return Page(rows[:k], values[:k].tolist(), len(rows) > k)
 
     caps = Caps(ranker.catalogue, query.max_per or {})
+    for row in pins.values():
+        caps.count(row)
     explored = Picks()
     if query.explore and pool is not None:
         rng = _generator(query, rows)
-        # So that half a place is given half the time.
-        if places := int(round(query.explore * k, 9) + rng.random()):
-            drawn = pool.draw(scores, eligible.without(rows[: k - places].tolist()), places, rng)
-            explored = caps.take(*drawn, places)
+        # Rounded at random, so that half a slot is given half the time.
+        if slots := int(round(query.explore * k, 9) + rng.random()):
+            drawn = pool.draw(scores, eligible.without(rows[: k - slots].tolist()), slots, rng)
+            explored = caps.take(*drawn, slots)
 
     unpicked = ~np.isin(rows, list(explored)) if explored else slice(None)
-    places = k - len(explored)
+    slots = k - len(explored)
     found = len(rows)
-    picks = caps.take(rows[unpicked], values[unpicked], places)
-    while len(picks) < places and found == width:  # search on among the items that still fit
+    picks = caps.take(rows[unpicked], values[unpicked], slots)
+    while len(picks) < slots and found == width:  # search on among the items that still fit
         fitting = caps.fitting()
         width = 2 * width
         among = eligible.within(fitting if eligible.passing is None else fitting & eligible.passing)
-        more = best(among.without([*picks, *explored]), width)
-        picks = picks | caps.take(*more, places - len(picks))
-        found = len(more[0])
+        more_rows, more_values = best(among.without([*picks, *explored]), width)
+        picks = picks | caps.take(more_rows, more_values, slots - len(picks))
+        found = len(more_rows)
     for row, value in zip(rows[unpicked].tolist(), values[unpicked].tolist(), strict=True):
-        if len(picks) == places:
+        if len(picks) == slots:
             break
         picks[row] = value  # nothing else fits, and a page is never short
-    return _laid_out(ranker.catalogue, picks, explored, len(rows) > k)
+
+    order = _laid_out(ranker.catalogue, picks, list(explored), pins)
+    score_of = picks | explored
+    if pins:
+        (pinned_scores,) = scores.values(np.array([list(pins.values())])).round(DECIMALS).tolist()
+        score_of.update(zip(pins.values(), pinned_scores, strict=True))
+    return Page(
+        rows=np.array(order, np.int64),
+        scores=[score_of[row] for row in order],
+        has_more=len(rows) > k,
+        explored=tuple(map(order.index, explored)),
+        pinned=tuple(map(order.index, pins.values())),
+    )
 
 
-def _laid_out(catalogue: Catalogue, picks: Picks, explored: Picks, has_more: bool) -> Page:
-    """Best first, with the explored items at even intervals."""
+def eligible_pins(catalogue: Catalogue, eligible: Eligibility, query: Query) -> dict[int, int]:
+    """Rows by slot, for the pins that lie within the page and whose items this user may be given."""
+    pins: dict[int, int] = {}
+    for pin in query.pin:
+        slot = int(pin["rank"]) - 1
+        row = catalogue.row(str(pin["item_id"]))
+        if row is None or slot >= query.k or slot in pins or row in pins.values():
+            continue
+        if eligible.admits(row):
+            pins[slot] = row
+    return pins
+
+
+def _laid_out(catalogue: Catalogue, picks: Picks, explored: list[int], pins: dict[int, int]) -> list[int]:
+    """Rows, best first, with the explored items at even intervals and the pinned ones in their slots."""
     rows = np.array(list(picks), np.int64)
-    order = rows[np.lexsort((catalogue.id_order(rows), -np.array(list(picks.values()))))].tolist()
-    places = tuple(n * (len(picks) + len(explored)) // len(explored) - 1 for n in range(1, len(explored) + 1))
-    for place, row in zip(places, explored, strict=True):
-        order.insert(place, row)
-    scores = picks | explored
-    return Page(np.array(order, np.int64), [scores[row] for row in order], has_more, places)
+    scores = np.array(list(picks.values()))
+    order: list[int] = rows[np.lexsort((catalogue.id_order(rows), -scores))].tolist()
+    length = len(picks) + len(explored)
+    for n, row in enumerate(explored, 1):
+        order.insert(n * length // len(explored) - 1, row)
+    for slot, row in sorted(pins.items()):
+        order.insert(slot, row)
+    return order
 
 
 def _generator(query: Query, best: Rows) -> np.random.Generator:

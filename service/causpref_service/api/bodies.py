@@ -211,11 +211,3 @@ class SimilarQuery(LayerBody):
     exclude: Ids | None = Field(None, description="Never these items.")
     user_id: Id | None = Field(None, description="Who is shown the list. What they rejected is left out.")
     placement: PlacementName = None
-
-
-NESTED_SHAPES: dict[str, type[Body]] = {
-    "history": HistoryEvent,
-    "near": Near,
-    "boost": Boost,
-    "pin": Pin,
-}

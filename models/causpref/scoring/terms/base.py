@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from causpref.arrays import Floats, Rows, Weights
+from causpref.arrays import Floats, Mask, Rows, Weights
 from causpref.compiled import Singles, WrittenSingles2, kernel
 from causpref.data.columns import Value
 from causpref.data.history import History
@@ -153,6 +153,10 @@ class TermScores(ABC):
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         """What a user of whom nothing is known would get [users, items], under the term's `KIND`."""
         return {}
+
+    def is_rising(self, rows: Rows) -> Mask | None:
+        """[items]: whether each is chosen clearly more than it used to be; None if the term cannot tell."""
+        return None
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
         """For the first user's parent of this kind: its events' current rows, and shares [items, events].

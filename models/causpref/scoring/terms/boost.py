@@ -1,41 +1,27 @@
 """Boosts: what the caller adds to the scores of the items that pass a filter. Nothing here is learned."""
 
-from typing import Self
-
 import numpy as np
 
-from causpref.arrays import Floats, Rows, Weights
-from causpref.data.schema import Schema, TermSpec
+from causpref.arrays import Floats, Rows
 from causpref.errors import QueryError
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.filters import parse_filter
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
-from causpref.scoring.terms.base import Attribution, CausalPath, ParentType, Term, TermScores, Users
+from causpref.scoring.terms.base import Attribution, CausalPath, ParentType, TermScores, Users
+from causpref.scoring.terms.untrained import UntrainedTerm
 
-BOOST = ParentType("boost", {"subject": "The boost on {feature}"})
+BOOST = ParentType("boost", {"subject": "The boost on {feature}", "reason": "Featured"})
 _OFFERED = 32  # a boost offers all its items, up to this many times the search's depth
 
 
-class BoostTerm(Term):
+class BoostTerm(UntrainedTerm):
     KIND = "boost"
     TITLE = "boosts"
     PARENTS = (BOOST,)
-    IS_IMPLICIT = True
-
-    def __init__(self, spec: TermSpec, catalogue: Catalogue) -> None:
-        self.spec = spec
-        self._catalogue = catalogue
-
-    @classmethod
-    def open(cls, spec: TermSpec, schema: Schema, weights: Weights, catalogue: Catalogue) -> Self:
-        return cls(spec, catalogue)
-
-    def over(self, catalogue: Catalogue) -> Self:
-        return type(self)(self.spec, catalogue)
 
     def scores(self, users: Users) -> "BoostScores | None":
-        return BoostScores(self._catalogue, users) if users.query.boost else None
+        return BoostScores(self.catalogue, users) if users.query.boost else None
 
 
 class BoostScores(TermScores):

@@ -10,7 +10,9 @@ from causpref.scoring.terms.base import FEATURE, HISTORY, ParentType, Term
 from causpref.scoring.terms.basket import BasketTerm
 from causpref.scoring.terms.boost import BoostTerm
 from causpref.scoring.terms.distance import DistanceTerm, VisitedTerm
+from causpref.scoring.terms.due import DueTerm
 from causpref.scoring.terms.match import MatchTerm
+from causpref.scoring.terms.relevance import RelevanceTerm
 from causpref.scoring.terms.repeat import RepeatTerm
 from causpref.scoring.terms.trend import TrendTerm
 from causpref.scoring.terms.words import WordsTerm
@@ -41,6 +43,8 @@ register_term(RepeatTerm)
 register_term(BasketTerm)
 register_term(WordsTerm)
 register_term(BoostTerm)
+register_term(RelevanceTerm)
+register_term(DueTerm)
 
 
 def term_class(kind: str) -> type[Term]:

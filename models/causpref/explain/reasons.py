@@ -1,0 +1,139 @@
+"""A reason for a shopper: what did most to lift an item above the rest of the catalogue.
+
+No text quotes the value of a user feature, or names one.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+
+from causpref.arrays import Rows
+from causpref.data.purchases import action_of
+from causpref.data.schema import Schema
+from causpref.explain.attribution import Parents
+from causpref.explain.lifts import lifts_of
+from causpref.query import Event
+from causpref.responses import Parent, PastEvent, Reason
+from causpref.retrieval.catalogue import Catalogue
+from causpref.scoring.score import Score
+from causpref.scoring.terms.base import BASKET, FEATURE, HISTORY
+from causpref.scoring.terms.kinds import TERMS, wording_for
+
+GeneralKind = Literal["popular", "trending", "new"]
+GENERAL: Mapping[str, str] = {"popular": "A popular choice", "trending": "Trending now", "new": "New"}
+NEUTRAL = "You may also like"  # where nothing lifts the item, or nothing that can be told
+PINNED = Reason(kind="pinned", text="Featured")
+_PEOPLE_LIKE_YOU = "Popular with people like you"
+_VERBS = {"bought": "bought", "viewed": "viewed", "saved": "were interested in", "other": "chose"}
+_LEAST_LIFT = 0.005
+_LEAST_POPULAR = 0.5  # an item's general appeal above the average item's, where it counts in full
+_LONGEST_LABEL = 60
+
+
+def reasons_for(
+    schema: Schema, catalogue: Catalogue, score: Score, rows: Rows, pinned: Sequence[int] = ()
+) -> list[Reason]:
+    """One for each of the first user's items. `pinned` are indices of `rows`."""
+    if not len(rows):
+        return []
+    lifts = lifts_of(score, catalogue, rows)
+    parents = Parents(score, rows[None], every=True).listed({}, catalogue)
+    general_kinds = _general_kinds(catalogue, score, rows)
+    writer = _Writer(schema, score)
+    least_popular = max(_LEAST_POPULAR * min(score.users.query.popularity, 1), _LEAST_LIFT)
+    reasons = []
+    for item, general_kind in enumerate(general_kinds):
+        by_parent = np.where(lifts.is_active[0, item], lifts.by_parent[0, item], -np.inf)
+        most_by_parent = by_parent.max(initial=-np.inf)
+        general = lifts.general[0, item]
+        environment = lifts.environment[0, item]
+        if item in pinned:
+            reasons.append(PINNED.copy())
+        elif most_by_parent > max(general, environment, _LEAST_LIFT):
+            source = lifts.parents[int(by_parent.argmax())]
+            parent = next(parent for parent in parents[item] if (parent["kind"], parent["feature"]) == source)
+            reasons.append(writer.reason(parent, catalogue.reader("item_id")(int(rows[item]))))
+        elif environment > max(general, _LEAST_LIFT):
+            reasons.append(Reason(kind=FEATURE.kind, text=_PEOPLE_LIKE_YOU))
+        else:
+            is_true = general_kind != "popular" or general >= least_popular
+            reasons.append(Reason(kind=general_kind, text=GENERAL[general_kind] if is_true else NEUTRAL))
+    return reasons
+
+
+def _general_kinds(catalogue: Catalogue, score: Score, rows: Rows) -> list[GeneralKind]:
+    """What each item's general appeal comes of."""
+    is_rising = np.zeros(len(rows), bool)
+    for term in score.others:
+        if (rising := term.is_rising(rows)) is not None:
+            is_rising |= rising
+    is_new = catalogue.serials(rows) >= catalogue.split
+    return [
+        "trending" if rising else "new" if new else "popular"
+        for rising, new in zip(is_rising.tolist(), is_new.tolist(), strict=True)
+    ]
+
+
+class _Writer:
+    """Puts one user's parents in words."""
+
+    def __init__(self, schema: Schema, score: Score) -> None:
+        self._wording = wording_for(schema)
+        self._context = {column.name for column in schema.context_columns} | set(schema.clock)
+        matches = [spec for spec in schema.terms if (TERMS[spec.kind].RELATION or {}).get("same_value")]
+        self._matched = {(*spec.user_columns, *spec.item_columns) for spec in matches}
+        self._history = score.users.query.history
+
+    def reason(self, parent: Parent, item_id: str) -> Reason:
+        kind = parent["kind"]
+        if kind == FEATURE.kind:
+            return Reason(kind=kind, text=self._of_feature(parent))
+        if kind not in (HISTORY.kind, BASKET.kind):
+            return Reason(kind=kind, text=self._wording["parents"][kind].get("reason", NEUTRAL))
+        events = [e for e in parent["events"] if e["contribution"] > 0 and not e.get("negative")]
+        if not events:
+            return Reason(kind=kind, text=f"Based on your {'basket' if kind == BASKET.kind else 'activity'}")
+        event = events[0]
+        text = (
+            self._of_history(parent, event, item_id)
+            if kind == HISTORY.kind
+            else self._of_basket(parent, event)
+        )
+        return Reason(kind=kind, item_id=event["item_id"], text=text)
+
+    def _of_feature(self, parent: Parent) -> str:
+        if self._is_by_distance(parent):
+            return "Near you"
+        if any((parent["feature"], via["feature"]) in self._matched for via in parent["via"][:1]):
+            return "Matches your profile"
+        return "A good choice right now" if parent["feature"] in self._context else _PEOPLE_LIKE_YOU
+
+    def _of_history(self, parent: Parent, event: PastEvent, item_id: str) -> str:
+        verb = _verb(self._history, event["item_id"])
+        if event["item_id"] == item_id:
+            return f"You {verb} this before"
+        if self._is_by_distance(parent):
+            return f"Near {_label(event) or f'a place you {verb}'}"
+        return f"Because you {verb} {_label(event) or 'a related item'}"
+
+    def _of_basket(self, parent: Parent, event: PastEvent) -> str:
+        """A via that is no measure of a term's is something that the two items have in common."""
+        label = _label(event) or "your selection"
+        is_alike = parent["via"] and parent["via"][0]["value"] is not None
+        return f"Similar to {label}" if is_alike else f"Often chosen with {label}"
+
+    def _is_by_distance(self, parent: Parent) -> bool:
+        measure = self._wording["vias"].get(parent["via"][0]["feature"]) if parent["via"] else None
+        return measure is not None and measure.get("unit") == "km"
+
+
+def _verb(history: Sequence[str | Event], item_id: str) -> str:
+    """The most that the user did with an item."""
+    actions = {action_of(e.event) for e in history if isinstance(e, Event) and e.item_id == item_id}
+    return next((_VERBS[action] for action in ("bought", "saved", "viewed") if action in actions), "chose")
+
+
+def _label(event: PastEvent) -> str:
+    label = " ".join(str(event["label"] or "").split())
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1].rstrip() + "…"
