@@ -9,7 +9,7 @@ from causpref_service.home import open_home
 from causpref_service.serving.loading import load_live
 from causpref_training.data.simulation import dining_market
 from tests.fixtures import trained
-from tests.service.calls import problem, top
+from tests.service.calls import post, problem, top
 
 
 @pytest.mark.parametrize(
@@ -97,3 +97,57 @@ def test_a_campaign_takes_the_options_of_a_request(causpref, checkpoint, recomme
         (item["item_id"], "explored" in item, item["fields"]["cuisine"])
         for item in recommender.recommend({"age": 31}, fields=["cuisine"], **query)["items"]
     ]
+
+
+@pytest.mark.parametrize("database_url", [None])
+def test_a_batch_takes_a_placement_and_its_lists_can_be_credited(at_home, client, tmp_path):
+    rule = {
+        "name": "Spring",
+        "from": "2027-03-01",
+        "until": "2027-03-08",
+        "pin": [{"item_id": "r7", "rank": 2}],
+    }
+    settings = {"defaults": {"recipe": "discover", "reasons": True, "k": 3}, "rules": [rule]}
+    assert client.put("/placements/mail", json=settings).is_success
+    (tmp_path / "some.csv").write_text("user_id\nu5\nstranger\n")
+
+    def lists(timestamp):
+        options = ["--placement", "mail", "--timestamp", timestamp]
+        done = at_home("recommend", tmp_path / "some.csv", "-o", tmp_path / "out.csv", *options)
+        assert done.code == 0, done.err
+        return pl.read_csv(tmp_path / "out.csv")
+
+    assert "pinned" not in lists("2027-03-08").columns
+    during = lists("2027-03-02")
+    served = post(client, "/recommend", user_id="u5", placement="mail", timestamp="2027-03-02")["items"]
+    assert during.filter(user_id="u5").select("item_id", "reason", "pinned").rows() == [
+        (item["item_id"], item["reason"]["text"], "pinned" in item) for item in served
+    ]
+    assert during.filter(user_id="stranger", pinned=True).select("rank", "item_id").rows() == [(2, "r7")]
+    assert (
+        during.select("user_id", "recommendation_id").n_unique()
+        == during["recommendation_id"].n_unique()
+        == 2
+    )
+
+    event = during.select("user_id", "item_id", "recommendation_id").row(0, named=True)
+    assert post(client, "/feedback", events=[event])["unknown_recommendations"] == 0
+
+
+def test_an_audience_is_the_users_whom_an_item_suits_most(at_home, stocked, market, tmp_path, monkeypatch):
+    monkeypatch.setattr("causpref_service.cli.batch.STORED_USERS_AT_ONCE", 300)
+    dearest = market.items.sort("price")["item_id"][-1]
+    done = at_home("audience", dearest, "-k", 40, "-o", tmp_path / "users.csv")
+    assert done.code == 0, done.err
+    assert "40 of 800 stored users" in done.out
+    audience = pl.read_csv(tmp_path / "users.csv")
+    assert audience["rank"].to_list() == list(range(1, 41))
+    assert audience["lift"].is_sorted(descending=True)
+    spends = audience.join(market.users, on="user_id")["dining_spend"]
+    assert spends.median() > market.users["dining_spend"].quantile(0.7)
+    assert "dining_spend" in audience["parent_1"]
+    assert not set(audience["user_id"]) & set(market.events.filter(item_id=dearest)["user_id"])
+
+    refused = at_home("audience", "nothing", "-o", tmp_path / "users.csv")
+    assert refused.code == 2
+    assert "There is no item 'nothing'" in refused.err

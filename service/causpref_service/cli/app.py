@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from causpref_service.cli import experiments, models, placements
+from causpref_service.cli.audience import audience
 from causpref_service.cli.demo import demo
 from causpref_service.cli.evaluate import evaluate
 from causpref_service.cli.export import export
@@ -18,7 +19,20 @@ from causpref_service.cli.serve import serve
 from causpref_service.cli.train import train
 from causpref_service.cli.worker import worker
 
-COMMANDS = (demo, inspect, import_, export, train, evaluate, graph, serve, recommend, worker, migrate)
+COMMANDS = (
+    demo,
+    inspect,
+    import_,
+    export,
+    train,
+    evaluate,
+    graph,
+    serve,
+    recommend,
+    audience,
+    worker,
+    migrate,
+)
 GROUPS: dict[str, tuple[Sequence[Callable[..., None]], str]] = {
     "models": (models.COMMANDS, "List, add, export, upload, promote and roll back versions."),
     "placements": (placements.COMMANDS, "Store the defaults and campaigns of the places that show lists."),
