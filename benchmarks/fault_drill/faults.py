@@ -72,7 +72,8 @@ def redis_faults(stack: Stack) -> Figures:
         for name, enter in states.items():
             enter()
             time.sleep(REDIS_REST_SECONDS)
-            if not (all(user.is_answered_rightly() for _ in range(4)) and _ready(stack)):
+            users = [user, Regular(stack, f"new-while-{name}")]  # only a new one is looked for in Redis
+            if not (all(each.is_answered_rightly() for each in users * 4) and _ready(stack)):
                 wrong.append(name)
     failed = ledger.failed + ledger.failed_writes
     cached = bool(redis.client().keys("*user*"))
@@ -119,7 +120,7 @@ def killed_job(stack: Stack) -> Figures:
     http = stack.replicas[0].http
     first = stack.worker("first")
     second = stack.worker("second")
-    stack.postgresql.run("DELETE FROM events WHERE event = 'drill'")  # each names an item of its own
+    stack.postgresql.run("DELETE FROM events WHERE starts_with(user_id, 'writer-')")  # of unknown items
     versions = len(http.get("/models").json()["models"])
     with ExitStack() as cleanup:
         cleanup.callback(first.kill)

@@ -11,9 +11,10 @@ from typing import Any
 
 import httpx
 
-from benchmarks.fault_drill.stack import Stack
+from benchmarks.fault_drill.stack import PLACEMENT, Stack
 
 NOW = time.time()  # the time of every question, so that its answer stays the same
+SHOWN = 10  # impressions in each write, beside one click
 PAUSE_SECONDS = 0.005  # leaves the servers some of the machine
 
 
@@ -48,7 +49,10 @@ class Ledger:
 
 @contextmanager
 def under_load(stack: Stack, phase: str) -> Iterator[Ledger]:
-    """A reader for each replica, and two writers: one retries with an event_id, the other never retries."""
+    """A reader for each replica, who names the placement every other time, and two writers.
+
+    One writer retries with an event_id, and the other never retries.
+    """
     ledger = Ledger()
     stop = threading.Event()
     threads = [
@@ -71,7 +75,9 @@ def under_load(stack: Stack, phase: str) -> Iterator[Ledger]:
 
 
 def audit(stack: Stack, ledger: Ledger) -> dict[str, int]:
-    rows = stack.postgresql.run("SELECT item_id, count(*) FROM events WHERE event = 'drill' GROUP BY item_id")
+    rows = stack.postgresql.run(
+        "SELECT item_id, count(*) FROM events WHERE starts_with(user_id, 'writer-') GROUP BY item_id"
+    )
     stored = dict(rows)
     return {
         "events_acknowledged": len(ledger.acknowledged),
@@ -83,14 +89,22 @@ def audit(stack: Stack, ledger: Ledger) -> dict[str, int]:
 
 def _ask(stack: Stack, client: httpx.Client, ledger: Ledger, stop: threading.Event) -> None:
     expected = {
-        version: [reference.recommend(profile, timestamp=NOW) for profile in stack.profiles]
+        version: [
+            reference.recommend(profile, timestamp=NOW, **(stack.steering if index % 2 else {}))
+            for index, profile in enumerate(stack.profiles)
+        ]
         for version, reference in stack.references.items()
     }
     for index in itertools.cycle(range(len(stack.profiles))):
         if stop.wait(PAUSE_SECONDS):
             return
+        query = {
+            "features": stack.profiles[index],
+            "timestamp": NOW,
+            "placement": PLACEMENT if index % 2 else None,
+        }
         try:
-            reply = client.post("/recommend", json={"features": stack.profiles[index], "timestamp": NOW})
+            reply = client.post("/recommend", json=query)
         except httpx.TransportError:
             ledger.note("unreachable")
             stop.wait(0.05)
@@ -107,11 +121,12 @@ def _write(
 ) -> None:
     turns = itertools.cycle(clients)
     for batch in itertools.count():
-        names = [f"{prefix}-{batch}-{index}" for index in range(3)]
+        names = [f"{prefix}-{batch}-{index}" for index in range(SHOWN + 1)]
+        kinds = [*({"event": "impression", "slot": n + 1} for n in range(SHOWN)), {"event": "click"}]
         events = [
-            {"user_id": f"writer-{batch % 50}", "item_id": name, "event": "drill"}
+            {"user_id": f"writer-{batch % 50}", "item_id": name, **kind}
             | ({"event_id": name} if retrying else {})
-            for name in names
+            for name, kind in zip(names, kinds, strict=True)
         ]
         while not (stored := _post(next(turns), events, ledger)) and retrying and not stop.is_set():
             ledger.retried += 1
@@ -121,7 +136,7 @@ def _write(
             return
 
 
-def _post(client: httpx.Client, events: list[dict[str, str]], ledger: Ledger) -> bool:
+def _post(client: httpx.Client, events: list[dict[str, Any]], ledger: Ledger) -> bool:
     time.sleep(PAUSE_SECONDS)
     try:
         stored = client.post("/feedback", json={"events": events}).status_code == 200

@@ -18,6 +18,7 @@ from benchmarks.fault_drill.servers import (
     Server,
     clean_environment,
     postgresql_programs,
+    wait_for,
 )
 from causpref import Recommender
 from causpref.data.dataset import Dataset
@@ -25,6 +26,7 @@ from causpref_training.data.simulation import dining_market
 from causpref_training.tables import write_dataset
 
 VERSIONS = ("1", "2")
+PLACEMENT = "home"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Stack:
     replicas: tuple[Server, ...]
     references: dict[str, Recommender]  # each version loaded here, to know the right answers
     profiles: list[dict[str, Any]]
+    steering: dict[str, Any]  # the fields of a request that the placement stands for
 
     def worker(self, name: str) -> Process:
         return Process(
@@ -70,7 +73,24 @@ def open_stack(folder: Path, users: int, items: int) -> Iterator[Stack]:
             cleanup.callback(replica.kill)
             replica.start()
         profiles = market.users.drop("user_id").head(20).to_dicts()
-        yield Stack(folder, variables, postgresql, redis, replicas, references, profiles)
+        yield Stack(
+            folder, variables, postgresql, redis, replicas, references, profiles, _place(replicas, market)
+        )
+
+
+def _place(replicas: tuple[Server, ...], market: Dataset) -> dict[str, Any]:
+    """Store a placement with a default and a rule, and wait until every replica has it."""
+    pinned = market.items["item_id"][0]
+    defaults = {"max_per": {"cuisine": 3}}
+    rule = {"pin": [{"item_id": pinned, "rank": 1}], "boost": [{"filter": {"price": {"lte": 40}}, "by": 0.5}]}
+    settings = {"defaults": defaults, "rules": [{"name": "Drill", "from": "2020-01-01", **rule}]}
+    replicas[0].http.put(f"/placements/{PLACEMENT}", json=settings).raise_for_status()
+
+    def is_pinned(replica: Server) -> bool:
+        return "pinned" in replica.http.post("/recommend", json={"placement": PLACEMENT}).json()["items"][0]
+
+    wait_for(lambda: all(map(is_pinned, replicas)), "the placement")
+    return defaults | rule
 
 
 def _with_fashions(market: Dataset) -> Dataset:

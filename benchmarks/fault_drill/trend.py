@@ -1,4 +1,4 @@
-"""The trend: the same on every replica as in the library, whatever has happened to them."""
+"""The trend and the click rates: on every replica as in the library, whatever has happened to them."""
 
 import random
 import threading
@@ -11,16 +11,17 @@ from typing import Any
 import httpx
 
 from benchmarks.fault_drill.faults import Figures
-from benchmarks.fault_drill.load import NOW, PAUSE_SECONDS
+from benchmarks.fault_drill.load import NOW, PAUSE_SECONDS, SHOWN
 from benchmarks.fault_drill.servers import wait_for
 from benchmarks.fault_drill.stack import VERSIONS, Stack
+from causpref.data.live_events import FIELDS
 from causpref_service.serving.background import running
 
 WRITERS = 4
 SHOPPERS = 2_000
 ITEMS = 200
+LATE_SHARE = 0.1  # of visits, dated at any time since the drill began
 PROMISED_SECONDS = 2
-FIELDS = ("user_id", "item_id", "timestamp", "event", "rating", "weight")
 
 
 def trend_agreement(stack: Stack, kills: int) -> Figures:
@@ -83,12 +84,16 @@ def _shopping(stack: Stack, items: list[str], seed: int) -> AbstractContextManag
         draw = random.Random(seed * WRITERS + writer)
         client = stack.replicas[writer % 2].client()
         while not stop.wait(PAUSE_SECONDS):
-            events = [
-                {"user_id": f"shopper-{draw.randrange(SHOPPERS)}", "item_id": draw.choice(items)}
-                for _ in range(draw.choice([1, 1, 10]))
+            shown = draw.sample(items, SHOWN)
+            events: list[dict[str, Any]] = [
+                {"item_id": item, "event": "impression", "slot": n + 1} for n, item in enumerate(shown)
             ]
+            events += [{"item_id": item} for item in draw.sample(shown, draw.choice([1, 1, 3]))]
+            visit: dict[str, Any] = {"user_id": f"shopper-{draw.randrange(SHOPPERS)}"}
+            if draw.random() < LATE_SHARE:
+                visit["timestamp"] = draw.uniform(NOW, time.time())
             with suppress(httpx.TransportError):
-                client.post("/feedback", json={"events": events})
+                client.post("/feedback", json={"events": [event | visit for event in events]})
 
     return running([partial(shop, writer) for writer in range(WRITERS)])
 

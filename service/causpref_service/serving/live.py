@@ -80,6 +80,11 @@ class Replica(LiveModel):
     def has_trend(self) -> bool:
         return any(served.recommender.trend_since is not None for served in self._loaded.values())
 
+    @property
+    def is_recounting(self) -> bool:
+        """Whether the live terms still lack events that a recount will bring."""
+        return any(served.trend.needs_recount for served in self._loaded.values())
+
     def unknown_events(self, names: Collection[str]) -> list[str]:
         """Those of these names of events that the live model has no rule for and never met."""
         served = self._loaded.get(self._live or 0)

@@ -64,6 +64,8 @@ async def _store_state(store: Store) -> list[Metric]:
     state.append(
         metrics.flag("model_load_failing", "Whether a version to be served will not load here.", stuck)
     )
+    recounting = store.replica.is_recounting
+    state.append(metrics.flag("trend_recounting", "Whether older events are still being read.", recounting))
     if redis.configured:
         await asyncio.to_thread(redis.ping)
         state.append(metrics.flag("redis_up", "Whether Redis answers.", redis.healthy))
