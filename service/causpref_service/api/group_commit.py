@@ -43,6 +43,11 @@ class GroupCommit(Generic[R, T]):
         self._queue = deque[_Waiting[R, T]]()
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether requests are waiting for the next group."""
+        return bool(self._queue)
+
     async def write(self, request: R, rows: int) -> T:
         if len(self._queue) >= self._max_pending:
             raise overloaded()
@@ -56,7 +61,7 @@ class GroupCommit(Generic[R, T]):
         while self._queue:
             group = self._next_group()
             await self._write(group)
-            if len(group) > 1 or self._queue:
+            if len(group) > 1 or self.is_busy:
                 await asyncio.sleep(GATHER_SECONDS)
 
     def _next_group(self) -> list[_Waiting[R, T]]:

@@ -37,7 +37,7 @@ class FeedbackOutcome(NamedTuple):
 
 
 class Writer:
-    """When a write returns, it is on disk, and this process's model has it."""
+    """When a write returns it is on disk, and shows in the next request for that user or item."""
 
     def __init__(self, home: Home, replica: Replica, threads: BoundedExecutor) -> None:
         self._home = home
@@ -56,7 +56,9 @@ class Writer:
         return await self._threads.run(work)
 
     def _record(self, connection: Connection, requests: Sequence[FeedbackRequest]) -> list[FeedbackOutcome]:
-        recorded, new_names = record_batches(connection, [request.events for request in requests])
+        model = self._replica.recommender
+        catalogue = None if model is None else model.pipeline.catalogue
+        recorded, new_names = record_batches(connection, [request.events for request in requests], catalogue)
         if new_names and len(requests) > 1:
             raise WriteAloneError
         contexts = [event.context for request in requests for event in request.events]
@@ -106,9 +108,10 @@ class Writer:
         return [new_columns] * len(requests)
 
     async def _follow_feedback(self, outcomes: Sequence[FeedbackOutcome]) -> None:
+        """Under load the live terms wait for the next poll, as on other replicas, which costs far less."""
         if any(outcome.has_new_context for outcome in outcomes):  # a request may use the name at once
             await briefly(self._threads.run(self._replica.follow_data))
-        elif self._replica.has_trend:
+        elif self._replica.has_trend and len(outcomes) == 1 and not self.feedback.is_busy:
             await briefly(self._threads.run(self._replica.follow_events))
 
     async def _follow_data(self, _new_columns: Sequence[list[str]]) -> None:

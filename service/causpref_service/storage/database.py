@@ -44,6 +44,13 @@ NOT_PERMITTED = ("42501", "3F000")  # no privilege; no schema that this user may
 GRANT_REMEDY = "Make this user the database's owner, or grant it a schema and the tables"
 DISK_FULL = "53100"
 SQLITE_DISK_FAULTS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
+SQLITE_PRAGMAS = (
+    "synchronous = FULL",
+    "secure_delete = ON",
+    f"journal_size_limit = {64 << 20}",
+    "wal_autocheckpoint = 8000",  # pages. One group of feedback can change the default's 1,000
+    "cache_size = -16000",  # KiB, likewise
+)
 SCRUB_SECONDS = 1  # for readers to leave the write-ahead log; writers wait meanwhile
 
 log = logging.getLogger(__name__)
@@ -205,7 +212,10 @@ def _check_postgresql(url: URL) -> None:
 
 def _sqlite_engine(url: URL) -> Engine:
     arguments = {"isolation_level": None, "timeout": WAIT_SECONDS}  # transactions are begun by hand
-    engine = create_engine(url, connect_args=arguments, hide_parameters=True, max_overflow=-1)
+    # Last in, first out: a connection keeps its cache of pages only while no other one writes.
+    engine = create_engine(
+        url, connect_args=arguments, hide_parameters=True, max_overflow=-1, pool_use_lifo=True
+    )
     event.listen(engine, "connect", _prepare_sqlite)
     return engine
 
@@ -220,7 +230,7 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-    for pragma in ("synchronous = FULL", "secure_delete = ON", f"journal_size_limit = {64 << 20}"):
+    for pragma in SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
 
 

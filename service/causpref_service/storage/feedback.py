@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
+from causpref.retrieval.catalogue import Catalogue
 from causpref_service.storage.bulk import insert_columns
 from causpref_service.storage.database import Lock, take_lock
 from causpref_service.storage.histories import summarise_now_and_then
@@ -57,9 +58,12 @@ def record(connection: Connection, batch: Sequence[NewEvent]) -> Recorded:
 
 
 def record_batches(
-    connection: Connection, batches: Sequence[Sequence[NewEvent]]
+    connection: Connection, batches: Sequence[Sequence[NewEvent]], catalogue: Catalogue | None = None
 ) -> tuple[list[Recorded], list[str]]:
-    """What became of each batch, and the context names that were new."""
+    """What became of each batch, and the context names that were new.
+
+    A model's `catalogue` spares looking up the items that it lists.
+    """
     arrival = time.time()
     given = list(chain.from_iterable(batches))
     # First, since a new name takes a lock that an erasure takes before its own.
@@ -69,8 +73,9 @@ def record_batches(
     kept = [event for event in given if event.user_id not in erased]
     contexts = [text for event, text in zip(given, contexts, strict=True) if event.user_id not in erased]
     new_ids = _insert(connection, kept, contexts, arrival) if kept else set()
-    item_ids = {event.item_id for event in kept}
-    unknown = item_ids - known_items(connection, list(item_ids))
+    item_ids = list({event.item_id for event in kept})
+    doubtful = item_ids if catalogue is None else catalogue.absent(item_ids)
+    unknown = set(doubtful) - known_items(connection, doubtful)
 
     recorded = []
     for batch in batches:
