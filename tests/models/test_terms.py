@@ -8,13 +8,14 @@ import pytest
 
 from causpref import QueryError, Recommender
 from causpref.batch import Batch
-from causpref.data.history import StoredEvents
+from causpref.data.history import History, StoredEvents
 from causpref.data.places import EARTH_KM, points
 from causpref.data.profile import ProfileReader
+from causpref.data.schema import Fallback
 from causpref.query import RECENT_EVENTS, Event, Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import ScreeningScores
+from causpref.scoring.terms.base import Feedback, ScreeningScores, Users
 from causpref_training.data.simulation import TRUE_EDGES, city_market
 from tests.fixtures import served, trained
 from tests.released.opening import assert_matches
@@ -202,6 +203,61 @@ def test_a_changed_item_keeps_its_trend_repeats_and_neighbours(recommender, city
     )
 
 
+def with_fallbacks(model, **fallbacks):
+    schema = model.checkpoint.schema.model_copy(update={"fallbacks": fallbacks})
+    return replace(model.checkpoint, schema=schema)
+
+
+def test_recent_popularity_as_a_fallback_serves_only_its_group(model, recommender, city, now, tmp_path):
+    with_fallbacks(model, newcomers=Fallback(term="trend", signal="count_2")).save(tmp_path / "model")
+    events = sales("r9", 400, now)
+    fallen = Recommender.load(tmp_path / "model").with_events(events)
+    features = asking(city, 3)["features"]
+    (trend,) = (term for term in fallen.pipeline.terms if term.KIND == "trend")
+    recent = trend.signals(np.arange(city.items.height))[list(trend.SLOPES).index("count_2")]
+    assert scores(fallen, features=features) == pytest.approx(
+        dict(zip(fallen.items()["item_id"], recent, strict=True)), abs=1e-5
+    )
+    why = fallen.explain("r9", features)
+    assert (why["rank"], why["parents"], why["baseline"]) == (1, [], why["score"])
+    table = Batch(fallen, Query()).recommend(city.users.head(2))
+    assert table["item_id"].to_list() == 2 * ids(fallen.recommend())
+
+    for query in (asking(city, 3), {"features": features, "basket": ["r8"]}):
+        expected = scores(recommender.with_events(events), timestamp=now, **query)
+        assert scores(fallen, timestamp=now, **query) == expected
+
+
+def test_a_fallback_is_searched_as_it_is_scanned_and_keeps_boosts(model, changes, events):
+    fallen = Recommender(with_fallbacks(model, newcomers=Fallback(term="trend", signal="count_1")), "test")
+    fallen = fallen.with_events(events).with_items(changes[0]).with_posted_indexed()
+    assert fallen.recommend(k=5)["items"] == fallen.recommend(k=5, exhaustive=True)["items"]
+    (first,) = fallen.recommend(k=1, boost=[{"filter": {"price": {"gte": 89}}, "by": 15}])["items"]
+    assert [parent["kind"] for parent in first["parents"]] == ["boost"]
+
+
+def test_most_rebought_as_a_fallback_leaves_the_other_items_in_order(model, recommender, now):
+    fallen = Recommender(with_fallbacks(model, returning=Fallback(term="repeat", signal="count")), "test")
+    query = {"history": ["r7"] * 11 + ["r2"] * 10 + ["r5"], "timestamp": now}
+    assert ids(fallen.recommend(k=3, exclude_seen=False, **query)) == ["r7", "r2", "r5"]
+    assert scores(fallen, **query) == scores(recommender, **query)
+    why = fallen.explain("r2", **query)
+    assert why["baseline"] + why["parents"][0]["contribution"] == pytest.approx(why["score"], abs=1e-5)
+
+
+def test_a_replay_gives_at_each_moment_what_feedback_would_have_and_changes_no_term(recommender, now):
+    events = [*sales("r9", 30, now, "fan"), *sales("r4", 40, now + DAY), *sales("r9", 40, now + 2 * DAY)]
+    log = [Feedback(**event, weight=1.0) for event in events]
+    moments = [now, now + DAY + 600, now + 3 * DAY]
+    users = Users(Query(), {}, None, [History.liking([])])
+    rows = np.arange(300)[None]
+    before = scores(recommender)
+    for moment, pipeline in zip(moments, list(recommender.pipeline.replay(log, moments)), strict=True):
+        fed = recommender.with_events([event for event in events if event["timestamp"] < moment]).pipeline
+        assert pipeline.score(users).values(rows) == pytest.approx(fed.score(users).values(rows), abs=1e-6)
+    assert scores(recommender) == before
+
+
 def test_near_keeps_exactly_the_items_within_reach(recommender, city):
     features = asking(city, 0)["features"]
     home, places = (
@@ -370,7 +426,7 @@ def test_indexed_items_are_not_scanned(indexed, city, now, monkeypatch):
 
 
 @pytest.mark.parametrize("depth", [1, 4])
-def test_no_item_that_a_term_leaves_out_is_above_its_ceiling(indexed, city, now, depth):
+def test_no_item_that_a_term_leaves_out_is_above_its_upper_bound(indexed, city, now, depth):
     pipeline, checked = indexed.pipeline, set()
     for user in range(12):
         asked = varied(city, user, now)
@@ -388,9 +444,9 @@ def test_no_item_that_a_term_leaves_out_is_above_its_ceiling(indexed, city, now,
                         score.neumf.queries, own.max(keepdims=True), depth, segment, 1
                     )
                     offers.append((joint, own + values))
-                for (offered, ceiling), scored in offers:
+                for (offered, upper_bound), scored in offers:
                     assert set(offered[0]) <= {-1, *range(segment.start, segment.stop)}
-                    assert scored[~np.isin(rows, offered)].max(initial=-np.inf) <= ceiling[0] + 1e-5
+                    assert scored[~np.isin(rows, offered)].max(initial=-np.inf) <= upper_bound[0] + 1e-5
                 checked.add(type(term).__name__)
     assert checked >= {"TrendScores", "DistanceScores", "MatchScores", "RepeatScores", "BasketScores"}
 
