@@ -10,7 +10,7 @@ import pytest
 
 from causpref.data.places import points
 from causpref.distinct import distinct
-from causpref.retrieval.places import _LEAF, Places
+from causpref.retrieval.locations import _LEAF, Places
 from causpref.retrieval.selection import best, leading
 from causpref.scoring.terms.curves import Curves
 

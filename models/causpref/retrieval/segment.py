@@ -14,7 +14,7 @@ from scipy import sparse
 from causpref.arrays import Floats, Mask, Rows
 from causpref.compiled import Ints, Singles2, WrittenDoubles2, kernel
 from causpref.retrieval.filters import FilterableTable
-from causpref.retrieval.places import Places
+from causpref.retrieval.locations import Places
 from causpref.retrieval.resemblance import Traits
 
 _BEST_KNOWN = 200
