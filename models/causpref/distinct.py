@@ -7,34 +7,35 @@ import numpy as np
 from causpref.arrays import Rows
 from causpref.compiled import Ints, kernel, subroutine
 
-_SPREAD, _SHIFT = 2_654_435_761, 15  # Fibonacci hashing
-_ROOMY = 1024  # slots. Most look-ups miss, and in a table that is nearly empty the processor foresees it
+_MULTIPLIER = 2_654_435_761  # Fibonacci hashing
+_SHIFT = 15
+_ROOMY = 1024  # slots. Most look-ups miss, which the processor predicts well if the table is nearly empty
 
 
 class Distinct(NamedTuple):
-    table: Rows  # places in `rows`; -1 in an empty slot
+    table: Rows  # indices into `rows`; -1 in an empty slot
     rows: Rows  # in the order of their first appearance
 
     def find(self, rows: Rows) -> Rows:
-        """The place of each in `self.rows`, or -1."""
+        """The index of each in `self.rows`, or -1."""
         return _find(self.table, self.rows, rows)
 
 
 def distinct(rows: Rows) -> tuple[Distinct, Rows]:
-    """The distinct rows, and the place among them of each of `rows`."""
-    table, keys, places = _number(rows)
-    return Distinct(table, keys), places
+    """The distinct rows, and the index among them of each of `rows`."""
+    table, keys, indices = _number(rows)
+    return Distinct(table, keys), indices
 
 
 @subroutine
 def numbered(rows: Rows) -> tuple[Rows, Rows, Rows]:
-    """`distinct`, for a kernel: the table, the distinct rows and the places."""
+    """`distinct`, for a kernel: the table, the distinct rows and the indices."""
     size = 8
     while size < max(2 * len(rows), min(32 * len(rows), _ROOMY)):
         size *= 2
     table = np.full(size, -1, np.int64)
     keys = np.empty(len(rows), np.int64)
-    places = np.empty(len(rows), np.int64)
+    indices = np.empty(len(rows), np.int64)
     count = 0
     for n in range(len(rows)):
         slot = slot_of(table, keys, rows[n])
@@ -42,14 +43,14 @@ def numbered(rows: Rows) -> tuple[Rows, Rows, Rows]:
             table[slot] = count
             keys[count] = rows[n]
             count += 1
-        places[n] = table[slot]
-    return table, keys[:count], places
+        indices[n] = table[slot]
+    return table, keys[:count], indices
 
 
 @subroutine
 def slot_of(table: Rows, keys: Rows, row: int) -> int:
-    """Where the table has this row's place, or else -1."""
-    slot = (row * _SPREAD >> _SHIFT) & (len(table) - 1)
+    """Where the table has this row's index, or else the empty slot that it would go in."""
+    slot = (row * _MULTIPLIER >> _SHIFT) & (len(table) - 1)
     while table[slot] >= 0 and keys[table[slot]] != row:
         slot = (slot + 1) & (len(table) - 1)
     return slot
@@ -62,7 +63,7 @@ def _number(rows: Ints) -> tuple[Rows, Rows, Rows]:
 
 @kernel
 def _find(table: Ints, keys: Ints, rows: Ints) -> Rows:
-    places = np.empty(len(rows), np.int64)
+    indices = np.empty(len(rows), np.int64)
     for n in range(len(rows)):
-        places[n] = table[slot_of(table, keys, rows[n])]
-    return places
+        indices[n] = table[slot_of(table, keys, rows[n])]
+    return indices

@@ -279,7 +279,7 @@ class Pipeline:
     def _centre(self, users: Users) -> Floats:
         near = users.query.near or {}
         columns = place_columns(self.schema.user_columns)
-        if self.catalogue.trained.place is None:
+        if self.catalogue.trained.location_columns is None:
             raise QueryError(
                 "near", "Items have no place. Give them a latitude and a longitude, and train again."
             )

@@ -16,7 +16,8 @@ from causpref.retrieval.segment import Segment
 from causpref.scoring.terms.base import Users
 from causpref.scoring.terms.neumf import NeuMFTerm, SegmentIndex
 
-_SHAPING, _TUNING = 200, 96  # queries of each kind
+_SHAPING = 200  # queries of each kind, to shape the cells
+_TUNING = 96  # and to tune the search
 _LONGEST = 50  # of their histories
 
 
@@ -27,7 +28,7 @@ def index_of(segment: Segment, term: NeuMFTerm, schema: Schema) -> SegmentIndex:
     indexes = dict[str, Searcher]()
     tunings = {}
     queries = {kind: _queries(kind, term, schema, rng) for kind in KINDS}
-    for name in dict.fromkeys(map(KINDS.__getitem__, queries)):
+    for name in dict.fromkeys(KINDS.values()):
         kinds = [kind for kind in queries if KINDS[kind] == name]
         held = term.indexed(name, segment)
         shaping = np.vstack([queries[kind][:_SHAPING] for kind in kinds])
@@ -55,7 +56,7 @@ def _queries(kind: QueryKind, term: NeuMFTerm, schema: Schema, rng: np.random.Ge
 
 
 def _features(schema: Schema, rng: np.random.Generator) -> dict[str, Value]:
-    """Each is drawn by itself, about as often as training saw it, and is left out now and then."""
+    """A made-up user. Each feature is drawn by itself, as training saw it, and is left out now and then."""
     features: dict[str, Value] = {}
     for encoding in schema.users:
         if rng.random() < 0.1:

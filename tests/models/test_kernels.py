@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-
 from causpref.data.places import points
+
 from causpref.distinct import distinct
-from causpref.retrieval.locations import _LEAF, Places
-from causpref.retrieval.selection import best, leading
+from causpref.retrieval.locations import LEAF, Locations
+from causpref.retrieval.selection import best, shortlist
 from causpref.scoring.terms.curves import Curves
 
 SEEDS = pytest.mark.parametrize("seed", range(20))
@@ -21,10 +21,10 @@ SEEDS = pytest.mark.parametrize("seed", range(20))
 def test_distinct_rows_are_found_again(seed):
     rng = np.random.default_rng(seed)
     rows = rng.integers(-1, 50, rng.integers(200)) << seed
-    own, places = distinct(rows)
-    assert own.rows.tolist() == list(dict.fromkeys(rows.tolist()))
-    assert own.rows[places].tolist() == rows.tolist()
-    assert own.find(np.r_[rows, 51 << seed]).tolist() == [*places, -1]
+    found, indices = distinct(rows)
+    assert found.rows.tolist() == list(dict.fromkeys(rows.tolist()))
+    assert found.rows[indices].tolist() == rows.tolist()
+    assert found.find(np.r_[rows, 51 << seed]).tolist() == [*indices, -1]
 
 
 @SEEDS
@@ -32,29 +32,31 @@ def test_the_best_are_those_of_a_sort_with_ties_by_row(seed):
     rng, k = np.random.default_rng(seed), 1 + 3 * seed
     scores = rng.integers(8, size=(3, 40)).astype(float)
     scores[rng.random(scores.shape) < 0.2] = -np.inf
-    found, _ = leading(scores.astype(np.float32), np.arange(40), k, 0.0)
+    found, _ = shortlist(scores.astype(np.float32), np.arange(40), k, 0.0)
     twice = found.repeat(2, axis=1)
     rows, values = best(np.ascontiguousarray(np.take_along_axis(scores, twice, 1)), twice, k, 40, np.zeros(0))
-    for own, its_rows, its_values in zip(scores, rows, values, strict=True):
-        expected = [row for row in np.argsort(-own, kind="stable")[:k] if np.isfinite(own[row])]
+    for user_scores, its_rows, its_values in zip(scores, rows, values, strict=True):
+        expected = [
+            row for row in np.argsort(-user_scores, kind="stable")[:k] if np.isfinite(user_scores[row])
+        ]
         assert its_rows[its_rows >= 0].tolist() == expected
-        assert its_values[its_rows >= 0].tolist() == own[expected].tolist()
+        assert its_values[its_rows >= 0].tolist() == user_scores[expected].tolist()
 
 
 @SEEDS
 def test_the_nearest_are_all_the_items_within_their_reach(seed):
-    """Some items share one place, some have none, and a user's places are padded."""
+    """Some items share one location, some have none, and a user's origins are padded."""
     rng = np.random.default_rng(seed)
     degrees = rng.normal(0, 10.0 ** rng.integers(-3, 2), (50 * seed + 1, 2))
     degrees[rng.random(len(degrees)) < 0.2], degrees[rng.random(len(degrees)) < 0.1] = 0, np.nan
-    places = Places(pl.DataFrame(degrees, ["north", "east"], orient="row"), ("north", "east"))
+    locations = Locations(pl.DataFrame(degrees, ["north", "east"], orient="row"), ("north", "east"))
     asked = np.vstack([np.full(3, np.nan), points(*rng.normal(0, 0.1, (2, 1 + seed % 3)))])
-    (positions,), _, (reach,) = places.nearest(asked[None], 100)
-    squares = np.fmin.reduce(((places.points[:, None] - asked) ** 2).sum(2), axis=1)
-    offered = set(places.tree[0][positions].tolist())
+    (positions,), _, (reach,) = locations.nearest(asked[None], 100)
+    squares = np.fmin.reduce(((locations.points[:, None] - asked) ** 2).sum(2), axis=1)
+    offered = set(locations.tree.indices[positions].tolist())
     assert set(np.flatnonzero(squares < reach * (1 - 1e-9))) <= offered
     assert offered <= set(np.flatnonzero(squares <= reach * (1 + 1e-9)))
-    assert len(offered) <= 100 + _LEAF and (reach > 0 or offered)
+    assert len(offered) <= 100 + LEAF and (reach > 0 or offered)
 
 
 @SEEDS
@@ -113,7 +115,7 @@ def test_a_damaged_cache_file_is_compiled_again_and_replaced(tmp_path):
 
 
 def test_a_cached_kernel_is_renewed_when_what_it_inlines_changes(tmp_path):
-    """As in an upgrade that leaves the kernel's own file as it was."""
+    """As in an upgrade that leaves the kernel's user_scores file as it was."""
     (tmp_path / "caller.py").write_text(
         "from causpref.compiled import kernel\nfrom callee import step\n"
         "@kernel\ndef run(x: int) -> int:\n    return step(x)\nprint(run(1))\n"

@@ -101,8 +101,8 @@ def _lay_out(graph: GraphReply) -> dict[str, _Box]:
     for column in columns:
         right = left + round(max([_text_width(_short(node["feature"])) for node in column] + [70]) + 24)
         used = sum(node["used"] for node in column)
-        for place, node in enumerate(column):
-            row = (place + 0.5) * tallest / used if node["used"] else tallest + place - used + 0.5
+        for index, node in enumerate(column):
+            row = (index + 0.5) * tallest / used if node["used"] else tallest + index - used + 0.5
             boxes[node["id"]] = _Box(node["side"], left, right, round(_TOP + row * _ROW))
         left = right + _GAP
     return boxes
@@ -114,8 +114,8 @@ def _order(graph: GraphReply) -> list[list[GraphNode]]:
     pairs = [(edge["source"], edge["target"]) for edge in graph["edges"]]
     pairs += [(target, source) for source, target in pairs]
     for moving, fixed in [columns, columns[::-1]] * 3:
-        places = {node["id"]: place for place, node in enumerate(fixed)}
-        near = {n["id"]: [places[b] for a, b in pairs if a == n["id"] and b in places] for n in moving}
+        indices = {node["id"]: index for index, node in enumerate(fixed)}
+        near = {n["id"]: [indices[b] for a, b in pairs if a == n["id"] and b in indices] for n in moving}
         pull = {name: fmean(found or [len(fixed)]) for name, found in near.items()}
         moving[:] = sorted(moving, key=lambda node: (not node["used"], pull[node["id"]]))
     return columns

@@ -73,7 +73,7 @@ class Parents:
         return result
 
     def _via(self, name: str | None, rows: list[int], catalogue: Catalogue) -> Callable[[int], Via | None]:
-        """What an item, by its place, shows of a path."""
+        """What an item, by its index in the list, shows of a path."""
         if name is None:
             return lambda item: None
         measure = self._measured.get(name)
@@ -113,9 +113,9 @@ class _PastEvents:
         effects = self._effects[item]
         id_of = self._id
         label_of = self._label
-        for place, row in enumerate(self._rows[item]):
-            if effects[place]:
-                events.append({"item_id": id_of(row), "label": label_of(row), "contribution": effects[place]})
+        for index, row in enumerate(self._rows[item]):
+            if effects[index]:
+                events.append({"item_id": id_of(row), "label": label_of(row), "contribution": effects[index]})
         for event in events if self._rejected else ():
             if event["item_id"] in self._rejected:
                 event["negative"] = True
@@ -124,10 +124,10 @@ class _PastEvents:
 
 @lru_cache(1024)
 def _sources(paths: tuple[CausalPath, ...]) -> tuple[int, Rows]:
-    """How many distinct parents there are, and the place among them of each path's."""
-    own = [(path.kind, path.feature) for path in paths]
-    sources = list(dict.fromkeys(own))
-    return len(sources), np.array(list(map(sources.index, own)), np.int64)
+    """How many distinct parents there are, and the index among them of each path's."""
+    source_of_path = [(path.kind, path.feature) for path in paths]
+    sources = list(dict.fromkeys(source_of_path))
+    return len(sources), np.array([sources.index(source) for source in source_of_path], np.int64)
 
 
 @kernel
@@ -143,11 +143,10 @@ def _largest(shares: Doubles3, source_of_path: Ints, sources: int, most: int) ->
             totals[:] = 0
             for path in range(paths):
                 totals[source_of_path[path]] += shares[user, item, path]
-            for place in range(min(most, sources)):
-                source = 0
-                for other in range(sources):
-                    source = other if totals[other] > totals[source] else source
-                total = contributions[user, item, place] = np.rint(totals[source] * SCALE) / SCALE
+            for parent in range(min(most, sources)):
+                source = totals.argmax()
+                total = np.rint(totals[source] * SCALE) / SCALE
+                contributions[user, item, parent] = total
                 totals[source] = -np.inf
                 sign = 1 if total >= 0 else -1
                 for path in range(paths):
@@ -155,12 +154,10 @@ def _largest(shares: Doubles3, source_of_path: Ints, sources: int, most: int) ->
                         sign * shares[user, item, path] if source_of_path[path] == source else -np.inf
                     )
                 for rank in range(most):
-                    best = 0
-                    for path in range(paths):
-                        best = path if pulls[path] > pulls[best] else best
+                    best = pulls.argmax()
                     if rank and pulls[best] <= 0:
                         break
-                    strongest[user, item, place, rank] = best
+                    strongest[user, item, parent, rank] = best
                     pulls[best] = -np.inf
     return contributions, strongest
 
@@ -170,19 +167,20 @@ def _weightiest(shares: Doubles2, events: Ints) -> tuple[Rows, Floats]:
     """[items, SHOWN]: the items whose events' shares add up to most either way, and those sums."""
     named = np.zeros((len(shares), SHOWN), np.int64)
     effects = np.zeros((len(shares), SHOWN))
-    _, rows, places = numbered(events)
+    _, rows, index_of_event = numbered(events)
     sums = np.empty(len(rows))
     for item in range(len(shares)):
         sums[:] = 0
-        for event in range(len(places)):
-            sums[places[event]] += shares[item, event]
-        for place in range(len(rows)):
-            sums[place] = np.rint(sums[place] * SCALE)
+        for event in range(len(events)):
+            sums[index_of_event[event]] += shares[item, event]
+        for index in range(len(rows)):
+            sums[index] = np.rint(sums[index] * SCALE)
         for rank in range(min(SHOWN, len(rows))):
             best = 0
-            for place in range(len(rows)):
-                lead = abs(sums[place]) - abs(sums[best])
-                best = place if lead > 0 or (lead == 0 and rows[place] < rows[best]) else best
+            for index in range(len(rows)):
+                lead = abs(sums[index]) - abs(sums[best])
+                if lead > 0 or (lead == 0 and rows[index] < rows[best]):
+                    best = index
             named[item, rank] = rows[best]
             effects[item, rank] = sums[best] / SCALE
             sums[best] = 0

@@ -47,18 +47,20 @@ class Catalogue:
     indexed: Segment | None = None
     fresh: Segment | None = None
     listed: Mask | None = None  # which rows are current; None if all are
-    withdrawn: Mapping[str, int | None] = field(default_factory=dict)  # from `indexed`: their trained rows
-    new_serials: int = 0  # given so far
+    # The items that have left `indexed`: the serial of a trained one, and None for a new one.
+    withdrawn: Mapping[str, int | None] = field(default_factory=dict)
+    new_serials: int = 0  # how many have been given
 
     def __post_init__(self) -> None:
         self.posted = [segment for segment in (self.indexed, self.fresh) if segment]
         self.segments = [self.trained, *self.posted]
-        self.split = len(self.trained)
+        self.split = len(self.trained)  # the first row after the trained items, and the first new serial
         self.size = self.segments[-1].stop
         self.label = next((name for name, column in self.columns.items() if column.role == "label"), None)
         self.vector_columns = {name for name, column in self.columns.items() if column.type == "vector"}
         self.passing = lru_cache(_FILTERS_REMEMBERED)(_masks(self.segments, self.listed))
         self._readers: dict[str | None, Reader] = {}
+        # Where ids are looked up. A later table overrides an earlier one.
         self._rows_of: list[Mapping[str, int | None]] = [segment.row_of for segment in self.segments]
         if self.withdrawn:
             self._rows_of.insert(2, self.withdrawn)
@@ -76,24 +78,23 @@ class Catalogue:
                 serials.append(self.split + new_serials)
                 new_serials += 1
             else:
-                serials.append(int((home := self.segment_of(row)).serials[row - home.start]))
+                home = self.segment_of(row)
+                serials.append(int(home.serials[row - home.start]))
         arrived.serials = np.array(serials, np.int64)
         listed = np.ones(self.size, bool) if self.listed is None else self.listed.copy()
         rows = self.rows(changed)
         listed[rows] = False
         if self.fresh:
             parts.append((self.fresh, listed[start:]))
-        fresh = Segment.merged(parts, start, self.trained.place)
-        stale = [row for row in rows if self.split <= row < start]
+        fresh = Segment.merged(parts, start, self.trained.location_columns)
+        were_indexed = np.array([row for row in rows if self.split <= row < start])
+        withdrawn = {item: self.trained.row_of.get(item) for item in self.ids(were_indexed)}
         return replace(
             self,
             columns={column.name: column for column in columns},
             fresh=fresh,
             listed=_listed(listed[:start], len(fresh)),
-            withdrawn={
-                **self.withdrawn,
-                **{i: self.trained.row_of.get(i) for i in self.ids(np.array(stale))},
-            },
+            withdrawn={**self.withdrawn, **withdrawn},
             new_serials=new_serials,
         )
 
@@ -106,7 +107,7 @@ class Catalogue:
         """The same items, with all that were posted in `indexed`."""
         listed = np.ones(self.size, bool) if self.listed is None else self.listed
         parts = [(segment, listed[segment.start : segment.stop]) for segment in self.posted]
-        indexed = Segment.merged(parts, self.split, self.trained.place)
+        indexed = Segment.merged(parts, self.split, self.trained.location_columns)
         return replace(
             self,
             indexed=indexed,
@@ -137,7 +138,7 @@ class Catalogue:
         return [row if row is not None and listed[row] else None for row in self.remembered(item_ids)]
 
     def remembered(self, item_ids: Sequence[str]) -> list[int | None]:
-        """Rows for a history: a trained item that has been withdrawn still says what a user likes."""
+        """The rows of a history's items, or None. A withdrawn trained item keeps its row, to count there."""
         rows: Iterable[int | None] = map(self.trained.row_of.get, item_ids)
         for row_of in self._rows_of[1:]:
             rows = map(row_of.get, item_ids, rows)
@@ -179,8 +180,8 @@ class Catalogue:
         listed = np.zeros(self.split + self.new_serials + 1, bool)
         listed[: self.split] = True if self.listed is None else self.listed[: self.split]
         for segment in self.posted:
-            own = slice(None) if self.listed is None else self.listed[segment.start : segment.stop]
-            listed[segment.serials[own]] = True
+            current = slice(None) if self.listed is None else self.listed[segment.start : segment.stop]
+            listed[segment.serials[current]] = True
         return listed
 
     def ids(self, rows: Rows) -> list[str]:
@@ -190,14 +191,14 @@ class Catalogue:
         return list(map(self.reader(name), rows.tolist()))
 
     def reader(self, name: str | None) -> Reader:
-        """A quick way to one column's value at a row. No column has None everywhere."""
+        """A quick way to one column's value at a row. The name None gives None for every item."""
         if name not in self._readers:
-            own = name or ""
+            column = name or ""
             if self.posted and self.size <= SMALL:
-                read: Reader = list(chain.from_iterable(s.cells(own) for s in self.segments)).__getitem__
+                read: Reader = list(chain.from_iterable(s.cells(column) for s in self.segments)).__getitem__
             else:
-                read = _end_to_end([(segment.start, segment.reader(own)) for segment in self.segments])
-            is_list = own in self.columns and self.columns[own].type in ("list", "vector")
+                read = _end_to_end([(segment.start, segment.reader(column)) for segment in self.segments])
+            is_list = column in self.columns and self.columns[column].type in ("list", "vector")
             self._readers[name] = _copying(read) if is_list else read
         return self._readers[name]
 
@@ -225,16 +226,15 @@ class Catalogue:
 
     @cached_property
     def points(self) -> Stacked:
-        """[items, 3]: each one's point on the unit sphere; NaN for an item without a place."""
-        return Stacked([segment.places.points for segment in self.segments])
+        """[items, 3]: each one's point on the unit sphere; NaN for an item without a location."""
+        return Stacked([segment.locations.points for segment in self.segments])
 
     def words(self, row: int) -> dict[int, float]:
-        """The weights of an item's words, by their places in the vocabulary."""
+        """The weights of an item's words, by their codes in the vocabulary."""
         segment = self.trained if row < self.split else self.segment_of(row)
         starts, codes, weights = segment.word_cells
-        place = row - segment.start
-        start = starts[place]
-        stop = starts[place + 1]
+        start = starts[row - segment.start]
+        stop = starts[row - segment.start + 1]
         return dict(zip(codes[start:stop], weights[start:stop], strict=True))
 
     def id_order(self, rows: Rows) -> Floats | Rows:
@@ -245,13 +245,16 @@ class Catalogue:
 
     @cached_property
     def posted_order(self) -> Floats:
-        """Each posted id lies a fraction above the last id before it in the segments that come earlier."""
+        """[posted items]: numbers that sort among the trained rows as the ids do.
+
+        Each is a fraction above the number of the id that comes just before it in the earlier segments.
+        """
         orders = list[Floats]()
         step = 1.0
         for segment in self.posted:
-            floor = segment.places_among(self.trained) - 1.0
+            floor = segment.ids_before(self.trained) - 1.0
             if orders:
-                before = segment.places_among(self.posted[0]) - 1
+                before = segment.ids_before(self.posted[0]) - 1
                 floor = np.where(before < 0, floor, np.maximum(floor, orders[0][before]))
             step /= len(segment) + 1
             orders.append(floor + step * np.arange(1, len(segment) + 1))
@@ -280,25 +283,30 @@ def _exact_if_gathered(arrays: Stacked, rows: Rows | slice) -> Floats:
 
 
 def _end_to_end(readers: Sequence[tuple[int, Reader]]) -> Reader:
-    """From each segment's start and reader. There are three at most."""
+    """One reader of rows, from each segment's start and reader. There are three segments at most."""
     if len(readers) == 1:
         return readers[0][1]
-    (_, first), (middle, second), (late, last) = *readers[:2], readers[-1]
+    _, read_first = readers[0]
+    second_start, read_second = readers[1]
+    last_start, read_last = readers[-1]
 
     def read(row: int) -> Any:
-        if row < middle:
-            return first(row)
-        return second(row - middle) if row < late else last(row - late)
+        if row < second_start:
+            return read_first(row)
+        if row < last_start:
+            return read_second(row - second_start)
+        return read_last(row - last_start)
 
     return read
 
 
 def _copying(read: Reader) -> Reader:
-    """The caller may change a list that it is given."""
+    """A reader that copies each list, since the caller may change what it is given."""
     return lambda row: (cell := read(row)) and cell[:]
 
 
 def _listed(earlier: Mask, later: int) -> Mask | None:
+    """The mask of current rows, after so many `later` ones are added."""
     return None if earlier.all() else np.concatenate([earlier, np.ones(later, bool)])
 
 

@@ -1,19 +1,49 @@
-"""Where a table's items are, and a k-d tree that finds the nearest."""
+"""Where a table's items are, and a k-d tree that finds the nearest.
+
+The tree is our own because a search wants about a thousand near items, unsorted, for up to ten locations at
+once. SciPy's sorts the neighbours of each location, which makes a whole request about 1.6 times as dear.
+"""
 
 from functools import cached_property
 from heapq import heappop, heappush
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Rows
-from causpref.compiled import Doubles2, Doubles3, Ints2, WrittenDoubles2, WrittenInts, kernel, long_kernel
+from causpref.compiled import (
+    Doubles2,
+    Doubles3,
+    Ints2,
+    WrittenDoubles2,
+    WrittenInts,
+    kernel,
+    long_kernel,
+    subroutine,
+)
 from causpref.data.places import points_of
 
-_LEAF = 96  # items, at most
+LEAF = 96  # items, at most
+_START, _STOP, _FIRST_CHILD = range(3)  # the columns of a node
 
 
-class Places:
+class Tree(NamedTuple):
+    """An item's *position* is its index in the tree's order, in which near items lie together."""
+
+    indices: Rows  # by position: the item's index in the table. Items without a location are left out
+    points: Floats  # by position
+    nodes: Rows  # [nodes, 3]: the positions that it spans, and its first child, or 0 for a leaf
+    boxes: Floats  # [nodes, 6]: the lowest value on each axis, and then the highest
+
+
+class Nearby(NamedTuple):
+    positions: Rows  # [users, items], padded with -1
+    squares: Floats  # the squared chords to those items
+    reach: Floats  # [users]: no other item has a smaller squared chord. It is infinite if none is left
+
+
+class Locations:
     def __init__(self, table: pl.DataFrame, columns: tuple[str, str] | None) -> None:
         self.points = points_of(table, columns) if columns else np.full((table.height, 3), np.nan)
         self.has_all = not np.isnan(self.points[:, 0]).any()
@@ -24,36 +54,29 @@ class Places:
         return np.ascontiguousarray(self.points.T, np.float32)
 
     @cached_property
-    def tree(self) -> tuple[Rows, Floats, Rows, Floats]:
-        """The rows that have a place and their points, both in the tree's order; its nodes; their boxes."""
-        rows = np.flatnonzero(~np.isnan(self.points[:, 0]))
-        points = self.points[rows]
-        nodes, boxes = _grow(rows, points)
-        return rows, points, nodes.copy(), boxes.copy()
+    def tree(self) -> Tree:
+        indices = np.flatnonzero(~np.isnan(self.points[:, 0]))
+        points = self.points[indices]
+        nodes, boxes = _grow(indices, points)
+        return Tree(indices, points, nodes.copy(), boxes.copy())
 
-    def nearest(self, places: Floats, count: int) -> tuple[Rows, Floats, Floats]:
-        """Up to about `count` items nearest to any of each user's places [users, places, 3].
-
-        It gives their positions in the tree's order, padded with -1, and their squared chords. Also, for each
-        user, a squared chord within which there is no other item; infinite if no other is left.
-        """
-        return _nearest(*self.tree[1:], places, count)
+    def nearest(self, origins: Floats, count: int) -> Nearby:
+        """About `count` items, the nearest to any of each user's origins [users, origins, 3]."""
+        tree = self.tree
+        return Nearby(*_nearest(tree.points, tree.nodes, tree.boxes, origins, count))
 
 
 @long_kernel
-def _grow(rows: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
-    """Each box is cut across the middle of its longest side, which reorders `rows` and `points`.
-
-    A node is its first item, the one after its last, and its first child or 0. A box is lows, then highs.
-    """
-    nodes = np.zeros((2 * len(rows) + 1, 3), np.int64)
-    boxes = np.empty((2 * len(rows) + 1, 6))
-    nodes[0, 1] = len(rows)
+def _grow(indices: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
+    """The nodes and their boxes. A box is cut across its longest side, which reorders both arguments."""
+    nodes = np.zeros((2 * len(indices) + 1, 3), np.int64)
+    boxes = np.empty((2 * len(indices) + 1, 6))
+    nodes[0, _STOP] = len(indices)
     node = 0
     count = 1
     while node < count:
-        start = nodes[node, 0]
-        stop = nodes[node, 1]
+        start = nodes[node, _START]
+        stop = nodes[node, _STOP]
         box = boxes[node]
         longest = 0
         for axis in range(3):
@@ -64,72 +87,86 @@ def _grow(rows: WrittenInts, points: WrittenDoubles2) -> tuple[Rows, Floats]:
                 high = max(high, points[item, axis])
             box[axis] = low
             box[axis + 3] = high
-            longest = axis if high - low > box[longest + 3] - box[longest] else longest
-        if stop - start > _LEAF:
+            if high - low > box[longest + 3] - box[longest]:
+                longest = axis
+        if stop - start > LEAF:
             cut = start
             middle = (box[longest] + box[longest + 3]) / 2
             for item in range(start, stop):
                 if points[item, longest] < middle:
-                    rows[item], rows[cut] = rows[cut], rows[item]
+                    indices[item], indices[cut] = indices[cut], indices[item]
                     for axis in range(3):
                         points[item, axis], points[cut, axis] = points[cut, axis], points[item, axis]
                     cut += 1
-            cut = cut if cut > start else (start + stop) // 2  # they all have one place
-            nodes[count, 0] = start
-            nodes[count, 1] = cut
-            nodes[count + 1, 0] = cut
-            nodes[count + 1, 1] = stop
-            nodes[node, 2] = count
-            count = count + 2
+            if cut == start:  # they all have one location
+                cut = (start + stop) // 2
+            nodes[node, _FIRST_CHILD] = count
+            nodes[count, _START] = start
+            nodes[count, _STOP] = cut
+            nodes[count + 1, _START] = cut
+            nodes[count + 1, _STOP] = stop
+            count += 2
         node += 1
     return nodes[:count], boxes[:count]
 
 
+@subroutine
+def _square_to_box(origins: Floats, boxes: Floats, node: int) -> float:
+    """The least squared chord from any of the origins to a node's box; infinite if all are padding."""
+    least = np.inf
+    for origin in range(len(origins)):
+        if np.isnan(origins[origin, 0]):
+            continue
+        square = 0.0
+        for axis in range(3):
+            at = origins[origin, axis]
+            square += max(0.0, boxes[node, axis] - at, at - boxes[node, axis + 3]) ** 2
+        least = min(least, square)
+    return least
+
+
 @kernel
 def _nearest(
-    points: Doubles2, nodes: Ints2, boxes: Doubles2, places: Doubles3, count: int
+    points: Doubles2, nodes: Ints2, boxes: Doubles2, origins: Doubles3, count: int
 ) -> tuple[Rows, Floats, Floats]:
-    """Leaves are opened best first. Of their items, those beyond the nearest unopened box are dropped."""
-    found = np.full((len(places), count + _LEAF), -1, np.int64)
-    reach = np.full(len(places), np.inf)
+    """Open the nearest leaves until they hold `count` items, then drop any beyond the first unopened box."""
+    found = np.full((len(origins), count + LEAF), -1, np.int64)
+    reach = np.full(len(origins), np.inf)
     squares = np.zeros(found.shape, np.float32)
     widest = 0
-    for user in range(len(places)):
-        own = places[user]
-        heap = [(0.0, 0)]
+    for user in range(len(origins)):
+        unopened = [(0.0, 0)]
         taken = 0
-        kept = 0
-        while heap and taken < count:
-            node = heappop(heap)[1]
-            if not nodes[node, 2]:
-                for item in range(nodes[node, 0], nodes[node, 1]):
-                    found[user, taken] = item
+        while unopened and taken < count:
+            node = heappop(unopened)[1]
+            first_child = nodes[node, _FIRST_CHILD]
+            if first_child:
+                for child in range(first_child, first_child + 2):
+                    square = _square_to_box(origins[user], boxes, child)
+                    if square < np.inf:
+                        heappush(unopened, (square, child))
+            else:
+                for position in range(nodes[node, _START], nodes[node, _STOP]):
+                    found[user, taken] = position
                     taken += 1
-                continue
-            for child in range(nodes[node, 2], nodes[node, 2] + 2):
-                least = np.inf
-                for place in range(len(own)):
-                    square = 0.0 * own[place, 0]  # NaN for padding, which is never the least
-                    for axis in range(3):
-                        at = own[place, axis]
-                        square += max(0.0, boxes[child, axis] - at, at - boxes[child, axis + 3]) ** 2
-                    least = square if square < least else least
-                if least < np.inf:
-                    heappush(heap, (least, child))
-        limit = reach[user] = heap[0][0] if heap else np.inf
-        least_squares = np.full(taken, np.inf)
-        for place in range(len(own)):
-            x = own[place, 0]
-            y = own[place, 1]
-            z = own[place, 2]
+        if unopened:
+            reach[user] = unopened[0][0]
+
+        least = np.full(taken, np.inf)
+        for origin in range(origins.shape[1]):
+            x = origins[user, origin, 0]
+            y = origins[user, origin, 1]
+            z = origins[user, origin, 2]
             for n in range(taken):
-                item = found[user, n]
-                square = (points[item, 0] - x) ** 2 + (points[item, 1] - y) ** 2 + (points[item, 2] - z) ** 2
-                least_squares[n] = square if square < least_squares[n] else least_squares[n]
-        for n in range(taken):
+                at = found[user, n]
+                square = (points[at, 0] - x) ** 2 + (points[at, 1] - y) ** 2 + (points[at, 2] - z) ** 2
+                least[n] = square if square < least[n] else least[n]  # NaN, for padding, is never less
+
+        kept = 0
+        for n in range(taken):  # without a branch: an item that is not kept is written over
             found[user, kept] = found[user, n]
-            squares[user, kept] = least_squares[n]
-            kept += least_squares[n] <= limit and least_squares[n] < np.inf
+            squares[user, kept] = least[n]
+            kept += least[n] <= reach[user] and least[n] < np.inf
         found[user, kept:] = -1
         widest = max(widest, kept)
     return found[:, :widest], squares, reach

@@ -16,7 +16,7 @@ from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.index import DEPTHS
 from causpref.retrieval.segment import Segment
-from causpref.retrieval.selection import ROUNDING, best, leading
+from causpref.retrieval.selection import ROUNDING, best, shortlist
 
 _MOST_TIES = 4096  # beyond this many near-ties, the first by id stand for the rest
 _CHUNK = 65_536
@@ -65,22 +65,24 @@ class Ranker:
     most_work: float = math.inf  # of one attempt
 
     def attempts(self, search: Search, eligible: Eligibility, k: int) -> Iterator[Attempt]:
-        """Each searches deeper. The last only scans, which settles every list."""
+        """The attempts to make in turn. Each searches deeper, and the last scans, which settles any list."""
         size = self.catalogue.size
         if search.segments and eligible.candidates is None:
-            # An overfetch was tuned on lists of ten, so a shorter list fetches as many.
-            depth = 1 + (k if search.overfetch == 1 else math.ceil(max(k, 11) * search.overfetch))
-            depth += min(max(map(len, eligible.excluded.values()), default=0), 2 * depth)
-            if eligible.share < 1:
-                depth = int(depth * 1.25 / eligible.share)
-            worth = 1  # only a first attempt, which is likely to be the last, may cost more than a scan
+            depth = _first_depth(search, eligible, k)
+            # A segment is scanned if that is cheaper. A first attempt is likely to be the last, so it is
+            # counted as if a candidate cost no more than a scanned item.
+            candidate_cost = 1
             while depth <= DEPTHS[-1]:
                 offered = depth * self.breadth
-                if not (searched := [one for one in search.segments if worth * offered <= len(one)]):
+                searched = [
+                    segment for segment in search.segments if candidate_cost * offered <= len(segment)
+                ]
+                if not searched:
                     break
-                yield Attempt(depth, searched, size - sum(map(len, searched)) + _GATHER_COST * offered)
+                scanned = size - sum(map(len, searched))
+                yield Attempt(depth, searched, scanned + _GATHER_COST * offered)
                 depth = 4 * depth
-                worth = _GATHER_COST
+                candidate_cost = _GATHER_COST
         yield Attempt(0, (), size if eligible.candidates is None else len(eligible.candidates))
 
     def top(self, scores: Scores, search: Search, eligible: Eligibility, k: int) -> Ranking:
@@ -88,11 +90,13 @@ class Ranker:
         for attempt in self.attempts(search, eligible, k):
             if attempt.work > self.most_work:
                 raise LongSearchError
-            if all((ranking := self.attempt(scores, eligible, k, attempt)).settled):
+            ranking = self.attempt(scores, eligible, k, attempt)
+            if all(ranking.settled):
                 break
         return ranking
 
     def attempt(self, scores: Scores, eligible: Eligibility, k: int, attempt: Attempt) -> Ranking:
+        """Rank the candidates of the searched segments together with the best of a scan of the others."""
         found = []
         upper_bound = None
         done = 0
@@ -107,25 +111,27 @@ class Ranker:
         if done < size or not found:
             found.append(self._scan(scores, eligible, eligible.rows(done, size), k))
         rows, values = self._order(scores, found[0] if len(found) == 1 else np.concatenate(found, axis=1), k)
-        if upper_bound is None or values.shape[1] < k:
-            return Ranking(rows, values, [upper_bound is None] * len(rows))
+        if upper_bound is None:
+            return Ranking(rows, values, [True] * len(rows))
+        if values.shape[1] < k:
+            return Ranking(rows, values, [False] * len(rows))
         pairs = zip(values[:, -1].tolist(), upper_bound.tolist(), strict=True)
         return Ranking(rows, values, [last > most + _margin(most) for last, most in pairs])
 
     def rank(self, scores: Scores, eligible: Eligibility, row: int, score: float) -> int | None:
-        """For one user, the place of an item with this score among all the eligible ones, from 1."""
+        """For one user, the rank of an item with this score among all the eligible ones, from 1."""
         rows = eligible.rows()
         if row not in rows or row in eligible.excluded.get(0, ()):
             return None
         (rough,) = self._rough(scores, eligible, rows)
-        own_place = self.catalogue.id_order(np.array([row]))
+        id_order = self.catalogue.id_order(np.array([row]))
         margin = _margin(score) + scores.error_bound
         ahead = np.count_nonzero(rough > score + margin)
         near = rows[np.abs(rough - score) <= margin]
         for part in np.array_split(near, len(near) // _CHUNK + 1):
             (exact,) = scores.values(part[None]).round(DECIMALS)
             ahead += np.count_nonzero(
-                (exact > score) | (exact == score) & (self.catalogue.id_order(part) < own_place)
+                (exact > score) | (exact == score) & (self.catalogue.id_order(part) < id_order)
             )
         return int(ahead) + 1
 
@@ -143,12 +149,13 @@ class Ranker:
     def _scan(self, scores: Scores, eligible: Eligibility, rows: Rows, k: int) -> Rows:
         """[users, a few]: of ascending rows, those that may be among each user's best k."""
         rough = self._rough(scores, eligible, rows)
-        found, lasts = leading(rough, rows, min(k, len(rows)), scores.error_bound)
+        found, lasts = shortlist(rough, rows, min(k, len(rows)), scores.error_bound)
         if found.shape[1] > k + _MOST_TIES and not scores.error_bound:
-            for own, values, last in zip(found, rough, lasts.tolist(), strict=True):
-                tied = values[rows.searchsorted(own)] <= last + _margin(last)
+            for user_rows, values, last in zip(found, rough, lasts.tolist(), strict=True):
+                tied = values[rows.searchsorted(user_rows)] <= last + _margin(last)
                 for segment in self.catalogue.segments:  # each is in the order of its ids
-                    own[np.flatnonzero(tied & (segment.start <= own) & (own < segment.stop))[k:]] = -1
+                    in_segment = (segment.start <= user_rows) & (user_rows < segment.stop)
+                    user_rows[np.flatnonzero(tied & in_segment)[k:]] = -1
             found = np.sort(found)[:, -np.count_nonzero(found >= 0, axis=1).max() :]
         return found
 
@@ -171,5 +178,15 @@ class Ranker:
         return rough
 
 
+def _first_depth(search: Search, eligible: Eligibility, k: int) -> int:
+    """Deep enough that k items are likely to be left after exclusions and filters."""
+    # An overfetch was tuned on lists of ten, so a shorter list fetches as many.
+    depth = 1 + (k if search.overfetch == 1 else math.ceil(max(k, 11) * search.overfetch))
+    most_excluded = max(map(len, eligible.excluded.values()), default=0)
+    depth += min(most_excluded, 2 * depth)
+    return int(depth * 1.25 / eligible.share) if eligible.share < 1 else depth
+
+
 def _margin(score: float) -> float:
+    """How far apart two scores of this size must be, for single precision to order them."""
     return ROUNDING * max(abs(score), 1)

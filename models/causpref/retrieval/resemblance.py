@@ -32,26 +32,28 @@ class Traits:
 
     @cached_property
     def blocks(self) -> list[Floats | sparse.csr_array]:
-        """For each feature: a number's place among its knots [items], or else rows of length 1."""
+        """For each feature: a number's position among theirs knots [items], or else rows of length 1."""
         return [_block(encoding, self._table) for encoding in self.encodings]
 
     def agreements(self, other: "Traits", row: int) -> Floats:
         """[features + 1, items]: of each item with the `other`'s at `row`. The last is that of the words."""
         parts = []
-        for own, its in zip((*self.blocks, self.words), (*other.blocks, other.words), strict=True):
-            if isinstance(its, sparse.csr_array):
-                cells = slice(*its.indptr[row : row + 2])
-                dense = np.zeros(its.shape[1], np.float32)
-                dense[its.indices[cells]] = its.data[cells]
-                parts.append((own @ dense) ** 2)
+        for ours, theirs in zip((*self.blocks, self.words), (*other.blocks, other.words), strict=True):
+            if isinstance(theirs, sparse.csr_array):
+                cells = slice(*theirs.indptr[row : row + 2])
+                dense = np.zeros(theirs.shape[1], np.float32)
+                dense[theirs.indices[cells]] = theirs.data[cells]
+                parts.append((ours @ dense) ** 2)
             else:
-                parts.append(_closeness(own, its[row]) if its.ndim == 1 else (own @ its[row]).clip(0) ** 4)
+                parts.append(
+                    _closeness(ours, theirs[row]) if theirs.ndim == 1 else (ours @ theirs[row]).clip(0) ** 4
+                )
         return np.array(parts)
 
     def nearest(self, new: "Traits", serials: Rows, weights: Floats) -> sparse.csr_array:
         """[new items, items]: those most like each in words, and among these in features.
 
-        `serials` are the new items', so that none is its own neighbour. A fuller list counts for less.
+        `serials` are the new items', so that none is theirs ours neighbour. A fuller list counts for less.
         """
         lists = [sparse.csr_array((0, self.words.shape[0]), dtype=np.float32)]
         for start in range(0, len(serials), _ITEMS_AT_ONCE):
@@ -59,8 +61,8 @@ class Traits:
             cosines.data[cosines.col == serials[start + cosines.row]] = 0
             pairs = strongest(sparse.csr_array(cosines), _NEIGHBOURS).tocoo()
             features = [
-                _of_pairs(own[pairs.col], its[start + pairs.row])
-                for own, its in zip(self.blocks, new.blocks, strict=True)
+                _of_pairs(ours[pairs.col], theirs[start + pairs.row])
+                for ours, theirs in zip(self.blocks, new.blocks, strict=True)
             ]
             both = by_words(np.array([*features, pairs.data**2]), weights)
             pairs.data = (weights[-2:] @ both / weights[-2:].sum()).astype(np.float32)
@@ -70,6 +72,7 @@ class Traits:
 
     @cached_property
     def _holders(self) -> sparse.csr_array:
+        """[words, items]: for each word, the items in which it weighs most."""
         return strongest(sparse.csr_array(self.words.T), _MOST_HOLDERS)
 
 
@@ -101,8 +104,8 @@ def _block(encoding: Encoding, table: pl.DataFrame) -> Floats | sparse.csr_array
     values = table.get_column(encoding.name, default=None)
     if isinstance(encoding, NumberEncoding):
         numbers = np.full(table.height, np.nan) if values is None else values.cast(pl.Float64).to_numpy()
-        places: Floats = np.interp(numbers, encoding.knots, np.arange(len(encoding.knots)))
-        return places
+        positions: Floats = np.interp(numbers, encoding.knots, np.arange(len(encoding.knots)))
+        return positions
     if not isinstance(encoding, CategoryEncoding):
         vectors = encode([encoding], table)
         unit: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)

@@ -11,7 +11,7 @@ from causpref.compiled import Doubles, Doubles2, kernel
 from causpref.data.columns import Value
 from causpref.data.encoding import Encoding, spans
 from causpref.data.schema import Schema
-from causpref.scoring.terms.base import CausalPath
+from causpref.scoring.terms.base import FEATURE, CausalPath
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Mechanism:
             source = f"user.{encoding.name}"
             children = [n for n, node in enumerate(schema.item_nodes) if (source, f"item.{node}") in edges]
             if children:
-                paths += [CausalPath("feature", encoding.name, schema.item_nodes[n]) for n in children]
+                paths += [CausalPath(FEATURE.kind, encoding.name, schema.item_nodes[n]) for n in children]
                 ends += [(len(self.causes), starts[child], starts[child + 1]) for child in children]
                 self.causes.append(Cause(encoding.name, encoding, sum(map(len, tables))))
                 tables.append(encoding.basis() @ weights["first"][span])
@@ -66,21 +66,21 @@ class Mechanism:
 
     def _for_one(self, features: Mapping[str, Value]) -> Floats:
         """`_first_layer` without a table. This is a request's fast path; see docs/architecture.md."""
-        lit: list[float] = []
+        triples: list[float] = []
         for n, cause in enumerate(self.causes):
             if (value := features.get(cause.name)) is not None:
                 for slot, share in zip(*cause.encoding.light(value), strict=True):
-                    lit += n, cause.first_slot + slot, share
-        return _added_up(self._table, np.array(lit, float), len(self.causes))
+                    triples += n, cause.first_slot + slot, share
+        return _added_up(self._table, np.array(triples, float), len(self.causes))
 
     def _first_layer(self, users: pl.DataFrame) -> Floats:
         inputs = np.zeros((users.height, len(self.causes), self._table.shape[1]))
         for n, cause in enumerate(self.causes):
             if cause.name in users.columns:
                 rows, slots, shares = cause.encoding.light_all(users.get_column(cause.name))
-                lit = np.zeros((users.height, cause.encoding.slot_count))
-                lit[rows, slots] = shares
-                inputs[:, n] = lit @ self._table[cause.first_slot : cause.first_slot + lit.shape[1]]
+                encoded = np.zeros((users.height, cause.encoding.slot_count))
+                encoded[rows, slots] = shares
+                inputs[:, n] = encoded @ self._table[cause.first_slot : cause.first_slot + encoded.shape[1]]
         return inputs
 
     def _through_hidden_layers(self, inputs: Floats) -> Floats:
@@ -98,19 +98,22 @@ class Mechanism:
 
 
 @kernel
-def _added_up(table: Doubles2, lit: Doubles, causes: int) -> Floats:
+def _added_up(table: Doubles2, triples: Doubles, causes: int) -> Floats:
     """[1, causes, width], from a run of triples: a cause, a row of the table, and its weight."""
     inputs = np.zeros((1, causes, table.shape[1]))
-    for n in range(0, len(lit), 3):
+    for n in range(0, len(triples), 3):
+        cause = int(triples[n])
+        row = int(triples[n + 1])
+        weight = triples[n + 2]
         for column in range(table.shape[1]):
-            inputs[0, int(lit[n]), column] += lit[n + 2] * table[int(lit[n + 1]), column]
+            inputs[0, cause, column] += weight * table[row, column]
     return inputs
 
 
 class PreferenceModel:
     """The stable mechanism, and those of the environments seen in training.
 
-    These share one mechanism with every edge, but for the commonest, which have their own unstable edges.
+    Each of the commonest environments has its own weights on the unstable edges. The others share one set.
     """
 
     def __init__(self, schema: Schema, edges: Mapping[tuple[str, str], bool], weights: Weights) -> None:

@@ -14,7 +14,6 @@ from causpref.data.profile import ProfileReader
 from causpref.errors import TrainingError
 from causpref.pipeline import Pipeline
 from causpref.query import Query
-from causpref.retrieval.bulk_search import top_scores
 from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Tuning
 from causpref.scoring.terms.base import Users
 from causpref_training.data.interactions import Interactions
@@ -55,7 +54,9 @@ class _Scan:
     held: Floats
 
     def search(self, queries: Floats, depth: int, tuning: Tuning) -> tuple[Floats, Rows]:
-        return top_scores(queries @ self.held.T, depth)
+        scores = queries @ self.held.T
+        rows = np.argsort(-scores)[:, :depth]
+        return np.take_along_axis(scores, rows, 1), rows
 
 
 def _in_child(*arguments: object) -> tuple[IndexPlan, dict[str, bytes]]:
