@@ -35,7 +35,7 @@ LATE_SECONDS = 120
 EVENTS_A_USER = 5
 REPEATS = 15
 REPRICED_ITEMS = 20_000
-REPRICINGS = 16
+REPRICINGS = 12
 
 
 def client_of(service: Service) -> httpx.AsyncClient:
