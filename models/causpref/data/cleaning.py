@@ -6,7 +6,7 @@ import unicodedata
 from calendar import isleap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 from causpref.data.columns import (
@@ -170,6 +170,9 @@ def infer_column(name: str, values: Iterable[object]) -> Column:
     texts = [value for value in given if isinstance(value, str)]
     if named_axis(name) and given and all(written_number(str(value)) for value in given):
         return Column(name=name, type="number")
+    filled = [value for value in given if not (isinstance(value, str) and value in MISSING_CATEGORIES)]
+    if filled and all(map(_is_date, filled)):
+        return Column(name=name, type="number", format="date")
     if is_prose([part for text in texts for part in text.split("|")]):
         return Column(name=name, type="text")
     return Column(name=name, type="list" if any("|" in text for text in texts) else "category")
@@ -212,6 +215,26 @@ def decimal_year(moment: date) -> float:
     utc = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     elapsed = (utc - datetime(utc.year, 1, 1, tzinfo=UTC)).total_seconds()
     return utc.year + elapsed / (86_400 * (365 + isleap(utc.year)))
+
+
+def shown_value(column: Column, value: Value) -> Value:
+    """A stored value as a reply gives it: a date as ISO text in UTC, and anything else as it is."""
+    if column.format != "date" or not isinstance(value, int | float) or not 1 <= value < 9999:
+        return value
+    year = int(value)
+    elapsed = timedelta(milliseconds=round((value - year) * 86_400_000 * (365 + isleap(year))))
+    moment = datetime(year, 1, 1) + elapsed
+    return moment.isoformat(timespec="milliseconds" if moment.microsecond else "seconds") + "Z"
+
+
+def _is_date(raw: object) -> bool:
+    if not isinstance(raw, str) or not _ISO_DAY.match(raw.strip()):
+        return False
+    try:
+        datetime.fromisoformat(raw.strip())
+    except ValueError:
+        return False
+    return True
 
 
 def _number(raw: object) -> float:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 ColumnType = Literal["number", "category", "list", "text", "vector"]
 Axis = Literal["latitude", "longitude"]
+NumberFormat = Literal["date"]
 Role = Literal["feature", "filter", "label", "ignore"]
 Value = float | str | list[str] | list[float] | None  # a cleaned cell; None is missing
 
@@ -74,6 +75,7 @@ class Column(BaseModel):
     maximum: float | None = None
     length: int | None = None  # of a vector
     axis: Axis | None = None  # where the settings name it as one half of a place
+    format: NumberFormat | None = None  # a date is stored as a number of years, and shown as a date
 
 
 def name_words(name: str) -> list[str]:

@@ -68,6 +68,11 @@ class PositiveRule(BaseModel):
         parts = list(events.iter_slices(100_000))  # the first usually settles it
         return next((rule for rule in rules if any(rule.mask(part).any() for part in parts)), rules[0])
 
+    def with_usual_defaults(self) -> Self:
+        """As `resolved` is for an ordinary log. For events that are too few to resolve it on."""
+        usual = tuple(name for name in get_args(Default) if name != "zero_rating")
+        return self.model_copy(update={"defaults": usual})
+
     def weight(self, rating: float | None, event: str | None, weight: float | None = None) -> float:
         """The name's weight times the event's own, damped. One negative sign or several make it negative."""
         by_name = self.name_weight(event)
@@ -114,6 +119,12 @@ class PositiveRule(BaseModel):
         is_labelled = (_numbers(events, "weight") == 0).fill_null(False).to_numpy()
         weighs_nothing = self.weights(events).to_numpy() == 0
         return pl.Series("impression", weighs_nothing & (is_named | (is_labelled & may_be_liking)))
+
+    def weightless_items(self, events: pl.DataFrame) -> pl.Series:
+        """The ids whose events all weigh 0. One that was rated is an item, however low its rating."""
+        counts = (self.weights(events) != 0) | _numbers(events, "rating").is_not_null()
+        items = pl.DataFrame({"item_id": events["item_id"], "counts": counts})
+        return items.group_by("item_id").agg(pl.col("counts").any()).filter(~pl.col("counts"))["item_id"]
 
     def takes_back(self, event: str | None) -> str | None:
         """The `event_kind` that this name takes back, unless this rule makes the name a liking."""

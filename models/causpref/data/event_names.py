@@ -7,7 +7,8 @@ from causpref.data.columns import name_words
 
 # These decide wherever they stand in a name, as in `order_cancelled`.
 _NEGATIVE_STEMS = ("dislik", "refund", "cancel", "downvot", "reject", "chargeback")
-_NEUTRAL_STEMS = ("undo", "remov", "skip", "fail", "declin")
+_FAILED_STEMS = ("fail", "declin", "void")
+_NEUTRAL_STEMS = ("undo", "remov", "skip", *_FAILED_STEMS)
 # These decide only as the whole name, its subject aside: `item_returned` does, `return_visit` does not.
 _NEGATIVE = frozenset(
     {"return", "returns", "returned", "hide", "hid", "hidden", "block", "blocked", "hate", "hated"}
@@ -47,6 +48,12 @@ def names_an_impression(event: str) -> bool:
     whole = "".join(words)
     is_list = _LIST_VIEWED.fullmatch(whole) is not None
     return is_list or whole in _SHOWN or any(word.startswith("impression") for word in words)
+
+
+def names_a_failed_order(status: str) -> bool:
+    """Whether a status says that nothing was bought in the end: `cancelled`, `wc-refunded`, `failed`."""
+    stems = ("refund", "cancel", "returned", "chargeback", "reject", *_FAILED_STEMS)
+    return any(word.startswith(stems) for word in name_words(status))
 
 
 @lru_cache(maxsize=4096)

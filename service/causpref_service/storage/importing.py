@@ -18,7 +18,7 @@ from causpref_service.storage.event_log import compare_events, complete_events, 
 from causpref_service.storage.incoming import Incoming, check_related, merge_columns, strangers
 from causpref_service.storage.items import ABSENT, DELETED, HIDDEN
 from causpref_service.storage.posted_values import Settled, settle_posted_values
-from causpref_service.storage.state import advance, amend_rule, read_columns
+from causpref_service.storage.state import advance, amend_rule, read_columns, read_rule
 from causpref_service.storage.tables import erasures, events, items, users
 from causpref_service.storage.users import digest, erased_among, new_stamp, returned_digests
 
@@ -88,13 +88,13 @@ def import_data(
     if fresh.height >= dataset.events.height / 2:  # files that mostly repeat stored events are ours
         _check_belongs(connection, dataset, known_users, known_items, replace_items)
     users_added, users_changed = _import_users(connection, dataset, known_users, incoming.listed_users)
+    amend_rule(connection, dataset.rule)
     item_counts = _import_items(connection, incoming, dataset, known_items, revision, keep_posted)
     hidden = _hide_absent(connection, incoming.listed_items, revision) if replace_items else 0
     merge_columns(connection, "context", dataset.context_columns)
     fresh, future = redated(fresh)
     written = write_events(connection, fresh)
     complete_events(connection, completed)
-    amend_rule(connection, dataset.rule)
     posted = item_counts.posted
     return Imported(
         users_added=users_added,
@@ -205,6 +205,7 @@ def _import_items(
     if any(column.name in ignored and column.role != "ignore" for column in columns):
         connection.execute(update(items).values(revision=revision))  # no checkpoint need have its values
     rows = _merged(dataset.items, known, incoming.listed_items, columns)
+    rows = _without_weightless(connection, rows, incoming)
     hidden = dict.fromkeys(incoming.shown_items, False) | {
         item_id: True for item_id, state in incoming.tombstones.items.items() if state == HIDDEN
     }
@@ -228,6 +229,17 @@ def _import_items(
     write_frame(connection, items, written, replace=("features", "withdrawn", "revision"))
     added = int(rows["new"].sum())
     return _ItemCounts(added, rows.height - added, deleted, posted)
+
+
+def _without_weightless(connection: Connection, rows: pl.DataFrame, incoming: Incoming) -> pl.DataFrame:
+    """An id that no items file lists joins the catalogue only with an event that weighs something."""
+    is_candidate = (
+        pl.col("new") & ~pl.col("listed") & ~pl.col("item_id").is_in(list(incoming.tombstones.items))
+    )
+    unlisted = rows.filter(is_candidate)["item_id"]
+    their_events = incoming.dataset.events.filter(pl.col("item_id").is_in(unlisted.implode()))
+    weightless = read_rule(connection).with_usual_defaults().weightless_items(their_events)
+    return rows.filter(~pl.col("item_id").is_in(weightless.implode()))
 
 
 def _hide_absent(connection: Connection, listed: pl.Series, revision: int) -> int:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import polars as pl
 from sqlalchemy import Connection, func, select
 
+from causpref.data.cleaning import category_key
 from causpref.data.columns import Column
-from causpref.data.dataset import EVENT_DTYPES, Dataset
+from causpref.data.dataset import EVENT_DTYPES, Dataset, PositiveRule
+from causpref.data.event_names import default_weight
 from causpref_service.storage import features
 from causpref_service.storage.bulk import read_frame, write_frame
 from causpref_service.storage.items import DELETED
@@ -32,16 +34,22 @@ def take_snapshot(
 ) -> DataSnapshot:
     """`up_to` leaves out later events, and the users known only by them, to repeat an earlier snapshot.
 
-    For training, a withdrawn item stays only if it has events to learn from. An export has every
+    For training, a withdrawn item stays only if it has events to learn from, and ids that are no
+    items go with their events. An export has every
     user, and every item that is not deleted.
     """
     last_event = last_event_id(connection) if up_to is None else up_to
     happened = _read_events(connection, last_event)
+    things = read_frame(connection, select(items.c.item_id, items.c.features, items.c.withdrawn))
+    withdrawn = things.filter(pl.col("withdrawn").is_not_null()).drop("features")
+    rule = read_rule(connection)
+    if not exporting and len(non_items := _non_items(happened, things, rule)):
+        is_item = ~pl.col("item_id").is_in(non_items.implode())
+        happened = happened.filter(is_item)
+        things = things.filter(is_item)
     people = read_frame(connection, select(users.c.user_id, users.c.features))
     if not exporting:
         people = people.filter(_among("user_id", happened) | pl.col("features").ne(features.EMPTY))
-    things = read_frame(connection, select(items.c.item_id, items.c.features, items.c.withdrawn))
-    withdrawn = things.filter(pl.col("withdrawn").is_not_null()).drop("features")
     unlisted = happened.select("item_id").unique().join(things, on="item_id", how="anti")
     if not exporting:
         things = things.filter(pl.col("withdrawn").is_null() | _among("item_id", happened))
@@ -59,7 +67,7 @@ def take_snapshot(
         fields.hstack(features.decode_all(context, context_columns)),
         user_columns,
         item_columns,
-        read_rule(connection),
+        rule,
         context_columns,
     )
     revision = read_counters(connection)["data"]
@@ -82,6 +90,27 @@ def _read_events(connection: Connection, last_event: int) -> pl.DataFrame:
     present = [name for name, count in zip(optional, counts, strict=True) if count]
     query = select(*events.c["id", "user_id", "item_id", *present]).where(seen).order_by(events.c.id)
     return in_order(read_frame(connection, query))
+
+
+def _non_items(happened: pl.DataFrame, things: pl.DataFrame, rule: PositiveRule) -> pl.Series:
+    """The ids outside the catalogue whose events all weigh 0.
+
+    An id that an earlier import listed for its events alone, such as a sort order, counts too once `[events]`
+    sets all of their names to 0. It has no values, in a catalogue whose other items do.
+    """
+    described = things.filter(pl.col("features").str.contains(r'":[^n]'))  # some value is not null
+    undescribed = happened.filter(~_among("item_id", described))
+    if undescribed.is_empty():
+        return undescribed["item_id"]
+    weightless = rule.resolved(happened).weightless_items(undescribed)
+    stored = things["item_id"]
+    if described.height and rule.event_weights and "event" in happened.columns:
+        zeroed = {category_key(name) for name, weight in rule.event_weights.items() if weight == 0}
+        names = undescribed["event"].drop_nulls().unique()
+        about_others = [name for name in names if category_key(name) in zeroed and default_weight(name) > 0]
+        is_about_an_item = ~pl.col("event").is_in(about_others).fill_null(False)
+        stored = undescribed.filter(is_about_an_item, _among("item_id", things))["item_id"]
+    return weightless.filter(~weightless.is_in(stored.implode()))
 
 
 def _among(key: str, happened: pl.DataFrame) -> pl.Expr:

@@ -104,7 +104,7 @@ def test_the_only_other_id_is_the_item(read, refusal):
 def test_a_large_loss_of_rows_is_a_warning_that_names_the_id_they_have(read):
     reading = read(interactions="user_id,user_pseudo_id,item_id\nu,1,a\nu,1,(not set)\n,2,a\n")
     assert reading.dataset.events.rows() == [("u", "a")]
-    assert 'set user_id = "user_pseudo_id"' in str(reading.report.tables[0].warnings[0])
+    assert 'set anonymous_id = "user_pseudo_id"' in str(reading.report.tables[0].warnings[0])
 
 
 def test_context_is_typed_like_a_feature_and_follows_its_event(read, tmp_path):

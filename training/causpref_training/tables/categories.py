@@ -42,6 +42,20 @@ def holds_lists(text: pl.Series) -> bool:
     return any(_array_as_json(cell) for cell in shaped.head(100))
 
 
+def arrays_in(cells: pl.Series) -> pl.Series | None:
+    """Every cell as a list, if some are arrays; a plain cell is a list of one. A `{GUID}` is no array."""
+    if cells.dtype.is_nested():
+        return cells
+    if cells.dtype != pl.String or not cells.str.contains(r"^\s*(\[|\{.*,)").any():
+        return None
+    bracketed = masked(cells, ~cells.str.contains(r"^\s*[\[{]"))
+    decoded = map_distinct(bracketed, _array_as_json, pl.String).str.json_decode(pl.List(pl.String))
+    if not decoded.count():
+        return None
+    alone = cells.alias("cells").to_frame().select(pl.concat_list("cells")).to_series()
+    return decoded.zip_with(decoded.is_not_null(), alone)
+
+
 def lists(cells: pl.Series, separator: str | None, *, one_spelling: bool) -> pl.Series:
     name = cells.name
     cells = cells.alias("cells")

@@ -2,21 +2,24 @@
 
 import polars as pl
 
+from causpref.data.cleaning import shown_value
 from causpref.data.columns import Column, name_words, named_axis, names_a_code
 from causpref_training.tables.categories import holds_lists
 from causpref_training.tables.cells import value_counts
 from causpref_training.tables.report import EXAMPLES, Finding, quoted
-from causpref_training.tables.type_inference import ColumnData, infer_role, is_text
+from causpref_training.tables.type_inference import ColumnData, infer_role, is_long, is_text, names_a_measure
 
 _LIST_SEPARATORS = (",", ";", "/")
 
 
-def describe(values: pl.Series) -> str:
+def describe(column: Column, values: pl.Series) -> str:
     if values.dtype == pl.List(pl.Float64):
         return f"{len(values.drop_nulls()[0]):,} numbers each" if values.count() else ""
     known = (values.explode() if values.dtype.is_nested() else values).drop_nulls()
     if known.is_empty():
         return ""
+    if column.format == "date":
+        return " to ".join(str(shown_value(column, years))[:10] for years in known.sort()[[0, -1]])
     if known.dtype.is_float():
         return f"{known.to_numpy().min():.6g} to {known.to_numpy().max():.6g}"
     counts = value_counts(known)
@@ -35,6 +38,7 @@ def warn_about(data: ColumnData, column: Column, values: pl.Series, *, is_inferr
     ):
         _on_hidden_lists(data, column)
     if column.type == "number" and column.role == "feature":
+        _on_numbers_with_commas(data, column)
         _on_serial_dates(data, column, values)
         _on_coordinates(data, column, values)
     if column.type == "category" and column.role != "ignore":
@@ -46,7 +50,9 @@ def warn_about(data: ColumnData, column: Column, values: pl.Series, *, is_inferr
 def _on_mostly_numbers(data: ColumnData, column: Column) -> None:
     parsed = data.quantities
     origin = data.table.origin
-    if parsed.values.count() > parsed.unread.count() and not _is_code(data):
+    is_mostly_numbers = parsed.values.count() > parsed.unread.count()
+    has_few_words = parsed.unread.drop_nulls().n_unique() <= 2 < parsed.values.drop_nulls().n_unique()
+    if (is_mostly_numbers or (has_few_words and names_a_measure(column.name))) and not _is_code(data):
         remedy = origin.setting("missing = [...]", column.name)
         message = f"without a number, so the column is a category. If they mean missing, {remedy}."
         finding = Finding("mostly_numbers", message, column=column.name)
@@ -63,11 +69,34 @@ def _on_hidden_lists(data: ColumnData, column: Column) -> None:
     for separator in _LIST_SEPARATORS:
         joined = cells.filter(cells.str.contains(separator, literal=True))
         parts = cells.str.split(separator).explode().str.strip_chars()
-        if len(joined) > len(cells) / 3 and parts.n_unique() < 0.75 * len(cells):
+        # A column that is set aside for its length loses nothing by the doubt: shared parts are enough.
+        is_too_long = column.role == "ignore" and separator != "/" and is_long(cells)
+        most_parts = 0.75 * (len(parts) if is_too_long else len(cells))
+        if len(joined) > len(cells) / 3 and parts.n_unique() < most_parts:
             remedy = data.table.origin.setting(f'separator = "{separator}"', column.name)
             message = f"A cell is read as one value. If it is a list, {remedy}."
             data.table.origin.warn("looks_like_list", message, column.name, examples=[quoted(joined[0])])
             return
+
+
+def _on_numbers_with_commas(data: ColumnData, column: Column) -> None:
+    """`28,2` is a number with a decimal comma, or two ids. A file with semicolons speaks for the number."""
+    origin = data.table.origin
+    if data.cells.dtype != pl.String or origin.settings.decimal or names_a_measure(column.name):
+        return
+    is_plural = column.name.lower().endswith("s")
+    has_decimal_commas = "decimal comma" in data.quantities.form and origin.separator != ";"
+    joined = data.filled.filter(data.filled.str.contains(r"^[1-9]\d*(,[1-9]\d*)+$"))
+    if (
+        len(joined)
+        and (has_decimal_commas or is_plural)
+        and data.filled.str.contains(r"^(\d+)(,[1-9]\d*|,0)*$").all()
+    ):
+        remedy = origin.setting('separator = ","', column.name)
+        message = (
+            f'A cell is read as one number. If it is a list, {remedy}; if not, set type = "number" there.'
+        )
+        origin.warn("looks_like_list", message, column.name, examples=[quoted(joined[0])])
 
 
 def _on_serial_dates(data: ColumnData, column: Column, values: pl.Series) -> None:

@@ -3,11 +3,12 @@
 import polars as pl
 
 from causpref.data.cleaning import category_key
-from causpref.data.dataset import Dataset
+from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import suggestion
 from causpref_training.tables.cells import value_counts
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import EXAMPLES, EventName, Finding, Report, quoted
+from causpref_training.tables.settings import SETTINGS_FILE
 
 _CHANGED_IDS = {  # signs of a spreadsheet or a hand
     "rounded_ids": (r"^\d\.\d+E\+\d\d$", "look rounded by a spreadsheet. Export them again as text."),
@@ -42,6 +43,25 @@ def unknown_ids(events: RawTable, listed: pl.Series, source: str | None) -> pl.S
     record(Finding("unknown_id", message, column=field), ids.is_in(unknown.implode()), ids)
     warn_of_near_misses(origin, unknown, listed, source)
     return unknown
+
+
+def warn_of_other_events(events: RawTable, listed: pl.Series, rule: PositiveRule) -> None:
+    """Names such as `sort` and `search` put something other than an item in the item's column."""
+    if "event" not in events.columns or listed.is_empty():
+        return
+    is_listed = events.columns["item_id"].is_in(listed.implode())
+    if is_listed.all() or not is_listed.any():
+        return
+    names = events.columns["event"]
+    others = value_counts(names.filter(~names.is_in(names.filter(is_listed).implode())))["value"]
+    rule = rule.with_usual_defaults()
+    if weighed := [name for name in others.head(_MOST_NAMES) if rule.name_weight(name) > 0]:
+        message = (
+            "with an event name that never goes with a listed item, so their ids would be recommended. "
+            "If they are about something else, give these names a weight of 0 "
+            f"under [events] in {SETTINGS_FILE}: {', '.join(map(quoted, weighed))}."
+        )
+        events.warn(Finding("events_without_items", message), names.is_in(weighed), events.columns["item_id"])
 
 
 def warn_of_near_misses(origin: Origin, unknown: pl.Series, listed: pl.Series, source: str) -> None:

@@ -123,12 +123,8 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
         ~is_same,
         ids,
     )
-    if (~is_same).sum() > len(table) / 10:
-        message = (
-            "Many ids have several different rows. If each row adds a value to a list, "
-            f"name the file under [{table.origin.section}.lists.NAME] in {SETTINGS_FILE}."
-        )
-        table.origin.warn("many_conflicts", message)
+    if not is_same.all():
+        _warn_of_conflicts(table, source, int((~is_same).sum()))
     firsts = ids.is_first_distinct()
     columns = {}
     for name, cells in table.columns.items():
@@ -136,3 +132,28 @@ def _one_row_each(table: RawTable, source: str) -> RawTable:
         lasts = filled.select(pl.col("row").max().over("id")).to_series().fill_null(winners)
         columns[name] = cells.gather(lasts.filter(firsts))
     return RawTable(table.origin, columns, table.lines.gather(winners.filter(firsts)))
+
+
+def _warn_of_conflicts(table: RawTable, source: str, count: int) -> None:
+    """With the column that tells an id's rows apart, such as a language: the one with the fewest values."""
+    origin = table.origin
+    repeated = pl.DataFrame(table.columns).filter(table.columns[source].is_duplicated()).unique()
+    ids = repeated.get_column(source)
+    telling = {
+        cells.name: cells.n_unique()
+        for cells in repeated
+        if pl.DataFrame({"id": ids, "cell": cells}).n_unique() == repeated.height
+    }
+    name = min(telling, key=telling.__getitem__, default=None)
+    is_a_kind = name is not None and telling[name] < ids.n_unique()
+    if not is_a_kind and count <= len(table) / 10:
+        return
+    message = "Many ids have several different rows, of which the last wins."
+    if name is not None:
+        message = (
+            f"Some ids have a row for each {quoted(name)}, and the last row's values win. "
+            "Keep the rows of one of them, or give each an id of its own."
+        )
+    section = f"[{origin.section}.lists.NAME]"
+    message += f" If each row adds a value to a list, name the file under {section} in {SETTINGS_FILE}."
+    origin.warn("many_conflicts", message, name)

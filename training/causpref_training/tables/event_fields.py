@@ -99,7 +99,10 @@ def _guessed(table: RawTable, field: str, settings: EventSettings) -> pl.Series 
 
 
 def _time_columns(table: RawTable) -> list[str]:
-    """The columns that hold moments, judged by their first rows, but for such as a date of birth."""
+    """The columns that hold moments, judged by their first rows, but for such as a date of birth.
+
+    One from inside an object counts only if there is no other.
+    """
     found = []
     for name in unclaimed(table):
         cells = table.columns[name].drop_nulls().head(1000)
@@ -111,7 +114,7 @@ def _time_columns(table: RawTable) -> list[str]:
         parsed = parse_timestamps(table, cells)
         if parsed.values.count() > parsed.unread.count() and not _are_durations(parsed):
             found.append(name)
-    return found
+    return [name for name in found if "." not in name] or found
 
 
 def _are_durations(parsed: Parsed) -> bool:

@@ -1,20 +1,26 @@
 """Read the interactions table."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
 from causpref.data.columns import Column
 from causpref.data.dataset import EVENT_DTYPES
+from causpref.data.event_names import names_a_failed_order
+from causpref_training.tables.categories import arrays_in
 from causpref_training.tables.cells import as_text, masked
 from causpref_training.tables.context import context_specs, read_context
 from causpref_training.tables.event_fields import FIELDS, read_fields, unclaimed
 from causpref_training.tables.formats import read_table
-from causpref_training.tables.ids import find_id, users_share, with_ids, without_footer
+from causpref_training.tables.guests import with_guests_told_apart
+from causpref_training.tables.ids import find_column, find_id, users_share, with_ids, without_footer
 from causpref_training.tables.names import matching
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import Finding, quoted
 from causpref_training.tables.settings import EventSettings
+from causpref_training.tables.trackers import TrackerReader
+
+_MOST_NAMES = 30
 
 
 def read_events(
@@ -26,11 +32,21 @@ def read_events(
     share: tuple[int, int] = (0, 1),
 ) -> tuple[RawTable, tuple[Column, ...]]:
     """The events in file order, under the names of `EVENT_DTYPES` and of the context columns; and those."""
-    table = (
-        read_table(origin, lambda chunk: users_share(chunk, *share)) if share[1] > 1 else read_table(origin)
-    )
+    tracker = TrackerReader(settings, _named_columns(settings, remembered))
+    table = read_table(origin, lambda chunk: users_share(tracker(chunk), *share))
+    table = tracker.with_visitors_merged(table)
+    if (
+        settings.anonymous_id is not None
+        and find_column(origin, list(table.columns), "user_id", *origin.id_names["user_id"]) is None
+    ):
+        table = table.with_columns(table.columns | {"user_id": pl.Series(dtype=pl.String).clear(len(table))})
     ids = {field: find_id(table, field) for field in origin.id_names}
-    table = with_ids(without_footer(table, ids["user_id"]), list(ids.values()))
+    table = with_guests_told_apart(without_footer(table, ids["user_id"]), ids["user_id"], settings)
+    item_lists = None if settings.exported else arrays_in(table.columns[ids["item_id"]])
+    if item_lists is None:
+        table = with_ids(table, list(ids.values()))
+    else:
+        table = with_ids(table.with_columns(table.columns | {ids["item_id"]: item_lists}), [ids["user_id"]])
     specs = context_specs(table, settings, remembered, partial=partial)
     context = read_context(table, specs)
     taken = {spec.source for spec in specs} - {getattr(settings, field) for field in FIELDS}
@@ -38,11 +54,14 @@ def read_events(
     table = _with_date_and_time_joined(table, settings)
     columns = {field: table.columns[source] for field, source in ids.items()}
     columns |= read_fields(table, settings, [column.name for column in context])
-    if unused := [quoted(name) for name in unclaimed(table)]:
-        uses = f"To use one as the {', '.join(FIELDS)} or context, {origin.setting('its name')}."
-        origin.note("unused_columns", f"Not used: {', '.join(unused)}. {uses}")
+    _report_unused(table, columns)
+    if tracker.is_tracker:
+        columns = {name: values for name, values in columns.items() if values.count() or name in ids}
     columns |= {column.name: values for column, values in context.items()}
-    table = _without_repeats(table.with_columns(columns))
+    table = table.with_columns(columns)
+    if item_lists is not None:
+        table = _an_event_for_each_item(table)
+    table = _without_repeats(table)
     origin.report.rows_kept = len(table)
     return table, tuple(context)
 
@@ -54,6 +73,54 @@ def in_time_order(table: RawTable | None) -> pl.DataFrame:
     events = pl.DataFrame(list(table.columns.values()))
     order = [name for name in ("timestamp", "position") if name in events.columns]
     return events.sort(order, maintain_order=True) if order else events
+
+
+def _named_columns(settings: EventSettings, remembered: Sequence[Column]) -> list[str]:
+    mapped = [getattr(settings, field) for field in ("user_id", "anonymous_id", "item_id", *FIELDS)]
+    described = [column.source or name for name, column in settings.columns.items()]
+    return [*filter(None, mapped), *settings.context, *described, *(column.name for column in remembered)]
+
+
+def _report_unused(table: RawTable, fields: Collection[str]) -> None:
+    origin = table.origin
+    unused = unclaimed(table)
+    if unused:
+        names = ", ".join(map(quoted, unused[:_MOST_NAMES])) + (", …" if len(unused) > _MOST_NAMES else "")
+        uses = f"To use one as the {', '.join(FIELDS)} or context, {origin.setting('its name')}."
+        origin.note("unused_columns", f"Not used: {names}. {uses}")
+    for name in unused:
+        cells = table.columns[name]
+        if cells.dtype != pl.String or cells.head(1000).n_unique() > _MOST_NAMES:
+            continue
+        statuses = cells.drop_nulls().unique().head(10 * _MOST_NAMES)
+        undone = [status for status in statuses if len(status) < 40 and names_a_failed_order(status)]
+        remedy = origin.setting(f'event = "{name}"')
+        advice = f"To weigh events by it, {remedy}" + (
+            ", or leave these rows out." if "event" in fields else "."
+        )
+        message = (
+            f"that look cancelled or failed, and may count as likings: this column is not read. {advice}"
+        )
+        table.warn(Finding("unread_status", message, column=name), cells.is_in(undone), cells)
+
+
+def _an_event_for_each_item(table: RawTable) -> RawTable:
+    """A row with a list of items shares its `value` among them, and gives each an `event_id` of its own."""
+    item_lists = table.columns["item_id"].list.drop_nulls()
+    counts = item_lists.list.len().fill_null(0).cast(pl.Int64)
+    table.note(Finding("item_lists", "with several items, read as an event for each"), counts > 1)
+    table.set_aside(Finding("no_id", "without an id", column="item_id"), counts == 0)
+    table = table.repeated(counts)
+    lists = pl.DataFrame({"item_id": item_lists, "count": counts}).filter(counts > 0)
+    each = lists.with_columns(index=pl.int_ranges("count")).explode("item_id", "index")
+    columns = table.columns | {"item_id": each["item_id"]}
+    if "value" in table.origin.report.fields and "value" in columns:
+        columns["value"] = columns["value"] / each["count"]
+    if (event_ids := columns.get("event_id")) is not None:
+        columns["event_id"] = (event_ids + ":" + each["index"].cast(pl.String)).zip_with(
+            each["count"] > 1, event_ids
+        )
+    return with_ids(table.with_columns(columns), ["item_id"])
 
 
 def _with_date_and_time_joined(table: RawTable, settings: EventSettings) -> RawTable:

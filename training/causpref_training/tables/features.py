@@ -44,7 +44,7 @@ class ColumnSpec:
             return "category"
         return self.settings.type or (
             "number"
-            if self.settings.has_range or self.settings.axis
+            if self.settings.has_range or self.settings.axis or self.settings.format
             else "list"
             if self.settings.separator
             else None
@@ -105,6 +105,12 @@ def read_column(table: RawTable, spec: ColumnSpec, *, of_items: bool) -> tuple[C
         role = "label"
     kind, reason = _type(data, spec, remembered, role)
     column = Column(name=spec.name, type=kind, role=role or "feature", **_particulars(spec, kind))
+    if (
+        kind == "number"
+        and not (remembered or spec.settings.type)
+        and data.quantities.form.startswith("dates")
+    ):
+        column = column.model_copy(update={"format": "date"})
     if role is None:
         role, why = infer_role(data, kind, _draft(data, spec, column))
         column = column.model_copy(update={"role": role})
@@ -120,7 +126,7 @@ def read_column(table: RawTable, spec: ColumnSpec, *, of_items: bool) -> tuple[C
         column = column.model_copy(update={"length": usual_length(values)})
     if not spec.is_declared and role != "label":
         warn_about(data, column, values, is_inferred=not remembered)
-    entry = ColumnReport(column, spec.source, reason, values.null_count(), describe(values))
+    entry = ColumnReport(column, spec.source, reason, values.null_count(), describe(column, values))
     table.origin.report.columns.append(entry)
     return column, values
 
@@ -227,7 +233,7 @@ def _type(
 
 
 def _particulars(spec: ColumnSpec, kind: ColumnType) -> dict[str, Any]:
-    """A number's range and axis, or a vector's length."""
+    """A number's range, axis and format, or a vector's length."""
     settings = spec.settings
     remembered = spec.remembered or spec.settings
     if kind == "vector":
@@ -235,7 +241,12 @@ def _particulars(spec: ColumnSpec, kind: ColumnType) -> dict[str, Any]:
     if kind != "number":
         return {}
     source = settings if settings.has_range or settings.type is not None else remembered
-    return {"minimum": source.minimum, "maximum": source.maximum, "axis": settings.axis or remembered.axis}
+    return {
+        "minimum": source.minimum,
+        "maximum": source.maximum,
+        "axis": settings.axis or remembered.axis,
+        "format": settings.format or remembered.format,
+    }
 
 
 def _check_fit(data: ColumnData, column: Column) -> None:

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import polars as pl
 
 from causpref.data.cleaning import written_number
-from causpref.data.columns import name_words
 from causpref.errors import DataError, suggestion
 from causpref_training.tables.cells import as_text
 from causpref_training.tables.formats import is_blank
 from causpref_training.tables.limits import MAX_ID
-from causpref_training.tables.names import aliased, matching, other_ids
+from causpref_training.tables.names import aliased, ending_in_an_id, matching, other_ids
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.report import Finding, quoted
 
 _FOOTER = r"(?i)^\s*((grand )?totals?:?|\(\d+ rows?( affected)?\)|```)\s*$"
 _PLACEHOLDERS = [f"({word})" for word in ("not set", "none", "null", "blank", "empty", "unknown")]
+_ENOUGH_ROWS = 10  # with fewer, all ids being different or the same says nothing
 _LARGE_SHARE = 0.1
 _EXACT_FLOATS = 2**53
 
@@ -47,17 +47,12 @@ def find_id(table: RawTable, field: str) -> str:
     if (found := find_column(origin, header, field, *origin.id_names[field])) is not None:
         origin.report.fields[field] = found
         return found
-    others = [name for name in other_ids(header) if name not in origin.report.fields.values()]
-    if (origin.section, field) == ("interactions", "item_id") and len(others) == 1:
-        remedy = origin.setting('item_id = "NAME"')
-        origin.note(
-            "guessed_id", f"It is the item, being the only other id. If it is not, {remedy}.", others[0]
-        )
-        origin.report.fields[field] = others[0]
-        return others[0]
+    if origin.section == "interactions" and (found := _guessed_id(table, field)) is not None:
+        origin.report.fields[field] = found
+        return found
     if not header and not len(table):
         raise DataError(f"{origin.name} is empty. It needs a {field} column.")
-    columns = ", ".join(map(quoted, header[:12])) + (", …" if len(header) > 12 else "")
+    columns = ", ".join(map(quoted, header[:30])) + (", …" if len(header) > 30 else "")
     remedy = origin.setting(f'{_setting_name(origin, field)} = "NAME"')
     message = f"{origin.name} has no {field} column; it has {columns}. Rename one, or {remedy}."
     if any(map(written_number, header)) and not origin.settings.header:
@@ -65,8 +60,38 @@ def find_id(table: RawTable, field: str) -> str:
     raise DataError(message)
 
 
+def _guessed_id(table: RawTable, field: str) -> str | None:
+    """The only column that could hold the id. One that is constant, or differs in every row, cannot."""
+    origin = table.origin
+    header = [name for name in table.columns if name not in origin.report.fields.values()]
+    groups = {"by the end of its name": ending_in_an_id(field, header)}
+    if field == "item_id":
+        groups["being the only other id"] = other_ids(header)
+    for reason, names in groups.items():
+        if possible := [name for name in names if _repeats_and_varies(table.columns[name])]:
+            if len(possible) == 1:
+                remedy = origin.setting(f'{field} = "NAME"')
+                noun = field.removesuffix("_id")
+                origin.note("guessed_id", f"It is the {noun}, {reason}. If it is not, {remedy}.", possible[0])
+            return possible[0] if len(possible) == 1 else None
+    return None
+
+
+def _repeats_and_varies(cells: pl.Series) -> bool:
+    if len(cells) < _ENOUGH_ROWS:
+        return True
+    filled = cells.filter(~is_blank(cells))
+    return 1 < filled.n_unique() < len(filled)
+
+
+def lacks_id(ids: pl.Series) -> pl.Series:
+    return is_blank(ids) | ids.is_in(_PLACEHOLDERS)
+
+
 def users_share(chunk: RawTable, rank: int, count: int) -> RawTable:
     """The rows of one of `count` shares of the users. A user is in the same share in every chunk."""
+    if count == 1:
+        return chunk
     origin = chunk.origin
     source = find_column(origin, list(chunk.columns), "user_id", *origin.id_names["user_id"])
     ids = chunk.lines if source is None else as_text(chunk.single(chunk.columns[source]))
@@ -83,28 +108,12 @@ def with_ids(table: RawTable, sources: Sequence[str]) -> RawTable:
         table = table.set_aside(Finding("repeated_header", "that repeat the header"), is_header)
     for name in sources:
         ids = table.columns[name]
-        lacks_one = (ids == "").fill_null(True) if is_exact else is_blank(ids) | ids.is_in(_PLACEHOLDERS)
+        lacks_one = (ids == "").fill_null(True) if is_exact else lacks_id(ids)
         if lacks_one.sum() > _LARGE_SHARE * len(table):
-            _warn_of_loss(table, name, lacks_one)
+            message = "A large share of the rows has no id here, and teaches nothing."
+            table.origin.warn("many_without_id", message, name)
         table = table.set_aside(Finding("no_id", "without an id", column=name), lacks_one)
     return table
-
-
-def _warn_of_loss(table: RawTable, source: str, lost: pl.Series) -> None:
-    """With any other id that those rows do have, as visitors who have not signed in do."""
-    origin = table.origin
-    message = "A large share of the rows has no id here, and teaches nothing."
-    stand_ins = [
-        name
-        for name, cells in table.columns.items()
-        if name_words(name)[-1:] == ["id"]
-        and name_words(name)[0] in ("user", "anonymous", "visitor", "client", "device", "session")
-        and not is_blank(cells.filter(lost)).any()
-    ]
-    if stand_ins and origin.section == "interactions" and origin.report.fields["user_id"] == source:
-        remedy = origin.setting(f'user_id = "{stand_ins[0]}"')
-        message += f" They all have a {quoted(stand_ins[0])}; to use that instead, {remedy}."
-    origin.warn("many_without_id", message, source)
 
 
 def without_footer(table: RawTable, source: str) -> RawTable:

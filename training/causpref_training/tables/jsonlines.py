@@ -1,4 +1,7 @@
-"""JSON Lines, or one JSON array of objects. Every value is read as its text, so big integers stay whole."""
+"""JSON Lines, or one JSON array of objects, bare or inside an object.
+
+Every value is read as its text, so big integers stay whole.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,9 +13,13 @@ import polars as pl
 from causpref.errors import DataError
 from causpref_training.tables.headers import named_columns
 from causpref_training.tables.limits import MAX_WHOLE, check_density, check_size
+from causpref_training.tables.names import matching, name_key
 from causpref_training.tables.raw import Origin, RawTable, numbered
+from causpref_training.tables.report import quoted
 from causpref_training.tables.text import BLOCK, count_blank_line, next_lines, open_text
 
+_MAX_DEPTH = 3
+_MESSAGE_KEYS = frozenset({"event", "eventname", "anonymousid"})
 DECODER = json.JSONDecoder(
     parse_int=str, parse_float=lambda text: text.removesuffix(".0"), parse_constant=lambda _: None
 )
@@ -26,9 +33,17 @@ def read_json(origin: Origin) -> Iterator[RawTable]:
             yield _without_rows(origin)
         elif not start:
             raise DataError(f"{origin.name} is empty. It needs one JSON object a line.")
-        is_array = start.startswith("[")
-        origin.report.form += ", a JSON array" if is_array else ", JSON Lines"
-        yield from _array(origin, stream) if is_array else _lines(origin, stream)
+        is_whole = start.startswith("[") or (not origin.settings.exported and _is_one_object(start))
+        origin.report.form += ", a JSON array" if is_whole else ", JSON Lines"
+        yield from _whole(origin, stream) if is_whole else _lines(origin, stream)
+
+
+def _is_one_object(start: str) -> bool:
+    """In JSON Lines, a second object begins on the second line."""
+    first, _, rest = start.partition("\n")
+    return first.startswith("{") and (
+        first.rstrip().endswith(("[", ":")) or rest.lstrip()[:1] in ('"', "", "]", "}")
+    )
 
 
 def _without_rows(origin: Origin) -> RawTable:
@@ -37,14 +52,41 @@ def _without_rows(origin: Origin) -> RawTable:
     return RawTable(origin, {name: pl.Series(name, dtype=pl.String) for name in names}, numbered(1, 0))
 
 
-def _array(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
+def _whole(origin: Origin, stream: TextIO) -> Iterator[RawTable]:
     pieces: list[str] = []
     while piece := stream.read(BLOCK):
         pieces.append(piece)
         check_size(origin.name, len(pieces) * BLOCK, origin.path.stat().st_size, MAX_WHOLE)
-    records = _decoded(origin, "".join(pieces), 1)
+    text = "".join(pieces)
+    records = _decoded(origin, text, 1)
+    if isinstance(records, dict):
+        records = _unwrapped(origin, records, is_one_line="\n" not in text.strip())
     origin.unit = "row"
     yield _table(origin, records, numbered(1, len(records)))
+
+
+def _unwrapped(origin: Origin, document: dict[str, Any], *, is_one_line: bool) -> list[Any]:
+    """The one array of objects in `document`. A line that has an id, or a message's keys, is a row itself."""
+    arrays = dict(_arrays_of_objects(document, ""))
+    is_row = not (origin.header_keys | _MESSAGE_KEYS).isdisjoint(map(name_key, document))
+    if not arrays or (is_one_line and is_row):
+        return [document]
+    names = list(arrays) if len(arrays) == 1 else matching(origin.section, arrays)
+    if len(names) != 1:
+        raise DataError(
+            f"{origin.name} has several arrays: {', '.join(map(quoted, list(arrays)[:5]))}. "
+            f"Save the table's as a file of its own, or call it {origin.section}."
+        )
+    origin.note("wrapped_json", f"The rows are those under {quoted(names[0])}")
+    return arrays[names[0]]
+
+
+def _arrays_of_objects(document: dict[str, Any], prefix: str) -> Iterator[tuple[str, list[Any]]]:
+    for key, value in document.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            yield prefix + key, value
+        elif isinstance(value, dict) and prefix.count(".") < _MAX_DEPTH:
+            yield from _arrays_of_objects(value, f"{prefix}{key}.")
 
 
 def _lines(origin: Origin, stream: TextIO) -> Iterator[RawTable]:

@@ -77,11 +77,24 @@ def aliased(field: str, header: Iterable[str]) -> list[str]:
     return [column for column in finest if found[column].endswith("id")] or finest
 
 
+def ending_in_an_id(field: str, header: Iterable[str]) -> list[str]:
+    """The columns such as `properties.product_id` and `ti_sku`, whose last words name `field`'s id."""
+    endings = {key for key in ALIASES[field] if key.endswith("id") or key in ("sku", "isbn", "asin")}
+    named = {column: name_words(column) for column in header if field == "item_id" or "." in column}
+    return [
+        column
+        for column, words in named.items()
+        if "".join(words[-1:]) in endings or "".join(words[-2:]) in endings
+    ]
+
+
 def other_ids(header: Iterable[str]) -> list[str]:
     """The columns named as ids of something other than a user, a basket or the event itself."""
     known = ALIASES["user_id"].union(GUESSES["basket_id"], {"eventid", "sessionid", "visitid", "requestid"})
-    known = known.union(GUESSES["recommendation_id"])
-    named = {column: name_words(column) for column in header if name_key(column) not in known}
+    known = known.union(GUESSES["recommendation_id"], {"anonymousid", "deviceid", "distinctid", "messageid"})
+    named = {
+        column: name_words(column) for column in header if name_key(column) not in known and "." not in column
+    }
     return [
         column
         for column, words in named.items()

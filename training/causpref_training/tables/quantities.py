@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from causpref.data.columns import Column
+from causpref.data.cleaning import CURRENCIES
+from causpref.data.columns import Column, name_words
 from causpref_training.tables.cells import as_text, masked
 from causpref_training.tables.dates import decimal_years, parse_dates, seconds_of
 from causpref_training.tables.numbers import Parsed, parse_numbers
@@ -13,13 +14,15 @@ from causpref_training.tables.report import Finding
 
 _STRAY_SHARE = 0.05  # of a number column's cells may be something else
 _FAR_OUT = 50  # times the width of the middle nine tenths
+_MONEY = frozenset({"price", "cost", "fee", "fare", "charge", "amount"})
+_FREE = r"(?i)^(free|gratis|free to (play|use))$"
 _DATE_SHAPED = r"(?i)^(\d{1,4}[-/. ]|(jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)[a-z.]* \d|[a-z]{3,9}, )"
 
 
 def parse_quantities(table: RawTable, cells: pl.Series) -> Parsed:
     if cells.dtype.is_temporal():
         return Parsed(decimal_years(seconds_of(cells)), as_text(cells.clear(len(cells))), "dates, in years")
-    numbers = parse_numbers(table, cells)
+    numbers = _with_free_as_zero(parse_numbers(table, cells), cells.name)
     as_numbers = replace(numbers, form=f"numbers{numbers.form}")
     shaped = masked(numbers.unread, ~numbers.unread.str.contains(_DATE_SHAPED))
     if not shaped.count():
@@ -32,6 +35,19 @@ def parse_quantities(table: RawTable, cells: pl.Series) -> Parsed:
     is_missing = numbers.values.is_null() & numbers.unread.is_null()
     unread = masked(as_text(cells), values.is_not_null() | is_missing)
     return Parsed(values, unread, f"dates{dates.form}, in years", dates.ambiguity, dates.warnings)
+
+
+def _with_free_as_zero(numbers: Parsed, name: str) -> Parsed:
+    """Among prices, which a currency sign or the column's name shows."""
+    is_money = _MONEY.intersection(name_words(name)) or any(sign in numbers.form for sign in CURRENCIES)
+    if not is_money:
+        return numbers
+    is_free = numbers.unread.str.contains(_FREE).fill_null(False)
+    if not is_free.any() or (not numbers.values.count() and is_free.sum() < numbers.unread.count()):
+        return numbers
+    values = numbers.values.clone().scatter(is_free.arg_true(), 0.0)
+    form = f"{numbers.form}, with free as 0"
+    return replace(numbers, values=values, unread=masked(numbers.unread, is_free), form=form)
 
 
 def is_quantities(parsed: Parsed) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from causpref.errors import DataError
@@ -95,6 +96,11 @@ class RawTable:
     def gather(self, rows: pl.Series) -> Self:
         columns = {name: cells.gather(rows) for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=self.lines.gather(rows))
+
+    def repeated(self, counts: pl.Series) -> Self:
+        """Each row so many times. The further copies count as rows read."""
+        self.origin.report.rows_read += int((counts.cast(pl.Int64) - 1).clip(0).sum())
+        return self.gather(pl.Series(np.repeat(np.arange(len(self)), counts.to_numpy())))
 
     def warn(self, finding: Finding, rows: pl.Series, shown: pl.Series | None = None) -> None:
         self._record(self.origin.report.warnings, finding, rows, shown)

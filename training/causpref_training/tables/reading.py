@@ -9,7 +9,7 @@ from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
 from causpref.locations import Location
-from causpref_training.tables.consistency import add_totals, unknown_ids
+from causpref_training.tables.consistency import add_totals, unknown_ids, warn_of_other_events
 from causpref_training.tables.context import check_context
 from causpref_training.tables.discovery import Located, Sources, locate, table_files
 from causpref_training.tables.entities import Entities, read_entities
@@ -37,12 +37,17 @@ class Reading:
     settings_path: Location | None = None
 
     def without_hidden(self) -> Dataset:
-        """For a model without a database, which has no other way to hide an item."""
-        if not (hidden := [item_id for item_id, is_hidden in self.hidden.items() if is_hidden]):
-            return self.dataset
-        is_shown = ~pl.col("item_id").is_in(hidden)
+        """For a model without a database: less the hidden items, and unlisted ids that nobody chose."""
         dataset = self.dataset
-        return replace(dataset, items=dataset.items.filter(is_shown), events=dataset.events.filter(is_shown))
+        hidden = pl.Series(
+            [item_id for item_id, is_hidden in self.hidden.items() if is_hidden], dtype=pl.String
+        )
+        unlisted = dataset.events.filter(~pl.col("item_id").is_in(self.listed_items.implode()))
+        left_out = pl.concat([hidden, dataset.rule.resolved(dataset.events).weightless_items(unlisted)])
+        if left_out.is_empty():
+            return dataset
+        is_kept = ~pl.col("item_id").is_in(left_out.implode())
+        return replace(dataset, items=dataset.items.filter(is_kept), events=dataset.events.filter(is_kept))
 
 
 def read_dataset(
@@ -76,6 +81,8 @@ def read_dataset(
     dataset = Dataset(
         users.frame, items.frame, in_time_order(events), users.columns, items.columns, rule, context
     )
+    if events is not None and "items" in located.tables:
+        warn_of_other_events(events, listed_items, rule)
     check_context(dataset, user_columns)
     report = reader.report
     report.tables.sort(key=lambda table: table.table == "interactions")

@@ -9,7 +9,7 @@ from charset_normalizer import from_bytes
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from causpref.data.columns import MAX_VECTOR_LENGTH, Axis, ColumnType, Role
+from causpref.data.columns import MAX_VECTOR_LENGTH, Axis, ColumnType, NumberFormat, Role
 from causpref.errors import DataError, suggestion
 from causpref.locations import Location
 
@@ -76,6 +76,7 @@ class ColumnSettings(_Section):
     maximum: float | None = None
     length: int | None = Field(None, ge=1, le=MAX_VECTOR_LENGTH)
     axis: Axis | None = None
+    format: NumberFormat | None = None
     missing: tuple[str, ...] = ()
     separator: str | None = Field(None, min_length=1)
 
@@ -89,6 +90,8 @@ class ColumnSettings(_Section):
             raise ValueError("only a number has a minimum or a maximum")
         if self.axis and (self.type not in (None, "number") or self.separator):
             raise ValueError("only a number has an axis")
+        if self.format and (self.type not in (None, "number") or self.separator):
+            raise ValueError('only a number has a format; a date has type = "number"')
         if self.length and self.type != "vector":
             raise ValueError('only a column with type = "vector" has a length')
         if self.separator and self.type not in (None, "list"):
@@ -123,6 +126,8 @@ class ItemSettings(EntitySettings):
 
 class EventSettings(FileSettings):
     user_id: str | None = None
+    anonymous_id: str | None = None  # the column that stands in where the user id is missing
+    guest_ids: tuple[str, ...] | None = None  # the user ids that mean missing
     item_id: str | None = None
     timestamp: Mapped = None
     position: Mapped = None

@@ -186,7 +186,7 @@ def is_text(data: ColumnData) -> bool:
     parts = sample.str.split("|").explode()
     is_varied = data.distinct_share > 0.5
     if is_prose(parts.to_list()):
-        return is_varied or _mean_length(parts) > _FREE_TEXT
+        return is_varied or is_long(parts)
     if _share(sample.str.contains("|", literal=True)) > 0.05:
         return False
     if _TEXT_NAMES.intersection(name_words(data.name)[-1:]):
@@ -215,7 +215,7 @@ def infer_role(data: ColumnData, kind: ColumnType, values: pl.Series) -> tuple[R
         return "ignore", "id-like"
     if kind == "category" and len(values) >= _ENOUGH_ROWS and known.n_unique() > _NEARLY_ALL * len(known):
         return "ignore", "id-like: nearly every value differs"
-    if kind != "number" and _mean_length(known.explode() if kind == "list" else known) > _FREE_TEXT:
+    if kind != "number" and is_long(known.explode() if kind == "list" else known):
         return "ignore", "long values"
     return "feature", None
 
@@ -259,9 +259,13 @@ def _is_numbering(data: ColumnData, known: pl.Series) -> bool:
     )
 
 
-def _mean_length(text: pl.Series) -> float:
+def names_a_measure(name: str) -> bool:
+    return bool(_MEASURES.intersection(name_words(name)))
+
+
+def is_long(text: pl.Series) -> bool:
     mean: Any = text.str.len_chars().mean()
-    return float(mean or 0)
+    return float(mean or 0) > _FREE_TEXT
 
 
 def _share(flags: pl.Series) -> float:
