@@ -149,6 +149,27 @@ def local_copy(location: Location) -> Iterator[Path]:
         yield copy
 
 
+def split_s3_login(url: str) -> tuple[str, dict[str, str]]:
+    """An S3 URL without its `key:secret@`, and those two as the driver's options."""
+    if (login := _S3_LOGIN.fullmatch(url)) is None:
+        return url, {}
+    return login["scheme"] + login["rest"], {name: unquote(login[name]) for name in ("key", "secret")}
+
+
+def failure_reason(error: Exception) -> str:
+    """Why a store failed, without the driver's own text."""
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, PermissionError):
+        return "it refused access"
+    if isinstance(error, FileNotFoundError):
+        return "there is no such bucket or folder"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    kind = type(error).__name__
+    return "no credentials were found" if kind == "NoCredentialsError" else kind
+
+
 def _opened(url: str, shown: str) -> Location:
     from fsspec import available_protocols, url_to_fs
 
@@ -160,10 +181,7 @@ def _opened(url: str, shown: str) -> Location:
             f"fsspec does not know {scheme}://. Write a URL such as s3://bucket/path. "
             "A database goes in causpref.toml, as a table's `url` and `query`."
         )
-    options = {}
-    if login := _S3_LOGIN.fullmatch(url):
-        url = login["scheme"] + login["rest"]
-        options = {name: unquote(login[name]) for name in ("key", "secret")}
+    url, options = split_s3_login(url)
     try:
         driver, path = url_to_fs(url, use_listings_cache=False, skip_instance_cache=True, **options)
     except ImportError as error:
@@ -175,14 +193,5 @@ def _opened(url: str, shown: str) -> Location:
 
 
 def _failure(action: str, shown: str, error: Exception) -> DataError:
-    if isinstance(error, PermissionError):
-        reason = "access was refused"
-    elif isinstance(error, FileNotFoundError):
-        reason = "it is not there"
-    elif isinstance(error, TimeoutError):
-        reason = "the store did not answer in time"
-    else:
-        reason = (
-            os.strerror(error.errno) if isinstance(error, OSError) and error.errno else type(error).__name__
-        )
+    reason = failure_reason(error)
     return DataError(f"Cannot {action} {shown}: {reason}. Check the URL, the credentials and the network.")

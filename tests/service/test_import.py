@@ -7,8 +7,9 @@ from polars.testing import assert_frame_equal
 
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
-from causpref_service.storage import bulk, feedback, items, users
+from causpref_service.storage import bulk, feedback, items, placements, users
 from causpref_service.storage.erasure import erase_user
+from causpref_service.storage.snapshot import take_snapshot
 from causpref_service.storage.state import read_counters
 from tests.service.calls import store, stored
 
@@ -178,7 +179,22 @@ def test_odd_ids_and_column_names_come_back_exactly(home):
 @pytest.mark.parametrize("format", ["csv", "parquet"])
 def test_an_export_rebuilds_the_home_elsewhere(first, load, causpref, home, monkeypatch, format):
     with home.database.writing() as connection:
-        feedback.record(connection, [feedback.NewEvent("v", "a", rating=4.0, event="buy", event_id="=e1")])
+        feedback.record(
+            connection,
+            [
+                feedback.NewEvent(
+                    "v",
+                    "a",
+                    rating=4.0,
+                    event="buy",
+                    event_id="=e1",
+                    slot=2,
+                    value=-1.234,
+                    recommendation_id="=r",
+                )
+            ],
+        )
+        placements.put_placement(connection, "home", {"defaults": {"k": 3}, "rules": []})
         items.write_items(connection, [items.ItemWrite("a", {}, hidden=True)])
         erase_user(connection, "u")
     assert causpref("export", "out", "--format", format, "--json").json()["events"] == 3
@@ -189,9 +205,42 @@ def test_an_export_rebuilds_the_home_elsewhere(first, load, causpref, home, monk
     causpref("import", "out", "--json").json()
     assert load(users=USERS).json()["users_erased"] == 1
     causpref("export", "again", "--format", format, "--json").json()
+    assert '"home"' in Path("again/placements.json").read_text()
     assert {path.name: path.read_bytes() for path in Path("again").iterdir()} == {
         path.name: path.read_bytes() for path in Path("out").iterdir()
     }
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_export_in_an_earlier_format_still_imports(load, home, version):
+    toml = f"""
+        [items]
+        file = "items.csv"
+        exported = {version}
+        columns.value = {{type = "number", role = "filter"}}
+        [interactions]
+        file = "interactions.csv"
+        exported = {version}
+    """
+    load(
+        toml=toml, items='item_id,value\n"\'=a",1.234\n', interactions='user_id,item_id\n"u","\'=a"\n'
+    ).json()
+    assert (stored(home).items.rows(), stored(home).events.rows()) == ([("=a", 1.234)], [("u", "=a")])
+
+
+def test_an_id_whose_events_all_weigh_nothing_joins_no_catalogue(load, home):
+    def trained_items():
+        with home.database.reading() as connection:
+            dataset = take_snapshot(connection).dataset
+        assert set(dataset.events["item_id"]) <= set(dataset.items["item_id"])
+        return dataset.items["item_id"].to_list()
+
+    events = "user_id,item_id,event\nu,a,open\nu,b,impression\nu,banner,impression\nu,cheapest,sort\n"
+    load(items=ITEMS + "bare,,,\n", interactions=events + "u,bare,impression\n").json()
+    assert trained_items() == ["a", "b", "bare", "c", "cheapest"]
+    load(toml="[events]\nsort = 0\nimpression = 0", interactions=events).json()
+    assert trained_items() == ["a", "b", "bare", "c"]
+    assert stored(home).events.height == 5
 
 
 def test_an_old_export_does_not_erase_a_user_who_has_returned(first, causpref, home):

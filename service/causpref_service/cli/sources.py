@@ -7,6 +7,8 @@ import typer
 if TYPE_CHECKING:
     from causpref_training.tables import Sources
 
+PLACEMENTS_FILE = "placements.json"  # beside an export's tables
+
 DataFolder = Annotated[
     str | None,
     typer.Argument(

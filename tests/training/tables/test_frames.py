@@ -58,7 +58,7 @@ def test_pandas_indexes_objects_and_missing_values_are_read():
     ("events", "message"),
     [
         (pl.DataFrame({"user_id": [2.0**53], "item_id": [1]}), "too large to be an exact id"),
-        (pl.DataFrame({"user_id": ["u"], "item_id": [[1, 2]]}), "row 0, column 'item_id': .* is a list"),
+        (pl.DataFrame({"user_id": [[1, 2]], "item_id": ["a"]}), "row 0, column 'user_id': .* is a list"),
         ([("u", "a")], "Pass a path, or a Polars or pandas DataFrame"),
         ("nowhere.csv", "nowhere.csv does not exist"),
     ],

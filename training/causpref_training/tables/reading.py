@@ -35,6 +35,7 @@ class Reading:
     hidden: dict[str, bool] = field(default_factory=dict)  # the items that the file hides, or shows
     folder: Location | None = None  # the data folder, if one was given
     settings_path: Location | None = None
+    is_export: bool = False  # whether `causpref export` wrote the folder
 
     def without_hidden(self) -> Dataset:
         """For a model without a database: less the hidden items, and unlisted ids that nobody chose."""
@@ -104,6 +105,7 @@ def read_dataset(
         hidden,
         located.folder,
         located.settings_path,
+        located.settings.interactions.exported is not None,
     )
 
 
