@@ -5,7 +5,8 @@ import torch
 
 from causpref_training.data.simulation import city_market
 from causpref_training.default import context
-from causpref_training.terms import examples, exposure, stage, trend
+from causpref_training.terms import examples, exposure, trend
+from causpref_training.terms import fit as stage
 from causpref_training.terms.examples import OTHERS, priority_sample
 from tests.fixtures import trained
 

@@ -8,10 +8,10 @@ import pytest
 
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
+from causpref_training.backtest.validation import loses
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
-from causpref_training.terms import stage
-from causpref_training.terms.validation import loses
+from causpref_training.terms import fit as stage
 from tests.fixtures import served, trained
 
 DAY = 86_400

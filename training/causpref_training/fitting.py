@@ -20,7 +20,7 @@ from causpref.recommender import Recommender
 from causpref.responses import GraphReply
 from causpref_training import shares
 from causpref_training.backtest.held_out import HeldOut, choose_held_out
-from causpref_training.content.stage import ContentStage
+from causpref_training.backtest.validation import LEAST_VISITS, K
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.user_sample import draw_users, without_users
 from causpref_training.default.context import with_context
@@ -32,8 +32,8 @@ from causpref_training.indexing.plan import with_index
 from causpref_training.options import TrainingOptions
 from causpref_training.paper import PaperSettings, PaperTrainer
 from causpref_training.sequences.blending import SequenceTrainer
-from causpref_training.terms.stage import FittedTerms, TermStage
-from causpref_training.terms.validation import LEAST_VISITS, K
+from causpref_training.terms.fit import FittedTerms, TermStage
+from causpref_training.terms.words import ContentStage
 
 NewTrainer = Callable[[Interactions, Run], Trainer]
 

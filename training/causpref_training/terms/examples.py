@@ -18,8 +18,8 @@ from causpref.pipeline import Pipeline
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.neumf import NeuMFScores
 from causpref.scoring.terms.trend import PRIOR, TrendTerm
+from causpref_training.backtest.replay import Question
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.terms.rehearsal import Question
 
 WANTED, OTHERS = 12, 116  # columns of a list
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")

@@ -18,8 +18,8 @@ from causpref.retrieval.resemblance import Traits
 from causpref.scoring.terms.base import Users
 from causpref.scoring.terms.words import LATEST, Curve, lift
 from causpref_training.backtest.metrics import ideal_gain, ndcg_at_ranks
-from causpref_training.content.placing import Placing
 from causpref_training.data.interactions import Interactions
+from causpref_training.terms.word_placing import Placing
 
 _MOST_USERS = 300
 _MOST_ITEMS = 2500

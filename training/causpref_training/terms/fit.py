@@ -10,6 +10,9 @@ from causpref.arrays import Floats, Rows, prefixed
 from causpref.checkpoint import Checkpoint
 from causpref.data.dataset import Dataset
 from causpref.explain.graph import Graph
+from causpref_training.backtest.questions import Visit, visits_after, visits_of
+from causpref_training.backtest.replay import Rehearsal
+from causpref_training.backtest.validation import loses, validate
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.user_sample import before
 from causpref_training.engine.run import Run
@@ -19,12 +22,9 @@ from causpref_training.terms.basket import BasketTrainer
 from causpref_training.terms.examples import collect
 from causpref_training.terms.exposure import exposure
 from causpref_training.terms.pairs import DistanceTrainer, MatchTrainer, PairTrainer, VisitedTrainer
-from causpref_training.terms.rehearsal import Rehearsal
 from causpref_training.terms.repeat import RepeatTrainer
 from causpref_training.terms.selection import FittedCurves, select
 from causpref_training.terms.trend import TrendTrainer
-from causpref_training.terms.validation import loses, validate
-from causpref_training.terms.visits import Visit, visits_after, visits_of
 
 TRAINERS: tuple[type[TermTrainer], ...] = (
     TrendTrainer,

@@ -9,13 +9,13 @@ from causpref.data.dataset import Dataset
 from causpref.data.words import packed
 from causpref.pipeline import Pipeline
 from causpref.retrieval.resemblance import Traits
-from causpref_training.content.gains import WordGains, fit_gains
-from causpref_training.content.placing import Placing
 from causpref_training.data.features import fit_vocabulary
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, assemble
 from causpref_training.similar import CoChoices, at_rows, feature_weights
+from causpref_training.terms.word_gains import WordGains, fit_gains
+from causpref_training.terms.word_placing import Placing
 
 _FEW = 3  # users; an item with more is known by them, and not by its words
 _MOST_NOVEL = 20_000  # trained items that the words term is for

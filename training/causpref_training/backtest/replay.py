@@ -15,9 +15,9 @@ from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.terms.base import Users
 from causpref.scoring.terms.trend_events import TrendEvents
+from causpref_training.backtest.questions import Visit
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.trend import TrendClock
-from causpref_training.terms.visits import Visit
 
 
 class Question(NamedTuple):

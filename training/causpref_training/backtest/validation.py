@@ -11,8 +11,8 @@ from causpref.retrieval.selection import leading
 from causpref.scoring.terms.trend import TrendTerm
 from causpref_training.backtest.intervals import margin
 from causpref_training.backtest.metrics import ndcg
+from causpref_training.backtest.replay import Question
 from causpref_training.engine.run import Run
-from causpref_training.terms.rehearsal import Question
 
 K = 10
 LEAST_VISITS = 30  # for a figure to go by
