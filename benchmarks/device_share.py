@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 from torch.overrides import TorchFunctionMode
 
 from causpref.data.dataset import Dataset
-from causpref_training import validation
 from causpref_training.default import extras, item_bias, taste
 from causpref_training.default.discovery import Discovery
 from causpref_training.default.history import HistoryLoss
@@ -23,7 +22,7 @@ from causpref_training.options import TrainingOptions
 
 # Functions whose work is on the training device. The Python that drives it there counts with them.
 _ON_DEVICE: list[Callable[..., Any]] = [
-    loop._train_epoch,
+    loop.train_epoch,
     HistoryLoss.by_user,
     extras.EventLoss.by_user,
     algebra.gram,
@@ -35,7 +34,6 @@ _ON_DEVICE: list[Callable[..., Any]] = [
     item_bias._fit_rates,
     item_bias._ridge_by_leaving_out,
     item_bias.exposure,
-    validation._top_rows,
 ]
 _TICK = 0.002  # seconds of CPU time
 

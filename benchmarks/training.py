@@ -26,8 +26,9 @@ from benchmarks.fault_drill.servers import CAUSPREF
 from benchmarks.measuring import cost, show
 from benchmarks.timed_market import timed_market
 from benchmarks.training_memory import processes, wide_profiles
-from causpref_training.backtest.held_out import K, choose_held_out
+from causpref_training.backtest.held_out import K
 from causpref_training.backtest.metrics import ndcg
+from causpref_training.backtest.splits import choose_held_out
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
 from causpref_training.evaluation.baselines.classical import lightfm_choices

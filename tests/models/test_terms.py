@@ -333,7 +333,10 @@ def test_an_earlier_time_rewinds_nothing_and_a_much_later_one_still_knows_a_favo
         recommender, timestamp=now, **query
     )
     assert ids(recommender.recommend(k=1, timestamp=now + 900 * DAY, **query)) == ["r1"]
-    assert ids(recommender.recommend(k=1, history=["r1"] * 3, exclude_seen=False)) == ["r1"]
+    without_times = recommender.explain("r1", history=["r1"] * 3, exclude_seen=False)["parents"][0]
+    assert (
+        without_times["contribution"] > 0 and {"feature": "times_chosen", "value": 3} in without_times["via"]
+    )
 
 
 def test_only_seen_ranks_what_the_user_chose_and_did_not_then_reject(recommender):

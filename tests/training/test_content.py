@@ -100,7 +100,6 @@ def test_a_search_finds_what_a_scan_finds_among_items_that_nobody_chose(by_words
         found = by_words.recommend(k=30, **asked)["items"]
         assert found == by_words.recommend(k=30, exhaustive=True, **asked)["items"]
     assert by_words.explain("i175", basket=["i1"])["parents"][0]["via"][0]["value"][0] == "puppy"
-    assert not any(parent["contribution"] for parent in by_words.explain("i7", basket=["i1"])["parents"])
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +149,7 @@ def test_a_search_reads_only_some_links_into_a_crowd(crowded_and_not, monkeypatc
 def test_a_dislike_does_not_hide_the_links_that_a_search_left_unread(crowded_and_not):
     pipeline = crowded_and_not[0].pipeline
     query = Query.of({}, ["i2", {"item_id": "i14", "weight": -1}], None, (), (), None)
-    (words,) = pipeline.score(pipeline.user(query, Profile({}, None, []))).others
+    words = pipeline.terms[-1].scores(pipeline.user(query, Profile({}, None, [])))
     segment = pipeline.catalogue.indexed
     offered, ceiling = words.candidates(1, segment)
     rest = np.setdiff1d(np.arange(segment.start, segment.stop), offered)
@@ -159,7 +158,8 @@ def test_a_dislike_does_not_hide_the_links_that_a_search_left_unread(crowded_and
 
 def test_words_that_say_nothing_are_switched_off():
     model = shop("nothing")
-    assert model.metrics["choices"]["words"] == [] and not served(model).pipeline.terms
+    assert model.metrics["choices"]["words"] == []
+    assert not {"words", "affinity"} & {term.KIND for term in served(model).pipeline.terms}
 
 
 @pytest.mark.parametrize("item", ["i1", "i175", "puppy"])

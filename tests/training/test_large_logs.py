@@ -1,58 +1,46 @@
 """What training does past its size limits, which are lowered here."""
 
+import numpy as np
 import pytest
-import torch
 
+from causpref_training.backtest import replay, splits
 from causpref_training.data.simulation import city_market
 from causpref_training.default import context
-from causpref_training.terms import examples, exposure, trend
-from causpref_training.terms import fit as stage
-from causpref_training.terms.examples import OTHERS, priority_sample
+from causpref_training.terms import examples, exposure, fit, neighbours, trend
+from causpref_training.terms.examples import priority_sample
 from tests.fixtures import trained
 
 
-def sample(neumf, counts, draws):
-    neumf, counts = neumf.expand(draws, -1), counts.expand(draws, -1)
-    noise = torch.rand(neumf.shape, generator=torch.Generator().manual_seed(0))
-    return priority_sample(neumf, counts, 0 * neumf, 0 * neumf, noise)
-
-
 def test_the_weighted_sample_of_items_sums_as_all_of_them_would():
-    scores, counts = torch.linspace(-6, 6, 1000), torch.arange(1000.0) % 3
-    picked, weights = sample(scores, counts, 300)
-    for values in (scores.exp(), torch.ones(1000)):
-        assert float((weights * values[picked]).sum(1).mean()) == pytest.approx(
-            float(values @ counts), rel=0.02
-        )
+    rng = np.random.default_rng(0)
+    values = np.exp(np.linspace(-6, 6, 1000))
+    chances = (values / values.sum() + 1 / 1000) * (np.arange(1000) % 3 > 0)
+    samples = [priority_sample(chances, 100, rng) for _ in range(300)]
+    for summed in (values, np.ones(1000)):
+        estimate = np.mean([weights @ summed[picked] for picked, weights in samples])
+        assert estimate == pytest.approx(summed[chances > 0].sum(), rel=0.02)
 
 
-@pytest.mark.parametrize("eligible", [0, 5])
-def test_a_few_items_are_all_taken_and_the_rest_is_padding(eligible):
-    (picked,), (weights,) = sample(torch.arange(9.0), (torch.arange(9) < eligible).float(), 1)
-    assert weights.tolist() == [1] * eligible + [0] * (OTHERS - eligible)
-    assert sorted(picked[:eligible].tolist()) == list(range(eligible)) and picked.max() < 9
+def test_a_few_items_are_all_taken():
+    picked, weights = priority_sample(np.arange(9.0) % 2, 100, np.random.default_rng(0))
+    assert (picked.tolist(), weights.tolist()) == ([1, 3, 5, 7], [1, 1, 1, 1])
 
 
-def test_past_every_limit_the_terms_are_found_and_each_visit_sees_the_trend_of_its_moment(monkeypatch):
+def test_past_every_limit_the_terms_are_found(monkeypatch):
     limits = {
-        (examples, "_MOST_SCANNED"): 100,
-        (examples, "_SAMPLED"): 100,
-        (exposure, "_MOST_USERS"): 300,
+        (examples, "MOST_SCANNED"): 100,
+        (examples, "POOL_SAMPLE"): 100,
+        (exposure, "MOST_USERS"): 300,
         (context, "_MOST_READ"): 3000,
-        (trend, "_LATEST"): 1000,
-        (stage, "_MOST_VISITS"): 250,
+        (trend, "MOST_READ"): 1000,
+        (splits, "MOST_REPLAYED"): 2500,
+        (replay, "MOST_UPDATES"): 60,
+        (neighbours, "MOST_EVENTS"): 2000,
+        (fit, "MOST_QUESTIONS"): 250,
     }
     for (module, name), value in limits.items():
         monkeypatch.setattr(module, name, value)
-    counted, read = [], examples._signals
-
-    def signals(scored, rows):
-        counted.append(scored[0][0].counts.decayed[-1].sum())
-        return read(scored, rows)
-
-    monkeypatch.setattr(examples, "_signals", signals)
     model = trained(city_market(users=800, items=450))
     assert {"distance", "repeat", "basket"} <= set(model.metrics["choices"]["terms"])
     figures = model.metrics["validation"]
     assert figures["ndcg"] > 2 * figures["popularity_ndcg"]
-    assert len(set(counted[:100])) > 50

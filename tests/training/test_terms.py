@@ -8,10 +8,9 @@ import pytest
 
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
-from causpref_training.backtest.validation import loses
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import dining_market
-from causpref_training.terms import fit as stage
+from causpref_training.terms import fit
 from tests.fixtures import served, trained
 
 DAY = 86_400
@@ -63,20 +62,29 @@ def test_spaghetti_brings_sauce_also_for_a_customer_with_a_long_history(grocerie
 
 @pytest.mark.parametrize("group", ["newcomers", "returning"])
 def test_a_baseline_that_beats_the_model_is_served_instead(groceries, monkeypatch, group):
-    select = stage.select
+    select = fit.select
+    kind = "trend" if group == "newcomers" else "repeat"
 
-    def upside_down(*arguments):
-        broken = []
-        for curves in select(*arguments):
-            owner = np.array(curves.owners) == ("trend" if group == "newcomers" else "repeat")
-            broken.append(replace(curves, heights=np.where(owner[:, None], -3, 1) * curves.heights))
-        return broken
+    def upside_down(curves):
+        is_broken = np.array([[signal.spec.kind == kind] for signal in curves.signals])
+        return replace(curves, heights=np.where(is_broken, -3, 1) * curves.heights)
 
-    monkeypatch.setattr(stage, "select", upside_down)
+    def broken(*arguments):
+        selected = select(*arguments)
+        kept = {spec.kind: spec for spec in selected.kept} | {"trend": selected.final.signals[0].spec}
+        return selected._replace(
+            kept=list(kept.values()),
+            before_check=upside_down(selected.before_check),
+            final=upside_down(selected.final),
+        )
+
+    monkeypatch.setattr(fit, "select", broken)
+    monkeypatch.setattr(fit, "MOST_QUESTIONS", 400)
     model = trained(groceries)
     figures = model.metrics["validation"]["by_time"][group]
     assert any("baseline" in note for note in model.notes)
-    assert not loses(figures)
+    assert model.checkpoint.schema.fallbacks[group].term == kind
+    assert figures["ndcg"] > 0.9 * max(figures["recent_popularity_ndcg"], figures["most_rebought_ndcg"] or 0)
     assert top(served(model), 1) == ["milk"]
 
 

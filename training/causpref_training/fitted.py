@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, as_stored, pack_sparse, prefixed
 from causpref.checkpoint import Checkpoint, Manifest
 from causpref.data.dataset import Dataset
 from causpref.data.schema import Schema
@@ -63,16 +63,24 @@ def _with_rejections(fitted: Fitted) -> Fitted:
 
 
 def assemble(
-    fitted: Fitted, data: Interactions, dataset: Dataset, settings: dict[str, Any], metrics: dict[str, Any]
+    fitted: Fitted,
+    data: Interactions,
+    dataset: Dataset,
+    settings: dict[str, Any] | None = None,
+    metrics: dict[str, Any] | None = None,
 ) -> Checkpoint:
     """A checkpoint without an index, in the precision that it will be stored in."""
     fitted = _with_rejections(fitted)
     confidence, when_new = item_confidence(data)
     weights = fitted.weights | {"new_items.evidence": np.array([when_new])}
-    item_arrays = {"features": fitted.features, "vectors": fitted.vectors, "evidence": confidence}
-    weights, item_arrays = (
-        {k: np.asarray(v, np.float32) for k, v in part.items()} for part in (weights, item_arrays)
-    )
+    if fitted.schema.vocabulary is not None:
+        weights |= prefixed("words.items", pack_sparse(fitted.schema.vocabulary.weigh(data.items)))
+    weights = {name: as_stored(array) for name, array in weights.items()}
+    item_arrays = {
+        "features": as_stored(fitted.features),
+        "vectors": as_stored(fitted.vectors),
+        "evidence": as_stored(confidence),
+    }
     if broken := [name for name, array in (weights | item_arrays).items() if not np.isfinite(array).all()]:
         raise TrainingError(
             f"Training diverged: {broken[0]} is not finite, so no model was written. Try another --seed."
@@ -82,8 +90,8 @@ def assemble(
         user_columns=dataset.user_columns,
         item_columns=dataset.item_columns,
         rule=dataset.rule,
-        settings=settings,
-        metrics=metrics,
+        settings=settings or {},
+        metrics=metrics or {},
         index=IndexPlan(),
     )
     return Checkpoint(manifest, fitted.schema, fitted.graph, weights, data.items, item_arrays)

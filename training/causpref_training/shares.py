@@ -25,7 +25,14 @@ from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, Trainer
 
 MOST_GATHERED = int(2.2 * MOST_EVENTS)  # events for the leader to count by item: more than a trend reads
-Step = Literal["select", "refit", "fit_apart"]
+Step = Literal["select", "refit", "fit_on_earlier_events"]
+
+
+class _Start(NamedTuple):
+    """The leader has settled what NeuMF learns from."""
+
+    schema: Schema
+    allow_mlp: bool
 
 
 class _Call(NamedTuple):
@@ -78,10 +85,16 @@ def gathered_log(share: Dataset) -> Interactions | None:
     return without_features(replace(share, users=events.select("user_id").unique(), events=events))
 
 
+def start_followers(data: Interactions, allow_mlp: bool, run: Run) -> Interactions:
+    """For the leader: have every process encode its share as this one is. Gives it with everyone's totals."""
+    replace(run, alone=False).from_leader(_Start(data.schema, allow_mlp))
+    return with_totals(data, run)
+
+
 def with_totals(share: Interactions, run: Run) -> Interactions:
-    own = replace(share, totals=None).everyone
-    users, events, choices, weight = summed_array(np.array(own[:4]), run.device)
-    counts = summed_array(own.item_user_counts, run.device).astype(np.int64)
+    of_share = replace(share, totals=None).everyone
+    users, events, choices, weight = summed_array(np.array(of_share[:4]), run.device)
+    counts = summed_array(of_share.item_user_counts, run.device).astype(np.int64)
     return replace(share, totals=Totals(int(users), int(events), int(choices), weight, counts))
 
 
@@ -98,8 +111,8 @@ class SharedTrainer:
     def refit(self, data: Interactions, run: Run) -> Fitted:
         return self._call("refit", data, None, run)
 
-    def fit_apart(self, data: Interactions, run: Run) -> Fitted:
-        return self._call("fit_apart", data, None, run)
+    def fit_on_earlier_events(self, data: Interactions, run: Run) -> Fitted:
+        return self._call("fit_on_earlier_events", data, None, run)
 
     def _call(self, step: Step, data: Interactions, held_out: HeldOut | None, run: Run) -> Fitted:
         together = replace(run, alone=False)
@@ -109,19 +122,26 @@ class SharedTrainer:
         return fitted
 
 
-def under_leaders_schema(share: Dataset, schema: Schema, run: Run) -> Interactions:
-    data = Interactions.of(share, schema=without_context(schema))
-    return with_context_of(data, schema, replace(run, name="context").rng())
+def follow(
+    share: Dataset, trust_order: bool, new_trainer: Callable[[Interactions, bool], Trainer], run: Run
+) -> object:
+    """Join in the leader's work until it sends its result, which is returned.
 
-
-def follow(data: Interactions, new_trainer: Callable[[], Trainer], run: Run) -> object:
-    """Join in the leader's calls until it sends something else, which is returned."""
+    `new_trainer` is given the encoded share, and whether NeuMF may have an MLP branch.
+    """
     trainers: dict[int, Trainer] = {}
-    while isinstance(call := run.from_leader(object()), _Call):
-        if call.step == "select":
-            trainers[call.trainer] = new_trainer()
-        _answer(trainers[call.trainer], call, _as_it_was(data, call), replace(run, name=call.stage))
-    return call
+    while isinstance(message := run.from_leader(object()), _Start | _Call):
+        if isinstance(message, _Start):
+            schema, allow_mlp = message
+            data = Interactions.of(share, schema=without_context(schema), trust_order=trust_order)
+            data = with_totals(with_context_of(data, schema, replace(run, name="context").rng()), run)
+            continue
+        if message.step == "select":
+            trainers[message.trainer] = new_trainer(data, allow_mlp)
+        _answer(
+            trainers[message.trainer], message, _as_it_was(data, message), replace(run, name=message.stage)
+        )
+    return message
 
 
 def _as_it_was(data: Interactions, call: _Call) -> Interactions | None:

@@ -16,7 +16,7 @@ from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.preference import Mechanism, PreferenceModel
 from causpref.scoring.sequence_blend import SequenceBlend, SequenceState
 from causpref.scoring.terms.base import HISTORY, CausalPath, Users
-from causpref.scoring.terms.curves import gains_by_length
+from causpref.scoring.terms.situations import SITUATIONS, gains_by_situation
 
 
 @dataclass(slots=True)
@@ -51,6 +51,15 @@ class UserState:
         return self.baseline + preference
 
     @property
+    def weighed_preference(self) -> Floats:
+        """[users, V]: with features and history counting as they do in the score. The MLP reads it."""
+        moves = self.factors[:, :1] * (self.effects.sum(1) @ self.mechanism.propagation)
+        if len(self.evidence):
+            moves += self.factors[:, 1:2] * self.evidence
+        preference: Floats = self.baseline + moves / np.maximum(self.own_share, 1e-30)
+        return preference
+
+    @property
     def own_share(self) -> Floats:
         """[users, 1]: of the preference's effect; a sequence model has the rest."""
         shares = np.ones((len(self.effects), 1))
@@ -76,8 +85,10 @@ class UserTower:
         self.node_starts = np.cumsum([0, *schema.item_widths, 0])[: len(self.nodes) + 1]  # in V
         self._tower = np.ascontiguousarray(network.user_tower)
         self._no_evidence = np.zeros((0, 0))
-        # Beside other terms, how much the features, the history and the sequence model count, by its length.
-        gains = gains_by_length(weights["neumf.gains"]) if "neumf.gains" in weights else np.ones((1, 3))
+        # Beside other terms: how much features, history and the sequence model count in each situation.
+        gains: Floats = np.ones((SITUATIONS, 3))
+        if "neumf.gains" in weights:
+            gains = gains_by_situation(weights["neumf.gains"])
         self._gains: list[list[float]] = gains.tolist()
         self.bias_gain = float(weights.get("neumf.bias_gain", np.ones(1))[0])
         self._generals: dict[
@@ -102,7 +113,7 @@ class UserTower:
             evidence = np.zeros((len(effects), len(baseline)))
             paths = paths + self._history_paths
         for user, history in enumerate(users.histories):
-            of_features, of_history, of_sequence = self._gains[min(history.length, len(self._gains) - 1)]
+            of_features, of_history, of_sequence = self._gains[users.situations[user]]
             keep = 1.0
             share = 1.0
             if history.length and self.history is not None:

@@ -113,24 +113,32 @@ def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any]
         results().print(table(("Edge", "Strength", "Support", "Stable"), rows))
     else:
         say("\nThe graph has no edges: no user feature was found to change what people choose.")
-    validation = model.metrics["validation"]
-    if validation and "by_time" in validation:
-        say(f"\nValidation by time, NDCG@{validation['k']} on the latest visits:")
-        heads = ("Users", "Visits", "This model", "Recent popularity", "Most rebought", "±")
-        figures = ("ndcg", "recent_popularity_ndcg", "most_rebought_ndcg", "margin")
-        lines = [
-            (
-                name,
-                f"{group['visits']:,}",
-                *("" if group[key] is None else f"{group[key]:.4f}" for key in figures),
-            )
-            for name, group in validation["by_time"].items()
-        ]
-        results().print(table(heads, lines))
-    elif validation:
+    if validation := model.metrics["validation"]:
+        _report_validation(validation)
+    say(ending)
+
+
+def _report_validation(validation: dict[str, Any]) -> None:
+    if "by_time" not in validation:
         say(
             f"\nValidation, NDCG@{validation['k']} on {validation['users']:,} held-out users: "
             f"{validation['ndcg']:.4f}, against {validation['popularity_ndcg']:.4f} for a popularity list "
             f"(± {validation['margin']:.4f})."
         )
-    say(ending)
+    by_sort = dict(validation.get("by_time") or validation.get("by_sort") or {})
+    shown = by_sort.pop("shown", None)
+    if by_sort:
+        by_time = "by_time" in validation
+        say("\nValidation by time, NDCG@10 on the latest visits:" if by_time else "With a history, NDCG@10:")
+        popularity = "Recent popularity" if by_time else "Popularity"
+        keys = ("ndcg", "recent_popularity_ndcg", "most_rebought_ndcg", "margin")
+        lines = []
+        for sort, figures in by_sort.items():
+            cells = ["" if figures[key] is None else f"{figures[key]:.4f}" for key in keys]
+            lines.append((sort.replace("_", " "), f"{figures['visits']:,}", *cells))
+        results().print(table(("Asked", "Questions", "This model", popularity, "Most rebought", "±"), lines))
+    if shown:
+        say(
+            f"Among the items shown, its AUC on {shown['visits']:,} sets is {shown['auc']:.3f}, "
+            f"against {shown['click_rate_auc']:.3f} for the items' click rates (± {shown['margin']:.3f})."
+        )

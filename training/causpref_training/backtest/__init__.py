@@ -1,1 +1,1 @@
-"""Asking a model about events that it was not trained on: for fitting, validation, the gate and `evaluate`."""
+"""Asking a model about events that it has not seen: for fitting, validation, the gate and `evaluate`."""

@@ -2,22 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Rows
 
 DRAWS = 1000
 
 
-def standard_error(values: Floats) -> float:
-    """Of the mean."""
-    return float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0.0
+def standard_error(values: Floats, users: Rows | None = None) -> float:
+    """Of the mean. Users are independent and one user's values are not, so `users` says whose each is."""
+    deviations = values - np.mean(values) if len(values) else values
+    if users is not None:
+        deviations = np.bincount(np.unique(users, return_inverse=True)[1], deviations).astype(np.float64)
+    count = len(deviations)
+    return float(np.sqrt(count / (count - 1) * np.sum(deviations**2)) / len(values)) if count > 1 else 0.0
 
 
-def margin(values: Floats) -> float:
-    """Half the width of the interval of the mean."""
-    return 1.96 * standard_error(values)
+def margin(values: Floats, users: Rows | None = None, *, tests: int = 1) -> float:
+    """Half the width of the 95% interval of the mean, with Bonferroni's correction for so many `tests`."""
+    return NormalDist().inv_cdf(1 - 0.025 / tests) * standard_error(values, users)
 
 
 @dataclass(frozen=True)

@@ -24,3 +24,8 @@ def ndcg(ranking: Sequence[Hashable], relevant: Set[Hashable], k: int) -> float:
 
 def recall(ranking: Sequence[Hashable], relevant: Set[Hashable], k: int) -> float:
     return sum(item in relevant for item in ranking[:k]) / len(relevant) if relevant else 0.0
+
+
+def auc(taken: Floats, passed_over: Floats) -> float:
+    """From the scores of each: how often an item that was taken outscores one that was passed over."""
+    return float((np.sign(taken[:, None] - passed_over).mean() + 1) / 2)

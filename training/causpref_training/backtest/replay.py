@@ -1,78 +1,150 @@
-"""A model asked about visits that it was not trained on, with each signal as it stood at that moment."""
+"""Putting questions to a model through the serving code, with every signal as it stood at that moment."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from causpref.arrays import Mask, Rows
+from causpref.arrays import Floats, Mask, Rows
 from causpref.checkpoint import Checkpoint
 from causpref.data.history import History
 from causpref.data.profile import ProfileReader
 from causpref.pipeline import Pipeline
 from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
-from causpref.scoring.terms.base import Users
-from causpref.scoring.terms.trend_events import TrendEvents
-from causpref_training.backtest.questions import Visit
+from causpref.retrieval.eligibility import Eligibility
+from causpref.retrieval.ranker import Search
+from causpref.scoring.terms.base import Feedback, Users
+from causpref_training.backtest.questions import Question, seen_items_compete
 from causpref_training.data.interactions import Interactions
-from causpref_training.terms.trend import TrendClock
+
+MOST_UPDATES = 3000  # times that feedback is sent. Beyond that, neighbouring questions share one state
+_MOST_RECOUNTED = 3e7  # updates × items, since an update may cost something for every item
 
 
-class Question(NamedTuple):
-    """A visit in the rows of the model's catalogue."""
+class Posed(NamedTuple):
+    """A question as the model meets it. Items are rows of the pipeline's catalogue."""
 
-    visit: Visit
-    users: Users
+    question: Question
+    pipeline: Pipeline  # it has had the feedback from before `known_until`
+    known_until: float
+    users: Users  # the one who asks
     eligible: Mask
-    wanted: Rows
+    targets: Rows  # those that are eligible; never none
+    shown: Rows  # the item of each of the question's impressions; -1 if it is not eligible
+
+    def ranking(self, k: int) -> Rows:
+        """The best eligible items by their served scores."""
+        size = self.pipeline.catalogue.size
+        eligible = Eligibility(size, self.eligible, None, {})
+        rows = self.pipeline.ranker.top(self.pipeline.score(self.users), Search(), eligible, k).rows[0]
+        ranked: Rows = rows[rows >= 0]
+        return ranked
 
 
-@dataclass(frozen=True)
-class Rehearsal:
-    data: Interactions  # the whole log
-    trend_events: TrendEvents | None
-    hides_seen: bool
+class Replay:
+    """The log's events from `since` on are sent as feedback. With None, the model gets none."""
+
+    def __init__(self, log: Interactions, since: float | None = None) -> None:
+        self.log = log
+        self.since = since
+        self.seen_items_compete = seen_items_compete(log)
+        self._item_ids: list[str] = log.items["item_id"].to_list()
 
     def open(self, checkpoint: Checkpoint) -> Pipeline:
-        """With the log's other items posted, as they would have been."""
+        """The model with the log's other items posted, as they would have been."""
         pipeline = Pipeline(checkpoint)
-        later = self.data.items.join(checkpoint.items.select("item_id"), on="item_id", how="anti")
+        later = self.log.items.join(checkpoint.items.select("item_id"), on="item_id", how="anti")
         changes = [ItemChange(row["item_id"], row) for row in later.iter_rows(named=True)]
-        return (
-            pipeline.over(pipeline.item_tower.apply(pipeline.catalogue, changes, ())) if changes else pipeline
-        )
+        if not changes:
+            return pipeline
+        return pipeline.over(pipeline.item_tower.apply(pipeline.catalogue, changes, ()))
 
-    def questions(self, pipeline: Pipeline, visits: Sequence[Visit]) -> Iterator[Question]:
-        """Moves the pipeline's trend as it goes. An item is listed from its first event on.
+    def rows_in(self, pipeline: Pipeline) -> Rows:
+        """[the log's items]: each one's row in the catalogue; -1 if it has none."""
+        rows = pipeline.catalogue.remembered(self._item_ids)
+        return np.array([-1 if row is None else row for row in rows], np.int64)
 
-        When it was really listed is not known, and listing it just before would give the answer away.
-        """
-        data = self.data
-        ids = self.data.items["item_id"].to_list()
+    def pose(self, pipeline: Pipeline, questions: Sequence[Question]) -> Iterator[Posed]:
+        """The questions are in time order. One that leaves the model no real choice is passed over."""
+        log = self.log
+        row_of = self.rows_in(pipeline)
+        listed_from = self._listed_from(pipeline, row_of)
         reader = ProfileReader(pipeline.schema)
-        row_of = np.array(pipeline.catalogue.rows(ids))
-        listed_from = np.full(len(ids), np.inf)
-        whole = data.counted
-        np.minimum.at(listed_from, row_of[whole.item_indices], np.nan_to_num(whole.timestamps, nan=-np.inf))
-        trend = pipeline.trend
-        events = self.trend_events
-        clock = TrendClock(trend, events, row_of) if trend and events else None
-        for visit in visits:
-            if clock is not None:
-                clock.advance(visit.time)
-            past = row_of[data.item_indices[visit.past]]
-            basket = [] if visit.basket is None else visit.basket.tolist()
-            eligible = listed_from < visit.time if data.is_timed else np.ones(len(ids), bool)
-            eligible[row_of[basket]] = False
-            eligible[past] &= not self.hides_seen
-            if len(wanted := row_of[visit.wanted][eligible[row_of[visit.wanted]]]):
-                history = History.liking(
-                    past.tolist(), data.weights[visit.past].tolist(), data.timestamps[visit.past].tolist()
-                )
-                profile = reader.read(data.features_of(visit.user, visit.start))
-                query = Query(timestamp=visit.time, basket=[ids[item] for item in basket])
-                yield Question(
-                    visit, Users(query, profile.values, profile.environment, [history]), eligible, wanted
-                )
+        for question, (known_until, current) in zip(
+            questions, self._states(pipeline, questions), strict=True
+        ):
+            past = row_of[log.item_indices[question.history]]
+            shown = row_of[log.impressions.items[question.shown]]
+            if len(shown):
+                eligible = np.zeros(len(listed_from), bool)
+                eligible[shown] = listed_from[shown] < np.inf
+                shown = np.where(eligible[shown], shown, -1)
+            else:
+                eligible = listed_from < known_until
+                eligible[row_of[question.basket]] = False
+                eligible[row_of[question.on_screen]] = False
+                eligible[past] &= self.seen_items_compete
+            targets = row_of[question.targets]
+            targets = targets[eligible[targets]]
+            if 0 < len(targets) < np.count_nonzero(eligible):
+                users = self._users(question, past, reader)
+                yield Posed(question, current, known_until, users, eligible[:-1], targets, shown)
+
+    def _users(self, question: Question, past: Rows, reader: ProfileReader) -> Users:
+        log = self.log
+        known = past >= 0
+        weights = log.weights[question.history][known]
+        times = log.timestamps[question.history][known]
+        history = History.liking(past[known].tolist(), weights.tolist(), times.tolist())
+        profile = reader.read(log.features_of(question.user, question.event))
+        query = Query(
+            timestamp=None if np.isnan(question.time) else question.time,
+            basket=[self._item_ids[item] for item in question.basket],
+            exclude_seen=not self.seen_items_compete,
+        )
+        return Users(query, profile.values, profile.environment, [history])
+
+    def _listed_from(self, pipeline: Pipeline, row_of: Rows) -> Floats:
+        """[rows + 1]: when each item could first be recommended. The extra entry, for row -1, is never.
+
+        A log does not say when an item was listed, and listing it just before its first event would give the
+        answer away. So it is listed from that event on.
+        """
+        catalogue = pipeline.catalogue
+        whole = self.log.counted
+        listed_from = np.full(catalogue.size + 1, np.inf)
+        if self.since is None:
+            listed_from[row_of] = -np.inf
+        for items, times in (
+            (whole.item_indices, whole.timestamps),
+            (self.log.impressions.items, self.log.impressions.timestamps),
+        ):
+            np.minimum.at(listed_from, row_of[items], np.nan_to_num(times, nan=-np.inf))
+        if catalogue.listed is not None:
+            listed_from[:-1][~catalogue.listed] = np.inf
+        listed_from[-1] = np.inf
+        return listed_from
+
+    def _states(self, pipeline: Pipeline, questions: Sequence[Question]) -> Iterator[tuple[float, Pipeline]]:
+        """For each question: a moment no later than it, and the pipeline after the feedback before that."""
+        if self.since is None:
+            yield from [(np.inf, pipeline)] * len(questions)
+            return
+        updates = np.clip(_MOST_RECOUNTED / pipeline.catalogue.size, 50, MOST_UPDATES)
+        sharing = int(len(questions) / updates) + 1
+        moments = [question.time for question in questions[::sharing]]
+        states = zip(moments, pipeline.replay(self._feedback(), moments), strict=True)
+        yield from islice((state for state in states for _ in range(sharing)), len(questions))
+
+    def _feedback(self) -> list[Feedback]:
+        """Everyone's positive events from `since` on, in time order."""
+        assert self.since is not None
+        whole = self.log.counted
+        events = np.flatnonzero(whole.timestamps >= self.since)
+        events = events[np.argsort(whole.timestamps[events], kind="stable")]
+        user_ids = whole.users["user_id"].gather(whole.user_of_event[events]).to_list()
+        item_ids = whole.items["item_id"].gather(whole.item_indices[events]).to_list()
+        times = whole.timestamps[events].tolist()
+        return list(map(Feedback, user_ids, item_ids, times, whole.weights[events].tolist()))

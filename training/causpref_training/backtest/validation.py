@@ -1,67 +1,119 @@
-"""Validation by time: the whole served score on later visits, beside what could have been served instead."""
+"""Validation: the whole served score on a backtest's questions, beside what could be served with no model."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Rows
 from causpref.pipeline import Pipeline
-from causpref.retrieval.selection import leading
-from causpref.scoring.terms.trend import TrendTerm
+from causpref_training.backtest.baselines import Baselines, click_rates, top_rows
+from causpref_training.backtest.comparison import LEAST_USERS, PairedComparison
 from causpref_training.backtest.intervals import margin
-from causpref_training.backtest.metrics import ndcg
-from causpref_training.backtest.replay import Question
-from causpref_training.engine.run import Run
+from causpref_training.backtest.metrics import auc, ndcg
+from causpref_training.backtest.questions import Question, Sort
+from causpref_training.backtest.replay import Posed, Replay
+from causpref_training.backtest.splits import Split
 
 K = 10
-LEAST_VISITS = 30  # for a figure to go by
-_CLEAR = 1.5  # margins: the baseline is the best of six, and one of them wins by luck too often at 1
-_TOLERANCE = 0.02  # a loss under this share is not clear, however many visits show it
+RECENT_POPULARITY = "recent popularity"
+MOST_REBOUGHT = "most rebought"
+
+
+class Baseline(NamedTuple):
+    name: str
+    time_scale: int  # of recent popularity: an index into the half-lives, or one more for no decay
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The NDCG of each question of one sort or, among shown items, its AUC."""
+
+    users: Rows
+    served: Floats  # [questions]
+    popularity: Floats  # [time scales, questions]. Among shown items it is their click rate
+    most_rebought: Floats | None  # None where those who ask have no history
+
+    @property
+    def time_scale(self) -> int:
+        return int(self.popularity.mean(1).argmax())
+
+    @property
+    def best_baseline(self) -> tuple[Baseline, Floats]:
+        """The one that does best on these very questions, and its figures."""
+        recent = self.popularity[self.time_scale]
+        if self.most_rebought is not None and self.most_rebought.mean() > recent.mean():
+            return Baseline(MOST_REBOUGHT, self.time_scale), self.most_rebought
+        return Baseline(RECENT_POPULARITY, self.time_scale), recent
+
+    @property
+    def loses(self) -> bool:
+        """Whether the model is clearly worse than the best baseline, allowing for how many were tried."""
+        baseline, theirs = self.best_baseline
+        tried = len(self.popularity) + 1
+        comparison = PairedComparison.of(baseline.name, self.served, theirs, self.users, tests=tried)
+        return len(np.unique(self.users)) >= LEAST_USERS and comparison.clearly_worse
+
+    def summary(self, sort: Sort) -> dict[str, Any]:
+        """As a model's metrics hold it. The margin is that of the difference from the best baseline."""
+        summary = {
+            "visits": len(self.served),
+            "margin": margin(self.served - self.best_baseline[1], self.users),
+        }
+        popularity = float(self.popularity[self.time_scale].mean())
+        if sort is Sort.SHOWN:
+            return summary | {"auc": float(self.served.mean()), "click_rate_auc": popularity}
+        return summary | {
+            "ndcg": float(self.served.mean()),
+            "recent_popularity_ndcg": popularity,
+            "most_rebought_ndcg": None if self.most_rebought is None else float(self.most_rebought.mean()),
+            "time_scale": self.time_scale,
+        }
 
 
 def validate(
-    pipeline: Pipeline, trend: TrendTerm, questions: Iterable[Question], run: Run
-) -> dict[str, dict[str, Any]]:
-    """NDCG for `newcomers` and `returning` users. Recent popularity takes whichever time scale does best."""
-    catalogue = pipeline.catalogue
-    found = dict[str, list[list[float]]]()
-    everything = slice(0, catalogue.size)
-    for visit, users, eligible, wanted in questions:
-        score = pipeline.score(users)
-        counts = trend.counts.decayed
-        (served,) = score.values(everything)
-        best = leading(np.where(eligible, served, -np.inf)[None], np.arange(len(served)), K, score.slack)[0]
-        served[:], served[best[0]] = -1e30, score.values(best)[0]  # a scan's values are rough
-        own = np.bincount(users.histories[0].rows, minlength=catalogue.size)
-        views = run.tensor(np.vstack([served, own + counts[-2] / (counts[-2].max() + 1), counts], dtype="f"))
-        tops = views.masked_fill_(run.tensor(~eligible), -np.inf).topk(min(K, catalogue.size)).indices
-        figures = [ndcg(top, set(wanted.tolist()), K) for top in tops.tolist()]
-        found.setdefault("newcomers" if visit.is_new else "returning", []).append(figures)
-    return {
-        group: _summary(np.array(figures).T, group == "returning") for group, figures in sorted(found.items())
-    }
+    split: Split,
+    pipeline: Pipeline,
+    questions: Sequence[Question],
+    half_lives: Sequence[float] = (),
+    k: int = K,
+) -> dict[Sort, Findings]:
+    """`pipeline` has learned from the split's known events, and has the log's other items posted."""
+    replay = Replay(split.log, split.moment)
+    row_of = replay.rows_in(pipeline)
+    counted = split.known if split.moment is None else split.log
+    baselines = Baselines(counted.counted, row_of, pipeline.catalogue.size, half_lives)
+    rates = click_rates(split.known, pipeline)
+    users = defaultdict(list)
+    figures: dict[Sort, list[list[float]]] = defaultdict(list)
+    for posed in replay.pose(pipeline, questions):
+        sort = posed.question.sort
+        users[sort].append(posed.question.user)
+        if sort is Sort.SHOWN:
+            figures[sort].append([served_figure(posed, k), _auc(posed, rates[posed.shown]), np.nan])
+        else:
+            lists = top_rows(baselines.scores(posed), np.flatnonzero(posed.eligible), k).tolist()
+            targets = set(posed.targets.tolist())
+            figures[sort].append([served_figure(posed, k), *(ndcg(items, targets, k) for items in lists)])
+    findings = {}
+    for sort in filter(figures.__contains__, Sort):
+        served, *popularity, most_rebought = np.array(figures[sort]).T
+        can_rebuy = sort not in (Sort.NEWCOMERS, Sort.SHOWN) and replay.seen_items_compete
+        findings[sort] = Findings(
+            np.array(users[sort]), served, np.array(popularity), most_rebought if can_rebuy else None
+        )
+    return findings
 
 
-def loses(group: dict[str, Any]) -> bool:
-    best: float = max(group["recent_popularity_ndcg"], group["most_rebought_ndcg"] or 0)
-    return bool(
-        group["visits"] >= LEAST_VISITS
-        and best - group["ndcg"] > max(_CLEAR * group["margin"], _TOLERANCE * best)
-    )
+def served_figure(posed: Posed, k: int = K) -> float:
+    """The NDCG of the model's list or, among shown items, the AUC of its scores."""
+    if posed.question.sort is Sort.SHOWN:
+        return _auc(posed, posed.pipeline.score(posed.users).values(posed.shown[None])[0])
+    return ndcg(posed.ranking(k).tolist(), set(posed.targets.tolist()), k)
 
 
-def _summary(figures: Floats, returning: bool) -> dict[str, Any]:
-    served = figures[0]
-    rebought = figures[1]
-    scale = int(figures[2:].mean(1).argmax())
-    recent = figures[2 + scale]
-    best = rebought if returning and rebought.mean() > recent.mean() else recent
-    return {
-        "visits": len(served),
-        "ndcg": float(served.mean()),
-        "recent_popularity_ndcg": float(recent.mean()),
-        "most_rebought_ndcg": float(rebought.mean()) if returning else None,
-        "margin": margin(served - best),  # of the difference from the better baseline
-        "time_scale": scale,
-    }
+def _auc(posed: Posed, scores: Floats) -> float:
+    taken = np.isin(posed.shown, posed.targets)
+    return auc(scores[taken], scores[~taken & (posed.shown >= 0)])

@@ -68,7 +68,7 @@ class DefaultTrainer:
         self.history.refit(feature_model(parts), _users(parts, weighted, run), run.stage("history", 0.55, 1))
         return self._export(parts, self.history)
 
-    def fit_apart(self, data: Interactions, run: Run) -> Fitted:
+    def fit_on_earlier_events(self, data: Interactions, run: Run) -> Fitted:
         """With what `select` settled, but knowing no events or items beyond `data`. `refit` is unaffected."""
         weighted = WeightedInteractions(data, run.device)
         parts = self._fit_as_selected(weighted, ItemPrior(weighted, run.rng(), self._prior.widths), run)

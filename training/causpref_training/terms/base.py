@@ -1,12 +1,14 @@
 """What training needs to know of one kind of term."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from causpref.arrays import Floats
-from causpref.data.schema import TermSpec
+from causpref.arrays import Weights
+from causpref.data.schema import Fallback, TermSpec
+from causpref_training.backtest.validation import Baseline
 from causpref_training.data.interactions import Interactions
 
 
@@ -14,11 +16,17 @@ class Draft(NamedTuple):
     """A term with its counts and lists, and as yet without its curves."""
 
     spec: TermSpec
-    arrays: dict[str, Floats]
+    arrays: Weights
 
 
 class TermTrainer(ABC):
+    """Give a subclass to `kinds.register_trainer`. Its `spec.kind` names the term's serving class."""
+
+    # If false, the draft is the whole term: it has no curves, and is kept without validation.
+    IS_FITTED: ClassVar[bool] = True
+
     spec: TermSpec
+    half_lives: Sequence[float] = ()  # of any decayed counts that it could serve as recent popularity
 
     @classmethod
     @abstractmethod
@@ -26,5 +34,17 @@ class TermTrainer(ABC):
         """The terms of this kind that the data could support. Validation decides which are kept."""
 
     def draft(self, data: Interactions) -> Draft:
-        """From these events alone, which may be the earlier part of those that it was proposed for."""
+        """From these events alone, which may be only a part of those that the term was proposed for."""
         return Draft(self.spec, {})
+
+    def for_neumf(self, data: Interactions) -> Interactions:
+        """What NeuMF learns from beside this term: without any features that the term takes over."""
+        return data
+
+    def fallback(self, baseline: Baseline) -> Fallback | None:
+        """How this term would serve a baseline that has beaten the model, if it can."""
+        return None
+
+    def notes(self) -> list[str]:
+        """Advice for `train` to print, if the term is kept."""
+        return []

@@ -1,159 +1,215 @@
-"""Fitting every term's curves, and the weights of NeuMF's parts beside them, by a softmax over each visit."""
+"""Fitting every term's curves, and the gains of NeuMF's parts, by a softmax over each question's items."""
 
 import copy
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
-from causpref.arrays import Floats, Mask
-from causpref.scoring.terms.curves import LENGTHS, gains_by_length
+from causpref.arrays import Floats
+from causpref.data.schema import TermSpec
+from causpref.scoring.terms.base import Term
+from causpref.scoring.terms.kinds import term_class
+from causpref.scoring.terms.neumf import NEUMF_PARTS
+from causpref.scoring.terms.situations import LENGTHS, gains_by_situation
+from causpref_training.backtest.questions import Sort
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
-from causpref_training.terms.examples import NEUMF_PARTS, WANTED, Examples
+from causpref_training.terms.examples import TARGETS, Examples
 
 KNOTS = 8
 _CELLS = 36  # from knot to knot: the fit looks a curve up in a table, by one byte
-_QUANTILES = (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # of the wanted items' signal: the inner knots
+_MISSING = (KNOTS - 1) * _CELLS + 1  # the cell of a signal that is NaN
+_QUANTILES = (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # of the targets' signal: the inner knots
 _STEPS = 400
 _PASSES = 24
 _BATCH = 128
 _RATE = 0.05
-_SMOOTH, _STEADY, _SMALL = 2.0, 2.0, 0.5  # priors on bends, gains and slopes, each in visits' worth
-_WITHOUT_BIAS = 0.3  # the share of visits fitted without the item bias, where there is a trend
+# Priors, each in questions' worth.
+_ON_BENDS = 2.0
+_ON_GAINS = 2.0
+_ON_SLOPES = 0.5
+_LEAST_SHARPNESS = 0.3  # served scores are log odds divided by the sharpness, and should stay near them
+_WITHOUT_BIAS = 0.3  # the share of questions fitted without the item bias, where a shared term can stand in
+_WITHOUT_TRAINED = 0.1  # the share fitted without the terms that know only trained items
 
 
-@dataclass(frozen=True)
-class Signals:
-    """What the fit knows of the signals, the terms' side by side."""
+class Signal(NamedTuple):
+    spec: TermSpec
+    term: type[Term]
+    name: str
 
-    slopes: Floats  # to start from
-    shared: Mask  # the same for every user, so part of the baseline
-    rising: Mask  # more never scores less
+    @property
+    def slope(self) -> float:
+        return self.term.SLOPES[self.name]
+
+
+def signals_of(specs: Sequence[TermSpec]) -> list[Signal]:
+    """In the order of `Examples.signals`."""
+    return [
+        Signal(spec, term_class(spec.kind), name) for spec in specs for name in term_class(spec.kind).SLOPES
+    ]
+
+
+def reaches_newcomers(spec: TermSpec) -> bool:
+    """Whether a term counts for a user with no history and no basket."""
+    return term_class(spec.kind).IS_SHARED or bool(spec.user_columns)
 
 
 class CurveModel(nn.Module):
-    """score = sharpness(n) × (item bias + trend + Σ gain(n) × part), after a history of n events.
+    """score = sharpness × (item bias + shared terms + Σ gain × part), over the other terms and NeuMF's parts.
 
-    The sharpness orders nothing and is not served. It lets trend count for less with a regular, as against
-    the rest, while trend stays the same for every user.
+    A gain depends on the length of the history, and on whether the user is in the middle of a visit.
+
+    The sharpness depends on that length and on the sort of question. It orders nothing and is not served.
+    It lets a trend count for less with a regular, as against the rest, while staying the same for everyone.
     """
 
-    def __init__(self, examples: Examples, signals: Signals, run: Run) -> None:
+    def __init__(self, examples: Examples, signals: Sequence[Signal], run: Run) -> None:
         super().__init__()
-        self.knots = np.array([_knots(examples, n) for n in range(len(signals.slopes))])
+        self.knots = np.array([_knots(examples, n) for n in range(len(signals))])
+        slopes = np.array([[signal.slope] for signal in signals])
         self.widths = run.tensor(np.diff(self.knots))
-        self.shared = run.tensor(signals.shared)
-        self.rising = run.tensor(signals.rising)
-        spread = (self.knots[:, -2] - self.knots[:, 1]).clip(0.5)
-        self.unit = run.tensor(2 / spread[:, None])
-        self.slope = nn.Parameter(run.tensor(0.5 * signals.slopes[:, None]) / self.unit)
-        self.bends = nn.Parameter(torch.zeros(len(spread), KNOTS - 1))
-        self.level = nn.Parameter(torch.zeros(len(spread), 1))
-        self.log_gains = nn.Parameter(torch.zeros(len(spread), len(LENGTHS)))
+        self.is_shared = run.tensor(np.array([[signal.term.IS_SHARED] for signal in signals]))
+        self.is_rising = run.tensor(slopes > 0)
+        self.never_lowers = run.tensor(np.array([[signal.term.NEVER_LOWERS] for signal in signals]))
+        self.knows_new_items = run.tensor(np.array([[signal.term.KNOWS_NEW_ITEMS] for signal in signals]))
+        spread = (self.knots[:, -2] - self.knots[:, 1]).clip(0.05)
+        self.unit = run.tensor(2 / spread[:, None])  # of a slope, so that all signals learn alike
+        self.slope = nn.Parameter(run.tensor(0.5 * slopes) / self.unit)
+        self.bends = nn.Parameter(torch.zeros(len(signals), KNOTS - 1))
+        self.level = nn.Parameter(torch.zeros(len(signals), 1))
         self.part_gains = nn.Parameter(torch.full((len(NEUMF_PARTS), 1), 0.5))
-        self.part_moves = nn.Parameter(torch.zeros(len(NEUMF_PARTS) - 1, len(LENGTHS)))
-        self.log_sharpness = nn.Parameter(torch.zeros(len(LENGTHS) - 1))
-        self.on, self.parts_on = (
-            run.tensor(np.ones((count, 1))) for count in (len(spread), len(NEUMF_PARTS))
-        )
+        # Moves of a gain: a column for each of LENGTHS, and one for the middle of a visit.
+        self.signal_moves = nn.Parameter(torch.zeros(len(signals), len(LENGTHS) + 1))
+        self.part_moves = nn.Parameter(torch.zeros(len(NEUMF_PARTS) - 1, len(LENGTHS) + 1))
+        self.sharpness_by_length = nn.Parameter(torch.zeros(len(LENGTHS) - 1))
+        self.sharpness_by_sort = nn.Parameter(torch.zeros(len(Sort) - 1))
+        self.signals_on = run.tensor(np.ones((len(signals), 1)))
+        self.parts_on = run.tensor(np.ones((len(NEUMF_PARTS), 1)))
+        # NeuMF was tuned for newcomers' lists, so these stay as they are unless some term reaches newcomers.
+        is_pinned = np.zeros((len(NEUMF_PARTS), 2 * len(LENGTHS)), bool)
+        if not any(reaches_newcomers(signal.spec) for signal in signals):
+            is_pinned[0] = True
+            is_pinned[:, 0] = True
+        self.is_pinned = run.tensor(is_pinned)
         self.to(run.device)
 
     def heights(self) -> Tensor:
+        """[signals, KNOTS]"""
         slopes = (self.slope + self.bends) * self.unit
-        slopes = torch.where(self.rising[:, None], softplus(slopes, 20), slopes)
-        heights = pad((slopes * self.widths).cumsum(1), (1, 0))
-        return (heights - heights[:, KNOTS // 2, None] + self.level) * self.on
+        slopes = torch.where(self.is_rising, softplus(slopes / self.unit, 20) * self.unit, slopes)
+        rises = pad((slopes * self.widths).cumsum(1), (1, 0))
+        centred = rises - rises[:, KNOTS // 2, None] + self.level
+        return torch.where(self.never_lowers, rises + softplus(self.level, 20), centred) * self.signals_on
 
     def gains(self) -> tuple[Tensor, Tensor]:
-        """Of NeuMF's parts and of the signals, each [.., LENGTHS]."""
-        moves = pad(self.part_moves, (0, 0, 1, 0))  # the item bias is the same for every user
-        parts = softplus(self.part_gains + moves, 10) * self.parts_on
-        return parts, (self.log_gains * ~self.shared[:, None]).exp()
+        """Of NeuMF's parts and of the signals. The columns are LENGTHS between visits, then within one."""
+        part_moves = pad(_by_situation(self.part_moves), (0, 0, 1, 0))  # the item bias is everyone's alike
+        of_parts = softplus(self.part_gains + part_moves, 10) * self.parts_on
+        of_signals = (_by_situation(self.signal_moves) * ~self.is_shared).exp()
+        return torch.where(self.is_pinned, 1.0, of_parts), of_signals
+
+    def sharpness(self, by_situation: Tensor, sorts: Tensor) -> Tensor:
+        by_length = pad(self.sharpness_by_length, (1, 0)).exp().repeat(2)
+        free = by_situation @ by_length * pad(self.sharpness_by_sort, (1, 0)).exp()[sorts]
+        return _LEAST_SHARPNESS + (1 - _LEAST_SHARPNESS) * free
 
     def penalty(self) -> Tensor:
-        rough = self.bends.diff(dim=1).square().sum() + 0.1 * self.bends.square().sum()
-        moves = torch.cat([self.log_gains, self.part_moves, pad(self.log_sharpness, (1, 0))[None]])
-        return (
-            _SMOOTH * rough
-            + _STEADY * (moves.diff(dim=1).square().sum() + 0.3 * moves.square().sum())
-            + _SMALL * (self.slope.square().sum() + 0.1 * self.level.square().sum())
-        )
+        on_bends = self.bends.diff(dim=1).square().sum() + 0.1 * self.bends.square().sum()
+        moves = torch.cat([self.signal_moves, self.part_moves, pad(self.sharpness_by_length, (1, 1))[None]])
+        sizes = moves.square().sum() + self.sharpness_by_sort.square().sum()
+        on_gains = moves[:, :-1].diff(dim=1).square().sum() + 0.3 * sizes
+        on_slopes = self.slope.square().sum() + 0.1 * self.level.square().sum()
+        return _ON_BENDS * on_bends + _ON_GAINS * on_gains + _ON_SLOPES * on_slopes
 
 
-class VisitLoss(nn.Module):
+def _by_situation(moves: Tensor) -> Tensor:
+    by_length = moves[:, :-1]
+    return torch.cat([by_length, by_length + moves[:, -1:]], 1)
+
+
+class QuestionLoss(nn.Module):
+    """The negative log likelihood of each target against the other items of its question."""
+
     def __init__(self, model: CurveModel, examples: Examples, run: Run) -> None:
         super().__init__()
         self.model = model
-        places = np.arange(KNOTS) * _CELLS
-        # [signals, visits, items]
+        cell_of_knot = np.arange(KNOTS) * _CELLS
         cells = np.empty((len(model.knots), *examples.log_weights.shape), np.uint8)
         for n, knots in enumerate(model.knots):
-            cells[n] = np.fmin(np.interp(examples.signals[:, :, n], knots, places).round(), places[-1] + 1)
-        self.cells = torch.from_numpy(cells).to(run.device)
-        every = np.arange(places[-1] + 2)  # the last is for a signal that is missing
+            cells[n] = np.fmin(np.interp(examples.signals[:, :, n], knots, cell_of_knot).round(), _MISSING)
+        self.cells = torch.from_numpy(cells).to(run.device)  # [signals, questions, items]
+        every_cell = np.arange(_MISSING + 1)
         self.from_knots = run.tensor(
-            np.array([np.interp(every, places, own, right=0) for own in np.eye(KNOTS)])
+            np.array([np.interp(every_cell, cell_of_knot, one_knot, right=0) for one_knot in np.eye(KNOTS)])
         )
         self.parts = run.tensor(examples.parts)
         self.log_weights = run.tensor(examples.log_weights)
-        self.by_length = run.tensor(
-            gains_by_length(np.eye(len(LENGTHS))).take(examples.lengths, 0, mode="clip")
-        )
-        hits = np.exp(examples.log_weights[:, :WANTED])
-        self.hits = run.tensor(hits / hits.sum(1, keepdims=True))
+        self.offsets = run.tensor(examples.offsets)
+        self.by_situation = run.tensor(gains_by_situation(np.eye(2 * len(LENGTHS)))[examples.situations])
+        self.sorts = run.tensor(examples.sorts)
+        weights = np.exp(examples.log_weights[:, :TARGETS])
+        self.target_shares = run.tensor(weights / weights.sum(1, keepdims=True))
 
-    def to_fit(self, count: int, run: Run) -> Self:
-        """The first visits, some without the item bias: in a new city live counts must do alone."""
-        part = copy.copy(self)
-        part.hits = self.hits[:count]
-        if self.model.shared.any():
-            part.parts = self.parts[:count].clone()
-            part.parts[:, :, 0] *= run.tensor(run.rng().random((count, 1)) >= _WITHOUT_BIAS)
-        return part
+    def of_first(self, count: int, run: Run) -> Self:
+        """For fitting. Some questions go without what only trained items have, so that the rest can stand in.
 
-    def forward(self, visits: Tensor) -> Tensor:
-        return self.by_visit(visits).mean() + self.model.penalty() / len(self.hits)
+        In a new city live counts must do without the item bias, and features without the neighbours.
+        """
+        first = copy.copy(self)
+        first.target_shares = self.target_shares[:count]
+        draws = run.tensor(run.rng().random(count))
+        if self.model.is_shared.any():
+            first.parts = self.parts[:count].clone()
+            first.parts[:, :, 0] *= draws[:, None] >= _WITHOUT_BIAS
+        is_hidden = ~self.model.knows_new_items & (draws < _WITHOUT_TRAINED)
+        first.cells = self.cells[:, :count].masked_fill(is_hidden[:, :, None], _MISSING)
+        return first
+
+    def forward(self, questions: Tensor) -> Tensor:
+        return self._losses(questions).mean() + self.model.penalty() / len(self.target_shares)
 
     @torch.no_grad()
-    def losses(self, start: int) -> Floats:
-        visits = torch.arange(start, len(self.hits), device=self.hits.device)
-        return to_numpy(torch.cat([self.by_visit(part) for part in torch.split(visits, 256)]))
+    def losses_from(self, first: int) -> Floats:
+        """Of each question from this one on."""
+        questions = torch.arange(first, len(self.target_shares), device=self.sorts.device)
+        return to_numpy(torch.cat([self._losses(batch) for batch in torch.split(questions, 256)]))
 
-    def scores(self, visits: Tensor) -> Tensor:
+    def scores(self, questions: Tensor) -> Tensor:
         model = self.model
-        by_length = self.by_length[visits]
-        cells = self.cells.index_select(1, visits)
-        part_gains, gains = model.gains()
+        by_situation = self.by_situation[questions]
+        cells = self.cells.index_select(1, questions)
+        part_gains, signal_gains = model.gains()
         heights = (model.heights() @ self.from_knots).gather(1, cells.flatten(1).long()).view(cells.shape)
-        curves = (heights * (gains @ by_length.T)[:, :, None]).sum(0)
-        total = curves + (self.parts[visits] @ (by_length @ part_gains.T)[:, :, None])[:, :, 0]
-        return total * (by_length @ pad(model.log_sharpness, (1, 0)).exp())[:, None]
+        by_terms = (heights * (signal_gains @ by_situation.T)[:, :, None]).sum(0)
+        by_neumf = (self.parts[questions] @ (by_situation @ part_gains.T)[:, :, None])[:, :, 0]
+        sharpness = model.sharpness(by_situation, self.sorts[questions])
+        return (by_terms + by_neumf) * sharpness[:, None] + self.offsets[questions]
 
-    def by_visit(self, visits: Tensor) -> Tensor:
-        scores = self.scores(visits)
-        negatives = (scores + self.log_weights[visits])[:, WANTED:].logsumexp(1, keepdim=True)
-        return (softplus(negatives - scores[:, :WANTED]) * self.hits[visits]).sum(1)
+    def _losses(self, questions: Tensor) -> Tensor:
+        scores = self.scores(questions)
+        others = (scores + self.log_weights[questions])[:, TARGETS:].logsumexp(1, keepdim=True)
+        return (softplus(others - scores[:, :TARGETS]) * self.target_shares[questions]).sum(1)
 
 
-def fit_curves(loss: VisitLoss, count: int, run: Run, share: float = 1.0) -> None:
-    """To the first visits. Going on from a fitted model takes only a `share` of the steps and the rate."""
+def fit_curves(loss: QuestionLoss, count: int, run: Run, effort: float = 1.0) -> None:
+    """To the first `count` questions. Going on from a fitted model takes less `effort`, in steps and rate."""
     steps = np.clip(_PASSES * count / _BATCH, _STEPS / 2, _STEPS)
-    schedule = Schedule(1, int(steps * share), _BATCH, _RATE * share, decay=cosine)
-    optimise(loss.to_fit(count, run), count, schedule, run)
+    schedule = Schedule(1, int(steps * effort), _BATCH, _RATE * effort, decay=cosine)
+    optimise(loss.of_first(count, run), count, schedule, run)
 
 
 def _knots(examples: Examples, signal: int) -> Floats:
-    """Quantiles of the wanted items' signal, between the ends of everything seen."""
+    """Quantiles of the targets' signal, between the ends of everything seen."""
     values = examples.signals[:, :, signal]
     present = np.isfinite(examples.log_weights) & ~np.isnan(values)
-    wanted = values[:, :WANTED][present[:, :WANTED]]
-    if not len(wanted):
+    of_targets = values[:, :TARGETS][present[:, :TARGETS]]
+    if not len(of_targets):
         return np.arange(KNOTS, dtype=np.float64)
-    inner = np.quantile(wanted, _QUANTILES)
-    ends = np.r_[values[present].min(), inner, values[present].max()]
-    knots: Floats = ends + 1e-3 * (np.arange(KNOTS) - KNOTS + 1)  # apart, where values tie
-    return knots
+    knots = np.r_[values[present].min(), np.quantile(of_targets, _QUANTILES), values[present].max()]
+    apart: Floats = knots + 1e-3 * (np.arange(KNOTS) - KNOTS + 1)  # where values tie
+    return apart

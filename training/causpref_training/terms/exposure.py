@@ -13,7 +13,7 @@ from causpref.arrays import Floats, Rows
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.pairs import PairTrainer
 
-_MOST_USERS = 40_000
+MOST_USERS = 40_000
 _MOST_PAIRS = 3e6
 _BANDS = np.r_[0.02, np.arange(0.1, 1, 0.1), 0.97, 0.995]  # quantiles of the chosen items' remoteness
 _ROUNDS = 10
@@ -23,8 +23,8 @@ _ACTIVITY = 0.5
 def exposure(data: Interactions, pairs: Sequence[PairTrainer], rng: np.random.Generator) -> sparse.csr_array:
     """[users, items], each row summing to 1. Of many users, only enough to test edges on have a row."""
     tested = np.arange(data.user_count)
-    if data.user_count > _MOST_USERS:
-        tested = np.sort(rng.choice(tested, _MOST_USERS, replace=False))
+    if data.user_count > MOST_USERS:
+        tested = np.sort(rng.choice(tested, MOST_USERS, replace=False))
     count = int(np.clip(_MOST_PAIRS / len(tested) / (2 * len(pairs) + 1), 4, 48))
     popularity = (data.item_user_counts + 0.3) / (data.item_user_counts + 0.3).sum()
     proposals = [pair.draw(tested, count, rng) for pair in pairs]

@@ -1,149 +1,163 @@
-"""Proposing the terms, fitting them on visits that NeuMF has not seen, and keeping those that help."""
+"""Fitting the proposed terms on questions that NeuMF has not seen, and keeping those that help."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from causpref.arrays import Floats, Rows, prefixed
-from causpref.checkpoint import Checkpoint
+from causpref.arrays import prefixed
 from causpref.data.dataset import Dataset
-from causpref.explain.graph import Graph
-from causpref_training.backtest.questions import Visit, visits_after, visits_of
-from causpref_training.backtest.replay import Rehearsal
-from causpref_training.backtest.validation import loses, validate
+from causpref.data.schema import Fallback, TermSpec, UserGroup
+from causpref.explain.graph import Edge, Graph
+from causpref.pipeline import Pipeline
+from causpref.scoring.terms.kinds import term_class
+from causpref_training.backtest.questions import Question, Sort, of_every_sort
+from causpref_training.backtest.replay import Replay
+from causpref_training.backtest.splits import Split
+from causpref_training.backtest.validation import Findings, validate
+from causpref_training.data.click_model import slot_offsets
 from causpref_training.data.interactions import Interactions
-from causpref_training.data.user_sample import before
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, assemble
 from causpref_training.terms.base import TermTrainer
-from causpref_training.terms.basket import BasketTrainer
+from causpref_training.terms.curves import reaches_newcomers
 from causpref_training.terms.examples import collect
 from causpref_training.terms.exposure import exposure
-from causpref_training.terms.pairs import DistanceTrainer, MatchTrainer, PairTrainer, VisitedTrainer
-from causpref_training.terms.repeat import RepeatTrainer
-from causpref_training.terms.selection import FittedCurves, select
-from causpref_training.terms.trend import TrendTrainer
+from causpref_training.terms.pairs import PairTrainer
+from causpref_training.terms.selection import FittedCurves, Selected, select
 
-TRAINERS: tuple[type[TermTrainer], ...] = (
-    TrendTrainer,
-    DistanceTrainer,
-    VisitedTrainer,
-    MatchTrainer,
-    RepeatTrainer,
-    BasketTrainer,
-)
-_EARLY = 0.7  # the share of a log that NeuMF learns from, for the terms to be fitted on the rest
-_CHECKED = 0.3  # the share of the visits, the latest, that validate what the others fit
-_MOST_VISITS = 2500  # of each sort
-_LEAST_VISITS = 10
-_MOST_SCORES = 4e8  # visits × items
-_COMMON_REPEATS = 0.1
+MOST_QUESTIONS = 2500  # of each sort
+_MOST_SCORES = 1.5e8  # questions of one sort × items
+_LEAST_QUESTIONS = 10
+_CHECKED = 0.3  # the share of the questions, the last, that validate what the others fit
+_GROUPS: dict[Sort, UserGroup] = {Sort.NEWCOMERS: "newcomers", Sort.RETURNING: "returning"}
 
 
 @dataclass(frozen=True)
 class FittedTerms:
-    trainers: Sequence[TermTrainer]
-    curves: FittedCurves | None  # None leaves each curve as it starts
-    validation: dict[str, Any] | None = None
+    trainers: Sequence[TermTrainer]  # of the terms that are kept
+    curves: FittedCurves | None = None  # None leaves each curve as it starts, and NeuMF as it is
+    edges: Sequence[Edge] = ()
+    fallbacks: Mapping[UserGroup, Fallback] = field(default_factory=dict)
+    findings: Mapping[Sort, Findings] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    dropped_notes: Sequence[str] = ()  # on what was proposed and is not kept
 
-    def weigh(self, fitted: Fitted) -> Fitted:
-        """NeuMF alone, with its parts counting as they do beside the terms."""
-        return replace(fitted, weights=fitted.weights | self.curves.weights([])) if self.curves else fitted
-
-    def join(self, fitted: Fitted, data: Interactions) -> Fitted:
+    def join(self, neumf: Fitted, data: Interactions) -> Fitted:
         """NeuMF as fitted to `data`, with the terms' counts and lists from the same events."""
         drafts = [trainer.draft(data.counted) for trainer in self.trainers]
-        weights = dict(fitted.weights)
-        edges = []
-        for spec, arrays in drafts:
-            weights |= prefixed(f"terms.{spec.name}", arrays)
+        specs = tuple(draft.spec for draft in drafts)
+        weights = dict(neumf.weights)
+        for draft in drafts:
+            weights |= prefixed(f"terms.{draft.spec.name}", draft.arrays)
         if self.curves is not None:
-            weights = weights | self.curves.weights([spec for spec, _ in drafts])
-            edges = self.curves.edges
+            weights |= self.curves.weights(specs)
         return replace(
-            fitted,
-            schema=fitted.schema.model_copy(update={"terms": tuple(spec for spec, _ in drafts)}),
-            graph=Graph(edges=(*edges, *fitted.graph.edges)),
+            neumf,
+            schema=neumf.schema.model_copy(update={"terms": specs, "fallbacks": dict(self.fallbacks)}),
+            graph=Graph(edges=(*self.edges, *neumf.graph.edges)),
             weights=weights,
-            notes=[*fitted.notes, *self.notes],
-            choices=fitted.choices | {"terms": [spec.name for spec, _ in drafts]},
+            notes=[*neumf.notes, *self.notes, *self.dropped_notes],
+            choices=neumf.choices | {"terms": [trainer.spec.name for trainer in fitted_only(self.trainers)]},
         )
 
 
-class TermStage:
-    def __init__(self, data: Interactions, dataset: Dataset, run: Run) -> None:
-        """`data` becomes what NeuMF is to learn from: without what the terms carry."""
-        rng = run.rng()
-        self._dataset = dataset
-        self.trainers = [trainer for kind in TRAINERS for trainer in kind.propose(data, rng)]
-        self._trend = next((trainer for trainer in self.trainers if isinstance(trainer, TrendTrainer)), None)
-        pairs = [trainer for trainer in self.trainers if isinstance(trainer, PairTrainer)]
-        for spec in (pair.spec for pair in pairs if isinstance(pair, DistanceTrainer)):
-            data = data.without_coordinates(spec.user_columns, spec.item_columns)
-        self.data = replace(data, exposure=exposure(data, pairs, rng)) if pairs else data
+def fitted_only(trainers: Sequence[TermTrainer]) -> list[TermTrainer]:
+    return [trainer for trainer in trainers if trainer.IS_FITTED]
 
-    def by_time(self, train: Callable[[Interactions], Fitted], run: Run) -> FittedTerms:
-        """On its own training events NeuMF looks better than it is, so `train` fits one to earlier ones."""
-        data = self.data
-        times = np.sort(data.timestamps[np.isfinite(data.timestamps)])
-        moment = max(times[int(_EARLY * len(times))], times[times > times[0]][0])
-        if self._trend:  # of a long log it holds only the latest events, and no others can be replayed
-            moment = max(moment, self._trend.events.times[0])
-        early = before(data, moment)
-        most = int(np.clip(_MOST_SCORES / data.item_count / 3, 200, _MOST_VISITS))
-        return self._fit(train(early), early, visits_after(data, moment, most, run.rng()), run)
 
-    def by_users(self, base: Fitted, known: Interactions, users: Rows, run: Run) -> FittedTerms:
-        """`base` has learned from `known`, and `users` are asked about."""
-        return self._fit(base, known, visits_of(self.data, users, _MOST_VISITS, run.rng()), run)
+def for_neumf(data: Interactions, trainers: Sequence[TermTrainer], rng: np.random.Generator) -> Interactions:
+    """What NeuMF learns from beside these terms."""
+    for trainer in trainers:
+        data = trainer.for_neumf(data)
+    pairs = [trainer for trainer in trainers if isinstance(trainer, PairTrainer)]
+    return replace(data, exposure=exposure(data, pairs, rng)) if pairs else data
 
-    def _fit(self, base: Fitted, known: Interactions, visits: list[Visit], run: Run) -> FittedTerms:
-        data = self.data
-        trainers = self.trainers
-        trend = self._trend
-        repeats = any(isinstance(trainer, RepeatTrainer) for trainer in trainers)
-        rehearsal = Rehearsal(data, trend.events if trend else None, hides_seen=not repeats)
-        drafted = FittedTerms(trainers, None).join(base, known)
 
-        def checkpoint(weights: dict[str, Floats]) -> Checkpoint:
-            return assemble(replace(drafted, weights=drafted.weights | weights), known, self._dataset, {}, {})
+def allow_mlp(trainers: Sequence[TermTrainer]) -> bool:
+    """Beside a term that reaches newcomers the item bias is reweighed, which an MLP would not allow."""
+    return not any(reaches_newcomers(trainer.spec) for trainer in fitted_only(trainers))
 
-        pipeline = rehearsal.open(checkpoint({}))
-        cut = int(len(visits) * (1 - _CHECKED))
-        examples = collect(pipeline, rehearsal.questions(pipeline, visits), run)
-        if examples is None or len(examples) < _LEAST_VISITS:
-            return FittedTerms(
-                (),
-                None,
-                notes=[
-                    "There are too few visits to learn trend, distance, matches, repeats or baskets from."
-                ],
-            )
-        specs = [trainer.spec for trainer in trainers]
-        checked, curves = select(examples, specs, _CHECKED, run.stage("curves", 0.6, 0.9))
 
-        def validated(option: FittedCurves) -> dict[str, Any]:
-            served = rehearsal.open(checkpoint(option.weights(specs)))
-            assert served.trend is not None
-            asked = [visit for visit in visits[cut:] if visit.basket is None]
-            return validate(served, served.trend, rehearsal.questions(served, asked), run)
+def train_neumf_alike(first: Sequence[TermTrainer], second: Sequence[TermTrainer]) -> bool:
+    """Whether NeuMF comes out the same beside either set of terms."""
+    one, other = (
+        [trainer for trainer in terms if isinstance(trainer, PairTrainer)] for terms in (first, second)
+    )
+    return one == other and allow_mlp(first) == allow_mlp(second)
 
-        validation = validated(checked) if trend else None
-        notes = []
-        for group in ("newcomers", "returning"):  # in this order, as the first can change the trend for both
-            if validation and group in validation and loses(validation[group]):
-                checked, curves = (
-                    option.as_baseline(group, validation[group]) for option in (checked, curves)
-                )
-                validation = validated(checked)
-                notes.append(f"A baseline beat the model ({group}), so that baseline is served instead.")
-        kept = [trainer for trainer in trainers if trainer.spec.name in curves.kept]
-        if repeats and data.repeat_share >= _COMMON_REPEATS:
-            notes.append(
-                f"{data.repeat_share:.0%} of events repeat an item that the user had chosen before. "
-                "Send exclude_seen: false, or set exclude_seen = false, so that lists can offer those again."
-            )
-        return FittedTerms(kept, curves, validation, [*curves.notes, *notes])
+
+def fit_terms(
+    proposed: Sequence[TermTrainer], neumf: Fitted, split: Split, dataset: Dataset, run: Run
+) -> FittedTerms:
+    """`neumf` has learned from the split's known events alone."""
+    trainers = fitted_only(proposed)
+    specs = [trainer.spec for trainer in trainers]
+    replay = Replay(split.log, split.moment)
+    drafted = FittedTerms(trainers).join(neumf, split.known)
+
+    def opened(curves: FittedCurves | None) -> Pipeline:
+        weights = drafted.weights if curves is None else drafted.weights | curves.weights(specs)
+        return replay.open(assemble(replace(drafted, weights=weights), split.known, dataset))
+
+    most = int(np.clip(_MOST_SCORES / split.log.item_count, min(200, MOST_QUESTIONS), MOST_QUESTIONS))
+    questions = of_every_sort(split.log, split.asked, most, run.rng())
+    if not any(map(reaches_newcomers, specs)):
+        questions = [question for question in questions if question.sort is not Sort.NEWCOMERS]
+    first_checked = int(len(questions) * (1 - _CHECKED))
+    pipeline = opened(None)
+    posed = replay.pose(pipeline, questions)
+    examples = collect(posed, slot_offsets(split.log), run.rng(1))
+    if examples is None or len(examples) < _LEAST_QUESTIONS:
+        unfitted = [trainer for trainer in proposed if not trainer.IS_FITTED]
+        return FittedTerms(unfitted, dropped_notes=[f"There are too few visits to learn {_titles(specs)}."])
+
+    selected = select(examples, specs, int(len(examples) * (1 - _CHECKED)), run.stage("curves", 0.6, 0.9))
+    checked = (
+        opened(selected.before_check) if selected.kept else replay.open(assemble(neumf, split.known, dataset))
+    )
+    findings, fallbacks = _validated(split, checked, questions[first_checked:], trainers, selected.kept)
+    kept = [trainer for trainer in proposed if trainer.spec in selected.kept or not trainer.IS_FITTED]
+    notes = [f"Terms of the score, kept by validation: {_titles(selected.kept)}."] if selected.kept else []
+    notes += [
+        f"A baseline beat the model ({group}), so that baseline is served instead." for group in fallbacks
+    ]
+    notes += [note for trainer in kept for note in trainer.notes()]
+    curves = selected.final if selected.kept else None
+    return FittedTerms(
+        kept, curves, selected.edges, fallbacks, findings, notes, _dropped_notes(selected, specs)
+    )
+
+
+def _validated(
+    split: Split,
+    pipeline: Pipeline,
+    questions: Sequence[Question],
+    trainers: Sequence[TermTrainer],
+    kept: Sequence[TermSpec],
+) -> tuple[dict[Sort, Findings], dict[UserGroup, Fallback]]:
+    """The model's figures as it will be served: with a baseline for any group where one clearly wins."""
+    half_lives = next((trainer.half_lives for trainer in trainers if trainer.half_lives), ())
+    findings = validate(split, pipeline, questions, half_lives)
+    fallbacks = {}
+    for sort, group in _GROUPS.items():
+        if sort in findings and findings[sort].loses:
+            baseline, _ = findings[sort].best_baseline
+            for trainer in trainers:
+                if trainer.spec in kept and (fallback := trainer.fallback(baseline)):
+                    fallbacks[group] = fallback
+    if fallbacks:
+        findings = validate(split, pipeline.with_fallbacks(fallbacks), questions, half_lives)
+    return findings, fallbacks
+
+
+def _dropped_notes(selected: Selected, specs: Sequence[TermSpec]) -> list[str]:
+    dropped = [_titles([spec]) for spec in specs if spec not in selected.kept]
+    if selected.kept and selected.drops_sequence:
+        dropped.append("the sequence model")
+    return [f"Switched off, as they did not help: {'; '.join(dropped)}."] if dropped else []
+
+
+def _titles(specs: Sequence[TermSpec]) -> str:
+    """As in "trend; match of area and area_id"."""
+    return "; ".join(term_class(spec.kind).TITLE + spec.name.removeprefix(spec.kind) for spec in specs)

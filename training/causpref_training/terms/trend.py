@@ -1,21 +1,22 @@
-"""A trend's time scales and counts, and moving them through a log."""
+"""A trend's time scales, its limits on what one user adds, and its counts."""
 
 from typing import Self
 
 import numpy as np
 
 from causpref.arrays import Rows
-from causpref.data.schema import TermSpec
+from causpref.data.schema import Fallback, TermSpec
 from causpref.scoring.terms.trend import MOST_EVENTS, TrendTerm
 from causpref.scoring.terms.trend_counts import Counts
 from causpref.scoring.terms.trend_events import DAY, TrendEvents, checksums
+from causpref_training.backtest.validation import RECENT_POPULARITY, Baseline
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.base import Draft, TermTrainer
 
 _SCALES = 4
 _SHORTEST = 30  # events; a half-life under this would follow single users
 _LEAST_A_DAY = 10  # items of one user's day that count
-_LATEST = 2 * MOST_EVENTS  # events read; older ones have decayed to nothing
+MOST_READ = 2 * MOST_EVENTS  # events read; older ones have decayed to nothing
 
 
 class TrendTrainer(TermTrainer):
@@ -30,13 +31,15 @@ class TrendTrainer(TermTrainer):
         _, by_day = np.unique(counted.times[counted.counted > 0] // DAY, return_counts=True)
         longest = float(np.clip(by_day.sum() / 4, 8 * _SHORTEST, MOST_EVENTS / 4))
         shortest = np.clip(np.median(by_day[-60:]) / 4, _SHORTEST, longest / 8)
+        half_lives = np.geomspace(shortest, longest, _SCALES).round().tolist()
         settings = {
-            "half_lives": np.geomspace(shortest, longest, _SCALES).round().tolist(),
+            "half_lives": half_lives,
             "most_a_day": most_a_day,
             "most_weight": most_weight,
             "oldest": 2 * longest,
         }
         self.spec = TermSpec(kind="trend", settings=settings)
+        self.half_lives = half_lives
         self.events, self._size = counted.at(counted.counted > 0), len(data.item_indices)  # that count
 
     @classmethod
@@ -56,6 +59,11 @@ class TrendTrainer(TermTrainer):
         settings = settings | {"since": float(np.nanmax(data.timestamps))}
         arrays = {"counts": counts.decayed, "ages": np.nan_to_num(counts.ages, nan=-1)}
         return Draft(self.spec.model_copy(update={"settings": settings}), arrays)
+
+    def fallback(self, baseline: Baseline) -> Fallback | None:
+        if baseline.name != RECENT_POPULARITY:
+            return None
+        return Fallback(term=self.spec.name, signal=TrendTerm.COUNTS[baseline.time_scale])
 
 
 class TrendClock:
@@ -80,9 +88,9 @@ class TrendClock:
 
 def _latest(data: Interactions, most_weight: float) -> TrendEvents:
     timed = np.flatnonzero(np.isfinite(data.timestamps))
-    if len(timed) > _LATEST:
-        timed = timed[data.timestamps[timed] >= np.partition(data.timestamps[timed], -_LATEST)[-_LATEST]]
-    timed = timed[np.argsort(data.timestamps[timed], kind="stable")][-_LATEST:]
+    if len(timed) > MOST_READ:
+        timed = timed[data.timestamps[timed] >= np.partition(data.timestamps[timed], -MOST_READ)[-MOST_READ]]
+    timed = timed[np.argsort(data.timestamps[timed], kind="stable")][-MOST_READ:]
     users, user_of_event = np.unique(data.user_of_event[timed], return_inverse=True)
     rows = data.item_indices[timed]
     return TrendEvents(

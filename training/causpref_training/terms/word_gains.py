@@ -1,8 +1,11 @@
-"""How much each use of words counts: held-out users choose among items that are all scored as if new."""
+"""How much each use of words counts, found by asking about items that are all posted as if they were new.
 
-from dataclasses import dataclass
+The other terms' fitter cannot tell this: a log has too few choices of items that training had not met.
+"""
+
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,26 +14,31 @@ from scipy.special import log_softmax, logsumexp
 
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.history import History
-from causpref.data.profile import ProfileReader
 from causpref.pipeline import Pipeline
-from causpref.query import Query
+from causpref.retrieval.catalogue import ItemChange
 from causpref.retrieval.resemblance import Traits
 from causpref.scoring.terms.base import Users
 from causpref.scoring.terms.words import LATEST, Curve, lift
+from causpref_training.backtest.baselines import top_rows
+from causpref_training.backtest.comparison import clearly_positive
+from causpref_training.backtest.held_out import K
+from causpref_training.backtest.intervals import standard_error
 from causpref_training.backtest.metrics import ideal_gain, ndcg_at_ranks
-from causpref_training.data.interactions import Interactions
+from causpref_training.backtest.questions import Sort, after_some_events, at_visit_starts
+from causpref_training.backtest.replay import Replay
+from causpref_training.backtest.splits import Split
 from causpref_training.terms.word_placing import Placing
 
-_MOST_USERS = 300
+_MOST_QUESTIONS = 300  # of each sort
 _MOST_ITEMS = 2500
-_CLEAR = 3.0  # standard errors, over items and over users, that a use must gain
-_LARGEST = 3.0  # gain
-_K = 20
+_TESTS = 16  # four uses are tried, and gains are scarce enough to ask more of each
+_MOST_GAIN = 3.0
 _FLAT = Curve()
 _SCALES = ((1, 0.5), (1, 0.5), (1, 2, 3))  # of the likeliest gains, tried for the top of a list
 _HANDICAPS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 _ANONYMOUS = 0.3  # the share of histories that come without features
 _FOLDS = 4  # one in so many items is taken to be new
+_LEFT_OUT = 1e4  # subtracted from the score of an item that a question gives
 
 
 @dataclass(frozen=True)
@@ -43,91 +51,149 @@ class WordGains:
     basket: Curve = _FLAT
 
 
+class _Answers(NamedTuple):
+    """Some questions, over the items that are asked about."""
+
+    as_new: Floats  # [questions, items]: the scores of the items' new copies, without words
+    as_known: Floats  # [questions, items]: the scores of the items themselves
+    queries: Floats  # [questions, 2, vector]: NeuMF's general query, and its personal one
+    given: sparse.csr_array  # [questions, the whole catalogue]: the history or the basket
+    targets: Mask  # [questions, items]
+
+    @property
+    def lengths(self) -> Floats:
+        return np.asarray(self.given.sum(1))
+
+
 def fit_gains(
-    pipeline: Pipeline,
-    known: Interactions,
-    asked: Interactions,
-    traits: Traits,
-    feature_weights: Floats,
-    rng: np.random.Generator,
+    pipeline: Pipeline, split: Split, feature_weights: Floats, rng: np.random.Generator
 ) -> WordGains:
-    """The `pipeline` has learned from `known`. Each user is `asked` about as new, and after some events."""
+    """`pipeline` has learned from the known users of a split by users, and does not yet use words."""
+    known = split.known
+    traits = pipeline.catalogue.trained.traits
     placing = Placing(pipeline, known, traits.words)
-    places = np.sort(rng.permutation(len(placing.rows))[:_MOST_ITEMS])
-    rows = placing.rows[places]
-    as_new = placing.as_new[places]
-    moves = placing.left_out(rng)[places]
-    general, personal, given, wanted = _ask(pipeline, asked, rows, rng)
-    if not len(wanted):
+    picked = np.sort(rng.permutation(len(placing.rows))[:_MOST_ITEMS])
+    rows = placing.rows[picked]
+    moves = placing.left_out(rng)[picked]
+    by_history, by_basket = _ask(pipeline, split, rows, rng)
+    if by_history is None:
         return WordGains()
     nearest = traits.nearest(
-        Traits(known.schema.items, known.items[rows], traits.words[rows]), rows, feature_weights
+        Traits(traits.encodings, known.items[rows], traits.words[rows]), rows, feature_weights
     )
-    lengths = given.sum(1)
-    hidden = 1e4 * given[:, rows].toarray()
-    lifts = lift((given @ nearest.T).toarray(), lengths[:, None])
-    vectors = np.array([as_new, pipeline.catalogue.trained.vectors[rows]]).swapaxes(1, 2)
-    uses = [general[:, -1:] * moves[:, -1], (general + personal)[:, :-1] @ moves[:, :-1].T, lifts]
-    bias, taste, history = _settle((general + personal) @ vectors - hidden, uses, wanted, lengths)
+
+    def by_bias(answers: _Answers) -> Floats:
+        return answers.queries[:, 0, -1:] * moves[:, -1]
+
+    def by_likeness(answers: _Answers) -> Floats:
+        return lift((answers.given @ nearest.T).toarray(), answers.lengths[:, None])
+
+    by_taste = by_history.queries.sum(1)[:, :-1] @ moves[:, :-1].T
+    (bias, taste), history = _settle(by_history, [by_bias(by_history), by_taste, by_likeness(by_history)])
+    if by_basket is None:
+        return WordGains(bias, taste, history)
     # A basket does not move NeuMF, so its words have more to say.
-    past = lengths > 0
-    scores = general @ vectors - hidden
-    scores[0] += bias * uses[0]
-    (basket,) = (
-        _settle(scores[:, past], [lifts[past]], wanted[past], lengths[past]) if past.any() else [Curve()]
-    )
+    by_basket = by_basket._replace(as_new=by_basket.as_new + bias * by_bias(by_basket))
+    _, basket = _settle(by_basket, [by_likeness(by_basket)])
     return WordGains(bias, taste, history, basket)
 
 
-def _settle(scores: Floats, parts: list[Floats], wanted: Mask, lengths: Floats) -> list[Any]:
-    """A gain for each of `parts`, and a curve for the last, which is the lift.
+def _ask(
+    pipeline: Pipeline, split: Split, rows: Rows, rng: np.random.Generator
+) -> tuple[_Answers | None, _Answers | None]:
+    """Held-out users as newcomers and after some events; and the latter with those events as a basket."""
+    log = split.log
+    copies = [ItemChange(f"\0{n:09}", item) for n, item in enumerate(log.items[rows].iter_rows(named=True))]
+    pipeline = pipeline.over(pipeline.item_tower.apply(pipeline.catalogue, copies, ()))
+    asked_rows = np.r_[pipeline.catalogue.rows(copy.item_id for copy in copies), rows]
+    can_be_target = split.asked & np.isin(log.item_indices, rows)
+    starts = at_visit_starts(log, split.asked, _MOST_QUESTIONS, rng)
+    questions = [question for question in starts if question.sort is Sort.NEWCOMERS]
+    questions += after_some_events(log, can_be_target, _MOST_QUESTIONS, rng, horizon=None)
 
-    `scores` are [2, questions, items]: without words for items as new, and for items as they are known.
-    """
-    base, as_known = scores
+    def answer(users: Users, given: Rows, targets: Mask) -> tuple[Floats, Floats, Rows, Mask]:
+        score = pipeline.score(users)
+        values = score.values(asked_rows[None]).reshape(2, -1) - _LEFT_OUT * np.isin(rows, given)
+        return values, np.array([score.neumf.state.general, score.neumf.state.personal[0]]), given, targets
+
+    by_history = []
+    by_basket = []
+    for posed in Replay(log).pose(pipeline, questions):
+        users = posed.users
+        seen = users.histories[0].rows
+        targets = np.isin(rows, posed.targets) & ~np.isin(rows, seen)
+        if not targets.any():
+            continue
+        given = np.unique(seen[-LATEST:])
+        if len(given):
+            users = replace(users, query=replace(users.query, exclude_seen=True, timestamp=None))
+            if rng.random() < _ANONYMOUS:
+                users = replace(users, features={})
+            query = replace(users.query, basket=pipeline.catalogue.ids(given))
+            by_basket.append(
+                answer(replace(users, query=query, histories=[History.liking([])]), given, targets)
+            )
+        by_history.append(answer(users, given, targets))
+    return _stacked(by_history, log.item_count), _stacked(by_basket, log.item_count)
+
+
+def _stacked(answers: list[tuple[Floats, Floats, Rows, Mask]], item_count: int) -> _Answers | None:
+    if not answers:
+        return None
+    values, queries, given, targets = zip(*answers, strict=True)
+    as_new, as_known = np.array(values, np.float32).swapaxes(0, 1)
+    indptr = np.cumsum([0, *map(len, given)])
+    matrix = sparse.csr_array(
+        (np.ones(indptr[-1], np.float32), np.concatenate(given), indptr), (len(given), item_count)
+    )
+    return _Answers(as_new, as_known, np.array(queries, np.float32), matrix, np.array(targets))
+
+
+def _settle(answers: _Answers, parts: list[Floats]) -> tuple[list[float], Curve]:
+    """A gain for each of `parts` [questions, items] but the last, and a curve for that, which is the lift."""
+    base = answers.as_new
+    targets = answers.targets
     uses = np.array(parts, np.float32)
-    worth = [min(count, _K) / count / ideal_gain(min(count, _K)) for count in wanted.sum(1)]
-    hits = (wanted * np.c_[worth]).astype(np.float32)
-    gains = _fit(base, uses, hits, np.ones(len(uses), bool))
-    gains = _fit(base, uses, hits, np.array([_helps(base, uses, hits, gains, n) for n in range(len(uses))]))
+    worth = [min(count, K) / count / ideal_gain(min(count, K)) for count in targets.sum(1)]
+    hits = (targets * np.c_[worth]).astype(np.float32)
+    gains = _likeliest(base, uses, hits, np.ones(len(uses), bool))
+    helps = np.array([_helps(base, uses, hits, gains, use) for use in range(len(uses))])
+    gains = _likeliest(base, uses, hits, helps)
     options = list(dict.fromkeys(tuple(gains * scales) for scales in product(*_SCALES[-len(uses) :])))
-    *others, gain = chosen = options[
-        _best([_ndcg(_scores(base, uses, option), wanted) for option in options])
-    ]
-    if not gain or not (past := lengths > 0).any():
-        return [*others, Curve()]
-    before, after = (_scores(base, uses, option)[past] for option in ((*others, 0), chosen))
-    line = np.column_stack([np.ones(past.sum()), np.log(lengths[past])])
-    level = np.linalg.lstsq(line, logsumexp(after, 1) - logsumexp(before, 1))[0]
-    level[0] += _handicap(after - np.c_[line @ level], as_known[past], wanted[past])
-    return [*others, Curve(gain, *level)]
+    *others, gain = options[_first_good([_ndcgs(_scores(base, uses, option), targets) for option in options])]
+    has_past = answers.lengths > 0
+    if not gain or not has_past.any():
+        return others, Curve()
+    # The offset takes back what the lift adds to all the items together.
+    before = _scores(base, uses, (*others, 0))[has_past]
+    after = _scores(base, uses, (*others, gain))[has_past]
+    line = np.column_stack([np.ones(len(after)), np.log(answers.lengths[has_past])])
+    level, rise = np.linalg.lstsq(line, logsumexp(after, 1) - logsumexp(before, 1))[0]
+    offset = after - np.c_[line @ [level, rise]]
+    return others, Curve(gain, level + _handicap(offset, answers.as_known[has_past], targets[has_past]), rise)
 
 
-def _handicap(as_new: Floats, as_known: Floats, wanted: Mask) -> float:
+def _handicap(as_new: Floats, as_known: Floats, targets: Mask) -> float:
     """What new items must lose for a list to be best where they stand among known ones."""
     folds = np.arange(as_new.shape[1]) % _FOLDS
     figures = [
-        np.mean([_ndcg(np.where(folds == n, as_new - loss, as_known), wanted) for n in range(_FOLDS)], 0)
+        np.mean([_ndcgs(np.where(folds == n, as_new - loss, as_known), targets) for n in range(_FOLDS)], 0)
         for loss in _HANDICAPS
     ]
-    return _HANDICAPS[_best(figures)]
+    return _HANDICAPS[_first_good(figures)]
 
 
-def _best(figures: list[Floats]) -> int:
-    """The first option that is within a standard error of the best, by each question's figure."""
+def _first_good(figures: list[Floats]) -> int:
+    """The one-standard-error rule: the first option that near the best, by each question's figure."""
     best = max(figures, key=np.mean)
-    return next(
-        n for n, own in enumerate(figures) if np.mean(best - own) <= np.std(best - own) / len(own) ** 0.5
-    )
+    return next(n for n, its in enumerate(figures) if np.mean(best - its) <= standard_error(best - its))
 
 
-def _ndcg(scores: Floats, wanted: Mask) -> Floats:
-    k = min(_K, scores.shape[1])
-    top = np.argpartition(-scores, k - 1)[:, :k]
-    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1)
-    discounts = ndcg_at_ranks(np.arange(k), k)
-    ideal = discounts.cumsum()[wanted.sum(1).clip(max=k) - 1]
-    figures: Floats = np.take_along_axis(wanted, top, 1) @ discounts / ideal
+def _ndcgs(scores: Floats, targets: Mask) -> Floats:
+    top = top_rows(scores, np.arange(scores.shape[1]), K)
+    discounts = ndcg_at_ranks(np.arange(top.shape[1]), K)
+    ideal = discounts.cumsum()[targets.sum(1).clip(max=len(discounts)) - 1]
+    figures: Floats = np.take_along_axis(targets, top, 1) @ discounts / ideal
     return figures
 
 
@@ -136,45 +202,18 @@ def _scores(base: Floats, uses: Floats, gains: Floats | tuple[float, ...]) -> Fl
     return scores
 
 
-def _ask(
-    pipeline: Pipeline, data: Interactions, rows: Rows, rng: np.random.Generator
-) -> tuple[Floats, Floats, sparse.csr_array, Mask]:
-    """For each question: NeuMF's two queries, the items given, and which of `rows` are wanted."""
-    reader = ProfileReader(pipeline.schema)
-    questions = []
-    pasts = []
-    order = rng.permutation(data.user_count)
-    can_be_asked = data.choices[:, rows].sum(1) > 0
-    for user in order[can_be_asked[order]][:_MOST_USERS].tolist():
-        items = np.array(list(dict.fromkeys(data.events_of(user).tolist())))
-        for length in sorted({0, int(len(items) * rng.uniform(0.1, 0.9) + 0.5) % len(items)}):
-            given = np.isin(items, rng.choice(items, length, replace=False))
-            if (wanted := np.isin(rows, items[~given])).any():
-                features = {} if length and rng.random() < _ANONYMOUS else data.features_of(user)
-                profile = reader.read(features)
-                pasts.append(items[given][-LATEST:])
-                users = Users(
-                    Query(), profile.values, profile.environment, [History.liking(pasts[-1].tolist())]
-                )
-                state = pipeline.neumf.scores(users).state
-                questions.append((state.general, state.personal[0], wanted))
-    general, personal, wanted = (np.array([question[n] for question in questions]) for n in range(3))
-    starts = np.cumsum([0, *map(len, pasts)])
-    cells = (np.ones(starts[-1], np.float32), np.concatenate([rows[:0], *pasts]), starts)
-    matrix = sparse.csr_array(cells, (len(pasts), data.item_count))
-    return general.astype(np.float32), personal.astype(np.float32), matrix, wanted
+def _likeliest(base: Floats, uses: Floats, hits: Floats, is_on: Mask) -> Floats:
+    """The gains that maximise a softmax likelihood."""
 
-
-def _fit(base: Floats, uses: Floats, hits: Floats, on: Mask) -> Floats:
     def loss(gains: Floats) -> tuple[float, Floats]:
         logs = log_softmax(_scores(base, uses, gains), axis=1)
         slopes = np.tensordot(uses, np.exp(logs) * hits.sum(1, keepdims=True) - hits, 2)
         return -(logs * hits).sum(dtype=np.float64) / hits.sum(), slopes.astype(np.float64) / hits.sum()
 
-    if not on.any():
-        return np.zeros(len(on))
-    bounds = [(0, _LARGEST * use) for use in on]
-    return minimize(loss, 0.5 * on, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 15}).x
+    if not is_on.any():
+        return np.zeros(len(is_on))
+    bounds = [(0, _MOST_GAIN * on) for on in is_on]
+    return minimize(loss, 0.5 * is_on, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 15}).x
 
 
 def _helps(base: Floats, uses: Floats, hits: Floats, gains: Floats, use: int) -> bool:
@@ -183,4 +222,4 @@ def _helps(base: Floats, uses: Floats, hits: Floats, gains: Floats, use: int) ->
     shares = np.exp(log_softmax(_scores(base, uses, others), axis=1))
     centred = uses[use] - (shares * uses[use]).sum(1, keepdims=True)
     pulls = (hits - shares * hits.sum(1, keepdims=True)) * centred
-    return all(pulls.sum() > _CLEAR * np.linalg.norm(pulls.sum(axis)) for axis in (0, 1))
+    return all(clearly_positive(pulls.sum(axis), tests=_TESTS) for axis in (0, 1))

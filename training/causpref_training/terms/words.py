@@ -1,58 +1,47 @@
-"""Adding words and similar items to a fitted model. Neither changes what it had learned."""
+"""What a new item's words say of its popularity, its taste, and its likeness to a user's items."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causpref.arrays import Floats, prefixed
+from causpref.arrays import Floats, Weights, pack_sparse, prefixed
 from causpref.data.dataset import Dataset
-from causpref.data.words import packed
 from causpref.pipeline import Pipeline
 from causpref.retrieval.resemblance import Traits
-from causpref_training.data.features import fit_vocabulary
+from causpref.scoring.terms.kinds import term_class
+from causpref_training.backtest.splits import Split
+from causpref_training.cosines import at_rows
 from causpref_training.data.interactions import Interactions
-from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, assemble
-from causpref_training.similar import CoChoices, at_rows, feature_weights
+from causpref_training.terms.fit import FittedTerms
 from causpref_training.terms.word_gains import WordGains, fit_gains
 from causpref_training.terms.word_placing import Placing
 
-_FEW = 3  # users; an item with more is known by them, and not by its words
+_FEW = 3  # users. An item with more is known by them, and not by its words
 _MOST_NOVEL = 20_000  # trained items that the words term is for
 _LEAST_ITEMS = 20
 
 
-class ContentStage:
-    def __init__(self, data: Interactions, dataset: Dataset, run: Run) -> None:
-        self._data = data
-        self._dataset = dataset
-        self._rng = run.rng()
-        self._vocabulary = fit_vocabulary(data.items, dataset.item_columns)
-        words = self._vocabulary.weigh(data.items) if self._vocabulary else None
-        self._traits = Traits(data.schema.items, data.items, words)
-        self._chosen = CoChoices(data.counted, self._rng)
-        self._weights = feature_weights(data, self._traits, self._chosen, self._rng)
-        self._gains = WordGains()
+@dataclass(frozen=True)
+class FittedWords:
+    gains: WordGains
+    feature_weights: Floats  # as in `resemblance`
 
-    def select(self, fitted: Fitted, known: Interactions, asked: Interactions) -> None:
-        """Settle which uses of words help a model that has learned from `known`."""
-        if self._vocabulary and known.item_count >= _LEAST_ITEMS:
-            pipeline = self._open(fitted, known)
-            self._gains = fit_gains(pipeline, known, asked, self._traits, self._weights, self._rng)
-
-    def join(self, fitted: Fitted) -> Fitted:
-        """`fitted` has learned from all the data."""
-        together = prefixed("similar.together", packed(self._chosen.neighbours()))
-        weights = fitted.weights | together | {"similar.weights": self._weights}
-        if self._vocabulary is None:
-            return replace(fitted, weights=weights)
-        gains = self._gains
-        weights |= prefixed("words.items", packed(self._traits.words))
+    def join(self, fitted: Fitted, data: Interactions, dataset: Dataset) -> Fitted:
+        """`fitted` has learned from `data`, and nothing that it learned is changed."""
+        vocabulary = data.schema.vocabulary
+        if vocabulary is None:
+            return fitted
+        gains = self.gains
+        traits = Traits(data.schema.items, data.items, vocabulary.weigh(data.items))
+        weights = dict(fitted.weights)
         if gains.bias or gains.taste:
-            placing = Placing(self._open(fitted, self._data), self._data, self._traits.words).weights()
-            weights["new_items.from_words"] = placing * [*[gains.taste] * (placing.shape[1] - 1), gains.bias]
+            from_words = Placing(Pipeline(assemble(fitted, data, dataset)), data, traits.words).weights()
+            from_words[:, :-1] *= gains.taste
+            from_words[:, -1] *= gains.bias
+            weights["new_items.from_words"] = from_words
         if gains.history.gain or gains.basket.gain:
-            weights |= prefixed("words", self._term())
+            weights |= prefixed("words", self._term(data, traits))
         uses = {
             "popularity": gains.bias,
             "taste": gains.taste,
@@ -60,33 +49,41 @@ class ContentStage:
             "likeness to a basket": gains.basket.gain,
         }
         kept = [use for use, gain in uses.items() if gain]
-        columns = ", ".join(self._vocabulary.columns)
-        note = (
-            f"What the words of {columns} tell of a new item, by validation: {'; '.join(kept)}."
-            if kept
-            else f"The words of {columns} did not help to place new items, so they only serve /similar."
-        )
+        columns = ", ".join(vocabulary.columns)
+        note = f"The words of {columns} tell nothing more of a new item, by validation."
+        if kept:
+            note = f"What the words of {columns} tell of a new item, by validation: {'; '.join(kept)}."
         return replace(
-            fitted,
-            schema=fitted.schema.model_copy(update={"vocabulary": self._vocabulary}),
-            weights=weights,
-            notes=[*fitted.notes, note],
-            choices=fitted.choices | {"words": kept},
+            fitted, weights=weights, notes=[*fitted.notes, note], choices=fitted.choices | {"words": kept}
         )
 
-    def _term(self) -> dict[str, Floats]:
-        data = self._data
-        traits = self._traits
-        users = self._data.item_user_counts
+    def _term(self, data: Interactions, traits: Traits) -> Weights:
+        users = data.item_user_counts
         rows = np.argsort(users, kind="stable")[:_MOST_NOVEL]
         rows = np.sort(rows[users[rows] <= _FEW])
         novelty = np.zeros(len(users))
         novelty[rows] = 1 / (1 + users[rows])
-        lists = traits.nearest(
-            Traits(data.schema.items, data.items[rows], traits.words[rows]), rows, self._weights
-        )
-        arrays = {"curves": np.array([self._gains.history, self._gains.basket]), "novelty": novelty}
-        return arrays | prefixed("nearest", packed(at_rows(lists, rows, len(users))))
+        novel = Traits(data.schema.items, data.items[rows], traits.words[rows])
+        nearest = at_rows(traits.nearest(novel, rows, self.feature_weights), rows, len(users))
+        arrays = {"curves": np.array([self.gains.history, self.gains.basket]), "novelty": novelty}
+        return arrays | prefixed("nearest", pack_sparse(nearest))
 
-    def _open(self, fitted: Fitted, data: Interactions) -> Pipeline:
-        return Pipeline(assemble(fitted, data, self._dataset, {}, {}))
+
+def fit_words(
+    neumf: Fitted,
+    terms: FittedTerms,
+    split: Split,
+    dataset: Dataset,
+    feature_weights: Floats,
+    rng: np.random.Generator,
+) -> FittedWords:
+    """`neumf` has learned from the known users of a split by users.
+
+    Terms that are the same for everyone are left aside, since they move as soon as a new item is chosen.
+    """
+    if split.log.schema.vocabulary is None or split.log.item_count < _LEAST_ITEMS:
+        return FittedWords(WordGains(), feature_weights)
+    personal = [trainer for trainer in terms.trainers if not term_class(trainer.spec.kind).IS_SHARED]
+    model = replace(terms, trainers=personal, fallbacks={}).join(neumf, split.known)
+    pipeline = Pipeline(assemble(model, split.known, dataset))
+    return FittedWords(fit_gains(pipeline, split, feature_weights, rng), feature_weights)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
+from causpref.scoring.terms.situations import situation_of
 from causpref.wording import ParentWording, RelationWording, ViaWording
 
 
@@ -30,6 +31,10 @@ class Users:
     features: Mapping[str, Value] | pl.DataFrame  # cleaned: one user's, or a row for each
     environment: int | None
     histories: Sequence[History]  # one for each user
+    situations: list[int] = field(init=False)  # one for each user, as `situations.py` defines them
+
+    def __post_init__(self) -> None:
+        self.situations = [situation_of(history, self.query) for history in self.histories]
 
     def __len__(self) -> int:
         return len(self.histories)
@@ -197,6 +202,8 @@ class Term(ABC):
     # For training, which fits a curve to each signal. A curve that starts rising stays so.
     SLOPES: ClassVar[dict[str, float]] = {}  # by signal: the straight line that its curve starts as
     IS_DENSE: ClassVar[bool] = False  # whether a user who has a signal for one item has it for all
+    NEVER_LOWERS: ClassVar[bool] = False  # whether its curves start at zero or above, as evidence should
+    KNOWS_NEW_ITEMS: ClassVar[bool] = True  # false if it has nothing for an item that training never saw
     COUNTS: ClassVar[tuple[str, ...]] = ()  # the signals that can outgrow all that training saw
 
     spec: TermSpec

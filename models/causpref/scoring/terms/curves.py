@@ -9,23 +9,15 @@ import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights, section
 from causpref.compiled import Doubles, Doubles2, kernel, subroutine
-from causpref.data.history import History
 from causpref.data.schema import Schema, TermSpec
 from causpref.distinct import Distinct
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import Term, TermScores, Users
+from causpref.scoring.terms.situations import SITUATIONS, gains_by_situation
 from causpref.scoring.terms.sparse import SparseScores, UserItems
 
-LENGTHS = (0, 1, 8, 64, 512)  # a gain is learned for histories of these lengths, and interpolated between
-_GAINS_AT = np.log1p(LENGTHS)
 _ONE = np.ones(1)
 _WIDEST = 50.0  # a straight line reaches this far either side of zero
-
-
-def gains_by_length(gains: Floats) -> Floats:
-    """Interpolate gains [signals, LENGTHS] to [every length up to the longest, signals]."""
-    lengths = np.log1p(np.arange(LENGTHS[-1] + 1))
-    return np.column_stack([np.interp(lengths, _GAINS_AT, gain) for gain in gains])
 
 
 class Curves:
@@ -34,24 +26,27 @@ class Curves:
     def __init__(self, knots: Floats, heights: Floats, gains: Floats) -> None:
         self.knots = knots  # [signals, knots]
         self.heights = heights  # [signals, knots]
-        self.gains = gains  # [lengths of history, signals]
+        self.gains = gains  # [situations, signals]
 
     @classmethod
     def straight(cls, slopes: Iterable[float]) -> "Curves":
         """Lines through zero, with one slope for each signal."""
         heights = np.outer(list(slopes), [-_WIDEST, _WIDEST])
         knots = np.tile([-_WIDEST, _WIDEST], (len(heights), 1))
-        return cls(knots, heights, np.ones((LENGTHS[-1] + 1, len(heights))))
+        return cls(knots, heights, np.ones((SITUATIONS, len(heights))))
 
     @classmethod
-    def stored(cls, arrays: Weights) -> "Curves":
-        knots = np.array(arrays["knots"], np.float64, order="C")
-        heights = np.array(arrays["heights"], np.float64, order="C")
-        return cls(knots, heights, gains_by_length(arrays["gains"].astype(np.float64)))
+    def stored(cls, arrays: Weights, signals: int) -> "Curves":
+        """A checkpoint from before a term had its last signals gets flat curves for those."""
+        added = ((0, signals - len(arrays["knots"])), (0, 0))
+        knots, heights, gains = (
+            np.pad(arrays[name].astype(np.float64), added) for name in ("knots", "heights", "gains")
+        )
+        return cls(knots, heights, gains_by_situation(gains))
 
-    def __call__(self, signals: Floats, length: int = 0) -> Floats:
-        """[items]: the sum for signals [signals, items], after a history of this length."""
-        return _summed(signals, self.knots, self.heights, self.gains[min(length, LENGTHS[-1])])
+    def __call__(self, signals: Floats, situation: int = 0) -> Floats:
+        """[items]: the sum for signals [signals, items], for a user in this situation."""
+        return _summed(signals, self.knots, self.heights, self.gains[situation])
 
     def heights_at(self, signal: Floats) -> Floats:
         """Of a term with one signal, before its gain. The signal may have any shape."""
@@ -59,9 +54,7 @@ class Curves:
 
     def gains_of(self, users: Users) -> Floats:
         """[users, signals]"""
-        if len(users.histories) == 1:
-            return self.gains[None, min(users.histories[0].length, LENGTHS[-1])]
-        return self.gains.take([history.length for history in users.histories], 0, mode="clip")
+        return self.gains.take(users.situations, 0)
 
 
 @kernel
@@ -93,7 +86,10 @@ class CurveTerm(Term):
 
     def __init__(self, spec: TermSpec, arrays: Weights, catalogue: Catalogue) -> None:
         self.spec = spec
-        self.curves = Curves.stored(arrays) if "knots" in arrays else Curves.straight(self.SLOPES.values())
+        if "knots" in arrays:
+            self.curves = Curves.stored(arrays, len(self.SLOPES))
+        else:
+            self.curves = Curves.straight(self.SLOPES.values())
         self._open(arrays, catalogue)
         self._follow(catalogue)
 
@@ -109,9 +105,9 @@ class CurveTerm(Term):
     @abstractmethod
     def scores(self, users: Users) -> "CurveScores | None": ...
 
-    def values_of(self, signals: Floats, history: History) -> Floats:
-        """[items]: the term's values for signals [signals, items], for a user with this history."""
-        return self.curves(signals, history.length)
+    def values_of(self, signals: Floats, situation: int) -> Floats:
+        """[items]: the term's values for signals [signals, items], for a user in this situation."""
+        return self.curves(signals, situation)
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         """Take what does not change with the catalogue."""
@@ -133,7 +129,7 @@ class SparseCurveScores(SparseScores, CurveScores):
     def __init__(self, term: CurveTerm, by_user: dict[int, tuple[Distinct, Floats]], users: Users) -> None:
         """`by_user` has the items of each user who has any, and their signals [signals, items]."""
         valued = [
-            UserItems(user, items, term.values_of(signals, users.histories[user]))
+            UserItems(user, items, term.values_of(signals, users.situations[user]))
             for user, (items, signals) in by_user.items()
         ]
         super().__init__(valued, len(users))

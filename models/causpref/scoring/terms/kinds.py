@@ -6,14 +6,17 @@ from causpref.arrays import Weights
 from causpref.data.schema import Schema, TermSpec
 from causpref.errors import CheckpointError
 from causpref.retrieval.catalogue import Catalogue
+from causpref.scoring.terms.affinity import AffinityTerm
 from causpref.scoring.terms.base import FEATURE, HISTORY, ParentType, Term
 from causpref.scoring.terms.basket import BasketTerm
 from causpref.scoring.terms.boost import BoostTerm
 from causpref.scoring.terms.distance import DistanceTerm, VisitedTerm
 from causpref.scoring.terms.due import DueTerm
 from causpref.scoring.terms.match import MatchTerm
+from causpref.scoring.terms.neighbours import NeighboursTerm
 from causpref.scoring.terms.relevance import RelevanceTerm
 from causpref.scoring.terms.repeat import RepeatTerm
+from causpref.scoring.terms.seen import SeenTerm
 from causpref.scoring.terms.trend import TrendTerm
 from causpref.scoring.terms.words import WordsTerm
 from causpref.wording import Wording
@@ -40,7 +43,10 @@ register_term(DistanceTerm)
 register_term(VisitedTerm)
 register_term(MatchTerm)
 register_term(RepeatTerm)
+register_term(SeenTerm)
 register_term(BasketTerm)
+register_term(NeighboursTerm)
+register_term(AffinityTerm)
 register_term(WordsTerm)
 register_term(BoostTerm)
 register_term(RelevanceTerm)

@@ -25,6 +25,7 @@ class MatchTerm(CurveTerm):
     TITLE = "match"
     PARENTS = (FEATURE,)
     RELATION: ClassVar = {"sign": "=", "legend": "the same value on both sides", "same_value": True}
+    NEVER_LOWERS = True
     SLOPES: ClassVar = {"shared": 1.0}  # how many values
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:

@@ -34,6 +34,8 @@ from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.terms.base import HISTORY, Attribution, CausalPath, TermScores, Users, listed_rows
 from causpref.scoring.user_tower import UserTower
 
+NEUMF_PARTS = ("item bias", "features", "history", "sequence")  # that training weighs beside the terms
+
 
 class SegmentIndex(NamedTuple):
     plan: IndexPlan
@@ -122,7 +124,7 @@ class NeuMFScores(TermScores):
             features = self._catalogue.features(rows)
             baseline = self._network.mlp(state.baseline, features)
             general = general + baseline
-            personal += state.own_share * (self._network.mlp(state.preference, features) - baseline)
+            personal += state.own_share * (self._network.mlp(state.weighed_preference, features) - baseline)
         return popularity * general + personal * self._damping(rows)
 
     def _scanned(self, rows: slice) -> Floats:
@@ -198,6 +200,24 @@ class NeuMFScores(TermScores):
 
         return Attribution(state.paths, shares, {TASTE: words} if catalogue.posted else {})
 
+    def parts(self, rows: Rows) -> Floats:
+        """[items, NEUMF_PARTS]: the first user's values, part by part."""
+        state = self.state
+        edges = len(state.mechanism.paths)
+        (by_path,) = state.by_path
+        history = state.histories.get(0)
+        by_sequence = np.zeros(len(state.general))
+        if history is not None and history.sequence is not None:
+            by_sequence = state.factors[0, 2] * history.sequence.pull
+        queries = [state.general, by_path[:edges].sum(0), by_path[edges:].sum(0) - by_sequence, by_sequence]
+        parts = self._catalogue.vectors(rows) @ np.array(queries).T
+        if self._network.has_mlp:
+            (through_mlp,) = self._through_mlp(rows[None])
+            parts[:, 0] += self._network.mlp(state.baseline, self._catalogue.features(rows))
+            parts[:, 1] += through_mlp[:, :edges].sum(1)
+            parts[:, 2] += through_mlp[:, edges:].sum(1)
+        return parts
+
     def by_column(self, path: CausalPath, row: int) -> tuple[Floats, Floats] | None:
         """For the first user, a path's share of one item's score [V] and its change to the preference [V]."""
         state = self.state
@@ -226,7 +246,9 @@ class NeuMFScores(TermScores):
     def _through_mlp(self, rows: Rows) -> Floats:
         """[users, items, paths]"""
         state = self.state
-        slopes = self._network.mlp_slopes(state.baseline, state.preference, self._catalogue.features(rows))
+        slopes = self._network.mlp_slopes(
+            state.baseline, state.weighed_preference, self._catalogue.features(rows)
+        )
         effects = state.mechanism.by_edge(state.effects) * state.factors[:, :1, None]
         shares = [slopes @ state.mechanism.propagation.T @ effects.swapaxes(1, 2)]
         if state.histories:
@@ -241,7 +263,7 @@ class NeuMFScores(TermScores):
         slopes = self._catalogue.vectors(rows) @ self._network.user_tower.T
         if self._network.has_mlp:
             slopes += self._network.mlp_slopes(
-                state.baseline, state.preference[0], self._catalogue.features(rows)
+                state.baseline, state.weighed_preference[0], self._catalogue.features(rows)
             )
         return slopes * np.c_[self._damping(rows)] if self._popularity < 1 else slopes
 
@@ -272,6 +294,24 @@ class MutedNeuMFScores(NeuMFScores):
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((), np.zeros((self._users, rows.shape[1], 0)))
+
+    def parts(self, rows: Rows) -> Floats:
+        """[items, NEUMF_PARTS]: the first user's values, part by part."""
+        state = self.state
+        edges = len(state.mechanism.paths)
+        (by_path,) = state.by_path
+        history = state.histories.get(0)
+        by_sequence = np.zeros(len(state.general))
+        if history is not None and history.sequence is not None:
+            by_sequence = state.factors[0, 2] * history.sequence.pull
+        queries = [state.general, by_path[:edges].sum(0), by_path[edges:].sum(0) - by_sequence, by_sequence]
+        parts = self._catalogue.vectors(rows) @ np.array(queries).T
+        if self._network.has_mlp:
+            (through_mlp,) = self._through_mlp(rows[None])
+            parts[:, 0] += self._network.mlp(state.baseline, self._catalogue.features(rows))
+            parts[:, 1] += through_mlp[:, :edges].sum(1)
+            parts[:, 2] += through_mlp[:, edges:].sum(1)
+        return parts
 
     def by_column(self, path: CausalPath, row: int) -> None:
         return None

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from causpref.query import RECENT_EVENTS
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import HISTORY, Attribution, CausalPath, Users, diagonal
 from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
+from causpref.scoring.terms.situations import asked_at
 from causpref.scoring.terms.trend_events import DAY
 
 _TIMES_CHOSEN = "times_chosen"
@@ -26,6 +26,7 @@ _PER_CHOICE = 100.0  # as a fallback: more than the other terms can add, so that
 
 # The rows of the signals, in the order of `SLOPES`.
 _COUNT, _DAYS, _RECENT_BY_EVENTS, _RECENT_BY_DAYS, _WEIGHT, _LENGTH, _IDLE, _RETURN_RATE, _REACH = range(9)
+_ITEMS_SINCE = 9
 
 
 class RepeatTerm(CurveTerm):
@@ -49,6 +50,7 @@ class RepeatTerm(CurveTerm):
         "idle": 0.0,  # days since the user chose anything
         "return_rate": 0.0,  # the share of its users who came back for it
         "reach": 0.0,  # the share of all users who chose it
+        "items_since": -0.3,  # how many other items the user has chosen since
     }
 
     _is_fallback = False
@@ -64,14 +66,14 @@ class RepeatTerm(CurveTerm):
         fallback._is_fallback = True
         return fallback
 
-    def values_of(self, signals: Floats, history: History) -> Floats:
+    def values_of(self, signals: Floats, situation: int) -> Floats:
         if self._is_fallback:
             times_chosen: Floats = np.exp(signals[_COUNT]).round()
             return _PER_CHOICE * times_chosen
-        return super().values_of(signals, history)
+        return super().values_of(signals, situation)
 
     def scores(self, users: Users) -> "RepeatScores | None":
-        now = time.time() if users.query.timestamp is None else users.query.timestamp
+        now = asked_at(users.query)
         signals_by_user = {}
         for user, history in enumerate(users.histories):
             if history and len(history.chosen[0].rows):
@@ -107,7 +109,7 @@ def _signals_before_log(
     usual_days: float,
 ) -> Floats:
     """[signals, the items of `serials`]. `item_of_event` has an entry for each positive event."""
-    signals = np.zeros((_REACH + 1, len(serials)))
+    signals = np.zeros((_ITEMS_SINCE + 1, len(serials)))
     for item in range(len(serials)):
         rates = item_rates[min(serials[item], len(item_rates) - 1)]
         signals[_RETURN_RATE, item] = rates[0]
@@ -118,9 +120,8 @@ def _signals_before_log(
         signals[_LENGTH, item] = length
 
     for event in range(len(weights)):
-        if (
-            weights[event] > 0 and times[event] > now
-        ):  # a request dated before an event counts from that event
+        # A request that is dated before an event counts from that event.
+        if weights[event] > 0 and times[event] > now:
             now = times[event]
 
     positives = 0
@@ -139,6 +140,12 @@ def _signals_before_log(
         if later_events < RECENT_EVENTS:
             signals[_RECENT_BY_EVENTS, item] += np.exp2(-later_events / _HALF_LIFE_EVENTS)
             signals[_RECENT_BY_DAYS, item] += np.exp2(-days / _HALF_LIFE_DAYS)
+
+    items_since = 0
+    for item in item_of_event[::-1]:
+        if not signals[_ITEMS_SINCE, item]:
+            items_since += 1
+            signals[_ITEMS_SINCE, item] = items_since
 
     for item in range(len(serials)):
         signals[_WEIGHT, item] /= signals[_COUNT, item]

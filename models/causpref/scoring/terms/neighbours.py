@@ -1,0 +1,119 @@
+"""Neighbours: what follows, and what goes with, the latest items of a history."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from causpref.arrays import Floats, Rows, Weights, compact, section, unpack_sparse
+from causpref.data.columns import Value
+from causpref.distinct import distinct
+from causpref.retrieval.catalogue import Catalogue
+from causpref.scoring.terms.base import BASKET, HISTORY, Users
+from causpref.scoring.terms.curves import CurveTerm
+from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, as_signals, sources_of
+from causpref.scoring.terms.links import entries, row_sums
+from causpref.scoring.terms.sparse import SparseScores, UserItems
+
+CHOSEN_WITH = "chosen_with"
+TABLES = ("follows", "together")
+LEAST_USERS = 3  # who chose both items, for an explanation to say so
+
+
+class _Reached(NamedTuple):
+    """The neighbours of some sources."""
+
+    serials: Rows  # of the sources; a source that training never saw has an empty list
+    valued: UserItems
+    signals: Floats  # [signals, the valued items]
+
+
+class NeighboursTerm(CurveTerm):
+    """Each trained item has a short list of neighbours, with a weight for each in every one of `TABLES`."""
+
+    KIND = "neighbours"
+    TITLE = "neighbours"
+    PARENTS = (HISTORY, BASKET)
+    VIAS: ClassVar = {
+        CHOSEN_WITH: {
+            "label": "{value} users chose both",
+            "clause": ": it is often chosen with the same items",
+        }
+    }
+    READS_BASKET = True
+    NEVER_LOWERS = True
+    KNOWS_NEW_ITEMS = False
+    SLOPES: ClassVar = {f"{table}_{view}": 2.0 for table in TABLES for view in VIEWS}
+
+    def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
+        # [trained items + 1, trained items], all with the same entries. The last row is empty.
+        self.users_of_both = unpack_sparse(section(arrays, "users"), catalogue.split)
+        entries_of_all = self.users_of_both.indices, self.users_of_both.indptr
+        self.tables = [
+            compact(sparse.csr_array((arrays[table], *entries_of_all), self.users_of_both.shape))
+            for table in TABLES
+        ]
+
+    def scores(self, users: Users) -> "NeighbourScores | None":
+        sources = sources_of(users, self.catalogue)
+        if not sources:
+            return None
+        reached = [self._reach(some, users.situations[some.user]) for some in sources]
+        return NeighbourScores(self, sources, reached, len(users))
+
+    def _reach(self, sources: Sources, situation: int) -> _Reached:
+        catalogue = self.catalogue
+        serials = np.minimum(catalogue.serials(sources.rows), catalogue.split)
+        found = [row_sums(table, serials, sources.views) for table in self.tables]
+        neighbours, _ = found[0]
+        if (current := catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
+            neighbours, _ = distinct(current)
+        signals = as_signals(np.concatenate([sums for _, sums in found]))
+        values = sources.sign * self.curves(signals, situation)
+        return _Reached(serials, UserItems(sources.user, neighbours, values), signals)
+
+
+class NeighbourScores(SparseScores, LatestScores):
+    via = CHOSEN_WITH
+
+    def __init__(
+        self, term: NeighboursTerm, sources: list[Sources], reached: list[_Reached], users: int
+    ) -> None:
+        super().__init__([some.valued for some in reached], users)
+        self.sources = sources
+        self._term = term
+        self._reached = reached
+
+    def signals(self, rows: Rows) -> Floats:
+        _, valued, signals = self._reached[0]
+        indices = valued.items.find(rows)
+        found = np.full((len(signals), len(rows)), np.nan)
+        found[:, indices >= 0] = signals[:, indices[indices >= 0]]
+        return found
+
+    def values_from(self, index: int, rows: Rows) -> Floats:
+        _, items, values = self._reached[index].valued
+        with_none: Floats = np.append(values, 0.0)[items.find(rows)]
+        return with_none
+
+    def ties(self, index: int, rows: Rows) -> Floats:
+        return self._between(self._term.tables, index, rows)
+
+    def measured(self, rows: Rows) -> Mapping[str, Callable[[int], Value]]:
+        """How many users chose both the item and the source that most of them chose it with.
+
+        A pair that only one or two made adds a little to the score, but may be chance, so it is not named.
+        """
+        most_users = self._between([self._term.users_of_both], 0, rows).max(1).tolist()
+        return {CHOSEN_WITH: lambda item: most_users[item] if most_users[item] >= LEAST_USERS else None}
+
+    def _between(self, tables: list[sparse.csr_array], index: int, rows: Rows) -> Floats:
+        """[items, sources]: the sum of these tables."""
+        serials = self._reached[index].serials
+        items, item_of_row = distinct(self._term.catalogue.serials(rows))
+        total = np.zeros((len(items.rows), len(serials)))
+        for table in tables:
+            source, item, weight = entries(table, serials, items.rows)
+            total[item, source] += weight
+        return total[item_of_row]

@@ -1,0 +1,93 @@
+"""Each item's neighbours: what comes soon after it in users' histories, and what the same users choose."""
+
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from causpref.arrays import Floats, Rows, pack_sparse, prefixed
+from causpref.data.schema import TermSpec
+from causpref.retrieval.resemblance import strongest
+from causpref_training.cosines import CoChoices, at_rows, beyond_chance, entries_at, in_blocks, shrunk_cosines
+from causpref_training.data.interactions import Interactions
+from causpref_training.terms.base import Draft, TermTrainer
+
+_LEAST_STEPS = 100  # from one item to another, for neighbours to be worth trying
+_NEIGHBOURS = 100
+_WINDOW = 20  # events either side of one that count as near it
+_FADING = 0.8  # a pair so many events apart weighs that distance to the minus this power
+_BACKWARD = 0.6  # what an earlier event weighs, against a later one as far away
+_SHRINKAGE = 3.0
+MOST_EVENTS = 3_000_000  # whose surroundings are read. Beyond that, a sample of each popular item's
+
+
+class NeighboursTrainer(TermTrainer):
+    spec = TermSpec(kind="neighbours")
+
+    @classmethod
+    def propose(cls, data: Interactions, rng: np.random.Generator) -> list[Self]:
+        return [cls()] if data.choices.nnz - data.user_count >= _LEAST_STEPS else []
+
+    def draft(self, data: Interactions) -> Draft:
+        rng = np.random.default_rng(0)
+        follows = _Follows(data, rng)
+        together = CoChoices(data, rng)
+        blocks = in_blocks(data.item_user_counts)
+        lists = []
+        columns: dict[str, list[Floats]] = {"users": [], "follows": [], "together": []}
+        for rows in blocks:
+            users = together.users_of_both(rows)
+            tables = {
+                "users": users,
+                "follows": follows.cosines(rows),
+                "together": shrunk_cosines(
+                    beyond_chance(users, together.shares), rows, together.sizes, _SHRINKAGE
+                ),
+            }
+            best = strongest(tables["follows"] + tables["together"], _NEIGHBOURS)
+            lists.append(best)
+            for name, table in tables.items():
+                columns[name].append(entries_at(table, best))
+        arrays = {name: np.concatenate(parts) for name, parts in columns.items()}
+        kept = at_rows(sparse.csr_array(sparse.vstack(lists)), np.concatenate(blocks), data.item_count + 1)
+        kept.data = arrays.pop("users")
+        return Draft(self.spec, arrays | prefixed("users", pack_sparse(kept)))
+
+
+class _Follows:
+    """How near two items come in users' histories, with what comes later counting for more."""
+
+    def __init__(self, data: Interactions, rng: np.random.Generator) -> None:
+        # Clicking an item again straight away makes no new pair.
+        is_step = np.r_[True, (np.diff(data.item_indices) != 0) | (np.diff(data.user_of_event) != 0)]
+        self._items = data.item_indices[is_step]
+        self._users = data.user_of_event[is_step]
+        self._sizes = np.bincount(self._items, minlength=data.item_count).astype(np.float64)
+        self._share_read = np.minimum(_cap(self._sizes, MOST_EVENTS) / np.maximum(self._sizes, 1), 1)
+        (read,) = (rng.random(len(self._items)) < self._share_read[self._items]).nonzero()
+        shape = data.item_count, len(self._items)
+        self._events_of_item = sparse.csr_array((np.ones(len(read), bool), (self._items[read], read)), shape)
+        distances = np.arange(1, _WINDOW + 1)
+        self._offsets = np.r_[distances, -distances]
+        self._weights = np.r_[distances**-_FADING, _BACKWARD * distances**-_FADING]
+
+    def cosines(self, rows: Rows) -> sparse.csr_array:
+        """[rows, items]"""
+        read = self._events_of_item[rows]
+        row_of_event = np.arange(len(rows)).repeat(np.diff(read.indptr))
+        near = read.indices[:, None] + self._offsets
+        is_inside = (near >= 0) & (near < len(self._items))
+        is_pair = is_inside & (self._users.take(near, mode="clip") == self._users[read.indices, None])
+        event, offset = is_pair.nonzero()
+        weights = self._weights[offset] / self._share_read[rows][row_of_event[event]]
+        cells = row_of_event[event], self._items[near[is_pair]]
+        met = sparse.csr_array((weights, cells), (len(rows), len(self._sizes)))
+        met = beyond_chance(met, self._sizes / len(self._items))
+        return shrunk_cosines(met, rows, self._sizes, _SHRINKAGE)
+
+
+def _cap(sizes: Floats, total: int) -> float:
+    """The greatest limit on each size that keeps their sum within the total."""
+    ascending = np.sort(sizes)
+    sum_if_capped = ascending.cumsum() + ascending * np.arange(len(sizes))[::-1]
+    return float(ascending[max(sum_if_capped.searchsorted(total, "right") - 1, 0)]) or total / len(sizes)
