@@ -130,6 +130,16 @@ def test_bad_settings_are_refused_by_their_field_and_change_nothing(client, repl
 
 
 @SQLITE
+def test_a_placement_that_reranks_leaves_out_only_hidden_candidates(client):
+    put(client, "search", defaults={"recipe": "rerank"})
+    post(client, "/items", items=[{"item_id": "r2", "hidden": True}])
+    assert set(top(client, placement="search", candidates=["r1", "r2", "never posted"])) == {
+        "r1",
+        "never posted",
+    }
+
+
+@SQLITE
 def test_a_preview_saves_and_counts_nothing(client):
     draft = {"defaults": {"k": 4}, "rules": [{"until": 1}, SPRING | {"filter": SUSHI}]}
     preview = post(client, "/placements/home/preview", settings=draft, request={"timestamp": "2027-03-02"})

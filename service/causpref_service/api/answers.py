@@ -21,6 +21,7 @@ from causpref_service.serving.loading import with_changes
 from causpref_service.serving.placements import UserPlacement
 from causpref_service.storage import items
 from causpref_service.storage.experiments import Assignment
+from causpref_service.storage.hidden import hidden_among
 from causpref_service.storage.placements import Placement
 from causpref_service.storage.profiles import StoredProfile
 from causpref_service.storage.state import read_columns
@@ -88,6 +89,7 @@ async def explain(service: Service, body: ExplainQuery) -> Explanation:
     check_features(body.what_if or {}, recommender.request_columns, ("what_if",), service.settings)
     try:
         query = _query(service, recommender, body, profile, placement)
+        await _exclude_hidden(service, recommender, query)
         query.exhaustive = True  # a rank takes every item's score
         if hidden:
             query.exclude = [*query.exclude, body.item_id]
@@ -129,6 +131,7 @@ async def _ranked(
     check_k(body.k, service.settings)
     try:
         query = _query(service, recommender, body, profile, placement)
+        await _exclude_hidden(service, recommender, query)
         # Requests that arrive together take each step in turn, so its code stays in the processor's cache.
         await asyncio.sleep(0)
         reply = recommender.quick_answer(query) or await service.scoring.run(
@@ -175,10 +178,11 @@ def _serve(
 
 def _attributed(error: QueryError, body: LayerBody, placement: Placement | None) -> QueryError:
     """An error in a field that the placement gave, and the request did not, names the placement."""
-    field = error.field.partition(".")[0]
-    if placement is None or field in body.model_fields_set:
+    if placement is None:
         return error
-    if not any(field in layer for layer in placement.all_layers):
+    field = error.field.partition(".")[0]
+    is_stored = field not in body.model_fields_set and any(field in layer for layer in placement.all_layers)
+    if field != "placement" and not is_stored:
         return error
     return QueryError("placement", f"The stored settings of {placement.name!r} cannot be applied. {error}")
 
@@ -193,6 +197,14 @@ async def _knowing(service: Service, recommender: Recommender, item_id: str) -> 
     if not hidden:
         return recommender, False
     return await service.scoring.run(partial(with_changes, recommender, hidden, columns)), True
+
+
+async def _exclude_hidden(service: Service, recommender: Recommender, query: Query) -> None:
+    """`rerank` lists candidates that the catalogue lacks, and only the database knows which are hidden."""
+    if not query.every_candidate or service.store is None:
+        return
+    if absent := recommender.pipeline.catalogue.absent(query.candidates or ()):
+        query.exclude = [*query.exclude, *await service.store.read(partial(hidden_among, item_ids=absent))]
 
 
 def _for_stored_user(warnings: list[Notice], body: QueryBody, profile: StoredProfile | None) -> list[Notice]:
