@@ -37,70 +37,73 @@ class Shop(NamedTuple):
 
 
 class Readings(NamedTuple):
-    """[experiments, looks], but for `truth`, which is [looks]."""
+    """Each is [experiments, looks]."""
 
     estimate: Floats
     radius: Floats
-    truth: Floats
+    truth: Floats  # what the treatment would change for each of the users so far, on average
+    expectation: Floats  # the same for endlessly many users, among them bigger spenders than any so far
 
-    @property
-    def ever_wrong(self) -> float:
-        return float((np.abs(self.estimate - self.truth) > self.radius).any(1).mean())
+    def ever_misses(self, target: Floats) -> float:
+        return float((np.abs(self.estimate - target) > self.radius).any(1).mean())
 
 
 def simulate(shop: Shop, experiments: int, lost: float = 0.0, seed: int = 0) -> Readings:
-    """A treated user does not make the share `lost` of their purchases."""
+    """A treated user does not make those of their purchases that need a list: the share `lost`."""
     random = np.random.default_rng(seed)
     first_look = np.arange(shop.users) * LOOKS // shop.users
     time_present = 1 - first_look / LOOKS
     treated = random.random((experiments, shop.users)) < shop.share
-    rates = random.exponential(shop.purchases, treated.shape) * time_present * (1 - lost * treated)
+    rates = random.exponential(shop.purchases, treated.shape) * time_present
 
     buyer = np.repeat(np.arange(treated.size), random.poisson(rates).ravel())
     look = random.integers(first_look[buyer % shop.users], LOOKS)
     look = look[np.lexsort((look, buyer))]
     value = shop.values.draw(random, len(buyer))
-    spent_before = np.cumsum(value) - value
+    needs_list = random.random(len(buyer)) < lost
+    is_made = ~(needs_list & treated.ravel()[buyer])
+    spent = value * is_made
     first_purchase = buyer.searchsorted(buyer)
-    spent_before -= spent_before[first_purchase]
 
-    def by_look(in_arm: np.ndarray, amounts: np.ndarray) -> Floats:
-        cell = buyer // shop.users * LOOKS + look
-        sums = np.bincount(cell, amounts * in_arm.ravel()[buyer], experiments * LOOKS)
+    def before(amounts: np.ndarray) -> np.ndarray:
+        """The sum over the same buyer's earlier purchases."""
+        running: np.ndarray = np.cumsum(amounts) - amounts
+        return running - running[first_purchase]  # type: ignore[no-any-return]
+
+    def by_look(amounts: np.ndarray) -> Floats:
+        sums = np.bincount(buyer // shop.users * LOOKS + look, amounts, experiments * LOOKS)
         return sums.reshape(experiments, LOOKS).cumsum(1)
 
     control, treatment = (
         Money(
             users=in_arm.reshape(experiments, LOOKS, -1).sum(2).cumsum(1).astype(float),
-            paying=by_look(in_arm, first_purchase == np.arange(len(buyer))),
-            value=by_look(in_arm, value),
-            value_squares=by_look(in_arm, value * (value + 2 * spent_before)),
+            paying=by_look(in_arm.ravel()[buyer] * is_made * (before(is_made) == 0)),
+            value=by_look(in_arm.ravel()[buyer] * spent),
+            value_squares=by_look(in_arm.ravel()[buyer] * spent * (spent + 2 * before(spent))),
         )
         for in_arm in (~treated, treated)
     )
     estimate = treatment.value / treatment.users.clip(1) - control.value / control.users.clip(1)
     mean_time_present = (np.arange(LOOKS) + 2) / 2 / LOOKS
-    truth = -lost * shop.purchases * mean_time_present * shop.values.mean
-    return Readings(estimate, interval_radius(control, treatment), truth)
+    expectation = -lost * shop.purchases * mean_time_present * shop.values.mean
+    truth = -by_look(value * needs_list) / (control.users + treatment.users)
+    return Readings(
+        estimate, interval_radius(control, treatment), truth, np.broadcast_to(expectation, truth.shape)
+    )
 
 
 def main() -> None:
-    print(
-        "values                share   users  A/A ever excludes 0  holdout: ever misses  decides"
-        "  rules out the credited"
-    )
+    print(f"{'values':21} share   users  A/A: ever a verdict  holdout: ever misses  its expectation  decides")
     for name, values in VALUES.items():
         for share, users in ((0.5, 200), (0.02, 2000), (0.1, 2000), (0.5, 10_000)):
             shop = Shop(values, share, users, purchases=1.0)
             alike = simulate(shop, 1000)
             holdout = simulate(shop, 1000, lost=CREDITED * (1 - ANYWAY), seed=1)
-            estimate = holdout.estimate[:, -1]
-            radius = holdout.radius[:, -1]
-            decides = (estimate + radius < 0).mean()
-            under_credited = (estimate - radius > holdout.truth[-1] / (1 - ANYWAY)).mean()
+            decides = (holdout.estimate + holdout.radius < 0)[:, -1].mean()
             print(
-                f"{name:21} {share:5} {users:7,} {alike.ever_wrong:20.1%} {holdout.ever_wrong:21.1%}"
-                f" {decides:8.1%} {under_credited:23.1%}"
+                f"{name:21} {share:5} {users:7,} {alike.ever_misses(alike.truth):20.1%}",
+                f"{holdout.ever_misses(holdout.truth):21.1%} {holdout.ever_misses(holdout.expectation):16.1%}",
+                f"{decides:8.1%}",
             )
 
 

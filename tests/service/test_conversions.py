@@ -67,6 +67,34 @@ def test_only_a_new_positive_event_with_a_valid_id_converts(client, replica):
     assert react(client, valid)["converted"] == 1
 
 
+def test_a_list_is_credited_with_the_money_of_its_own_items_less_refunds(client, stocked):
+    reply = post(client, "/recommend", placement="home", candidates=["r1", "r2"])
+    home, similar = (
+        reply["recommendation_id"],
+        post(client, "/similar", item_id="r1", k=1, placement="product"),
+    )
+    for _ in range(2):
+        react(client, home, value=19.99, event_id="order")
+    react(client, home, item_id="r2", value=0.1)
+    react(client, home, item_id="r3", value=500)
+    react(client, home, event="refund", value=-5)
+    substitute = similar["items"][0]["item_id"]
+    react(client, similar["recommendation_id"], item_id=substitute, event="refund", value=-2)
+    longest = post(client, "/recommend", k=1000)
+    react(client, longest["recommendation_id"], item_id=longest["items"][-1]["item_id"], value=3)
+    for days in (0, 10):
+        expire(stocked.database, stocked.settings, time.time() + days * DAY)
+        rows = client.get("/conversions").json()["conversions"]
+        credited = {row["placement"]: (row["converted"], row["value"]) for row in rows}
+        assert credited == {"home": (1, 15.09), "product": (0, -2), None: (1, 3)}
+
+
+def test_an_id_of_the_earlier_release_still_converts_and_holds_no_item():
+    issued = "WyI3IiwiaG9tZSJd.69780.796ff593c9c30..be0214dd6172966c0424"
+    served = Signer(b"one").read(issued)
+    assert served.group == (5, "7", "home") and not served.holds("r1")
+
+
 def test_an_id_changed_anywhere_or_signed_elsewhere_is_not_read():
     signer, assignment = Signer(b"one"), Assignment(3, 2**62, True)
     issued = signer.issue(id_prefix("7", "home"), 5 * DAY, assignment, ["r1", "é"])

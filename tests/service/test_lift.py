@@ -54,15 +54,15 @@ def test_any_counts_give_an_interval_around_the_estimate():
 @pytest.mark.parametrize(("values", "share"), [("Pareto, index 1.2", 0.5), ("lognormal, sigma 2.5", 0.05)])
 def test_heavy_tailed_money_seldom_tells_equal_arms_apart(values, share):
     readings = simulate(Shop(VALUES[values], share, users=1000, purchases=1), experiments=1000)
-    assert np.isfinite(readings.radius[:, -1]).all() and readings.ever_wrong <= 0.05
+    assert np.isfinite(readings.radius[:, -1]).all() and readings.ever_misses(0) <= 0.05
 
 
 def test_a_holdout_finds_what_the_lists_caused_and_not_what_they_were_credited_with():
     shop = Shop(VALUES["lognormal, sigma 1"], share=0.5, users=20_000, purchases=1)
     readings = simulate(shop, experiments=60, lost=0.25)  # half of the purchases are credited to a list
-    caused = readings.truth[-1]
+    caused = readings.expectation[:, -1]
     error = np.abs(readings.estimate[:, -1] - caused)
-    assert readings.ever_wrong <= 0.05
+    assert readings.ever_misses(readings.truth) <= 0.05 and readings.ever_misses(readings.expectation) <= 0.05
     assert (error + readings.radius[:, -1] < -caused).mean() > 0.9  # it leaves out 0, and twice as much
 
 
