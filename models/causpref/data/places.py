@@ -10,11 +10,15 @@ from causpref.arrays import Floats
 from causpref.data.columns import Value
 
 EARTH_KM = 6371.0088
+MOST_LATITUDE = 90
+MOST_LONGITUDE = 360  # some sources count it eastward from 0 to 360
+MOST_DEGREES = (MOST_LATITUDE, MOST_LONGITUDE)
 
 
 def points(latitudes: Floats, longitudes: Floats) -> Floats:
     """[places, 3]; NaN where a coordinate is missing or impossible."""
-    north = np.radians(np.where((np.abs(latitudes) <= 90) & (np.abs(longitudes) <= 360), latitudes, np.nan))
+    is_possible = (np.abs(latitudes) <= MOST_LATITUDE) & (np.abs(longitudes) <= MOST_LONGITUDE)
+    north = np.radians(np.where(is_possible, latitudes, np.nan))
     east = np.radians(longitudes)
     return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
 
@@ -30,8 +34,8 @@ def points_of(rows: Mapping[str, Value] | pl.DataFrame, columns: tuple[str, str]
     longitude = rows.get(columns[1])
     if (
         not (isinstance(latitude, int | float) and isinstance(longitude, int | float))
-        or abs(latitude) > 90
-        or abs(longitude) > 360
+        or abs(latitude) > MOST_LATITUDE
+        or abs(longitude) > MOST_LONGITUDE
     ):
         return np.full((1, 3), np.nan)
     north = math.radians(latitude)

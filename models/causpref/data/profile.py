@@ -7,6 +7,7 @@ from causpref.data.blanks import LEFT_BLANK, blanks_of_one
 from causpref.data.cleaning import clean
 from causpref.data.columns import Column, Value, place_columns
 from causpref.data.encoding import CategoryEncoding
+from causpref.data.places import MOST_DEGREES
 from causpref.data.schema import Schema
 from causpref.errors import QueryError, suggestion
 from causpref.responses import Notice
@@ -27,7 +28,8 @@ class ProfileReader:
         self._by_terms = {name for term in schema.terms for name in term.user_columns}
         self._learned = {encoding.name for encoding in (*schema.given_users, *schema.user_encodings)}
         self._learned |= self._by_terms
-        self._learned.update(place_columns(schema.user_columns) or ())  # `near` reads them in any model
+        self._most_degrees = dict(zip(place_columns(schema.user_columns) or (), MOST_DEGREES, strict=False))
+        self._learned.update(self._most_degrees)  # `near` reads them in any model
         self._categories = {
             encoding.name: encoding
             for encoding in (*schema.users, schema.environment)
@@ -60,6 +62,8 @@ class ProfileReader:
             values[name] = value
             if name in self._categories:
                 self._warn_of_unseen(self._categories[name], value, field, warnings)
+            elif name in self._most_degrees:
+                _warn_of_degrees(value, self._most_degrees[name], f"{field}.{name}", warnings)
         if self._blanks:
             blanks = blanks_of_one(self._blanks, values)
             if self._categories[LEFT_BLANK].code(blanks) is not None:
@@ -90,6 +94,12 @@ class ProfileReader:
                     {"code": "unseen_category", "field": f"{field}.{encoding.name}", "message": message}
                 )
                 return
+
+
+def _warn_of_degrees(value: Value, most: int, field: str, into: list[Notice]) -> None:
+    if isinstance(value, int | float) and abs(value) > most:
+        message = f"{value:g} is not within ±{most} degrees, so the user's location counts as missing."
+        into.append({"code": "out_of_range", "field": field, "message": message})
 
 
 def _warn_of_range(column: Column, raw: object, field: str, into: list[Notice]) -> None:
