@@ -62,7 +62,7 @@ def _train_once(settings: "Settings") -> None:
     from causpref_service.storage.incoming import Incoming
     from causpref_service.storage.state import read_counters, recall, remember
     from causpref_service.storage.versions import lineage
-    from causpref_training.data.simulation import city_market
+    from causpref_training.data.simulation import city_market, with_impressions
 
     with open_home(settings) as home, home.database.writing(patient=True) as connection:
         if not recall(connection, "demo"):
@@ -70,7 +70,7 @@ def _train_once(settings: "Settings") -> None:
                 raise DataError(
                     "This home holds other data, which the demo would mix with. Name an empty --home."
                 )
-            market = city_market(users=2000, items=300)
+            market = with_impressions(city_market(users=2000, items=300))
             import_data(connection, Incoming(market, market.users["user_id"], market.items["item_id"]))
             remember(connection, "demo", "city")
         trained = bool(lineage(connection))

@@ -3,6 +3,8 @@
 `city_market`, the demo's, is `dining_market` with place and time.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
@@ -41,6 +43,8 @@ _CENTRE = (38.73, -9.14)
 _KM_A_DEGREE = (111.2, 86.7)
 _START = 1_735_689_600  # 1 January 2025
 _DAYS = 180
+_LOGGED_DAYS = 60  # the last ones, for which `with_impressions` has lists
+_LIST_LENGTH = 6
 _CONSIDERED = 100  # a diner's nearest restaurants, and as many from anywhere
 _RETURNS = 0.3  # the share of outings that go to a place that the diner knows
 _GOES_ON = 0.3  # and that go on to a second place
@@ -123,6 +127,31 @@ def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: floa
         }
     ).sort("timestamp", maintain_order=True)
     return Dataset(diners, restaurants, events, _columns(diners), _columns(restaurants))
+
+
+def with_impressions(market: Dataset, seed: int = 0) -> Dataset:
+    """A `city_market` whose site has logged its lists for the last two months.
+
+    Half of the visits then follow a list, by a minute, and its top slots are taken most. Its other restaurants
+    are drawn at random, so what was shown confounds nothing.
+    """
+    rng = np.random.default_rng(seed)
+    visits = market.events.with_columns(event=pl.lit("visit"))
+    recent = visits.filter(pl.col("timestamp") > _START + 86_400 * (_DAYS - _LOGGED_DAYS))
+    listed = recent.filter(rng.random(recent.height) < 0.5)
+    slots = np.arange(1, _LIST_LENGTH + 1)
+    taken_slot = rng.choice(slots, listed.height, p=(1 / slots) / (1 / slots).sum())
+    taken = listed["item_id"].replace_strict(market.items["item_id"], range(market.items.height)).to_numpy()
+    shown = rng.integers(market.items.height, size=(listed.height, _LIST_LENGTH))
+    shown[np.arange(listed.height), taken_slot - 1] = taken
+    impressions = listed[np.repeat(np.arange(listed.height), _LIST_LENGTH)].with_columns(
+        item_id=market.items["item_id"].gather(shown.ravel()),
+        timestamp=pl.col("timestamp") - 60,
+        event=pl.lit("impression"),
+        slot=pl.Series(np.tile(slots, listed.height)),
+    )
+    events = pl.concat([impressions, visits], how="diagonal").sort("timestamp", maintain_order=True)
+    return replace(market, events=events)
 
 
 def _in_city(table: pl.DataFrame, language: str, km: Floats, rng: np.random.Generator) -> pl.DataFrame:
