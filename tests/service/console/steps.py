@@ -5,7 +5,13 @@ import shlex
 
 from playwright.sync_api import expect
 
-VIEWS = {"Try a user": ".outcomes", "Graph": ".edge", "Models": ".versions", "Drift": ".feature"}
+VIEWS = {
+    "Try a user": ".outcomes",
+    "Placements": ".placement-names",
+    "Graph": ".edge",
+    "Models": ".versions",
+    "Drift": ".feature",
+}
 
 
 def ask(page, path, **body):

@@ -10,7 +10,7 @@ from tests.service.console.steps import ask, button, copied_request
 
 def test_any_item_is_found_added_and_explained_and_the_address_keeps_it(stocked, visit):
     page = visit()
-    rows = [{"item_id": "a&b?", "features": {"name": TITLE}}, {"item_id": "r149", "hidden": True}]
+    rows = [{"item_id": "a&b?", "features": {"name": TITLE}}, {"item_id": "r14", "hidden": True}]
     ask(page, "/items", items=rows)
     search = page.get_by_label("Find an item")
     page.get_by_role("spinbutton", name="age").fill("66")
@@ -18,7 +18,7 @@ def test_any_item_is_found_added_and_explained_and_the_address_keeps_it(stocked,
     button(page, f"Add {TITLE} to the history").click()
     for name, action, reason in (
         ("a&b?", f"Explain {TITLE}", "it is in the history"),
-        ("r149", "Explain this id", "it is hidden"),
+        ("r14", "Explain this id", "it is hidden"),  # the search finds r140 and others
     ):
         search.fill(name)
         button(page, action).click()
@@ -40,6 +40,9 @@ def test_any_item_is_found_added_and_explained_and_the_address_keeps_it(stocked,
     assert (body["features"]["age"], body["history"], body["basket"]) == (66, ["a&b?"], ["r7"])
     search.fill("garden")
     expect(page.locator(".found li")).to_have_count(6)
+    button(page, "Explain this id").click()
+    expect(page.locator(".why")).to_contain_text("There is no item 'garden'")
+    expect(page.locator(".waterfall")).to_have_count(0)
 
 
 def test_a_stored_user_is_loaded_and_edited_and_a_broken_address_is_passed_over(stocked, visit, market):
@@ -53,6 +56,8 @@ def test_a_stored_user_is_loaded_and_edited_and_a_broken_address_is_passed_over(
     items = ask(page, "/recommend", user_id="u3", features={"age": None})["items"]
     expect(page.locator(".ranking .title")).to_have_text([item["label"] for item in items])
     assert copied_request(page)[1] == {"user_id": "u3", "features": {"age": None}}
+    page.goto(f"/#try?user=u3&item={market.events.filter(user_id='u3')['item_id'][0]}")
+    expect(page.locator(".why .notice")).to_have_text("Not listed: it is among this user's stored events.")
     page.goto("/#try?user=nobody")
     expect(page.locator(".card.user")).to_contain_text("Nobody is stored under this id")
 
@@ -62,7 +67,26 @@ def test_the_api_reference_takes_its_examples_from_the_model_once_it_has_a_key(s
     page.locator(".opblock-summary-path[data-path='/recommend']").click()
     example = page.locator(".opblock-section-request-body")
     expect(example).to_contain_text('"features": {}')
-    button(page, "Authorize").click()
+    button(page, "Try it out").click()
+    button(page, "Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text("unauthorized")
+    page.locator(".auth-wrapper .authorize").click()
     page.locator(".modal-ux input").first.fill("secret")
     page.keyboard.press("Enter")
     expect(example).to_contain_text("has_car")
+    button(page, "Try it out").click()
+    expect(example.locator("textarea")).to_have_value(re.compile("has_car"))
+    button(page, "Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text("recommendation_id")
+
+
+def test_a_list_has_reasons_and_shows_fatigue_and_relevance_as_parents(stocked, visit):
+    page = visit("/#try?item=r1")
+    expect(page.locator(".ranking .reason")).to_have_count(10)
+    page.get_by_label("Recipe").select_option("rerank")
+    for item in ("r100", "r101"):
+        page.get_by_label("Find an item").fill(item)
+        page.locator(".found li", has_text=item).get_by_text("Result").click()
+    page.get_by_label("Relevance of").last.fill("50")
+    expect(page.locator(".ranking li")).to_have_count(2)
+    expect(page.locator(".ranking li").first).to_contain_text("relevance +50.00")

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from causpref_service import registry
+from causpref_service.results import experiments
 from causpref_service.storage import jobs
 from causpref_service.transfer import add_checkpoint
 from tests.service.console.markup import FEATURE, TITLE, VALUE
@@ -91,12 +92,7 @@ def test_forty_features_do_not_overlap_and_an_unstable_edge_is_marked(stocked, v
         for a, b in pairs
     ]
     page = visit("/#graph")
-    page.route(
-        "**/graph",
-        lambda route: route.fulfill(
-            json={"model_version": "1", "environment": "city", "nodes": nodes, "edges": edges}
-        ),
-    )
+    amend(page, "graph", lambda graph: graph.update(environment="city", nodes=nodes, edges=edges))
     page.reload()
     expect(page.locator(".node")).to_have_count(40)
     boxes = page.locator(".node").evaluate_all(
@@ -107,6 +103,7 @@ def test_forty_features_do_not_overlap_and_an_unstable_edge_is_marked(stocked, v
     )
     expect(page.locator(".edge.unstable .line")).to_have_css("stroke-dasharray", "7px, 5px")
     expect(page.get_by_role("row").filter(has_text="unstable")).to_contain_text("i0 → i7")
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_versions_are_compared_promoted_and_rolled_back(stocked, visit, awkward_checkpoint):
@@ -178,6 +175,30 @@ def test_versions_and_jobs_say_what_answers_now(stocked, visit, checkpoint):
     expect(page.locator(".jobs li").last).to_contain_text("went live then and is not live now")
 
 
+def test_a_running_experiment_is_named_wherever_it_matters_to_the_registry(stocked, visit, checkpoint):
+    add_checkpoint(stocked, checkpoint)
+    registry.promote(stocked, "2")
+    add_checkpoint(stocked, checkpoint)
+    message = "Version 3 is registered but not live: automatic promotion waits while an experiment runs."
+    outcome = {
+        "model_version": "3",
+        "gate": {"passed": True, "reason": ""},
+        "promoted": False,
+        "message": message,
+    }
+    with stocked.database.writing() as connection:
+        jobs.enqueue(connection, {})
+        jobs.succeed(connection, jobs.claim(connection, 60), outcome)
+    experiments.start(stocked, experiments.Treatment(version="1"), 0.2)
+    page = visit("/#models")
+    expect(page.locator(".notice")).to_contain_text("Experiment 1 gives 20% of users version 1")
+    expect(page.locator(".jobs li")).to_contain_text(message)
+    for name in ("Promote version 3", "Roll back to version 1"):
+        button(page, name).click()
+        expect(page.get_by_role("dialog")).to_contain_text("This ends experiment 1")
+        button(page.get_by_role("dialog"), "Cancel").click()
+
+
 def test_a_job_is_started_watched_and_cancelled(stocked, visit):
     page = visit("/#models")
     expect(page.get_by_text("No jobs yet")).to_be_visible()
@@ -209,18 +230,25 @@ def test_drift_names_the_shifted_feature_and_ignores_the_consoles_own_requests(s
     )
     go_to(page, "Graph")
     go_to(page, "Drift")
-    expect(page.locator(".finding h2")).to_have_text("Drift in age")
+    expect(page.locator(".finding h2")).to_contain_text("Drift in age")
     expect(page.get_by_role("region", name="age").locator(".tag")).to_have_text(["parent", "drifted"])
     expect(page.get_by_role("region", name="phone").locator(".tag")).to_have_text(["unused", "drifted"])
     expect(page.get_by_role("region", name="phone")).to_contain_text("Unseen100% was 0%")
 
 
-def test_drift_says_when_requests_leave_out_a_parent(stocked, visit, market):
+def test_drift_names_both_a_shift_and_a_parent_left_out_and_shows_ranges_whole(stocked, visit, market):
+    def lengthen(report):
+        for feature in report["features"]:
+            feature["bins"][0]["label"] = "-122.41937 to < -122.40512" if feature["type"] == "number" else "a"
+
     page = visit("/#drift")
     for features in market.users.drop("user_id", "dining_spend").head(105).to_dicts():
-        ask(page, "/recommend", features=features, k=1)
+        ask(page, "/recommend", features=features | {"age": 72}, k=1)
+    amend(page, "drift", lengthen)
     page.reload()
-    expect(page.locator(".finding h2")).to_have_text("Requests leave out dining_spend")
+    expect(page.locator(".finding h2")).to_have_text("Drift in age. Requests leave out dining_spend")
+    assert page.locator(".ranges th").evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)")
+    page.unroute_all(behavior="ignoreErrors")
     expect(page.get_by_role("region", name="dining_spend").locator(".tag")).to_have_text(
         ["parent", "missing"]
     )
@@ -306,14 +334,17 @@ def test_it_asks_for_the_key_that_a_view_needs_and_never_copies_it(stocked, visi
     expect(page.get_by_text("This view needs the admin key")).to_be_visible()
     offer("admin-sécret")
     expect(page.locator(".versions")).to_be_visible()
+    page.goto("/#try?user=u3")
+    expect(page.locator(".card.user")).to_contain_text("stored events")
+    go_to(page, "Models")
     button(page, "Forget key").click()
     expect(page.get_by_text("This server needs a key")).to_be_visible()
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
-    with page.expect_response("**/recommend"):
-        page.get_by_role("link", name="Try a user").click()
+    page.get_by_role("link", name="Try a user").click()
     offer("api-secret")
     expect(page.locator(".outcomes")).to_be_visible()
     expect(page.get_by_label("Key", exact=True)).to_have_count(0)
+    assert "u3" not in page.url and "user_id" not in copied_request(page)[1]
 
 
 def test_an_empty_home_says_what_to_do_and_then_shows_the_first_model(home, visit, checkpoint):
@@ -350,6 +381,9 @@ def test_a_hung_server_is_named_and_a_failed_request_is_tried_again(visit, check
     page.unroute("**/recommend")
     expect(page.locator(".ranking li")).to_have_count(10)
     expect(page.locator(".notice")).to_have_count(0)
+    expect(page.get_by_role("banner").locator(".tag.good")).to_be_visible()
+    page.route("**/graph", lambda route: route.abort())
+    expect(page.get_by_role("banner").locator(".tag.bad")).to_have_text("No answer from the server")
 
 
 def test_the_api_reference_needs_no_other_site_and_can_send_a_request(stocked, visit):

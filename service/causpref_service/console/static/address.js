@@ -1,5 +1,6 @@
 // The address after its "#": the view, and the user being tried. A browser never sends that part to a server.
 import { useEffect, useState } from "./ui.js";
+import { RECIPES } from "./words.js";
 
 const SETTLE_MS = 250; // browsers limit how often an address may change
 
@@ -15,7 +16,10 @@ function read() {
     edited: featuresIn(given.get("features")),
     history: ids("history"),
     basket: ids("basket"),
-    popularity: popularity >= 0 && popularity <= 1 ? popularity : 1,
+    shown: given.getAll("shown").filter(Boolean), // once for each showing
+    recipe: Object.hasOwn(RECIPES, given.get("recipe")) ? given.get("recipe") : null,
+    results: ids("result").map((item_id, n) => ({ item_id, relevance: +given.getAll("relevance")[n] || 0 })),
+    popularity: popularity >= 0 && popularity <= 1 ? popularity : null,
     picked: given.get("item") || null,
   };
 }
@@ -28,13 +32,17 @@ function featuresIn(text) {
   }
 }
 
-function spelled({ user, edited, history, basket, popularity, picked }) {
+function spelled({ user, edited, history, basket, shown, recipe, results, popularity, picked }) {
   const pairs = [
     ["user", user],
     ["features", edited && JSON.stringify(Object.fromEntries(edited))],
     ...history.map((id) => ["history", id]),
     ...basket.map((id) => ["basket", id]),
-    ["popularity", popularity === 1 ? null : popularity],
+    ...shown.map((id) => ["shown", id]),
+    ["recipe", recipe],
+    ...results.map(({ item_id }) => ["result", item_id]),
+    ...results.map(({ relevance }) => ["relevance", relevance]),
+    ["popularity", popularity],
     ["item", picked],
   ];
   return new URLSearchParams(pairs.filter(([, value]) => value !== null)).toString();

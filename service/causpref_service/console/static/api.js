@@ -44,6 +44,8 @@ export const overdue = Object.assign(new EventTarget(), { calls: new Set() });
 export const get = (path, signal) => call(path, { signal });
 export const post = (path, body = {}, signal) =>
   call(path, { method: "POST", body: JSON.stringify(body), signal });
+export const put = (path, body) => call(path, { method: "PUT", body: JSON.stringify(body) });
+export const remove = (path) => call(path, { method: "DELETE" });
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 export const asWord = (text) => (/^[\w./-]+$/.test(text) ? text : quoted(text));
@@ -71,6 +73,7 @@ async function send(path, { signal, ...request }) {
   const reply = await fetch(path, { ...request, headers: headers(), signal: signals }).catch(() => {
     throw new ApiError(0, { detail: "The server does not answer. Check that it is still running." });
   });
+  if (reply.status === 204) return null;
   const content = await reply.json().catch(() => null);
   if (!reply.ok || content === null) throw new ApiError(reply.status, content);
   return content;

@@ -6,11 +6,13 @@ const RETRY_MS = 5000;
 /**
  * What `load(signal)` gives, asked for again whenever `inputs` change and `every` so many milliseconds
  * (a number, or a function of the data). The last data stays while the next loads, and a late answer to
- * an earlier question is dropped. A failure that may pass is tried again.
+ * an earlier question is dropped. A failure that may pass is tried again. With `dropStale`, a failure
+ * also drops the data, unless that answers the same inputs.
  */
-export function useResource(load, inputs, { every, delay = 0 } = {}) {
+export function useResource(load, inputs, { every, delay = 0, dropStale = false } = {}) {
   const [turn, setTurn] = useState(0);
   const [state, setState] = useState({});
+  const subject = JSON.stringify(inputs);
   const question = JSON.stringify([inputs, turn, keyTurn()]);
 
   useEffect(() => {
@@ -19,11 +21,11 @@ export function useResource(load, inputs, { every, delay = 0 } = {}) {
 
     async function ask() {
       const answer = await load(abandon.signal).then(
-        (data) => ({ data, error: null }),
+        (data) => ({ data, subject, error: null }),
         (error) => ({ error }),
       );
       if (abandon.signal.aborted) return;
-      setState((before) => ({ ...before, ...answer, question }));
+      setState((before) => ({ ...(dropStale && before.subject !== subject ? {} : before), ...answer, question }));
       if (every && !answer.error?.wantsKey) repeat(typeof every === "function" ? every(answer.data) : every);
       else if (answer.error?.passing) repeat(RETRY_MS);
     }
@@ -39,7 +41,12 @@ export function useResource(load, inputs, { every, delay = 0 } = {}) {
   }, [question]);
 
   const reload = () => setTurn((before) => before + 1);
-  return { data: state.data, error: state.error, busy: state.question !== question, reload };
+  /** For data that a write has just made known. A read that began before the write is abandoned. */
+  function replace(data) {
+    setState((before) => ({ ...before, data }));
+    reload();
+  }
+  return { data: state.data, error: state.error, busy: state.question !== question, reload, replace };
 }
 
 /**
@@ -48,7 +55,8 @@ export function useResource(load, inputs, { every, delay = 0 } = {}) {
  */
 export function useAction(resource, situation) {
   const [state, setState] = useState({ busy: false, error: null });
-  const [running, failedIn] = [useRef(false), useRef(null)];
+  const running = useRef(false);
+  const failedIn = useRef(null);
   const dismiss = () => setState((before) => ({ ...before, error: null }));
   const now = JSON.stringify([situation, Boolean(resource.error)]);
   useEffect(() => {
@@ -65,7 +73,8 @@ export function useAction(resource, situation) {
       () => null,
       (failure) => failure,
     );
-    [running.current, failedIn.current] = [false, null];
+    running.current = false;
+    failedIn.current = null;
     setState({ busy: false, error });
     resource.reload();
   }

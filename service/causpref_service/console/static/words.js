@@ -13,16 +13,27 @@ export function learnWording(given) {
   for (const part of Object.keys(wording)) wording[part] = new Map(Object.entries(given[part]));
 }
 
+export const RECIPES = {
+  "for-you": "For you: the likeliest choices",
+  discover: "Discover: beyond the best sellers",
+  "bought-together": "Bought together",
+  "buy-again": "Buy again",
+  feed: "Feed",
+  rerank: "Order search results",
+};
+
 export const count = d3.format(",");
 export const fixed = (value) => d3.format(".2f")(hundredths(value));
 export const signed = (value) => (hundredths(value) === 0 ? "0.00" : d3.format("+.2f")(value));
 export const precise = d3.format(".4f");
 export const rate = (share) => (share === null ? "–" : d3.format(".2%")(share));
+export const share = d3.format("~%");
+export const money = (amount) => d3.format(amount !== 0 && Math.abs(amount) < 0.1 ? ".2r" : ",.2f")(amount);
 export const strength = (value) => (value > 0 && value < 0.01 ? "<0.01" : fixed(value));
 export const time = (iso) => shortTime.format(new Date(iso));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const nameOf = (item) => item.label ?? item.item_id;
-export const featureOf = (nodeId) => nodeId.slice(nodeId.indexOf(".") + 1);
+export const featureOf = (nodeId) => parentName({ feature: nodeId.slice(nodeId.indexOf(".") + 1) });
 
 export function percent(share) {
   if (share === null) return "–";

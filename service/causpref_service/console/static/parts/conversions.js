@@ -1,35 +1,37 @@
-// Each version's conversion rate by day, and its totals by placement.
+// Lists served, converted and credited with money: by day, by placement and by version.
 import { html, useState } from "../ui.js";
-import { count, rate } from "../words.js";
+import { count, money, rate } from "../words.js";
+import { DailyChart, daysUpToToday, MEASURES, shortDay } from "./daily-chart.js";
 import { Empty } from "./states.js";
 
-const DAY_MS = 86_400_000;
-const TONES = 5; // as many as the style sheet has; the newest versions are drawn
-const shortDay = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
+const UNNAMED = "(not named)";
+const placementOf = (row) => row.placement ?? UNNAMED;
 
-const placeOf = (row) => row.placement ?? "(not named)";
+function total(rows) {
+  const sum = (name) => d3.sum(rows, (row) => row[name]);
+  const versions = d3.sort(new Set(rows.map((row) => row.version)), Number);
+  const served = sum("served");
+  const converted = sum("converted");
+  return { served, converted, rate: converted / served, value: sum("value"), versions };
+}
 
-/** One row for each value of `key`, with its counts added up. */
-const totals = (rows, key) =>
-  d3.groups(rows, key).map(([, some]) => {
-    const [served, converted] = ["served", "converted"].map((name) => d3.sum(some, (row) => row[name]));
-    return { ...some[0], served, converted, rate: converted / served };
-  });
+const byDay = (rows) => d3.rollup(rows, total, (row) => Date.parse(row.day));
 
-export function Conversions({ rows, days, setDays }) {
+export function Conversions({ rows, live, days, setDays }) {
   const [picked, pick] = useState("");
-  const places = d3.sort(new Set(rows.map(placeOf)));
-  const place = places.includes(picked) ? picked : "";
-  const shown = d3.sort(
-    rows.filter((row) => !place || placeOf(row) === place),
-    (row) => -row.version,
-  );
+  const [measure, setMeasure] = useState("rate");
+  const placements = d3.sort(new Set(rows.map(placementOf)));
+  const placement = placements.includes(picked) ? picked : "";
+  const chosen = rows.filter((row) => !placement || placementOf(row) === placement);
   return html`<section class="card conversions" aria-labelledby="conversions-title">
     <header>
       <h2 id="conversions-title">Conversion</h2>
-      <select aria-label="Placement" value=${place} onChange=${({ target }) => pick(target.value)}>
+      <select aria-label="Measure" value=${measure} onChange=${({ target }) => setMeasure(target.value)}>
+        ${Object.entries(MEASURES).map(([name, { title }]) => html`<option value=${name}>${title}</option>`)}
+      </select>
+      <select aria-label="Placement" value=${placement} onChange=${({ target }) => pick(target.value)}>
         <option value="">All placements</option>
-        ${places.map((each) => html`<option key=${each} value=${each}>${each}</option>`)}
+        ${placements.map((each) => html`<option key=${each} value=${each}>${each}</option>`)}
       </select>
       <select aria-label="Period" value=${days} onChange=${({ target }) => setDays(+target.value)}>
         ${[7, 30, 90, 365].map((each) => html`<option value=${each}>${each} days</option>`)}
@@ -41,67 +43,45 @@ export function Conversions({ rows, days, setDays }) {
           Send each reply's <code>recommendation_id</code> with the feedback that it leads to. This page's own
           requests do not count.
         <//>`
-        : html`<${Chart} rows=${shown} /><${Totals} rows=${shown} />`
+        : html`<${Figures} rows=${chosen} live=${live} measure=${measure} />`
     }
   </section>`;
 }
 
-/** Placed by percentages, so that it fits any width and its text keeps its size. */
-function Chart({ rows }) {
-  const daily = totals(rows, (row) => `${row.version} ${row.day}`).map((row) => ({
-    ...row,
-    at: Date.parse(row.day),
-  }));
-  const lines = d3.groups(daily, (row) => row.version).slice(0, TONES);
-  const [first, last] = d3.extent(daily, (row) => row.at);
-  const x = d3.scaleLinear([first, last], [0, 100]);
-  const y = d3.scaleLinear([0, d3.max(daily, (row) => row.rate) || 0.01], [100, 0]).nice(4);
-  const [across, down] = [(at) => `${x(at)}%`, (share) => `${y(share)}%`];
-  const dates = d3.range(last, first - 1, -DAY_MS * Math.ceil((last - first + 1) / DAY_MS / 5));
-  const line = (points) =>
-    html`${d3
-      .pairs(d3.sort(points, (point) => point.at))
-      .map(([a, b]) => html`<line x1=${across(a.at)} y1=${down(a.rate)} x2=${across(b.at)} y2=${down(b.rate)} />`)}
-    ${points.map(
-      (point) =>
-        html`<circle cx=${across(point.at)} cy=${down(point.rate)} r="3">
-          <title>${point.day}, version ${point.version}: ${count(point.converted)} of ${count(point.served)}</title>
-        </circle>`,
-    )}`;
-  return html`<div class="plot">
-      <svg role="img" aria-label="The share of lists that converted, by day and version">
-        ${y.ticks(4).map(
-          (share) =>
-            html`<line class="grid" x2="100%" y1=${down(share)} y2=${down(share)} />
-              <text y=${down(share)} dx="-8" dy="4" text-anchor="end">${d3.format("~%")(share)}</text>`,
-        )}
-        ${dates.map((at) => html`<text x=${across(at)} y="100%" dy="20" text-anchor="middle">${shortDay.format(at)}</text>`)}
-        ${lines.map(([, points], n) => html`<g class=${`series tone${n}`}>${line(points)}</g>`)}
-      </svg>
-    </div>
-    <p class="row">
-      ${lines.map(([version], n) => html`<span class=${`tag series tone${n}`}>Version ${version}</span>`)}
-      <small>By the day served, in UTC. Recent lists may yet convert.</small>
-    </p>`;
+function Figures({ rows, live, measure }) {
+  const daily = byDay(rows);
+  const versions = d3.sort(d3.groups(rows, (row) => row.version), ([version]) => -version);
+  const placements = d3.sort(d3.rollups(rows, total, placementOf), ([, totals]) => -totals.served);
+  const dayRows = daysUpToToday(daily.keys())
+    .reverse()
+    .map((day) => {
+      const served = daily.get(day)?.versions.join(", ");
+      return [html`${shortDay.format(day)} <span class="faint">${served ? `version ${served}` : "no lists"}</span>`, daily.get(day)];
+    });
+  const versionName = (version) => html`${version} ${version === live && html`<span class="tag good">live</span>`}`;
+  return html`<${DailyChart}
+      all=${daily} versions=${versions.map(([version, some]) => [version, byDay(some)])} live=${live} measure=${measure}
+    />
+    <${Totals} by="Placement" rows=${placements} all=${placements.length > 1 && total(rows)} />
+    <${Totals} by="Day" rows=${dayRows} />
+    <${Totals} by="Version" rows=${versions.map(([version, some]) => [versionName(version), total(some)])} />`;
 }
 
-const Totals = ({ rows }) =>
-  html`<div class="scroll">
-    <table class="list" aria-label="Lists by version and placement">
+/** Each of `rows` is a name and its totals, which a day without lists lacks. */
+function Totals({ by, rows, all }) {
+  const figures = (totals) =>
+    (totals ? [count(totals.served), count(totals.converted), rate(totals.rate), money(totals.value)] : [..."––––"]).map(
+      (text) => html`<td class="figure">${text}</td>`,
+    );
+  return html`<div class="scroll" tabindex="0" role="region" aria-label=${`Lists by ${by.toLowerCase()}`}>
+    <table class="list">
       <thead>
-        <tr>
-          <th>Version</th><th>Placement</th>
-          ${["Served", "Converted", "Rate"].map((name) => html`<th class="figure">${name}</th>`)}
-        </tr>
+        <tr><th>${by}</th>${["Served", "Converted", "Rate", "Value"].map((name) => html`<th class="figure">${name}</th>`)}</tr>
       </thead>
       <tbody>
-        ${totals(rows, (row) => `${row.version} ${placeOf(row)}`).map(
-          (row) =>
-            html`<tr>
-              <td>${row.version}</td><td>${placeOf(row)}</td>
-              ${[count(row.served), count(row.converted), rate(row.rate)].map((text) => html`<td class="figure">${text}</td>`)}
-            </tr>`,
-        )}
+        ${rows.map(([name, totals]) => html`<tr><td>${name}</td>${figures(totals)}</tr>`)}
+        ${all && html`<tr class="total"><td>All</td>${figures(all)}</tr>`}
       </tbody>
     </table>
   </div>`;
+}

@@ -35,10 +35,10 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
     html`<button
       key=${node.id} type="button" class=${classes("node", node.side, !ends.has(node.id) && "faded")}
       style=${{ left: `${left}px`, top: `${y}px`, width: `${boxWidth}px` }}
-      title=${`${node.feature} ${notes.get(node.id) ?? ""}`.trim()} aria-pressed=${onPin && pinned === node.id}
+      title=${`${featureOf(node.id)} ${notes.get(node.id) ?? ""}`.trim()} aria-pressed=${onPin && pinned === node.id}
       tabindex=${onPin ? 0 : -1} onClick=${() => onPin?.(pinned === node.id ? null : node.id)}
       onMouseEnter=${() => point(node.id)} onMouseLeave=${() => point(null)}
-    ><span class="words">${node.feature} <span class="faint">${notes.get(node.id)}</span></span></button>`;
+    ><span class="words">${featureOf(node.id)} <span class="faint">${notes.get(node.id)}</span></span></button>`;
 
   return html`<div ref=${frame} class=${classes("diagram", compact && "compact")}>
     <div class="sides" style=${{ paddingRight: `${bow}px` }}>

@@ -1,111 +1,142 @@
 // Starting and stopping an experiment, and what each has found.
 import { post } from "../api.js";
-import { useAction } from "../resource.js";
 import { html, useState } from "../ui.js";
-import { count, rate, time } from "../words.js";
-import { Confirm, Empty, Failure } from "./states.js";
+import { count, money, rate, share as shareOf, time } from "../words.js";
+import { MoneyInterval, RateInterval } from "./intervals.js";
+import { useConfirmedAction } from "./confirm.js";
 
-const TONES = { better: "good", worse: "bad", undecided: "" };
-const change = d3.format("+.1%");
-const part = d3.format("~%");
+const TONES = { better: "good", worse: "bad", "lists help": "good", "lists hurt": "bad", undecided: "" };
+const HOLDOUT_VERDICTS = { worse: "lists help", better: "lists hurt", undecided: "undecided" };
 
-export function Experiments({ results }) {
-  const [{ experiments, models, live }, [question, ask]] = [results.data, useState(null)];
+export function Experiments({ resource, listing }) {
+  const { experiments } = resource.data;
   const running = experiments.find((each) => each.status === "running");
-  const { act, busy, error, dismiss } = useAction(results, [live, running?.id]);
-  function answer(yes) {
-    if (yes) act(() => post(question.path, question.body));
-    ask(null);
-  }
-  const asking = (about) => busy || ask(about);
+  const { ask, busy, messages } = useConfirmedAction(resource, [listing.live, running?.id]);
   return html`<section class="card" aria-labelledby="experiments-title" aria-busy=${busy}>
     <header>
       <h2 id="experiments-title">Experiments</h2>
-      ${running && html`<button aria-disabled=${busy} onClick=${() => asking(stopping(running))}>Stop experiment ${running.id}</button>`}
+      ${running && html`<button aria-disabled=${busy} onClick=${() => ask(stopping(running))}>Stop experiment ${running.id}</button>`}
     </header>
-    ${error && html`<${Failure} title="That did not work" error=${error} dismiss=${dismiss} />`}
-    ${!running && html`<${Start} others=${models.filter((each) => !each.live)} live=${live} ask=${asking} />`}
-    ${experiments.map((each) => html`<${Experiment} key=${each.id} ...${each} />`)}
-    ${question && html`<${Confirm} title=${question.title} verb=${question.verb} onAnswer=${answer}>${question.text}<//>`}
+    ${messages}
+    ${!running && listing.live !== null && html`<${Start} listing=${listing} ask=${ask} />`}
+    ${experiments.map((each) => html`<${Experiment} key=${each.id} experiment=${each} />`)}
+    ${experiments.length > 0 && html`<p class="footnote">These 95% intervals hold however often you look.</p>`}
   </section>`;
 }
 
-function Start({ others, live, ask }) {
-  if (others.length === 0 || live === null) {
-    return html`<${Empty} title="An experiment needs two versions">
-      Under <a href="#models">Models</a>, start a job without promotion.
-    <//>`;
-  }
+function Start({ listing, ask }) {
+  const treatments = treatmentsOf(listing);
+  const [picked, pick] = useState(null);
+  const treatment = treatments.find(({ title }) => title === picked) ?? treatments[0];
   function submit(event) {
     event.preventDefault();
-    const form = new FormData(event.target);
-    ask(starting(form.get("version"), +(form.get("share") / 100).toFixed(3), live));
+    ask(starting(treatment, +(event.target.elements.share.value / 100).toFixed(3)));
   }
   return html`<form class="row start" onSubmit=${submit}>
-    <label>Version <select name="version">${others.map(({ version }) => html`<option key=${version}>${version}</option>`)}</select></label>
-    <label>Percent of users <input name="share" type="number" min="0.1" max="99.9" step="0.1" defaultValue="10" required /></label>
-    <button class="primary">Start an experiment</button>
-  </form>`;
+      <select aria-label="Treatment" value=${treatment.title} onChange=${({ target }) => pick(target.value)}>
+        ${treatments.map(({ title }) => html`<option key=${title} value=${title}>${title}</option>`)}
+      </select>
+      <label>Percent of users <input name="share" type="number" min="0.1" max="99.9" step="0.1" defaultValue="10" required /></label>
+      <button class="primary">Start an experiment</button>
+    </form>
+    ${treatment.warning && html`<p class="notice warn">${treatment.warning}</p>`}
+    <p class="footnote hint">
+      <span>To try a placement's settings, edit it under <a href="#placements">Placements</a>. For a version to try,
+      start a job without promotion under <a href="#models">Models</a>.</span>
+    </p>`;
 }
 
-function Experiment({ id, version, share, status, started_at, stopped_at, stopped_by, arms, lift, verdict, warnings }) {
+/** Versions that passed the gate come first, and those that it refused last. */
+function treatmentsOf({ models, live, placements, conversions }) {
+  const versions = models
+    .filter((model) => !model.live)
+    .map(({ version, gate }) => ({
+      title: `Version ${version}${gate?.passed === false ? " (refused)" : ""}`,
+      gives: `version ${version}`,
+      body: { version },
+      warning: gate?.passed === false ? `The gate refused version ${version}. ${gate.reason}` : null,
+      text: `The rest keep version ${live}. Every replica loads both, and no job promotes its model meanwhile.`,
+    }));
+  const names = new Set([...placements.map((each) => each.name), ...conversions.map((row) => row.placement)]);
+  const holdouts = [null, ...d3.sort([...names].filter((name) => name !== null && name !== "(other)"))].map((placement) => ({
+    title: placement === null ? "Holdout: all lists" : `Holdout in ${placement}`,
+    gives: placement === null ? "no lists" : `no list in ${placement}`,
+    body: { holdout: true, placement },
+    text: "Their requests get no items and holdout: true. Your site must then show what it showed before, or nothing.",
+  }));
+  return d3.sort([...versions, ...holdouts], (treatment) => Boolean(treatment.warning));
+}
+
+function Experiment({ experiment }) {
+  const { id, holdout, share, status, started_at, stopped_at, stopped_by, settings, warnings } = experiment;
+  const verdict = holdout ? HOLDOUT_VERDICTS[experiment.verdict] : experiment.verdict;
   const ended = stopped_at && `, ended by ${stopped_by} ${time(stopped_at)}`;
   return html`<article class=${`experiment ${TONES[verdict]}`} aria-label=${`Experiment ${id}`}>
     <div class="row">
-      <h3 class="grow">${id}. Version ${version} on ${part(share)} of users</h3>
+      <h3 class="grow">${id}. ${titleOf(experiment)} for ${shareOf(share)} of users</h3>
       <span class=${status === "running" ? "tag active" : "tag"}>${status}</span>
       <span class=${`tag ${TONES[verdict]}`}>${verdict}</span>
     </div>
     <small>Started ${time(started_at)}${ended}</small>
     ${warnings.map(({ message }) => html`<p class="notice warn">${message}</p>`)}
-    <${Interval} ...${lift} />
-    <table class="list">
-      <thead>
-        <tr><th>Arm</th>${["Users", "Converted", "Rate"].map((name) => html`<th class="figure">${name}</th>`)}</tr>
-      </thead>
-      <tbody>
-        ${arms.map(
-          (arm) =>
-            html`<tr>
-              <td>Version ${arm.version} <span class="faint">${arm.role}</span></td>
-              ${[count(arm.users), count(arm.converted), rate(arm.rate)].map((text) => html`<td class="figure">${text}</td>`)}
-            </tr>`,
-        )}
-      </tbody>
-    </table>
+    ${
+      holdout
+        ? html`<${MoneyInterval} title="Value that the lists add for each user" ...${oppositeMoney(experiment.value_lift)} />
+          <${RateInterval} title="Active users that the lists add" ...${oppositeRate(experiment.lift)} />`
+        : html`<${RateInterval} title="Lift" ...${experiment.lift} />
+          <${MoneyInterval} title="Value for each user" ...${experiment.value_lift} />`
+    }
+    <${Arms} experiment=${experiment} />
+    ${settings && html`<details class="command"><summary>The settings tried</summary><code>${JSON.stringify(settings)}</code></details>`}
   </article>`;
 }
 
-function Interval({ estimate, low, high }) {
-  if (estimate === null) return html`<p class="faint">There is no lift to show until a control user converts.</p>`;
-  const reach = 1.1 * Math.max(-low, high);
-  const x = d3.scaleLinear([-reach, reach], ["0%", "100%"]);
-  return html`<p>
-      Lift <strong>${change(estimate)}</strong>, from ${change(low)} to ${change(high)}.${" "}
-      <span class="faint">This 95% interval holds however often you look.</span>
-    </p>
-    <svg class="interval" aria-hidden="true">
-      <line class="grid" x2="100%" y1="14" y2="14" />
-      <line class="range" x1=${x(low)} x2=${x(high)} y1="14" y2="14" />
-      <line class="zero" x1="50%" x2="50%" y2="28" />
-      <circle cx=${x(estimate)} cy="14" r="6" />
-      <text y="42">worse</text>
-      <text x="50%" y="42" text-anchor="middle">no change</text>
-      <text x="100%" y="42" text-anchor="end">better</text>
-    </svg>`;
+function titleOf({ version, placement, holdout }) {
+  if (holdout) return placement === null ? "No lists" : `No list in ${placement}`;
+  return version === null ? `Other settings in ${placement}` : `Version ${version}`;
 }
 
-const starting = (version, share, live) => ({
-  title: `Give ${part(share)} of users to version ${version}?`,
+// A holdout's treatment is to take the lists away. People ask what the lists add, so its figures are turned round.
+const oppositeMoney = ({ estimate, low, high }) =>
+  low === null ? { low } : { estimate: -estimate, low: -high, high: -low };
+
+function oppositeRate({ estimate, low, high }) {
+  const inverse = (lift) => (lift === -1 ? null : 1 / (1 + lift) - 1);
+  return { estimate: estimate === null ? null : inverse(estimate), low: high === null ? -1 : inverse(high), high: inverse(low) };
+}
+
+function Arms({ experiment: { arms, holdout } }) {
+  const names = holdout ? ["With lists", "Held out"] : ["Stored settings", "Other settings"];
+  const successes = (arm) => (holdout ? arm.active : arm.converted);
+  const perUser = (amount, { users }, format) => (users ? format(amount / users) : "–");
+  const figures = (arm) => [count(arm.users), count(successes(arm)), perUser(successes(arm), arm, rate), perUser(arm.value, arm, money)];
+  const headers = ["Users", holdout ? "Active" : "Converted", "Rate", "Value each"];
+  return html`<table class="list arms">
+    <thead>
+      <tr><th>Arm</th>${headers.map((name) => html`<th class="figure">${name}</th>`)}</tr>
+    </thead>
+    <tbody>
+      ${arms.map(
+        (arm, n) =>
+          html`<tr>
+            <td>${arm.version === null ? names[n] : `Version ${arm.version}`} <small>${arm.role}</small></td>
+            ${figures(arm).map((text) => html`<td class="figure">${text}</td>`)}
+          </tr>`,
+      )}
+    </tbody>
+  </table>`;
+}
+
+export const starting = ({ gives, body, warning, text }, share) => ({
+  title: `Give ${shareOf(share)} of users ${gives}?`,
   verb: "Start",
-  path: "experiments",
-  body: { version, share },
-  text: `The rest keep version ${live}. Every replica loads both, and no job promotes its model meanwhile.`,
+  change: () => post("experiments", { ...body, share }),
+  text: [warning, text].filter(Boolean).join(" "),
 });
 
-const stopping = ({ id, arms: [control] }) => ({
+const stopping = ({ id }) => ({
   title: `Stop experiment ${id}?`,
   verb: "Stop",
-  path: `experiments/${id}/stop`,
-  text: `Everyone returns to version ${control.version}. Its result stays here, and it cannot be resumed.`,
+  change: () => post(`experiments/${id}/stop`),
+  text: "Everyone returns to the live version and the stored placements. Its result stays here, and it cannot be resumed.",
 });

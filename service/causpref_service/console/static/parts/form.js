@@ -1,7 +1,7 @@
 // The form that /schema describes. An empty field is a value that is not known.
 import { rounded } from "../trial.js";
 import { classes, html, useId, useState } from "../ui.js";
-import { nameOf } from "../words.js";
+import { nameOf, plural, RECIPES } from "../words.js";
 
 const CONTROLS = {
   number: NumberControl,
@@ -26,13 +26,17 @@ export function UserForm({ trial }) {
       ${unused.length > 0 && html`<p class="divider">Not in the graph: these change nothing</p>`} ${fields(unused)}
     </div>
     <${History} stored=${trial.user !== null} items=${trial.history} onChange=${trial.setHistory} />
-    <${Basket} items=${trial.basket} onChange=${trial.setBasket} />
-    <${Popularity} value=${trial.popularity} onChange=${trial.setPopularity} />
+    <${Items} title="Shown and passed over" items=${trial.shown} name=${timesShown} onChange=${trial.setShown} />
+    <${Items} title="Basket" items=${trial.basket} name=${nameOf} onChange=${trial.setBasket} />
+    <${Recipe} value=${trial.recipe} onChange=${trial.setRecipe} />
+    ${trial.recipe === "rerank" && html`<${SearchResults} items=${trial.results} onChange=${trial.setResults} />`}
+    <${Popularity} value=${trial.popularity} byRecipe=${trial.recipe !== null} onChange=${trial.setPopularity} />
   </form>`;
 }
 
 function Field({ field, trial }) {
-  const [id, Control] = [useId(), CONTROLS[field.type]];
+  const id = useId();
+  const Control = CONTROLS[field.type];
   return html`<div class=${classes("field", field.type, !field.used && "unused")}>
     <label id=${`${id}-name`} for=${id} title=${field.name}>${field.name}</label>
     <${Control} id=${id} field=${field} value=${trial.valueOf(field)} onChange=${(value) => trial.set(field, value)} />
@@ -40,20 +44,21 @@ function Field({ field, trial }) {
   </div>`;
 }
 
-function NumberControl({ id, field, value, onChange }) {
+/** Its value is null while it is empty. */
+export function NumberInput({ value, onChange, ...attributes }) {
   const [typed, setTyped] = useState(null); // kept as typed, or "1.0" could never become "1.05"
   function type({ target }) {
     setTyped(target.value);
     onChange(Number.isFinite(target.valueAsNumber) ? target.valueAsNumber : null);
   }
-  function slide({ target }) {
-    setTyped(null);
-    onChange(rounded(field, target.valueAsNumber));
-  }
   return html`<input
-      id=${id} type="number" step="any" placeholder="not known"
-      value=${typed ?? value ?? ""} onInput=${type} onBlur=${() => setTyped(null)}
-    />
+    type="number" step="any" ...${attributes} value=${typed ?? value ?? ""} onInput=${type} onBlur=${() => setTyped(null)}
+  />`;
+}
+
+function NumberControl({ id, field, value, onChange }) {
+  const slide = ({ target }) => onChange(rounded(field, target.valueAsNumber));
+  return html`<${NumberInput} id=${id} placeholder="not known" value=${value} onChange=${onChange} />
     <input
       type="range" aria-labelledby=${`${id}-name`} class=${classes(value === null && "unset")}
       min=${rounded(field, field.minimum)} max=${rounded(field, field.maximum)} step=${field.step}
@@ -62,7 +67,7 @@ function NumberControl({ id, field, value, onChange }) {
 }
 
 /** A box that suggests the commonest of the values that hold what has been typed. */
-function Suggesting({ id, values, text, ...events }) {
+export function Suggesting({ id, values, text, ...events }) {
   const wanted = text.trim().toLowerCase();
   const found = values.filter((each) => each.toLowerCase().includes(wanted)).slice(0, MOST_OPTIONS);
   return html`<input id=${id} list=${`${id}-values`} autocomplete="off" value=${text} ...${events} />
@@ -105,8 +110,9 @@ function CategoryControl({ id, field, value, onChange }) {
   </select>`;
 }
 
-function ListControl({ id, field, value, onChange }) {
-  const [held, [text, setText]] = [value ?? [], useState("")];
+export function ListControl({ id, field, value, onChange }) {
+  const held = value ?? [];
+  const [text, setText] = useState("");
   const others = field.values.filter((each) => !held.includes(each));
   function add({ target }) {
     if (target.value.trim() && !held.includes(target.value)) onChange([...held, target.value]);
@@ -125,12 +131,40 @@ function ListControl({ id, field, value, onChange }) {
   return html`${adder}<${Removable} things=${held} name=${String} onChange=${onChange} />`;
 }
 
-const Basket = ({ items, onChange }) =>
+const timesShown = (item) => `${nameOf(item)}, ${plural(item.times, "time")}`;
+
+const Items = ({ title, items, name, onChange }) =>
   items.length > 0 &&
-  html`<div class="field">
-    <span class="name">Basket</span>
-    <${Removable} things=${items} name=${nameOf} onChange=${onChange} />
+  html`<div class="field wide">
+    <span class="name">${title}</span>
+    <${Removable} things=${items} name=${name} onChange=${onChange} />
   </div>`;
+
+function Recipe({ value, onChange }) {
+  const id = useId();
+  const choose = ({ target }) => onChange(target.value === "for-you" ? null : target.value);
+  return html`<div class="field recipe">
+    <label for=${id}>Recipe</label>
+    <select id=${id} value=${value ?? "for-you"} onChange=${choose}>
+      ${Object.entries(RECIPES).map(([name, title]) => html`<option value=${name}>${title}</option>`)}
+    </select>
+  </div>`;
+}
+
+/** The candidates of the recipe `rerank`, each with the score that a search engine gave it. */
+function SearchResults({ items, onChange }) {
+  const rescored = (item, relevance) => items.map((each) => (each === item ? { ...item, relevance } : each));
+  return html`<div class="field">
+    <small>Add search results from the search above the list, and give each its relevance.</small>
+    ${items.map(
+      (item) =>
+        html`<button type="button" class="chip" aria-label=${`Remove ${nameOf(item)}`} onClick=${() => onChange(items.filter((each) => each !== item))}>
+            ${nameOf(item)} ×
+          </button>
+          <${NumberInput} aria-label=${`Relevance of ${nameOf(item)}`} value=${item.relevance} onChange=${(score) => onChange(rescored(item, score ?? 0))} />`,
+    )}
+  </div>`;
+}
 
 const History = ({ stored, items, onChange }) =>
   html`<div class="field apart">
@@ -139,7 +173,7 @@ const History = ({ stored, items, onChange }) =>
     <${Removable} things=${items} name=${nameOf} onChange=${onChange} />
   </div>`;
 
-const Removable = ({ things, name, onChange }) =>
+export const Removable = ({ things, name, onChange }) =>
   things.length > 0 &&
   html`<div class="chips">
     ${things.map(
@@ -151,13 +185,13 @@ const Removable = ({ things, name, onChange }) =>
     )}
   </div>`;
 
-function Popularity({ value, onChange }) {
+function Popularity({ value, byRecipe, onChange }) {
   const id = useId();
   return html`<div class="field">
     <label for=${id}>Weight of popularity</label>
-    <output for=${id}>${value.toFixed(1)}</output>
+    <output for=${id}>${value === null && byRecipe ? "by recipe" : (value ?? 1).toFixed(1)}</output>
     <input
-      id=${id} type="range" min="0" max="1" step="0.1" value=${value}
+      id=${id} type="range" min="0" max="1" step="0.1" value=${value ?? 1} class=${classes(value === null && byRecipe && "unset")}
       onInput=${({ target }) => onChange(target.valueAsNumber)}
     />
   </div>`;

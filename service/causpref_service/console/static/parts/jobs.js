@@ -78,8 +78,10 @@ function Job({ job, listing, cancel }) {
 }
 
 /** What became of the job's version by now. Its `message` says only how things stood when it ended. */
-function outcome({ model_version: name, gate, promoted }, version, { serving, failing }) {
+function outcome({ model_version: name, gate, promoted, message }, version, { serving, failing }) {
   if (name === null) return "";
+  const isWaiting = gate.passed && !promoted && version && name !== serving && !failing.includes(name);
+  if (isWaiting) return `It passed the gate. When the job ended: ${message}`;
   let now = promoted ? "went live then and is not live now" : "is not live";
   if (!version) now = "has since been pruned";
   else if (name === serving) now = "is live";

@@ -47,13 +47,19 @@ const NoModel = () =>
     <//>
   </section>`;
 
-export function Overdue() {
+/** Whether the server has left a call unanswered for a while. */
+export function useOverdue() {
   const [waiting, setWaiting] = useState(false);
   useEffect(() => {
     const follow = () => setWaiting(overdue.calls.size > 0);
     overdue.addEventListener("change", follow);
     return () => overdue.removeEventListener("change", follow);
   }, []);
+  return waiting;
+}
+
+export function Overdue() {
+  const waiting = useOverdue();
   const text = "The server is slow to answer: it may be busy or stuck. Still waiting.";
   return html`<div class="overdue" role="status">${waiting && html`<p class="notice warn">${text}</p>`}</div>`;
 }
@@ -69,7 +75,9 @@ export const Heading = ({ title, children }) =>
   html`<div class="heading"><h1>${title}</h1><p>${children}</p></div>`;
 
 function KeyForm({ error }) {
-  const [changeKey, input, id] = [useContext(KeyContext), useRef(null), useId()];
+  const changeKey = useContext(KeyContext);
+  const input = useRef(null);
+  const id = useId();
   useLayoutEffect(() => input.current.focus(), []);
   function submit(event) {
     event.preventDefault();
@@ -79,7 +87,7 @@ function KeyForm({ error }) {
   return html`<form class="card key" onSubmit=${submit}>
     <h2>${admin ? "This view needs the admin key" : "This server needs a key"}</h2>
     <p class="faint">
-      The API key opens the first two views, and the admin key all five. It is kept in this tab until you close it.
+      The API key opens the first two views, and the admin key all of them. It is kept in this tab until you close it.
     </p>
     ${hasKey() && !admin && html`<p class="notice bad" role="alert">The server does not know that key.</p>`}
     <label for=${id}>Key</label>
@@ -88,19 +96,4 @@ function KeyForm({ error }) {
       <button class="primary">Open</button>
     </div>
   </form>`;
-}
-
-/** Asks before a change that every replica will follow. */
-export function Confirm({ title, verb, onAnswer, children }) {
-  const [dialog, id] = [useRef(null), useId()];
-  useLayoutEffect(() => dialog.current.showModal(), []);
-  const close = (answer) => () => dialog.current.close(answer);
-  return html`<dialog ref=${dialog} aria-labelledby=${id} onClose=${() => onAnswer(dialog.current.returnValue === "yes")}>
-    <h2 id=${id}>${title}</h2>
-    <p>${children}</p>
-    <div class="row end">
-      <button onClick=${close("no")}>Cancel</button>
-      <button class="primary" onClick=${close("yes")}>${verb}</button>
-    </div>
-  </dialog>`;
 }

@@ -55,23 +55,25 @@ function Verdict({ report }) {
   </section>`;
 }
 
+/** The tone, the headline and what it means. The headline names every problem that can change an answer. */
 function verdictOn({ requests, features }) {
   const drifted = features.filter((feature) => feature.drifted);
-  const serious = drifted.filter(matters);
-  if (serious.length) {
-    return [
-      "bad",
-      `Drift in ${names(serious)}`,
-      "Answers depend on this, and recent users differ from those in training. Import them and retrain.",
-    ];
-  }
-  const gone = features.filter((feature) => matters(feature) && goneMissing(feature, requests));
-  if (gone.length) {
-    return [
-      "bad",
-      `Requests leave out ${names(gone)}`,
-      "Answers depend on this, and far more of the training users had it. Check that callers send it.",
-    ];
+  const problems = [
+    {
+      title: "Drift in",
+      features: drifted.filter(matters),
+      remedy: (named) => `Recent users differ from those in training in ${named}: import them and retrain.`,
+    },
+    {
+      title: "Requests leave out",
+      features: features.filter((feature) => matters(feature) && goneMissing(feature, requests)),
+      remedy: (named) => `Far more of the training users had ${named}: check what callers send.`,
+    },
+  ].filter((problem) => problem.features.length > 0);
+  if (problems.length) {
+    const headline = problems.map((problem) => `${problem.title} ${names(problem.features)}`).join(". ");
+    const remedies = problems.map((problem) => problem.remedy(names(problem.features))).join(" ");
+    return ["bad", headline, `Answers depend on this. ${remedies}`];
   }
   const unjudged = features.filter((feature) => matters(feature) && feature.limit === null);
   if (unjudged.length && features.some((feature) => feature.limit !== null)) {
@@ -103,6 +105,7 @@ function verdictOn({ requests, features }) {
 
 function Feature({
   feature,
+  type,
   parent,
   environment,
   drifted,
@@ -132,7 +135,7 @@ function Feature({
         html`<span class=${classes("tag", drifted ? alarm : "good")}>${drifted ? "drifted" : "steady"}</span>`
       }
     </header>
-    <${Shares} bins=${bins} />
+    <${Shares} bins=${bins} isNumber=${type === "number"} />
     <dl class="facts">
       <div>
         <dt>Distance</dt>
@@ -149,10 +152,10 @@ function Feature({
   </section>`;
 }
 
-function Shares({ bins }) {
+function Shares({ bins, isNumber }) {
   const held = bins.filter((bin) => bin.training >= 0.005 || bin.recent >= 0.005);
   const x = d3.scaleLinear([0, d3.max(held, (bin) => Math.max(bin.training, bin.recent))], [0, 100]);
-  return html`<table class="chart shares" aria-label="Recent shares, and those in training">
+  return html`<table class=${classes("chart", "shares", isNumber && "ranges")} aria-label="Recent shares, and those in training">
     <thead>
       <tr><td class="bin" /><td /><th class="figure">now</th><th class="figure faint">was</th></tr>
     </thead>

@@ -13,7 +13,7 @@ export function GraphView({ model, trial }) {
   const lit = lighting && paths?.tones.size > 0 ? paths : null;
   const pinnedEdges = graph.edges.filter((edge) => edge.source === pinned || edge.target === pinned);
   return html`<${Heading} title="The graph is the model">
-      A user feature moves a score only along these edges. Point at a feature, or choose it, to pick out its own.
+      A user feature moves a score only along these edges. Point at a feature, or choose it, to pick out its edges.
     <//>
     <div class="split">
       <section class="card" aria-label="The graph">
@@ -69,7 +69,7 @@ function Unused({ nodes }) {
     const some = nodes.filter((node) => node.side === name);
     return html`<div>
       ${some.length > 0 && html`<h3>${title}</h3>`}
-      <div class="chips">${some.map((node) => html`<span class="chip unused">${node.feature}</span>`)}</div>
+      <div class="chips">${some.map((node) => html`<span class="chip unused">${featureOf(node.id)}</span>`)}</div>
     </div>`;
   };
   return html`<div class="unjoined">
@@ -115,7 +115,7 @@ const Glossary = ({ graph }) =>
     }
     ${
       graph.nodes.some((node) => node.id === "user.left_blank") &&
-      html`<p><strong>left_blank</strong> is the set of features that a user did not give.</p>`
+      html`<p><strong>fields left blank</strong> stands for which features a user did not give.</p>`
     }
     <p>Edges run from user to item by assumption, and a hidden common cause remains possible.</p>
   </div>`;

@@ -2,11 +2,12 @@
 import { get, post } from "../api.js";
 import { Command } from "../parts/commands.js";
 import { Comparison } from "../parts/comparison.js";
+import { useConfirmedAction } from "../parts/confirm.js";
 import { isUnfinished, Jobs } from "../parts/jobs.js";
-import { Confirm, Empty, Failure, Heading, Loaded } from "../parts/states.js";
-import { useAction, useResource } from "../resource.js";
-import { html, useEffect, useState } from "../ui.js";
-import { count, precise, time, trainingOptions } from "../words.js";
+import { Empty, Heading, Loaded } from "../parts/states.js";
+import { useResource } from "../resource.js";
+import { html, useEffect } from "../ui.js";
+import { count, precise, share, time, trainingOptions } from "../words.js";
 
 const JOBS_SHOWN = 20;
 
@@ -33,23 +34,28 @@ async function load(signal) {
 }
 
 function Versions({ registry }) {
-  const [listing, [question, ask]] = [registry.data, useState(null)];
-  const { live, serving, failing, previous, promotion_held } = listing;
-  const { act, busy, error, dismiss } = useAction(registry, [live, serving, promotion_held]);
-  function answer(yes) {
-    if (yes) act(() => post(question.path, question.body));
-    ask(null);
-  }
+  const listing = registry.data;
+  const { live, serving, failing, previous, promotion_held, experiment } = listing;
+  const { ask, busy, messages } = useConfirmedAction(registry, [live, serving, promotion_held]);
   // Not `disabled`, which would drop the focus.
-  const asking = (about) => ({ "aria-disabled": busy, onClick: () => busy || ask(about) });
+  const asking = (about) => ({ "aria-disabled": busy, onClick: () => ask(about) });
   const promote = (version) =>
-    html`<button aria-label=${`Promote version ${version.version}`} ...${asking(promotion(version))}>Promote</button>`;
+    html`<button aria-label=${`Promote version ${version.version}`} ...${asking(promotion(version, listing))}>Promote</button>`;
   return html`<section class="card" aria-labelledby="versions-title" aria-busy=${busy}>
     <header>
       <h2 id="versions-title">Versions</h2>
       ${previous !== null && html`<button ...${asking(rollback(listing))}>Roll back to version ${previous}</button>`}
     </header>
-    ${error && html`<${Failure} title="That did not work" error=${error} dismiss=${dismiss} />`}
+    ${messages}
+    ${
+      experiment &&
+      html`<div class="notice active">
+        <p>
+          <a href="#results">Experiment ${experiment.id}</a> gives ${share(experiment.share)} of users version${" "}
+          ${experiment.version}. No job promotes its model until it ends.
+        </p>
+      </div>`
+    }
     ${
       failing.includes(live) &&
       html`<p class="notice bad">
@@ -76,7 +82,6 @@ function Versions({ registry }) {
           </tbody>
         </table>`
     }
-    ${question && html`<${Confirm} title=${question.title} verb=${question.verb} onAnswer=${answer}>${question.text}<//>`}
   </section>`;
 }
 
@@ -121,31 +126,34 @@ function Version({
 }
 
 /** The registry says which version should answer, and the server which one does. */
-function Standing({ version, listing: { live, serving, failing } }) {
+function Standing({ version, listing: { live, serving, failing, experiment } }) {
   const tag = (tone, text) => html`<span class=${`tag ${tone}`}>${text}</span>`;
   if (version === serving) return version === live ? tag("good", "live") : tag("warn", "still answering");
   if (failing.includes(version)) return tag("bad", "will not load");
+  if (version === experiment?.version) return tag("active", "on trial");
   return version === live && tag("active", "loading");
 }
 
-const promotion = ({ version, gate }) => ({
+const endsExperiment = ({ experiment }) =>
+  experiment ? `This ends experiment ${experiment.id}, which cannot be resumed. ` : "";
+
+const promotion = ({ version, gate }, listing) => ({
   title: `Promote version ${version}?`,
   verb: "Promote",
-  path: `models/${encodeURIComponent(version)}/promote`,
-  text: `${gate?.passed === false ? "The gate refused this version. " : ""}Every replica will answer with it.`,
+  change: () => post(`models/${encodeURIComponent(version)}/promote`),
+  text: `${gate?.passed === false ? "The gate refused this version. " : ""}${endsExperiment(listing)}Every replica will answer with it.`,
 });
 
-const rollback = ({ live, previous }) => ({
+const rollback = ({ live, previous, experiment }) => ({
   title: `Roll back from version ${live} to version ${previous}?`,
   verb: "Roll back",
-  path: "models/rollback",
-  body: { from: live },
-  text: `Every replica returns to version ${previous}. No job promotes its model until you lift the hold or promote one.`,
+  change: () => post("models/rollback", { from: live }),
+  text: `${endsExperiment({ experiment })}Every replica returns to version ${previous}. No job promotes its model until you lift the hold or promote one.`,
 });
 
 const LIFT_HOLD = {
   title: "Lift the hold?",
   verb: "Lift",
-  path: "models/lift-hold",
+  change: () => post("models/lift-hold"),
   text: "The live version stays. The next job whose model passes the gate will promote it.",
 };

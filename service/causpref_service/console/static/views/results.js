@@ -1,4 +1,4 @@
-// Whether the lists work: experiments, and conversion over time.
+// Whether the lists work: conversion and money over time, and experiments.
 import { get } from "../api.js";
 import { Conversions } from "../parts/conversions.js";
 import { Experiments } from "../parts/experiments.js";
@@ -6,21 +6,27 @@ import { Heading, Loaded } from "../parts/states.js";
 import { useResource } from "../resource.js";
 import { html, useState } from "../ui.js";
 
+const getAll = async (paths, signal) =>
+  Object.assign({}, ...(await Promise.all(paths.map((path) => get(path, signal)))));
+
 export function ResultsView() {
   const [days, setDays] = useState(30);
-  async function load(signal) {
-    const paths = [`conversions?days=${days}`, "experiments", "models"];
-    return Object.assign({}, ...(await Promise.all(paths.map((path) => get(path, signal)))));
-  }
-  const results = useResource(load, [days], { every: 10_000 });
+  const results = useResource((signal) => getAll([`conversions?days=${days}`, "models", "placements"], signal), [days], {
+    every: 10_000,
+  });
+  // Less often, since each report reads the events of all an experiment's users.
+  const experiments = useResource((signal) => get("experiments", signal), [], { every: 60_000 });
   return html`<${Heading} title="Do the lists work?">
-      A list converts when positive feedback names it. An experiment tells whether another version converts more users.
+      A list converts when positive feedback names it, and is credited with the money of its items. A holdout tells
+      how much of that it caused.
     <//>
     <${Loaded} resource=${results} what="the results">
       ${(data) =>
-        html`<div class="split even">
-          <${Conversions} rows=${data.conversions} days=${days} setDays=${setDays} />
-          <${Experiments} results=${results} />
+        html`<div class="split results">
+          <${Conversions} rows=${data.conversions} live=${data.live} days=${days} setDays=${setDays} />
+          <${Loaded} resource=${experiments} what="the experiments">
+            ${() => html`<${Experiments} resource=${experiments} listing=${data} />`}
+          <//>
         </div>`}
     <//>`;
 }

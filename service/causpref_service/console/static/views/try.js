@@ -7,8 +7,15 @@ import { edgeId, litPaths, only } from "../parts/paths.js";
 import { Empty, Heading, Loaded } from "../parts/states.js";
 import { Waterfall } from "../parts/waterfall.js";
 import { WhatIf } from "../parts/what-if.js";
+import { useResource } from "../resource.js";
+import { listedItem } from "../trial.js";
 import { html, useRef, useState } from "../ui.js";
 import { count, fixed, nameOf, parentName, signed, through, valueOf, wording } from "../words.js";
+
+const NOTHING_ELIGIBLE = {
+  rerank: "This recipe orders search results. Find some items above, and add them.",
+  "buy-again": "This recipe lists what the user has bought. Add an item to their history, or load a stored user.",
+};
 
 export function TryView({ model, trial }) {
   const reasons = useRef(null);
@@ -74,18 +81,24 @@ function ListHeader({ query }) {
 }
 
 function Ranking({ list, chosen, choose }) {
+  if (list.holdout) {
+    return html`<${Empty} title="This user is held out">A running holdout gives them no lists. See <a href="#results">Results</a>.<//>`;
+  }
   if (list.items.length === 0) {
-    return html`<${Empty} title="No item is eligible">Every item is hidden, or in this user's history or basket.<//>`;
+    return html`<${Empty} title="No item is eligible">
+      ${NOTHING_ELIGIBLE[list.query.recipe] ?? "Every item is hidden, or in this user's history or basket."}
+    <//>`;
   }
   return html`${list.warnings.map((warning) => html`<p class="notice warn">${warning.field}: ${warning.message}</p>`)}
     <ol class="ranking">
       ${list.items.map(
-        (item, place) =>
+        (item, index) =>
           html`<li key=${item.item_id}>
             <button aria-pressed=${item.item_id === chosen} onClick=${() => choose(item)}>
-              <span class="place">${place + 1}</span>
+              <span class="rank">${index + 1}</span>
               <span class="title">${nameOf(item)}</span>
               <span class="score">${fixed(item.score)}</span>
+              ${item.reason && html`<small class="reason">${item.reason.text}</small>`}
               <span class="chips">
                 ${item.parents.map((parent) => html`<${Parent} parent=${parent} />`)}
                 ${item.parents.length === 0 && html`<span class="faint">on its general appeal</span>`}
@@ -115,31 +128,42 @@ function Why({ model, trial, explanation }) {
       <span class="tag">${rank === null ? "Not eligible" : `Rank ${count(rank)}`}</span>
       <div class="row">
         ${adding("history")} ${adding("basket")}
+        <button class="quiet" title="As if it had been shown, and passed over" onClick=${() => trial.showAgain(explanation)}>Pass over</button>
       </div>
     </header>
     <${NotListed} explanation=${explanation} list=${trial.list.data} />
     <p class="summary">${summary}</p>
     <${Waterfall} explanation=${explanation} />
     ${parents.map((parent) => html`<${Events} ...${parent} />`)}
-    ${unused.length > 0 && html`<p class="footnote">No effect at all: ${unused.join(", ")}.</p>`}
+    ${unused.length > 0 && html`<p class="footnote">No effect at all: ${unused.map((feature) => parentName({ feature })).join(", ")}.</p>`}
     <${Paths} model=${model} explanation=${explanation} />
     ${trial.fields.length > 0 && html`<${WhatIf} explanation=${explanation} trial=${trial} />`}`;
 }
 
 function NotListed({ explanation: { item_id, rank, score, query }, list }) {
   const last = list?.items.at(-1);
-  if (rank !== null && (!last || rank <= list.items.length)) return null;
-  let reason = query.user_id ? "it is hidden, or among this user's stored events" : "it is hidden";
-  if (rank !== null) reason = `its score is ${fixed(last.score - score)} below that of the list's last item`;
-  else if (query.basket?.includes(item_id)) reason = "it is in the basket";
-  else if (query.history?.includes(item_id)) reason = "it is in the history";
+  const isEligible = rank !== null;
+  const check = async (signal) => !isEligible && (await listedItem(item_id, signal)) === null;
+  const isHidden = useResource(check, [item_id, isEligible]);
+  if (isEligible ? !last || rank <= list.items.length : isHidden.busy || isHidden.error) return null;
+  const reason = isEligible
+    ? `its score is ${fixed(last.score - score)} below that of the list's last item`
+    : whyNotEligible(item_id, query, isHidden.data);
   return html`<p class="notice">Not listed: ${reason}.</p>`;
+}
+
+function whyNotEligible(item_id, query, isHidden) {
+  if (isHidden) return "it is hidden";
+  if (query.basket?.includes(item_id)) return "it is in the basket";
+  if (query.candidates) return "it is not among the search results";
+  if (query.recipe === "buy-again") return "this user has not bought it";
+  return query.history?.includes(item_id) ? "it is in the history" : "it is among this user's stored events";
 }
 
 /** A parent with events, such as a history, has no node in the graph, so what it acted through is put in words. */
 function Events({ kind, via, events }) {
   if (!events) return null;
-  const facts = via.filter(({ feature }) => wording.vias.has(feature)).map(through);
+  const facts = via.filter(({ feature, value }) => wording.vias.has(feature) || value !== null).map(through);
   const said = [...facts, ...events.map((event) => `${nameOf(event)} ${signed(event.contribution)}`)];
   return said.length > 0 && html`<p class="footnote">From the ${kind}: ${said.join("; ")}.</p>`;
 }
