@@ -159,7 +159,8 @@ class Batch:
         query = self._query
         with_history = bool(table.histories[members[0]]) and query.latest_events != 0
         first = pipeline.eligible(table.users(members[:1]))
-        for attempt in pipeline.ranker.attempts(pipeline.search(query, with_history), first, query.k + 1):
+        search = pipeline.search(pipeline.score(table.users(members[:1])))
+        for attempt in pipeline.ranker.attempts(search, first, query.k + 1):
             unsettled = [members[:0]]
             for part in _in_steps(members, self._users_at_once(attempt, with_history)):
                 score = pipeline.score(table.users(part))
@@ -177,7 +178,7 @@ class Batch:
         cells = max(2 * query.k, len(pipeline.graph.edges)) * width
         if attempt is not None:
             scanned = pipeline.catalogue.size - sum(map(len, attempt.searched))
-            offered = attempt.depth * pipeline.ranker.breadth * len(attempt.searched)
+            offered = attempt.offered * len(attempt.searched)
             cells += scanned * (network.cost // 8 if network.has_mlp else 3)
             cells += offered * (width if network.has_mlp or query.popularity < 1 else 6)
         step = _MOST_CELLS // cells + 1

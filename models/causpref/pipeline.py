@@ -40,8 +40,8 @@ from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History.liking([])
 MOST_UNINDEXED = 1000  # posted items, which cost little to scan
-_TERM_COST = 40
-_TERM_BREADTH = 32
+_TERM_COST = 40  # as multiplications, for a term to score one item
+_TERM_BREADTH = 32  # about how many candidates a term offers for each unit of a search's depth
 
 
 class Pipeline:
@@ -62,7 +62,7 @@ class Pipeline:
             place_columns(self.schema.item_columns),
         )
         self.catalogue = Catalogue({column.name: column for column in self.schema.item_columns}, items)
-        self.ranker = Ranker(self.catalogue, 1 + _TERM_BREADTH * len(self.schema.terms))
+        self.ranker = Ranker(self.catalogue)
         network = NeuMFReader(section(weights, "neumf"))
         self.item_tower = ItemTower(self.schema, network.item_tower, section(weights, "new_items"))
         indexes = {name: Index(stored_index(source)) for name, source in checkpoint.indexes.items()}
@@ -83,7 +83,7 @@ class Pipeline:
         self._reads_baskets = any(term.READS_BASKET for term in self.terms)
         self.similarity = Similarity(section(weights, "similar"), len(items))
         self._dial = Dial(section(weights, "dial"))
-        self.cost = network.cost + _TERM_COST * len(self.terms)  # as multiplications, to score one item
+        self.cost = network.cost + _TERM_COST * len(self.terms)  # the most that one item takes to score
         self._confidence_when_new = float(weights["new_items.evidence"][0])
         self._pool: ExplorationPool | None = None  # made when first needed
         self._view = object()  # stands for this model with this catalogue
@@ -199,7 +199,7 @@ class Pipeline:
         return Users(query, profile.values, profile.environment, [history])
 
     def eligible(self, users: Users, served: Sequence[str] = ()) -> Eligibility:
-        """`only_seen`, and `near` without a place of its own, are for one user at a time."""
+        """`only_seen`, and `near` without a location of its own, are for one user at a time."""
         query = users.query
         always = [*query.exclude, *(() if query.every_candidate else query.basket), *served]
         hides_seen = query.exclude_seen and not query.only_seen
@@ -268,13 +268,24 @@ class Pipeline:
         if query.explore and self._pool is None:
             self._pool = ExplorationPool(self.catalogue, self._confidence_when_new, self.live_counts())
         if most_work is not None:
-            ranker = Ranker(self.catalogue, ranker.breadth, most_work / self.cost)
-        search = self.search(query, any(users.histories))
+            cost = self.neumf.network.cost + _TERM_COST * len(score.others)
+            ranker = Ranker(self.catalogue, most_work / cost)
+        search = self.search(score)
         eligible = self.eligible(users, served)
         return page_of(ranker, score, search, eligible, query, self._pool if query.explore else None)
 
-    def search(self, query: Query, with_history: bool) -> Search:
-        return Search() if query.exhaustive else self.neumf.search(query_kind(query.popularity, with_history))
+    def search(self, score: Score) -> Search:
+        """Which segments are searched for these users. The others are scanned."""
+        query = score.users.query
+        if query.exhaustive:
+            return Search()
+        search = self.neumf.search(query_kind(query.popularity, any(score.users.histories)))
+        if not score.others:
+            return search
+        segments = search.segments
+        if self.plan.type == "flat":  # scanning so few items is quicker than gathering each term's candidates
+            segments = [segment for segment in segments if segment is not self.catalogue.trained]
+        return Search(segments, search.overfetch, 1 + _TERM_BREADTH * len(score.others))
 
     def _centre(self, users: Users) -> Floats:
         near = users.query.near or {}

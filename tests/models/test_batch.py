@@ -1,5 +1,3 @@
-import faiss
-import numpy as np
 import polars as pl
 import pytest
 
@@ -7,7 +5,6 @@ from benchmarks.markets import seasonal_market
 from causpref.batch import Batch
 from causpref.pipeline import Pipeline
 from causpref.query import Event, Query
-from causpref.retrieval.bulk_search import bulk_search
 from causpref.retrieval.catalogue import ItemChange
 from tests.fixtures import served, trained
 
@@ -58,36 +55,6 @@ def test_an_empty_table_gives_the_columns_and_no_rows(recommender):
     )
 
 
-@pytest.mark.parametrize("directions", [0, 1, 3, 12])
-def test_a_bulk_search_finds_what_scoring_every_item_finds(directions):
-    rng, asked = np.random.default_rng(directions), []
-    vectors = rng.normal(size=(3000, 12)).astype(np.float32)
-    queries = (
-        rng.normal(size=12) + rng.normal(0, 0.3, (5000, directions)) @ rng.normal(size=(directions, 12))
-    ).astype(np.float32)
-
-    def one_by_one(some):
-        asked.append(len(some))
-        return faiss.knn(some, vectors, 12, faiss.METRIC_INNER_PRODUCT)
-
-    scores, rows = bulk_search(queries, vectors, 12, one_by_one)
-    assert directions > 3 or sum(asked) < len(queries) / 2
-    assert np.abs(scores - one_by_one(queries)[0]).max() < 1e-3
-    assert np.abs(np.take_along_axis(queries @ vectors.T, rows, 1) - scores).max() < 1e-3
-
-
-def test_a_bulk_search_of_a_large_catalogue_answers_in_the_order_asked():
-    rng = np.random.default_rng(0)
-    vectors, queries = (rng.normal(size=(count, 3)).astype(np.float32) for count in (200_001, 200))
-
-    def search(some):
-        return faiss.knn(some, vectors, 5, faiss.METRIC_INNER_PRODUCT)
-
-    (scores, rows), (true_scores, true_rows) = bulk_search(queries, vectors, 5, search), search(queries)
-    assert (rows == true_rows).all()
-    assert scores == pytest.approx(true_scores, abs=1e-5)
-
-
 @pytest.mark.parametrize("query", [{}, {"popularity": 0.5}, {"k": 200}], ids=str)
 @pytest.mark.parametrize("history", [(), ["r4", "r5"]], ids=["visitors", "returning"])
 def test_many_users_are_scored_together_and_get_what_single_requests_give(
@@ -98,5 +65,5 @@ def test_many_users_are_scored_together_and_get_what_single_requests_give(
     check(any_model, users, known, **query)
     monkeypatch.setattr(Pipeline, "score", lambda self, asked: sizes.append(len(asked)) or score(self, asked))
     Batch(any_model, Query(**query)).recommend(users, known)
-    assert sizes[0] == users.height
-    assert len(sizes) <= 4  # one for each depth of search
+    assert max(sizes) == users.height
+    assert len(sizes) <= 5  # one to choose the search, and one for each of its depths

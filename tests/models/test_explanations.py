@@ -194,3 +194,21 @@ def test_with_sequences_a_new_item_can_be_read_and_recommended(with_sequences):
         recommender.explain("r1", history=["a"])["score"] != recommender.explain("r1", history=["b"])["score"]
     )
     assert len(recommender.recommend(history=["r1"], candidates=["a", "b"])["items"]) == 2
+
+
+def test_a_date_is_shown_as_a_date_in_a_parent_its_via_and_the_fields(checkpoint):
+    """The market's spend and price are read as years."""
+
+    def as_dates(columns):
+        dated = {"dining_spend": {"format": "date"}, "price": {"format": "date"}}
+        return tuple(column.model_copy(update=dated.get(column.name)) for column in columns)
+
+    stored = Checkpoint.load(checkpoint)
+    sides = {side: as_dates(getattr(stored.schema, side)) for side in ("user_columns", "item_columns")}
+    recommender = Recommender(replace(stored, schema=stored.schema.model_copy(update=sides)), "test")
+    recommender = recommender.with_items([ItemChange("new", {"price": 2021.0})])
+    why = recommender.explain("new", {"dining_spend": "2020-01-01"}, fields=["price"])
+    (parent,) = why["parents"]
+    assert parent["value"] == "2020-01-01T00:00:00Z"
+    assert {"feature": "price", "value": "2021-01-01T00:00:00Z"} in parent["via"]
+    assert why["fields"] == {"price": "2021-01-01T00:00:00Z"}

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
-from causpref.data.places import points
 
+from causpref.data.places import points
 from causpref.distinct import distinct
 from causpref.retrieval.locations import LEAF, Locations
 from causpref.retrieval.selection import best, shortlist

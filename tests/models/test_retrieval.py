@@ -131,12 +131,12 @@ def test_posted_items_are_found_at_once(large, large_market):
 @pytest.mark.parametrize("query", [{}, {"popularity": 0}, {"history": ["r1", "new5"]}], ids=str)
 def test_recall_holds_among_many_posted_items(with_many_posted, large_market, query):
     pipeline = with_many_posted.pipeline
-    assert len(pipeline.search(Query(), with_history=False).segments) == 2 - pipeline.neumf.network.has_mlp
+    assert len(pipeline.neumf.search("features").segments) == 2 - pipeline.neumf.network.has_mlp
     assert recall(with_many_posted, large_market.users.head(30), query) >= 0.97
 
 
 def test_a_search_that_must_scan_a_large_catalogue_is_not_answered_quickly(large, monkeypatch):
-    monkeypatch.setattr("causpref.recommender.QUICK_WORK", 4500 * large.pipeline.cost)
+    monkeypatch.setattr("causpref.recommender.QUICK_WORK", 4500 * large.pipeline.neumf.network.cost)
     assert large.quick_answer(Query({"age": 30})) == large.recommend({"age": 30})
     assert large.quick_answer(Query(popularity=0)) is None  # every item ties
 

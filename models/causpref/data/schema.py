@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 from causpref.data.blanks import LEFT_BLANK
-from causpref.data.cleaning import CLEANING_VERSION
+from causpref.data.cleaning import CLEANING_VERSION, shown_value
 from causpref.data.columns import TASTE, Axis, Column, Value, place_node
 from causpref.data.encoding import CategoryEncoding, Encoding, NumberEncoding, spans
 from causpref.data.words import Vocabulary
@@ -146,8 +146,14 @@ class Schema(BaseModel):
     def _vectors(self) -> dict[str, None]:
         return {encoding.name: None for encoding in self.users if encoding.kind == "vector"}
 
+    @cached_property
+    def _dates(self) -> list[Column]:
+        return [column for column in self.request_columns if column.format == "date"]
+
     def shown(self, values: Mapping[str, Value]) -> Mapping[str, Value]:
-        """A user's values as parents show them: two coordinates are one location, and a vector is null."""
+        """A user's values as parents show them: a date as text, two coordinates as one, a vector as null."""
+        for column in self._dates:
+            values = {**values, column.name: shown_value(column, values.get(column.name))}
         if self._vectors:
             values = {**values, **self._vectors}
         if not self.coordinates:

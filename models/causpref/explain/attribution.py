@@ -7,6 +7,7 @@ import numpy as np
 
 from causpref.arrays import SCALE, Floats, Rows
 from causpref.compiled import Doubles2, Doubles3, Ints, kernel
+from causpref.data.cleaning import shown_value
 from causpref.data.columns import TASTE, Value
 from causpref.distinct import numbered
 from causpref.responses import Parent, PastEvent, Via
@@ -85,11 +86,12 @@ class Parents:
                 None if (value := measure(item)) is None else {"feature": name, "value": value}
             )
         read = catalogue.reader(name)
+        column = catalogue.columns[name]
 
         def of_column(item: int) -> Via:
             if (value := read(rows[item])) is None:
                 return {"feature": name, "value": None, "missing": True}
-            return {"feature": name, "value": value}
+            return {"feature": name, "value": shown_value(column, value)}
 
         return of_column
 

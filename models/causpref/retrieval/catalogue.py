@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
+from causpref.data.cleaning import shown_value
 from causpref.data.columns import Column, Value
 from causpref.retrieval.filters import Alternatives, item_column
 from causpref.retrieval.segment import SMALL, Reader, Segment, Stacked
@@ -161,9 +162,6 @@ class Catalogue:
             return serials
         return self._row_of_serial.take(serials)
 
-    as_trained = serials
-    as_current = current_rows
-
     @cached_property
     def _first_posted_serial(self) -> int:
         return min(int(segment.serials.min()) for segment in self.posted)
@@ -204,9 +202,10 @@ class Catalogue:
 
     def fields(self, names: Sequence[str], rows: Rows) -> list[dict[str, Value]]:
         """Each item's current values of the columns that a query's `fields` names."""
+        columns = {}
         for n, name in enumerate(names):
-            item_column(self.columns, name, f"fields.{n}")
-        columns = {name: self.values(name, rows) for name in names}
+            column = item_column(self.columns, name, f"fields.{n}")
+            columns[name] = [shown_value(column, value) for value in self.values(name, rows)]
         return [{name: values[n] for name, values in columns.items()} for n in range(len(rows))]
 
     def vectors(self, rows: Rows | slice) -> Floats:

@@ -40,6 +40,7 @@ class Scores(Protocol):
 class Search(NamedTuple):
     segments: Sequence[Segment] = ()  # those with an index for the query; any other is scanned
     overfetch: float = 1.0
+    breadth: int = 1  # about how many items the terms offer for each unit of depth
 
 
 class Ranking(NamedTuple):
@@ -51,6 +52,7 @@ class Ranking(NamedTuple):
 class Attempt(NamedTuple):
     depth: int
     searched: Sequence[Segment]
+    offered: int  # for each user, about how many candidates a searched segment gives
     work: int  # for each user, roughly, in items scanned
 
 
@@ -61,7 +63,6 @@ class LongSearchError(Exception):
 @dataclass(frozen=True)
 class Ranker:
     catalogue: Catalogue
-    breadth: int = 1  # about how many items the terms offer for each unit of depth
     most_work: float = math.inf  # of one attempt
 
     def attempts(self, search: Search, eligible: Eligibility, k: int) -> Iterator[Attempt]:
@@ -73,17 +74,17 @@ class Ranker:
             # counted as if a candidate cost no more than a scanned item.
             candidate_cost = 1
             while depth <= DEPTHS[-1]:
-                offered = depth * self.breadth
+                offered = depth * search.breadth
                 searched = [
                     segment for segment in search.segments if candidate_cost * offered <= len(segment)
                 ]
                 if not searched:
                     break
                 scanned = size - sum(map(len, searched))
-                yield Attempt(depth, searched, scanned + _GATHER_COST * offered)
+                yield Attempt(depth, searched, offered, scanned + _GATHER_COST * offered)
                 depth = 4 * depth
                 candidate_cost = _GATHER_COST
-        yield Attempt(0, (), size if eligible.candidates is None else len(eligible.candidates))
+        yield Attempt(0, (), 0, size if eligible.candidates is None else len(eligible.candidates))
 
     def top(self, scores: Scores, search: Search, eligible: Eligibility, k: int) -> Ranking:
         """The best k for all the users."""

@@ -54,9 +54,6 @@ def shortlist(scores: Singles2, rows: Ints, k: int, error_bound: float) -> tuple
     return found, lasts
 
 
-leading = shortlist
-
-
 @kernel
 def best(scores: Doubles2, rows: Ints2, k: int, split: int, posted_order: Doubles) -> tuple[Rows, Floats]:
     """Each user's best k rows and their rounded scores, with ties in the order of ids; padded with -1 and −∞.

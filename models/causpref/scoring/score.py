@@ -24,10 +24,6 @@ class Score:
     def error_bound(self) -> float:
         return sum([term.error_bound for term in self.others], self.neumf.error_bound)
 
-    @property
-    def slack(self) -> float:
-        return self.error_bound
-
     def values(self, rows: Rows | slice) -> Floats:
         """[users, items]. Those of a slice are for a scan, and may be off by the `error_bound`."""
         total = self.neumf.values(rows)

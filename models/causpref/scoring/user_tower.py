@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights, section
-from causpref.compiled import Doubles2, Doubles3, Ints, Ints2, kernel
+from causpref.compiled import Doubles2, Doubles3, Ints, Ints2, kernel, subroutine
 from causpref.data.columns import TASTE
 from causpref.data.schema import Schema
 from causpref.query import RECENT_EVENTS
@@ -18,11 +18,14 @@ from causpref.scoring.sequence_blend import SequenceBlend, SequenceState
 from causpref.scoring.terms.base import HISTORY, CausalPath, Users
 from causpref.scoring.terms.situations import SITUATIONS, gains_by_situation
 
+FEATURES_FACTOR, HISTORY_FACTOR, SEQUENCE_FACTOR = range(3)  # the columns of `UserState.factors`
+_CAUSE, _START, _STOP = range(3)  # the columns of `Mechanism.edges`
+
 
 @dataclass(slots=True)
 class HistoryState:
     rows: Rows  # the latest events, oldest first
-    keep: float  # of what the features say
+    keep: float  # the share of the features' effects that is kept
     by_event: Floats  # [events, V]: what each adds to the preference
     sequence: SequenceState | None = None
 
@@ -53,15 +56,15 @@ class UserState:
     @property
     def weighed_preference(self) -> Floats:
         """[users, V]: with features and history counting as they do in the score. The MLP reads it."""
-        moves = self.factors[:, :1] * (self.effects.sum(1) @ self.mechanism.propagation)
+        moves = self.factors[:, FEATURES_FACTOR, None] * (self.effects.sum(1) @ self.mechanism.propagation)
         if len(self.evidence):
-            moves += self.factors[:, 1:2] * self.evidence
-        preference: Floats = self.baseline + moves / np.maximum(self.own_share, 1e-30)
+            moves += self.factors[:, HISTORY_FACTOR, None] * self.evidence
+        preference: Floats = self.baseline + moves / np.maximum(self.preference_share, 1e-30)
         return preference
 
     @property
-    def own_share(self) -> Floats:
-        """[users, 1]: of the preference's effect; a sequence model has the rest."""
+    def preference_share(self) -> Floats:
+        """[users, 1]: the preference's share of the personal score. A sequence model has the rest."""
         shares = np.ones((len(self.effects), 1))
         for user, history in self.histories.items():
             shares[user] -= history.sequence.share if history.sequence else 0
@@ -91,9 +94,8 @@ class UserTower:
             gains = gains_by_situation(weights["neumf.gains"])
         self._gains: list[list[float]] = gains.tolist()
         self.bias_gain = float(weights.get("neumf.bias_gain", np.ones(1))[0])
-        self._generals: dict[
-            int | None, tuple[Floats, Floats]
-        ] = {}  # by environment: plain, and with its gain
+        # By environment: the baseline's query without its gain, and with it.
+        self._generals: dict[int | None, tuple[Floats, Floats]] = {}
         self._reaches: dict[Mechanism, Floats] = {}  # [V, vector]: from a direct effect to the query
 
     def state(self, users: Users, catalogue: Catalogue) -> UserState:
@@ -132,7 +134,7 @@ class UserTower:
         )
         for user, state in histories.items():
             if state.sequence is not None:
-                pull = factors[user, 2] * state.sequence.pull
+                pull = factors[user, SEQUENCE_FACTOR] * state.sequence.pull
                 by_path[user, len(mechanism.paths) + self.nodes.index(TASTE)] += pull
                 personal[user] += pull
         return UserState(
@@ -156,19 +158,21 @@ def _by_path(
     by_path = np.zeros((len(effects), paths, width))
     personal = np.zeros((len(effects), width))
     for user in range(len(effects)):
+        for edge in range(len(edges)):
+            effect = effects[user, edges[edge, _CAUSE]]
+            for column in range(edges[edge, _START], edges[edge, _STOP]):
+                _add_row(by_path[user, edge], factors[user, FEATURES_FACTOR] * effect[column], reach[column])
+        for node in range(paths - len(edges)):
+            for column in range(starts[node], starts[node + 1]):
+                move = factors[user, HISTORY_FACTOR] * evidence[user, column]
+                _add_row(by_path[user, len(edges) + node], move, tower[column])
         for path in range(paths):
-            own = by_path[user, path]
-            node = path - len(edges)
-            start, stop = (edges[path, 1], edges[path, 2]) if node < 0 else (starts[node], starts[node + 1])
-            for column in range(start, stop):
-                if node < 0:
-                    move = factors[user, 0] * effects[user, edges[path, 0], column]
-                    through = reach[column]
-                else:
-                    move = factors[user, 1] * evidence[user, column]
-                    through = tower[column]
-                for n in range(width if move else 0):
-                    own[n] += move * through[n]
-            for n in range(width):
-                personal[user, n] += own[n]
+            _add_row(personal[user], 1.0, by_path[user, path])
     return by_path, personal
+
+
+@subroutine
+def _add_row(total: Floats, factor: float, row: Floats) -> None:
+    if factor:
+        for n in range(len(total)):
+            total[n] += factor * row[n]

@@ -37,7 +37,7 @@ def with_index(checkpoint: Checkpoint, data: Interactions, run: Run) -> Checkpoi
             *_in_child(checkpoint, sample(_SHAPING_QUERIES), sample(2 * QUERIES), rng)
         )
     pipeline = Pipeline(checkpoint)
-    if pipeline.terms:  # a scan is then quicker than gathering each term's candidates
+    if any(term.IS_SHARED for term in pipeline.terms):  # then every request has a second term, and is scanned
         return checkpoint
     tunings = {}
     for kind, users in sample(2 * QUERIES).items():

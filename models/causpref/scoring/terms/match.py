@@ -56,13 +56,13 @@ def _keys(value: Value) -> frozenset[str]:
 
 class MatchScores(CurveScores):
     def __init__(self, term: MatchTerm, users: Users, keys: list[frozenset[str]]) -> None:
+        super().__init__(len(keys))
         self._term = term
         self._keys = keys
         self._gains = term.curves.gains_of(users)
-        self._users = len(keys)
         width = max(map(len, keys))
         self._codes = [  # in each segment: [users, values], padded with -1
-            np.array([[*map(column.code, own), *[-1] * (width - len(own))] for own in keys])
+            np.array([[*map(column.code, wanted), *[-1] * (width - len(wanted))] for wanted in keys])
             for column in term.columns.values()
         ]
 
@@ -75,7 +75,7 @@ class MatchScores(CurveScores):
         for user, keys in enumerate(self._keys):
             if keys not in by_keys:
                 values = np.zeros((1, total.shape[1]))
-                codes = [own[user, None] for own in self._codes]
+                codes = [in_segment[user, None] for in_segment in self._codes]
                 self._add(values, listed_rows(rows), codes, self._term.heights, _NO_GAIN)
                 by_keys[keys] = values[0].astype(np.float32)
             add_scaled(total, user, by_keys[keys], self._gains.item(user))
@@ -90,16 +90,14 @@ class MatchScores(CurveScores):
         column = self._term.columns[segment]
         peaks = self._term.peaks
         offered = {}
-        upper_bounds = []
+        upper_bound = np.zeros(self._users)
         for user, keys in enumerate(self._keys):
             holders = [column.rows(key) for key in keys]
-            are_many = sum(map(len, holders)) > OFFERED * depth
-            upper_bounds.append(
-                peaks[min(len(keys), len(peaks) - 1)] * self._gains.item(user) if are_many else 0.0
-            )
-            if holders and not are_many:
+            if sum(map(len, holders)) > OFFERED * depth:
+                upper_bound[user] = peaks[min(len(keys), len(peaks) - 1)] * self._gains.item(user)
+            elif holders:
                 offered[user] = np.concatenate(holders) + segment.start
-        return Candidates(padded(offered, self._users), np.array(upper_bounds))
+        return Candidates(padded(offered, self._users), upper_bound)
 
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((self._term.path,), self.values(rows)[:, :, None])
@@ -121,11 +119,14 @@ def _add_by_count(
     table: Doubles,
     gains: Doubles2,
 ) -> None:
-    """For the rows of the segment that begins at `first`: the entry for how many values they share."""
+    """Add the table's entry for how many wanted values an item has, if it is in the segment from `first`.
+
+    `starts` says where each item's values begin in `held`, and is empty if each item has just one.
+    """
     for user in range(len(total)):
-        own = rows[user % len(rows)]
-        for n in range(len(own)):
-            row = own[n] - first
+        user_rows = rows[user % len(rows)]
+        for n in range(len(user_rows)):
+            row = user_rows[n] - first
             shared = 0
             if 0 <= row < size:
                 start, stop = (starts[row], starts[row + 1]) if len(starts) else (row, row + 1)

@@ -1,38 +1,27 @@
-"""CausPref's own term: popularity × item bias + NeuMF(preference, item), retrieved through FAISS.
+"""The paper's term: popularity × item bias + NeuMF(preference, item), retrieved through FAISS.
 
-What is owed to the user is linear in preference − baseline, with slopes that come from the item. That
-delta is a sum over edges and past events, so each one's share is one more product.
+The personal part of an item's score is linear in preference − baseline, with slopes that come from the item.
+That difference is a sum over edges and past events, so each one's share of the score is an inner product.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from causpref.arrays import Floats, Rows
-from causpref.compiled import (
-    Bytes2,
-    Doubles,
-    Doubles2,
-    Ints2,
-    Singles2,
-    WrittenDoubles2,
-    WrittenSingles2,
-    kernel,
-)
 from causpref.data.columns import TASTE
-from causpref.retrieval.bulk_search import bulk_search
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.index import KINDS, IndexPlan, QueryKind, Searcher
 from causpref.retrieval.ranker import Candidates, Search
 from causpref.retrieval.segment import SMALL, Segment
 from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.neumf import NeuMFReader
+from causpref.scoring.products import add_byte_products, inner_products, write_products
 from causpref.scoring.terms.base import HISTORY, Attribution, CausalPath, TermScores, Users, listed_rows
-from causpref.scoring.user_tower import UserTower
+from causpref.scoring.user_tower import FEATURES_FACTOR, HISTORY_FACTOR, SEQUENCE_FACTOR, UserTower
 
 NEUMF_PARTS = ("item bias", "features", "history", "sequence")  # that training weighs beside the terms
 
@@ -60,6 +49,7 @@ class NeuMFTerm:
         return NeuMFScores(self, users)
 
     def search(self, kind: QueryKind) -> Search:
+        """The segments that have an index for this kind of query."""
         segments = []
         overfetch = 1.0
         for segment, index in (
@@ -106,14 +96,14 @@ class NeuMFScores(TermScores):
         total += self.values(rows)
 
     def values(self, rows: Rows | slice) -> Floats:
-        """The first term of a sum, so the caller may add to them."""
+        """[users, items], in a new array, to which the caller may add the other terms."""
         if self.is_product and isinstance(rows, slice):
             return self._scanned(rows)
         if self.is_product:
             rows = listed_rows(rows)
             values = np.zeros((len(self.queries), rows.shape[1]))
             for first, stored in self._catalogue.stored_vectors.parts:
-                _multiply(values, rows, first, stored, self.queries)
+                write_products(values, rows, first, stored, self.queries)
             return values
         state = self.state
         popularity = self._popularity
@@ -124,17 +114,19 @@ class NeuMFScores(TermScores):
             features = self._catalogue.features(rows)
             baseline = self._network.mlp(state.baseline, features)
             general = general + baseline
-            personal += state.own_share * (self._network.mlp(state.weighed_preference, features) - baseline)
+            personal += state.preference_share * (
+                self._network.mlp(state.weighed_preference, features) - baseline
+            )
         return popularity * general + personal * self._damping(rows)
 
     def _scanned(self, rows: slice) -> Floats:
-        """One user's scan is bound by memory, so it reads small segments' vectors as bytes."""
+        """One user's scan is limited by the speed of memory, so it reads small segments' vectors as bytes."""
         segments = [s for s in self._catalogue.segments if s.start < rows.stop and rows.start < s.stop]
         if len(self.queries) > 1 or max(map(len, segments), default=0) > SMALL:
             return inner_products(self.queries, self._catalogue.vectors(rows))
         values = np.zeros((1, rows.stop - rows.start), np.float32)
         for segment in segments:
-            error = _multiply_bytes(values, rows.start - segment.start, *segment.quantised, self.queries)
+            error = add_byte_products(values, rows.start - segment.start, *segment.quantised, self.queries)
             self.error_bound = max(self.error_bound, error)
         return values
 
@@ -157,15 +149,11 @@ class NeuMFScores(TermScores):
         if bound_only:
             depth = 1
             tuning = tuning.for_bound_only
-        search = partial(index.indexes[KINDS[kind]].search, depth=depth, tuning=tuning)
-        if kind == "features" and not (bound_only or self._network.has_mlp):
-            scores, rows = bulk_search(queries, segment.vectors, depth, search, segment.start)
-        else:
-            scores, rows = search(queries)
+        scores, rows = index.indexes[KINDS[kind]].search(queries, depth, tuning)
         # With the MLP branch the order is only rough, and the last item stands for those after it.
         upper_bound = (self.values(rows[:, -1:]) if self._network.has_mlp else scores)[:, -1]
-        if -1 in (lasts := rows[:, -1].tolist()):  # the cells that were visited hold too few
-            upper_bound = np.where(np.array(lasts) < 0, np.inf, upper_bound)
+        if -1 in rows[:, -1].tolist():  # the cells that were visited hold too few
+            upper_bound = np.where(rows[:, -1] < 0, np.inf, upper_bound)
         return Candidates(rows, upper_bound)
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
@@ -181,7 +169,7 @@ class NeuMFScores(TermScores):
         return {"item": anywhere, "environment": general(self.state.baseline) - anywhere}
 
     def attribution(self, rows: Rows) -> Attribution:
-        """A feature's share is booked to the edge that it leaves by, with all that lies downstream."""
+        """A feature's whole effect, with what follows along item → item edges, goes to its first edge."""
         state = self.state
         catalogue = self._catalogue
         shares = catalogue.vectors(rows) @ state.by_path.swapaxes(1, 2)
@@ -192,11 +180,7 @@ class NeuMFScores(TermScores):
 
         def words(item: int) -> list[str] | None:
             row = rows.item(0, item)
-            return (
-                self._term.item_tower.placing_words(catalogue, row, state.personal)
-                if row >= catalogue.split
-                else None
-            )
+            return self._term.item_tower.placing_words(catalogue, row, state.personal)
 
         return Attribution(state.paths, shares, {TASTE: words} if catalogue.posted else {})
 
@@ -208,7 +192,7 @@ class NeuMFScores(TermScores):
         history = state.histories.get(0)
         by_sequence = np.zeros(len(state.general))
         if history is not None and history.sequence is not None:
-            by_sequence = state.factors[0, 2] * history.sequence.pull
+            by_sequence = state.factors[0, SEQUENCE_FACTOR] * history.sequence.pull
         queries = [state.general, by_path[:edges].sum(0), by_path[edges:].sum(0) - by_sequence, by_sequence]
         parts = self._catalogue.vectors(rows) @ np.array(queries).T
         if self._network.has_mlp:
@@ -225,11 +209,10 @@ class NeuMFScores(TermScores):
             return None
         (slopes,) = self._slopes(np.array([row]))
         if path.kind == HISTORY.kind:
-            evidence = state.evidence[0] * state.factors[0, 1]
+            evidence = state.evidence[0] * state.factors[0, HISTORY_FACTOR]
             return slopes * evidence, evidence
-        effect = (
-            state.mechanism.by_edge(state.effects)[0, state.mechanism.paths.index(path)] * state.factors[0, 0]
-        )
+        edge = state.mechanism.paths.index(path)
+        effect = state.mechanism.by_edge(state.effects)[0, edge] * state.factors[0, FEATURES_FACTOR]
         return slopes @ state.mechanism.propagation.T * effect, effect
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
@@ -249,10 +232,10 @@ class NeuMFScores(TermScores):
         slopes = self._network.mlp_slopes(
             state.baseline, state.weighed_preference, self._catalogue.features(rows)
         )
-        effects = state.mechanism.by_edge(state.effects) * state.factors[:, :1, None]
+        effects = state.mechanism.by_edge(state.effects) * state.factors[:, FEATURES_FACTOR, None, None]
         shares = [slopes @ state.mechanism.propagation.T @ effects.swapaxes(1, 2)]
         if state.histories:
-            by_column = slopes * (state.evidence * state.factors[:, 1:2])[:, None]
+            by_column = slopes * (state.evidence * state.factors[:, HISTORY_FACTOR, None])[:, None]
             spans = pairwise(self._term.user_tower.node_starts.tolist())
             shares += [by_column[:, :, start:stop].sum(2, keepdims=True) for start, stop in spans]
         return np.concatenate(shares, axis=2)
@@ -295,79 +278,8 @@ class MutedNeuMFScores(NeuMFScores):
     def attribution(self, rows: Rows) -> Attribution:
         return Attribution((), np.zeros((self._users, rows.shape[1], 0)))
 
-    def parts(self, rows: Rows) -> Floats:
-        """[items, NEUMF_PARTS]: the first user's values, part by part."""
-        state = self.state
-        edges = len(state.mechanism.paths)
-        (by_path,) = state.by_path
-        history = state.histories.get(0)
-        by_sequence = np.zeros(len(state.general))
-        if history is not None and history.sequence is not None:
-            by_sequence = state.factors[0, 2] * history.sequence.pull
-        queries = [state.general, by_path[:edges].sum(0), by_path[edges:].sum(0) - by_sequence, by_sequence]
-        parts = self._catalogue.vectors(rows) @ np.array(queries).T
-        if self._network.has_mlp:
-            (through_mlp,) = self._through_mlp(rows[None])
-            parts[:, 0] += self._network.mlp(state.baseline, self._catalogue.features(rows))
-            parts[:, 1] += through_mlp[:, :edges].sum(1)
-            parts[:, 2] += through_mlp[:, edges:].sum(1)
-        return parts
-
     def by_column(self, path: CausalPath, row: int) -> None:
         return None
 
     def events(self, kind: str, rows: Rows) -> None:
         return None
-
-
-@kernel
-def _multiply(values: WrittenDoubles2, rows: Ints2, first: int, vectors: Singles2, queries: Doubles2) -> None:
-    """Inner products in double precision, for the rows of the segment that begins at `first`."""
-    for user in range(len(queries)):
-        own = rows[user % len(rows)]
-        for n in range(len(own)):
-            row = own[n] - first
-            if 0 <= row < len(vectors):
-                total = 0.0
-                for column in range(vectors.shape[1]):
-                    total += vectors[row, column] * queries[user, column]
-                values[user, n] = total
-
-
-@kernel
-def _multiply_bytes(
-    values: WrittenSingles2, start: int, codes: Bytes2, steps: Doubles, queries: Doubles2
-) -> float:
-    """`values` begins at the segment's item `start`. Gives the most by which any can be wrong."""
-    low = max(start, 0)
-    high = min(start + values.shape[1], codes.shape[1])
-    own = values[0, low - start : high - start]
-    count = 0
-    # The columns that the query has a weight for. Weights of zero fill up the last four.
-    columns = np.zeros(len(codes) + 3, np.int64)
-    weights = np.zeros(len(codes) + 3, np.float32)
-    for column in range(len(codes)):
-        weights[count] = queries[0, column] * steps[column]
-        columns[count] = column
-        count += weights[count] != 0
-    for first in range(0, count, 4):  # four at a time, so that `own` is read and written less often
-        a, b, c, d = weights[first : first + 4]
-        of_a = codes[columns[first], low:high]
-        of_b = codes[columns[first + 1], low:high]
-        of_c = codes[columns[first + 2], low:high]
-        of_d = codes[columns[first + 3], low:high]
-        for n in range(len(own)):
-            own[n] += (
-                a * np.float32(of_a[n])
-                + b * np.float32(of_b[n])
-                + c * np.float32(of_c[n])
-                + d * np.float32(of_d[n])
-            )
-    return 0.501 * float(np.abs(weights).sum())
-
-
-def inner_products(queries: Floats, vectors: Floats) -> Floats:
-    """[users, items] from queries [users, d], and vectors [items, d] or [users, items, d]."""
-    if vectors.ndim == 2:
-        return queries.astype(vectors.dtype) @ vectors.T
-    return (vectors @ queries[:, :, None])[:, :, 0]
