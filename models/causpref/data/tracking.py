@@ -4,11 +4,11 @@ A message comes from outside, so any part of it may be missing or of the wrong t
 out; nothing here raises.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from causpref.data.columns import name_words
+from causpref.data.cleaning import clean
+from causpref.data.columns import Column, name_words
 from causpref.data.dataset import MAX_SLOT, MAX_VALUE
 from causpref.data.event_names import names_an_impression
 
@@ -16,6 +16,7 @@ Message = Mapping[str, Any]
 
 _ORDERS = frozenset({"ordercompleted", "completedorder", "orderplaced", "placedorder", "purchase"})
 _REFUNDS = frozenset({"orderrefunded", "refundedorder", "ordercancelled", "ordercanceled", "refund"})
+_NUMBER = Column(name="number", type="number")
 _NOT_SET = "(not set)"  # GA4's empty value
 
 
@@ -134,13 +135,12 @@ def _first_text(values: Message, *keys: str) -> str | None:
 
 
 def _number(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
-        return None
+    """By the rules for a posted value, so `"$19.99"` is one."""
     try:
-        number = float(value)
-    except (ValueError, OverflowError):
+        number = clean(_NUMBER, value)
+    except ValueError:
         return None
-    return number if math.isfinite(number) else None
+    return number if isinstance(number, float) else None
 
 
 def _object(value: object) -> Message:

@@ -102,7 +102,10 @@ def test_the_one_array_of_a_json_object_is_the_table(read, refusal, indent):
 
 
 def test_a_segment_export_gives_the_events_that_the_tracking_api_would(read, tmp_path):
-    order = {"order_id": "o", "products": [{"product_id": "a", "price": 2.5, "quantity": 2}, {"sku": "b"}]}
+    order = {
+        "order_id": "o",
+        "products": [{"product_id": "a", "price": "$2.50", "quantity": 2}, {"sku": "b"}],
+    }
     messages = lines(
         track(
             1, "Product List Viewed", {"products": [{"product_id": "b"}, {"product_id": 7}]}, anonymousId="x"

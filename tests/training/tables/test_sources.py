@@ -59,7 +59,7 @@ def warehouse(tmp_path):
 def test_parts_in_any_format_are_one_table_in_the_order_of_their_numbers(tmp_path):
     parts = {
         "part-10.jsonl": '{"user_id": 10, "item_id": "a"}',
-        "part-2.csv.gz": gzip.compress(b"item_id;user_id\na;2\n"),
+        "part-2.csv.gz": gzip.compress(b"Item ID;User ID\na;2\n"),
         "part-1": HEADER + "1,a\n",
         "part-3.csv": "",
         "_SUCCESS": "done",

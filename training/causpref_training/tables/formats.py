@@ -1,5 +1,6 @@
 """Read any source as raw rows. A file's content tells its format."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from causpref_training.tables.headers import UNNAMED
 from causpref_training.tables.jsonlines import read_json
 from causpref_training.tables.layouts import movielens_layout, with_genres_as_list, without_atomic_types
 from causpref_training.tables.limits import MAX_CELL, MAX_TABLE_CELLS, check_cells, check_columns
+from causpref_training.tables.names import name_key
 from causpref_training.tables.parts import parts_of
 from causpref_training.tables.queries import read_query
 from causpref_training.tables.raw import LINES_A_PART, Origin, RawTable, SqlQuery, concatenated
@@ -51,6 +53,8 @@ def _read_file(origin: Origin, *, may_be_empty: bool = False) -> Iterator[RawTab
                 start = binary.read(4096)
             if start or not may_be_empty:
                 yield from _checked(_reader(origin, start)(origin))
+            else:
+                origin.note("empty_part", "Some parts are empty files", examples=[origin.source.name])
     except OSError as error:
         reason = error.strerror or str(error).partition("\n")[0]
         raise DataError(f"Cannot read {origin.name}: {reason}. Check the file and its permissions.") from None
@@ -59,6 +63,7 @@ def _read_file(origin: Origin, *, may_be_empty: bool = False) -> Iterator[RawTab
 def _read_parts(origin: Origin) -> Iterator[RawTable]:
     """Each part is read as a file of its own, in any format. Its partitions become columns."""
     first: list[str] | None = None
+    spellings: dict[str, str] = {}
     for part in parts_of(origin.source):
         inner = replace(origin, source=part.file, parts=[])
         inner.report = origin.report
@@ -67,18 +72,30 @@ def _read_parts(origin: Origin) -> Iterator[RawTable]:
         for chunk in _read_file(inner, may_be_empty=True):
             origin.separator = inner.separator
             origin.declared = inner.declared
-            first = first or list(chunk.columns)
-            _check_same_table(origin, inner, first, list(chunk.columns))
+            columns = _respelled(chunk, spellings)
+            header = [name for name, cells in columns.items() if not is_padding(cells)]
+            first = first or header
+            _check_same_table(origin, inner, first, header)
             check_cells(origin.name, origin.report.rows_read, len(chunk.columns), MAX_TABLE_CELLS)
             added = {
                 name: pl.repeat(value, len(chunk), dtype=pl.String, eager=True).alias(name)
                 for name, value in part.partition.items()
-                if name not in chunk.columns
+                if name not in columns
             }
-            yield RawTable(origin, chunk.columns | added, chunk.lines + offset)
+            yield RawTable(origin, columns | added, chunk.lines + offset)
     if first is None:
         raise DataError(f"{origin.name} is a folder with no parts, such as part-0.csv. Name a file instead.")
     origin.report.form = f"{counted(len(origin.parts), 'part')}, the last in {origin.report.form}"
+
+
+def _respelled(chunk: RawTable, spellings: dict[str, str]) -> dict[str, pl.Series]:
+    """Its columns under the names that earlier parts gave them, as `User ID` under `user_id`."""
+    keys = Counter(map(name_key, chunk.columns))
+    names = [
+        spellings.setdefault(name_key(name), name) if keys[name_key(name)] == 1 else name
+        for name in chunk.columns
+    ]
+    return chunk.with_columns(dict(zip(names, chunk.columns.values(), strict=True))).columns
 
 
 def _check_same_table(origin: Origin, part: Origin, first: list[str], header: list[str]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from causpref.data.cleaning import category_key
 from causpref.data.tracking import Message, identity, message_from_ga4, track_events
 from causpref_training.tables.cells import any_as_text
 from causpref_training.tables.frames import value_text
@@ -29,7 +30,12 @@ class _Tracker:
     as_message: Callable[[Message], Message]
 
 
-_SEGMENT = _Tracker("Segment", "properties.product_id", lambda row: {"type": "track", **row})
+def _message_from_segment(row: Message) -> Message:
+    """An export of nothing but `track` messages may leave out their type."""
+    return {**row, "type": category_key(str(row.get("type", "track")))}
+
+
+_SEGMENT = _Tracker("Segment", "properties.product_id", _message_from_segment)
 _GA4 = _Tracker("GA4", "items.item_id", message_from_ga4)
 
 
