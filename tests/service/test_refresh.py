@@ -1,5 +1,6 @@
 """`refresh_from`, and commands whose data is in PostgreSQL or an S3-compatible store."""
 
+import io
 import socket
 import threading
 from contextlib import contextmanager
@@ -117,6 +118,11 @@ def test_commands_read_and_write_a_bucket_and_show_no_secret(stocked, at_home, s
     assert at_home("export", f"{url}/backup").code == 2
     imported = at_home("import", f"{url}/backup", "--json").json()
     assert (imported["events_added"], imported["events_known"]) == (0, exported["events"])
+    s3.files.pipe({f"{folder}/who/part-{n}.csv": f"user_id\nnew{n}\n".encode() for n in (0, 1)})
+    listed = at_home("recommend", f"{url}/who", "-o", f"{url}/lists.parquet", "-k", 1)
+    lists = pl.read_parquet(io.BytesIO(s3.files.cat(f"{folder}/lists.parquet")))
+    assert lists["user_id"].to_list() == ["new0", "new1"]
+    assert s3.secret[:16] not in listed.out + listed.err
     refused = at_home("import", f"s3://{s3.key}:wrong-secret@{folder}/backup")
     assert "refused access" in " ".join(refused.err.split())
     assert "wrong-secret" not in refused.err
