@@ -46,7 +46,8 @@ def with_guests_told_apart(table: RawTable, source: str, settings: EventSettings
 
 def _busy_placeholders(ids: pl.Series) -> list[str]:
     """Ids such as `NA` and `0` that have over twice the events of any ordinary user."""
-    counts = value_counts(ids.filter(~lacks_id(ids)))
+    counts = value_counts(ids)
+    counts = counts.filter(~lacks_id(counts["value"]))
     is_placeholder = counts["value"].str.contains(_WORDS) | counts["value"].str.contains(_ZERO)
     busiest = counts.filter(~is_placeholder)["count"].head(1).sum()
     is_busy = (counts["count"] > 2 * busiest) & (counts["count"] >= _LEAST_EVENTS)
