@@ -266,7 +266,10 @@ class Pipeline:
         query = score.users.query
         ranker = self.ranker
         if query.explore and self._pool is None:
-            self._pool = ExplorationPool(self.catalogue, self._confidence_when_new, self.live_counts())
+            uncertainty = next(filter(None, (term.uncertainty() for term in self.terms)), None)
+            self._pool = ExplorationPool(
+                self.catalogue, self._confidence_when_new, self.live_counts(), uncertainty
+            )
         if most_work is not None:
             cost = self.neumf.network.cost + _TERM_COST * len(score.others)
             ranker = Ranker(self.catalogue, most_work / cost)

@@ -94,6 +94,7 @@ class BaselineParts(TypedDict):
 
     item: float  # its bias: how often it was chosen in training, or what its features predict
     trend: float
+    click_rate: NotRequired[float]  # once impressions have come since training
     environment: float
 
 

@@ -16,6 +16,7 @@ from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.run import Run
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
+from causpref_training.terms.fatigue import FatigueTrainer
 
 START = 1_700_000_000
 
@@ -189,3 +190,27 @@ def test_a_model_ranks_by_what_is_taken_and_not_by_what_was_pushed(site):
     truth = site.true_scores(site.users)
     assert np.mean([np.corrcoef(scores_for(model, site.log, u), truth[u])[0, 1] for u in range(20)]) > 0.8
     assert any("came of 30,000 showings" in note for note in model.notes)
+
+
+@pytest.mark.parametrize(("strength", "half_life"), [(0.3, 3.0), (1.2, 1.0)])
+def test_fatigue_is_learned_from_repeated_showings(strength, half_life):
+    rng = np.random.default_rng(0)
+    rows = []
+    for user in range(2500):
+        level = rng.normal(0, 0.5)
+        for item in rng.choice(30, 2, replace=False):
+            days = rng.exponential(2, 6)
+            for count, moment in enumerate(days.cumsum()):
+                log_odds = level - 1 - strength * count**0.7 * 0.5 ** (days[count] / half_life)
+                rows.append((f"u{user}", f"i{item}", float(rng.logistic() < log_odds), moment * 86_400))
+                if rows[-1][2]:
+                    break
+    data = log(["weight", "timestamp"], *sorted(rows, key=lambda row: row[3]))
+    (trainer,) = FatigueTrainer.propose(data, rng)
+    settings = trainer.draft(data).spec.settings
+    assert settings["strength"] == pytest.approx(strength, abs=0.25)
+    assert settings["half_life"] == pytest.approx(half_life)
+
+
+def test_a_log_without_repeated_showings_leaves_fatigue_at_its_default(site):
+    assert FatigueTrainer.propose(Interactions.of(site.log), np.random.default_rng(0)) == []

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from causpref.arrays import Floats
+from causpref.arrays import Floats, Rows
 from causpref.data.slots import USUAL_SLOT_EFFECTS, slot_bands
 from causpref_training.data.impressions import Impressions
 from causpref_training.data.interactions import Interactions
@@ -18,7 +18,8 @@ from causpref_training.data.interactions import Interactions
 _ROUNDS = 12
 _SLOT_VARIANCE = 0.5**2  # about the usual effects. It decides only where items never change their slots
 _FEATURE_VARIANCE = 0.3**2  # of the weight of an encoded column
-_LEAST_VARIANCE, _MOST_VARIANCE = 0.05**2, 3.0**2
+_LEAST_VARIANCE = 0.05**2
+_MOST_VARIANCE = 3.0**2
 _LONGEST_STEP = 1.5  # of Newton's method, in log-odds
 
 
@@ -27,6 +28,7 @@ class ClickModel(NamedTuple):
     items: Floats  # [items]: log-odds
     estimates: Floats  # [items]: the same from each item's showings alone
     precisions: Floats  # [items]: of those estimates; 0 for an item that was never shown
+    variance: float  # of the items' log-odds, about what their features predict
 
     def log_odds(self, shown: Impressions) -> Floats:
         """[showings]: for a usual viewer."""
@@ -49,10 +51,14 @@ def fit_click_model(
     taken, total = summed(np.array([shown.taken.sum(), shown.size], float))
     slots = USUAL_SLOT_EFFECTS + np.log((taken + 1) / (total - taken + 1))
     levels = np.zeros(viewers.max(initial=-1) + 1)
-    items = from_features = estimates = precisions = np.zeros(size)
+    items: Floats = np.zeros(size)
+    from_features = estimates = precisions = items
     level_variance = item_variance = 0.5
     # The slots' prior leaves their common level free.
     slot_precision = (np.eye(band_count) - 1 / band_count) / _SLOT_VARIANCE + 1e-3 * np.eye(band_count)
+
+    def totals(groups: Rows, values: Floats, count: int) -> Floats:
+        return summed(np.bincount(groups, values, count).astype(np.float64))
 
     def misses_and_weights() -> tuple[Floats, Floats]:
         chances = expit(levels[viewers] + slots[bands] + items[shown.items] + lifts)
@@ -67,12 +73,11 @@ def fit_click_model(
 
         # Slots and items take one step together, since a site tends to keep an item in one slot.
         misses, weights = misses_and_weights()
-        cells = np.bincount(shown.items * band_count + bands, weights, size * band_count)
-        cells = summed(cells).reshape(size, band_count)
-        item_misses = summed(np.bincount(shown.items, misses, size))
+        cells = totals(shown.items * band_count + bands, weights, size * band_count).reshape(size, band_count)
+        item_misses = totals(shown.items, misses, size)
         item_slopes = item_misses - (items - from_features) / item_variance
         item_precisions = cells.sum(1) + 1 / item_variance
-        slot_slopes = summed(np.bincount(bands, misses, band_count))
+        slot_slopes = totals(bands, misses, band_count)
         slot_slopes = slot_slopes - slot_precision @ (slots - USUAL_SLOT_EFFECTS)
         coupling = cells / item_precisions[:, None]
         curvature = np.diag(cells.sum(0)) + slot_precision - cells.T @ coupling
@@ -80,17 +85,17 @@ def fit_click_model(
 
         # What a viewer's level absorbs of a showing says nothing about the item.
         informative = weights * (1 - weights / level_precisions[viewers]).clip(0.05)
-        precisions = summed(np.bincount(shown.items, informative, size))
+        precisions = totals(shown.items, informative, size)
         estimates = items + (item_misses - cells @ slot_steps) / precisions.clip(1e-9)
         slots = slots + slot_steps
         items = items + _limited(item_slopes / item_precisions - coupling @ slot_steps)
 
         regressed = _regressed(data.named, estimates, precisions / (1 + precisions * item_variance))
         determined = precisions / (precisions + 1 / item_variance)
-        items += (regressed - from_features) * (1 - determined)
+        items = items + (regressed - from_features) * (1 - determined)
         from_features = regressed
         item_variance = _variance(((items - from_features) ** 2).sum(), determined.sum())
-    return ClickModel(slots, items, estimates, precisions)
+    return ClickModel(slots, items, estimates, precisions, item_variance)
 
 
 def slot_offsets(data: Interactions) -> Floats:
@@ -98,7 +103,7 @@ def slot_offsets(data: Interactions) -> Floats:
     if not data.impressions.slots.any():
         return np.zeros(data.impressions.size)
     offsets: Floats = fit_click_model(data).slots[slot_bands(data.impressions.slots)]
-    return offsets - offsets.mean()
+    return offsets - float(offsets.mean())
 
 
 def _limited(steps: Floats) -> Floats:

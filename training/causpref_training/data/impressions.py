@@ -79,7 +79,7 @@ class DailyShowings(NamedTuple):
 
 def _renumbered(kept: Mask) -> Rows:
     """Each kept entry's new index, and -1 for the others. The extra last entry maps -1 to itself."""
-    return np.r_[np.where(kept, kept.cumsum() - 1, -1), -1]
+    return np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
 
 
 def showings(dataset: Dataset, liked: pl.Series) -> pl.DataFrame:

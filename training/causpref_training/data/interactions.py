@@ -59,6 +59,7 @@ class Interactions:
     context: pl.DataFrame  # [events]: the columns that describe the moment
     rejections: Rejections
     impressions: Impressions
+    has_labels: bool  # whether impressions are logged as labels of 0, so that a label of 1 is a showing too
     # [users, items], rows summing to 1 or empty: the choices expected from distance, matches and popularity.
     exposure: sparse.csr_array | None = None
     barred_edges: frozenset[tuple[str, str]] = frozenset()  # (user feature, item node) to leave apart
@@ -126,6 +127,7 @@ class Interactions:
                 _timestamps(negatives),
             ),
             impressions=_impressions(dataset, liked, order, users["user_id"], items["item_id"]),
+            has_labels="weight" in dataset.events.columns and bool((dataset.events["weight"] == 0).any()),
         )
 
     @property

@@ -8,7 +8,9 @@ from causpref_training.data.interactions import Interactions
 from causpref_training.terms.affinity import AffinityTrainer
 from causpref_training.terms.base import TermTrainer
 from causpref_training.terms.basket import BasketTrainer
+from causpref_training.terms.click_rate import ClickRateTrainer
 from causpref_training.terms.distance import DistanceTrainer, VisitedTrainer
+from causpref_training.terms.fatigue import FatigueTrainer
 from causpref_training.terms.match import MatchTrainer
 from causpref_training.terms.neighbours import NeighboursTrainer
 from causpref_training.terms.repeat import RepeatTrainer, SeenTrainer
@@ -27,6 +29,8 @@ TRAINERS: list[type[TermTrainer]] = [
     BasketTrainer,
     NeighboursTrainer,
     AffinityTrainer,
+    ClickRateTrainer,
+    FatigueTrainer,
 ]
 
 

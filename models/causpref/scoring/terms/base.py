@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from causpref.arrays import Floats, Mask, Rows, Weights
-from causpref.compiled import Singles, WrittenSingles2, kernel
+from causpref.compiled import Doubles, Ints2, Singles, WrittenDoubles2, WrittenSingles2, kernel
 from causpref.data.columns import Value
 from causpref.data.history import History
 from causpref.data.live_events import LiveEvents
@@ -17,6 +17,7 @@ from causpref.data.schema import Schema, TermSpec
 from causpref.errors import CheckpointError
 from causpref.query import Query
 from causpref.retrieval.catalogue import Catalogue
+from causpref.retrieval.exploration import Uncertainty
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
 from causpref.scoring.terms.situations import situation_of
@@ -113,6 +114,14 @@ def listed_rows(rows: Rows | slice) -> Rows:
 def add_scaled(total: WrittenSingles2, user: int, values: Singles, factor: float) -> None:
     for n in range(len(values)):
         total[user, n] += np.float32(factor) * values[n]
+
+
+@kernel
+def add_gathered(total: WrittenDoubles2, rows: Ints2, values: Doubles, factor: float) -> None:
+    for user in range(len(total)):
+        user_rows = rows[user % len(rows)]
+        for n in range(len(user_rows)):
+            total[user, n] += factor * values[user_rows[n]]
 
 
 def diagonal(values: Floats) -> Floats:
@@ -261,6 +270,10 @@ class Term(ABC):
 
     def live_counts(self) -> Floats | None:
         """[items]: how often feedback has chosen each since training; None if it does not count that."""
+        return None
+
+    def uncertainty(self) -> Uncertainty | None:
+        """For exploration: how well showings have settled each item's rate. None if it counts none."""
         return None
 
     def replay(self, events: Sequence[Feedback], moments: Iterable[float]) -> Iterator[Self]:

@@ -10,8 +10,10 @@ from causpref.scoring.terms.affinity import AffinityTerm
 from causpref.scoring.terms.base import FEATURE, HISTORY, ParentType, Term
 from causpref.scoring.terms.basket import BasketTerm
 from causpref.scoring.terms.boost import BoostTerm
+from causpref.scoring.terms.click_rate import ClickRateTerm
 from causpref.scoring.terms.distance import DistanceTerm, VisitedTerm
 from causpref.scoring.terms.due import DueTerm
+from causpref.scoring.terms.fatigue import FatigueTerm
 from causpref.scoring.terms.match import MatchTerm
 from causpref.scoring.terms.neighbours import NeighboursTerm
 from causpref.scoring.terms.relevance import RelevanceTerm
@@ -48,6 +50,8 @@ register_term(BasketTerm)
 register_term(NeighboursTerm)
 register_term(AffinityTerm)
 register_term(WordsTerm)
+register_term(ClickRateTerm)
+register_term(FatigueTerm)
 register_term(BoostTerm)
 register_term(RelevanceTerm)
 register_term(DueTerm)

@@ -12,13 +12,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows, Weights
-from causpref.compiled import Doubles, Ints2, WrittenDoubles2, kernel
 from causpref.data.live_events import LiveEvents
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.index import DEPTHS
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import SMALL, Segment
-from causpref.scoring.terms.base import Feedback, Users, add_scaled
+from causpref.scoring.terms.base import Feedback, Users, add_gathered, add_scaled
 from causpref.scoring.terms.curves import Curves, CurveScores, CurveTerm
 from causpref.scoring.terms.event_log import EventLog, listed_serials
 from causpref.scoring.terms.live import LiveTerm, as_live_events
@@ -233,7 +232,7 @@ class TrendScores(CurveScores):
         self._popularity = users.query.popularity
 
     def add(self, total: Floats, rows: Rows) -> None:
-        _add_gathered(total, rows, self._term.values(rows), self._popularity)
+        add_gathered(total, rows, self._term.values(rows), self._popularity)
 
     def add_rough(self, total: Floats, rows: slice) -> None:
         self._term.values(rows)
@@ -261,11 +260,3 @@ class TrendScores(CurveScores):
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         return {self._term.KIND: self.values(rows)}
-
-
-@kernel
-def _add_gathered(total: WrittenDoubles2, rows: Ints2, values: Doubles, factor: float) -> None:
-    for user in range(len(total)):
-        user_rows = rows[user % len(rows)]
-        for n in range(len(user_rows)):
-            total[user, n] += factor * values[user_rows[n]]

@@ -43,11 +43,11 @@ class TrendEvents(NamedTuple):
         days = (self.times // DAY).astype(np.int64)
         # Of a user's like events in a day, keep the first.
         order = np.lexsort((self.times, self.weights, self.items, days, self.users))
-        order = order[_opens_a_run(*(key[order] for key in (self.users, days, self.items, self.weights)))]
+        order = order[opens_a_run(*(key[order] for key in (self.users, days, self.items, self.weights)))]
 
         # Of a user's day, keep the first `most_a_day`.
         order = order[np.lexsort([key[order] for key in (self.weights, self.items, self.times, self.users)])]
-        opens = _opens_a_run(self.users[order], days[order])
+        opens = opens_a_run(self.users[order], days[order])
         numbers = np.arange(len(order))
         order = order[numbers - np.maximum.accumulate(numbers * opens) < most_a_day]
 
@@ -55,7 +55,7 @@ class TrendEvents(NamedTuple):
         order = order[np.lexsort((self.items[order], self.users[order]))]  # stable, so still by time
         events = self.at(order)
         offsets = (events.users & CHECKSUM_BITS) ^ events.items  # so that not all periods begin on one day
-        opens = _opens_a_run(events.users, events.items, (days[order] + offsets) // _PERIOD)
+        opens = opens_a_run(events.users, events.items, (days[order] + offsets) // _PERIOD)
         # Ranks stand in for weights, and each run's start above the last run's, so one scan serves them all.
         weights, ranks = np.unique(events.weights, return_inverse=True)
         heaviest = weights[
@@ -69,7 +69,7 @@ def checksums(ids: pl.Series | list[str]) -> Rows:
     return np.array([crc32(text.encode(errors="replace")) for text in ids], np.int64)
 
 
-def _opens_a_run(*keys: NDArray[Any]) -> Mask:
+def opens_a_run(*keys: NDArray[Any]) -> Mask:
     opens = np.ones(len(keys[0]), bool)
     opens[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
     return opens
