@@ -31,7 +31,7 @@ def test_past_every_limit_the_terms_are_found(monkeypatch):
         (examples, "MOST_SCANNED"): 100,
         (examples, "POOL_SAMPLE"): 100,
         (exposure, "MOST_USERS"): 300,
-        (context, "_MOST_READ"): 3000,
+        (context, "MOST_READ"): 3000,
         (trend, "MOST_READ"): 1000,
         (splits, "MOST_REPLAYED"): 2500,
         (replay, "MOST_UPDATES"): 60,

@@ -14,7 +14,8 @@ from causpref.data.words import Vocabulary, count_words
 
 _KNOT_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 _LEAST_ROWS = 3  # a category held by fewer rows is rare, and counts as missing
-_LEAST_BLANKS, _LEAST_BLANKS_SHARE = 30, 0.001  # of the users, for a set of blanks to be learned from
+_LEAST_BLANKS = 30  # users who leave the same features blank, for that set to be learned from
+_LEAST_BLANKS_SHARE = 0.001  # likewise, of all users
 _VECTOR_WIDTH = 32
 _MOST_VECTOR_CELLS = 8_000_000  # that its directions are found from
 _WILD = 20  # times the usual distance from the middle: such a vector does not turn the directions

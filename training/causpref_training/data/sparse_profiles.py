@@ -1,4 +1,4 @@
-"""Users' encoded columns, held as the few slots that each one's values light."""
+"""Users' encoded columns, held as a sparse matrix of indicators times a small dense basis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,13 +28,13 @@ class SparseProfiles:
         blocks = [cls(_matrix(*nothing, (table.height, 0)), np.zeros((0, 0)))]
         for encoding in encodings:
             given = encoding.name in table.columns
-            lit = encoding.light_all(table.get_column(encoding.name)) if given else nothing
-            blocks.append(cls(_matrix(*lit, (table.height, encoding.slot_count)), encoding.basis()))
+            cells = encoding.light_all(table.get_column(encoding.name)) if given else nothing
+            blocks.append(cls(_matrix(*cells, (table.height, encoding.slot_count)), encoding.basis()))
         return cls.side_by_side(blocks)
 
     @classmethod
     def one_hot(cls, codes: Rows, count: int) -> "SparseProfiles":
-        """A code of -1 lights nothing."""
+        """A code of -1 gives a row of zeros."""
         rows = np.flatnonzero(codes >= 0)
         return cls(_matrix(rows, codes[rows], np.ones(len(rows)), (len(codes), count)), np.eye(count))
 
@@ -66,10 +66,10 @@ class SparseProfiles:
         """The columns `count` times over, each row's in its group's copy alone. Other groups have none."""
         cells = self.slots.tocoo()
         width = len(self.basis)
-        own = (groups[cells.row] >= 0) & (groups[cells.row] < count)
-        rows = cells.row[own]
+        in_group = (groups[cells.row] >= 0) & (groups[cells.row] < count)
+        rows = cells.row[in_group]
         shape = (len(self), count * width)
-        slots = _matrix(rows, groups[rows] * width + cells.col[own], cells.data[own], shape)
+        slots = _matrix(rows, groups[rows] * width + cells.col[in_group], cells.data[in_group], shape)
         return SparseProfiles(slots, np.kron(np.eye(count), self.basis))
 
     def total(self, weights: Floats) -> Floats:
@@ -88,5 +88,5 @@ class SparseProfiles:
 
 
 def _matrix(rows: Rows, slots: Rows, weights: Floats, shape: tuple[int, int]) -> sparse.csr_array:
-    places = (rows.astype(np.int32), slots.astype(np.int32))
-    return sparse.csr_array((weights.astype(np.float32), places), shape)
+    coordinates = (rows.astype(np.int32), slots.astype(np.int32))
+    return sparse.csr_array((weights.astype(np.float32), coordinates), shape)

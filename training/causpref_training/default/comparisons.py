@@ -22,7 +22,8 @@ from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 
 _MOST_PAIRS = 4e6
-_FEWEST_EACH, _MOST_EACH = 3, 32  # passed-over items that one liking is compared with
+_FEWEST_EACH = 3  # passed-over items that one liking is compared with, if there are so many
+_MOST_EACH = 32
 
 
 class Comparisons(NamedTuple):

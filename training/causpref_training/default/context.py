@@ -23,7 +23,7 @@ from causpref_training.default.structure import first_space
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine.algebra import on
 
-_MOST_READ = 2_000_000  # events; of a longer log, some users settle the encodings and the nodes
+MOST_READ = 2_000_000  # events; of a longer log, some users settle the encodings and the nodes
 _MOST_EVENTS = 50_000  # on which the hour and the weekday are tried
 _LEAST_SIZE = 0.1**2  # of their effect on a score: they were not asked for, and make lists vary with time
 MOST_OCCASIONS = 200_000
@@ -36,7 +36,7 @@ def with_context(data: Interactions, listed: tuple[Column, ...], rng: np.random.
     derived = [column for column in CLOCK if data.is_timed and column.name not in taken]
     if not listed and not derived:
         return data
-    share = _MOST_READ / len(data.item_indices)
+    share = MOST_READ / len(data.item_indices)
     some = data.among(rng.permutation(data.user_count) < share * data.user_count) if share < 1 else data
     context = _with_clock(some, [column.name for column in derived])
     visits = context.filter((some.baskets < 0) | pl.Series(some.baskets).is_first_distinct().to_numpy())

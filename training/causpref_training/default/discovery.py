@@ -203,7 +203,8 @@ class Discovery:
             return
         passed = np.zeros_like(edges.present)
         support = np.zeros_like(edges.support)
-        passed[:, -1], support[:, -1] = True, 1  # taste claims nothing of items but that they differ
+        passed[:, -1] = True  # taste claims nothing of items but that they differ
+        support[:, -1] = 1
         for node, tests in enumerate(self._items.of_audiences([audience for _, audience in audiences])):
             for (feature, _), test in zip(audiences, tests, strict=True):
                 passed[feature, node] |= test.p_value < ITEM_LEVEL

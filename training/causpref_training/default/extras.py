@@ -9,8 +9,8 @@ from scipy.special import log_expit
 from torch import Tensor, nn
 
 from causpref.arrays import Floats
+from causpref_training.backtest.comparison import clearly_positive
 from causpref_training.backtest.held_out import HeldOut
-from causpref_training.backtest.intervals import standard_error
 from causpref_training.default.cold import ColdModel
 from causpref_training.default.weighting import WeightedInteractions
 from causpref_training.engine import losses
@@ -96,9 +96,9 @@ def ranks_better(
     candidate: ColdModel, current: ColdModel, item_bias: Floats, held_out: HeldOut, run: Run
 ) -> bool:
     """Penalties are judged by NDCG: the likelihood favours less shrinkage than suits the head of a list."""
-    mean, items, biases = map(
-        run.tensor, (current.regression.mean, current.regression.space.features, item_bias)
-    )
+    mean = run.tensor(current.regression.mean)
+    items = run.tensor(current.regression.space.features)
+    biases = run.tensor(item_bias)
 
     @torch.no_grad()
     def ndcgs(model: ColdModel) -> Floats:
@@ -108,7 +108,7 @@ def ranks_better(
 
         return held_out.ndcg_by_user(score, run)
 
-    return _clearly_positive(ndcgs(candidate) - ndcgs(current))
+    return clearly_positive(ndcgs(candidate) - ndcgs(current))
 
 
 def compares_better(
@@ -122,13 +122,10 @@ def compares_better(
 
     def likelihoods(model: ColdModel) -> Floats:
         by_pair = weights * log_expit(pairs.differences(usual + model.lifts(held_out, run)))
-        return np.bincount(held_out.data.user_of_event[pairs.events], by_pair, held_out.data.user_count)
+        users = held_out.data.user_of_event[pairs.events]
+        return np.bincount(users, by_pair, held_out.data.user_count).astype(np.float64)
 
-    return _clearly_positive(likelihoods(candidate) - likelihoods(current))
-
-
-def _clearly_positive(gains: Floats) -> bool:
-    return bool(gains.mean() > 2 * standard_error(gains))
+    return clearly_positive(likelihoods(candidate) - likelihoods(current))
 
 
 def helps(
@@ -146,4 +143,4 @@ def helps(
 
     gains = likelihoods(candidate)
     current_gains = likelihoods(current)
-    return _clearly_positive(gains - current_gains - _LEAST_GAIN)
+    return clearly_positive(gains - current_gains - _LEAST_GAIN)

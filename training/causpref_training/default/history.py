@@ -23,7 +23,8 @@ _POWERS = (0.15, 0.8, 2.0)  # an event of age a weighs (1 + a) ** -power on each
 _NEAR = 16.0  # a later event this far ahead counts half, after a long history;
 _FAR = 80.0  # and this far, after none: a newcomer's list must last, a regular's is for the next visits
 _EARLY = 0.5  # the share of cuts drawn early
-_COMPARED, _PAIRS_EACH = 8, 2  # later shown likings drawn for a cut, and passed-over items for each
+_COMPARED = 8  # later shown likings drawn for a cut
+_PAIRS_EACH = 2  # passed-over items drawn for each of those
 _DROPOUT = 0.1  # of past events
 _DECAY = 0.014  # on the factors, over the root of the number of events
 

@@ -1,4 +1,4 @@
-"""The history stage: the rule alone, then with taste factors of its own if they earn their place."""
+"""The history stage: first the rule alone, then with further taste factors if held-out users gain by them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -52,11 +52,11 @@ def item_edges(
         refuted[tuple(np.transpose(failed))] = True
     weights = np.zeros_like(covariance)
     support = np.zeros_like(shares)
-    for child, own in enumerate(columns):
+    for child, of_child in enumerate(columns):
         if parents := [columns[parent] for parent in np.flatnonzero(shares[:, child])]:
             given = np.concatenate(parents)
-            weights[np.ix_(given, own)] = ridge(
-                covariance[np.ix_(given, given)], covariance[np.ix_(given, own)], 1e-3
+            weights[np.ix_(given, of_child)] = ridge(
+                covariance[np.ix_(given, given)], covariance[np.ix_(given, of_child)], 1e-3
             )
     chosen = rng.permutation(np.flatnonzero(weighted.popularity))[:_MOST_ITEMS]
     for _ in range(_RESAMPLES if shares.any() else 0):
@@ -79,19 +79,19 @@ def _parents(
     def explained(child: int, parents: set[int]) -> float:
         if not parents:
             return 0.0
-        own = columns[child]
+        of_child = columns[child]
         given = np.concatenate([columns[parent] for parent in sorted(parents)])
-        cross = covariance[np.ix_(given, own)]
+        cross = covariance[np.ix_(given, of_child)]
         share = (cross * ridge(covariance[np.ix_(given, given)], cross, 1e-3)).sum() / max(
-            covariance[own, own].sum(), 1e-12
+            covariance[of_child, of_child].sum(), 1e-12
         )
         by_chance = (len(given) + 3 * math.sqrt(2 * len(given))) / items
         return float(share - (1 - share) * by_chance)
 
-    for place, child in enumerate(order):
+    for turn, child in enumerate(order):
         parents: set[int] = set()
         while others := [
-            other for other in order[:place] if other not in parents and not refuted[other, child]
+            other for other in order[:turn] if other not in parents and not refuted[other, child]
         ]:
             best = max(others, key=lambda other: explained(child, parents | {other}))
             if explained(child, parents | {best}) - explained(child, parents) < _LEAST_SHARE:

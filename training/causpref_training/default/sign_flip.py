@@ -73,16 +73,18 @@ class Conditioned:
         self.residuals = self.apart(responses)
 
     def apart(self, columns: Tensor) -> Tensor:
+        """Their residuals, after a regression on the columns that are held fixed."""
         return torch.addmm(columns, self._columns, self._inverse @ (self._columns.T @ columns), alpha=-1)
 
     def test(self, columns: Tensor) -> list[EdgeTest]:
         """The evidence that `columns` move each target."""
         samples = self._samples
         folds = len(self._folds)
-        own = self.apart(columns)
-        own *= own.square().sum(0) >= 1e-6 * columns.square().sum(0)  # of the rest, only rounding is left
-        estimates = torch.stack([own[fold].T @ self.residuals[fold] for fold in self._folds])
-        variances, directions = torch.linalg.eigh(own.T @ own)
+        unexplained = self.apart(columns)
+        # A column that the given ones explain is left with nothing but rounding errors, and is dropped.
+        unexplained *= unexplained.square().sum(0) >= 1e-6 * columns.square().sum(0)
+        estimates = torch.stack([unexplained[fold].T @ self.residuals[fold] for fold in self._folds])
+        variances, directions = torch.linalg.eigh(unexplained.T @ unexplained)
         whitened = (directions / (variances.clamp(min=0) + 5).sqrt()).T @ estimates
         # Fitting the given columns ties the residuals together, which inflates the products' sum and spread.
         tied = min(self._columns.shape[1] / samples, 0.9)

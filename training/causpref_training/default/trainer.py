@@ -35,7 +35,7 @@ class Selection:
 
 
 class DefaultTrainer:
-    """Without `prune`, the same model with every edge kept: the measure of what the graph contributes."""
+    """Fits the default model. Without `prune` it keeps every edge, which shows what the graph contributes."""
 
     history: HistoryStage  # from `select` on
 
