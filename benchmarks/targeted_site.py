@@ -7,8 +7,6 @@ from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 
-START = 1_735_689_600  # 1 January 2025
-
 
 class TargetedSite:
     """Spend moves price and age moves style. The site shows garden goods to women, and pushes some items.
