@@ -122,7 +122,10 @@ def _write(
     turns = itertools.cycle(clients)
     for batch in itertools.count():
         names = [f"{prefix}-{batch}-{index}" for index in range(SHOWN + 1)]
-        kinds = [*({"event": "impression", "slot": n + 1} for n in range(SHOWN)), {"event": "click"}]
+        kinds: list[dict[str, Any]] = [
+            *({"event": "impression", "slot": n + 1} for n in range(SHOWN)),
+            {"event": "click"},
+        ]
         events = [
             {"user_id": f"writer-{batch % 50}", "item_id": name, **kind}
             | ({"event_id": name} if retrying else {})

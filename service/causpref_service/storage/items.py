@@ -16,7 +16,7 @@ from causpref_service.storage import features
 from causpref_service.storage.database import in_batches, put_rows, rows_among
 from causpref_service.storage.state import advance
 from causpref_service.storage.tables import differences, items
-from causpref_service.storage.writes import clean_rows, encode_row, merge
+from causpref_service.storage.writes import as_shown, clean_rows, encode_row, merge
 
 HIDDEN = "hidden"  # by a request; only a request shows it again
 ABSENT = "absent"  # from the last file imported with --replace; a file that lists it shows it again
@@ -87,7 +87,8 @@ def read_item(connection: Connection, item_id: str) -> Item:
     row = connection.execute(select(items).where(items.c.item_id == item_id)).one_or_none()
     if row is None or row.withdrawn == DELETED:
         raise NotFoundError(f"There is no item {item_id!r}. Check the id, or add it with POST /items.")
-    return Item(item_id=item_id, features=features.decode(row.features), hidden=row.withdrawn is not None)
+    values = as_shown(connection, "item", features.decode(row.features))
+    return Item(item_id=item_id, features=values, hidden=row.withdrawn is not None)
 
 
 def hidden_item(connection: Connection, item_id: str) -> Changes:

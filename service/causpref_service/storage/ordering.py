@@ -38,7 +38,7 @@ def in_order(events: pl.DataFrame) -> pl.DataFrame:
     keys = []
     for name in ("timestamp", "position"):
         if name in events.columns:
-            own = pl.col(name)
-            highest = own.fill_null(-math.inf).cum_max().over("user_id")
-            keys.append(own.fill_null(highest) if events[name].has_nulls() else own)
+            given = pl.col(name)
+            highest = given.fill_null(-math.inf).cum_max().over("user_id")
+            keys.append(given.fill_null(highest) if events[name].has_nulls() else given)
     return events.sort(keys, maintain_order=True) if keys else events

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import orjson
 from cachetools import TTLCache
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import Connection, Select, Text, bindparam, func, select
 from sqlalchemy.dialects import sqlite
 
 from causpref.data.history import StoredEvents
@@ -29,7 +29,7 @@ MOST_AT_ONCE = MOST_UNSUMMARISED  # events that the event loop reads by itself, 
 _USER_SIZE = 10  # as a number of events
 _CHARACTERS_AN_EVENT = 40  # of features in JSON, which take about as much memory as one event
 
-_USER = bindparam("user_id")
+_USER = bindparam("user_id", type_=Text)
 _IMPORTS = select(counters.c.value).where(counters.c.name == "imports").scalar_subquery()
 _LAST_EVENT = select(func.coalesce(func.max(events.c.id), 0)).where(events.c.user_id == _USER)
 STATE = select(users.c.stamp, _IMPORTS, _LAST_EVENT.scalar_subquery()).where(users.c.user_id == _USER)
@@ -54,7 +54,7 @@ class _Entry(NamedTuple):
 
 
 class _DirectQuery:
-    """A query for SQLite's own driver, which takes a tenth of the time that SQLAlchemy does."""
+    """A query for SQLite's own driver, without the time that SQLAlchemy adds to each."""
 
     def __init__(self, connection: sqlite3.Connection, query: Select[Any]) -> None:
         compiled = query.compile(dialect=sqlite.dialect(paramstyle="named"))
@@ -70,7 +70,9 @@ class ProfileCache:
     def __init__(self, database: Database, redis: RedisClient) -> None:
         self._database = database
         self._redis = redis
-        self._entries = TTLCache[str, _Entry](MOST_EVENTS, CACHE_SECONDS, getsizeof=_Entry.size)
+        self._entries: TTLCache[str, _Entry, float] = TTLCache(
+            MOST_EVENTS, CACHE_SECONDS, getsizeof=_Entry.size
+        )
         self._lock = threading.Lock()
         self._sqlite = None
         if database.embedded:

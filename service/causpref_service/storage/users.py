@@ -20,7 +20,7 @@ from causpref_service.storage.tables import (
     facts,
     users,
 )
-from causpref_service.storage.writes import clean_rows, encode_row, merge
+from causpref_service.storage.writes import as_shown, clean_rows, encode_row, merge
 
 RETURNED = "returned:"  # with a digest, names the fact that this user's erasure was ended here
 ANY_ERASURE = select(erasures.c.digest).limit(1)
@@ -73,7 +73,11 @@ def touch_users(connection: Connection, ids: Iterable[str]) -> None:
 def lock_users(connection: Connection, ids: Iterable[str]) -> None:
     """Make sure that these users exist, and lock their rows, so that each one's events commit in id order."""
     ids = sorted(ids)  # one order for all writers, so none deadlock
-    columns = {"user_id": ids, "features": [features.EMPTY] * len(ids), "stamp": [new_stamp()] * len(ids)}
+    columns: dict[str, Sequence[object]] = {
+        "user_id": ids,
+        "features": [features.EMPTY] * len(ids),
+        "stamp": [new_stamp()] * len(ids),
+    }
     insert_columns(connection, users, columns, "ON CONFLICT (user_id) DO UPDATE SET stamp = 0 WHERE false")
 
 
@@ -87,7 +91,7 @@ def read_user(connection: Connection, user_id: str) -> User:
     if values is None:
         raise unknown_user(user_id)
     count = connection.execute(select(func.count()).where(events.c.user_id == user_id)).scalar_one()
-    return User(user_id=user_id, features=values, events=count)
+    return User(user_id=user_id, features=as_shown(connection, "user", values), events=count)
 
 
 def unknown_user(user_id: str) -> NotFoundError:

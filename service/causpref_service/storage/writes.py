@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from causpref.data.cleaning import clean, infer_column
+from causpref.data.cleaning import clean, infer_column, shown_value
 from causpref.data.columns import TASTE, Column, Value, is_pattern
 from causpref.data.dataset import RESERVED_EVENT_NAMES
 from causpref.errors import QueryError
@@ -48,6 +48,15 @@ def clean_rows(connection: Connection, side: Side, rows: Sequence[Mapping[str, o
         for index, row in enumerate(rows)
     ]
     return Cleaned(cleaned, new)
+
+
+def as_shown(connection: Connection, side: Side, values: Mapping[str, Value]) -> dict[str, Value]:
+    """Stored values as a reply gives them, such as a date in ISO form."""
+    columns = {column.name: column for column in read_columns(connection, side)}
+    return {
+        name: shown_value(columns[name], value) if name in columns else value
+        for name, value in values.items()
+    }
 
 
 def merge(stored: Mapping[str, Value], changes: Mapping[str, Value]) -> dict[str, Value]:

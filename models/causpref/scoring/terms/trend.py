@@ -249,8 +249,9 @@ class TrendScores(CurveScores):
         counts = np.exp(self._term.signals(rows))
         recent = TrendTerm.COUNTS.index("count_3")
         ever = TrendTerm.COUNTS.index("count")
-        is_rising: Mask = counts[recent] / counts[ever] >= 2 * usual[recent] / usual[ever]
-        return is_rising & (counts[recent] >= _LEAST_RISING)
+        is_recent = counts[recent] / counts[ever] >= 2 * usual[recent] / usual[ever]
+        is_rising: Mask = is_recent & (counts[recent] >= _LEAST_RISING)
+        return is_rising
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         rows, upper_bound = self._term.leaders(segment, 1 << (_LEADERS * depth - 1).bit_length())
