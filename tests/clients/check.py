@@ -18,6 +18,7 @@ COMMANDS = (
     "venv/bin/python use.py {url}",
     "node_modules/.bin/openapi-typescript openapi.json --default-non-nullable=false -o causpref.d.ts",
     "node_modules/.bin/tsc --strict --noEmit --lib es2022 use.ts",
+    "node segment.mjs {url} secret",
 )
 
 
@@ -26,7 +27,7 @@ def check(folder):
     with open_home(Settings(home=folder / "home", database_url=None, redis_url=None)) as home:
         for _ in range(2):
             add_checkpoint(home, folder / "model")
-    for name in ("use.py", "use.ts"):
+    for name in ("use.py", "use.ts", "segment.mjs"):
         shutil.copy(Path(__file__).with_name(name), folder)
     (folder / "generator.json").write_text('{"post_hooks": []}')
     server = Server(folder, {"CAUSPREF_HOME": str(folder / "home"), "CAUSPREF_ADMIN_KEY": "secret"})
