@@ -30,6 +30,7 @@ from causpref.retrieval.segment import Segment
 from causpref.retrieval.similarity import Similarity
 from causpref.scoring.dial import Dial
 from causpref.scoring.item_tower import ItemTower
+from causpref.scoring.levelling import LevellingScores
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import Feedback, Term, Users
@@ -228,10 +229,12 @@ class Pipeline:
         query = users.query
         if self.schema.fallbacks and query.popularity >= 1 and not (query.basket and self._reads_baskets):
             has_neumf, terms = self._serving_fallback("returning" if any(users.histories) else "newcomers")
-        others = [
-            scores for term in (*terms, *self.implicit_terms) if (scores := term.scores(users)) is not None
-        ]
+        scored = [(term, term.scores(users)) for term in (*terms, *self.implicit_terms)]
+        others = [scores for _, scores in scored if scores is not None]
         neumf = self.neumf.scores(users) if has_neumf else MutedNeuMFScores(self.neumf, users)
+        if query.levelled and query.popularity:
+            shared = [scores for term, scores in scored if term.IS_SHARED and scores is not None]
+            others.append(LevellingScores(self.catalogue, query.levelled, neumf, shared, len(users)))
         return Score(users, neumf, others)
 
     def _as_steered(self, users: Users) -> Users:

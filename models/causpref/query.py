@@ -82,6 +82,7 @@ class Query:
     only_purchases: bool = False  # of the history
     by_due_date: bool = False
     latest_events: int | None = None  # the scores read only so many of the history's; None is all
+    levelled: int = 0  # so many of the most popular items count as equally popular
 
     def __post_init__(self) -> None:
         if not is_whole(self.k) or self.k < 1:

@@ -10,12 +10,18 @@ from causpref.steering import check_boosts, check_pins
 
 Layer = Mapping[str, Any]  # fields of a `Query`. One that is absent or None is left to the layers below
 
+_LEVELLED = 40
 _UNTUNED = 0.02  # above 0, so that general appeal still orders what nothing else tells apart
 DEFAULT_RECIPE = "for-you"
 RECIPES: Mapping[str, Layer] = {
     DEFAULT_RECIPE: {},
-    "discover": {"popularity": _UNTUNED, "exclude_seen": True, "latest_events": 5},
-    "bought-together": {"popularity": _UNTUNED, "exclude_seen": False, "latest_events": 0},
+    "discover": {"popularity": _UNTUNED, "exclude_seen": True, "latest_events": 5, "levelled": _LEVELLED},
+    "bought-together": {
+        "popularity": _UNTUNED,
+        "exclude_seen": False,
+        "latest_events": 0,
+        "levelled": _LEVELLED,
+    },
     "buy-again": {"only_seen": True, "only_purchases": True, "by_due_date": True},
     "feed": {"fatigue": True, "explore": 0.1},
     "rerank": {"exclude_seen": False, "every_candidate": True},

@@ -96,6 +96,7 @@ class BaselineParts(TypedDict):
     trend: float
     click_rate: NotRequired[float]  # once impressions have come since training
     environment: float
+    levelling: NotRequired[float]  # what a recipe takes off a best seller
 
 
 class Explanation(TypedDict):

@@ -13,7 +13,6 @@ from causpref.data.dataset import Dataset
 from causpref.errors import DataError
 from causpref.recommender import Recommender
 from causpref_training import shares
-from causpref_training.content import ItemContent
 from causpref_training.data.features import fit_vocabulary
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.user_sample import draw_users
@@ -24,7 +23,9 @@ from causpref_training.fitted import assemble
 from causpref_training.indexing.plan import with_index
 from causpref_training.notes import notes_on_data
 from causpref_training.options import TrainingOptions
+from causpref_training.recipes import with_recipes
 from causpref_training.selection import Job, NewTrainer, Selection, select_model
+from causpref_training.similar import SimilarItems
 from causpref_training.terms.kinds import propose_terms
 from causpref_training.terms.words import fit_words
 from causpref_training.trained import TrainedModel, Trial
@@ -77,11 +78,11 @@ def _run_stages(job: Job, gathered: Interactions | None, run: Run, resume: Path 
 
     validation = validation_figures(selection, dataset, run.stage("validating", 0.6, 0.62))
 
-    content = ItemContent(data, run.stage("similar items", 0.62, 0.63).rng())
+    similar = SimilarItems(data, run.stage("similar items", 0.62, 0.63).rng())
 
     reading = run.stage("words", 0.63, 0.65)
     words = fit_words(
-        selection.neumf, selection.terms, selection.split(), dataset, content.feature_weights, reading.rng()
+        selection.neumf, selection.terms, selection.split(), dataset, similar.feature_weights, reading.rng()
     )
 
     fitted = selection.neumf
@@ -89,13 +90,15 @@ def _run_stages(job: Job, gathered: Interactions | None, run: Run, resume: Path 
         fitted = selection.trainer.refit(data, run.stage("refitting", 0.65, 0.9))
 
     fitted = selection.terms.join(fitted, data)
-    fitted = content.join(fitted)
+    fitted = similar.join(fitted)
     fitted = words.join(fitted, data, dataset)
     counts = {"users": data.everyone.users, "items": data.item_count, "events": data.everyone.events}
     metrics = {"validation": validation, "data": counts, "choices": fitted.choices}
     checkpoint = assemble(fitted, data, dataset, options.model_dump() | {"device": run.device.type}, metrics)
 
-    checkpoint = with_index(checkpoint, data, run.stage("index", 0.9, 1))
+    checkpoint = with_index(checkpoint, data, run.stage("index", 0.9, 0.97))
+
+    checkpoint = with_recipes(checkpoint, data, run.stage("recipes", 0.97, 1).rng())
 
     if run.resume is not None:
         shutil.rmtree(run.resume, ignore_errors=True)

@@ -1,19 +1,21 @@
 """What `/similar` learns: which items the same users choose, and which features make items alike."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
-from causpref.arrays import Floats, Rows
+from causpref.arrays import Floats, Rows, pack_sparse, prefixed
 from causpref.retrieval.resemblance import Traits, by_words, strongest
+from causpref_training.cosines import CoChoices, at_rows, in_blocks, shrunk_cosines
 from causpref_training.data.interactions import Interactions
+from causpref_training.fitted import Fitted
 
 _NEIGHBOURS = 50
-_MOST_ITEMS = 50_000  # that have neighbours: the most chosen
 _MOST_PAIRS = 3e8  # counted; beyond that, of a sample of the groups
 _LARGEST_GROUP = 2000  # items; a user with more is a wholesaler or a crawler
 _SHRINKAGE = 5.0  # users, against items that met once or twice
-_ITEMS_AT_ONCE = 500
 _ANCHORS = 200  # items that the regressions are fitted on
 _MOST_COMPARED = 5000  # items compared with each anchor
 
@@ -33,17 +35,17 @@ class Pairs:
         counted = (sizes > 1) & (sizes <= _LARGEST_GROUP)
         share = min(_MOST_PAIRS / max((sizes[counted] ** 2).sum(), 1), 1)
         kept = np.flatnonzero(counted & (rng.random(len(sizes)) < share))
-        self.by_group = groups[kept]
-        self.by_item = sparse.csr_array(self.by_group.T)
-        self.counts = np.diff(self.by_item.indptr).astype(np.float32)  # of each item's groups
+        self._by_group = groups[kept]
+        self._by_item = sparse.csr_array(self._by_group.T)
+        self.counts = np.diff(self._by_item.indptr).astype(np.float32)  # of each item's groups
         self._weights = (sizes[kept] ** -0.5).astype(np.float32)
-        self._weighted_counts = self.by_item @ self._weights
-        self._partners = self.by_item @ (self._weights * (sizes[kept] - 1))
+        self._weighted_counts = self._by_item @ self._weights
+        self._partners = self._by_item @ (self._weights * (sizes[kept] - 1))
         self._popularity = self.counts / max(self.counts.sum(), 1)
 
     def observed(self, rows: Rows) -> sparse.csr_array:
         """[rows, items]"""
-        return sparse.csr_array(self.by_item[rows].multiply(self._weights).tocsr() @ self.by_group)
+        return sparse.csr_array(self._by_item[rows].multiply(self._weights).tocsr() @ self._by_group)
 
     def expected(self, rows: Rows, columns: Rows) -> Floats:
         counts: Floats = self._partners[rows] * self._popularity[columns]
@@ -61,39 +63,32 @@ class Pairs:
         return pairs
 
 
-class CoChoices:
-    """The items that the same users choose."""
+class SimilarItems:
+    """The stage of training. `feature_weights` also serve the words, to find the items nearest a new one."""
 
     def __init__(self, data: Interactions, rng: np.random.Generator) -> None:
-        self._pairs = Pairs(data.choices, rng)
-        self.users = self._pairs.counts
+        vocabulary = data.schema.vocabulary
+        traits = Traits(data.schema.items, data.items, vocabulary.weigh(data.items) if vocabulary else None)
+        self.feature_weights = _feature_weights(data, traits, rng)
+        self._weights = {
+            "weights": self.feature_weights,
+            "lifts": _agreement_lifts(data, traits, rng),
+            **prefixed("together", pack_sparse(_neighbours(data, rng))),
+        }
 
-    def cosines(self, rows: Rows) -> sparse.csr_array:
-        """[rows, items]: the shrunk cosine of two items' users, without each item itself."""
-        both = sparse.csr_array(self._pairs.by_item[rows] @ self._pairs.by_group)
-        first = rows.repeat(np.diff(both.indptr))
-        scale = np.sqrt(self.users[first] * self.users[both.indices]) + _SHRINKAGE
-        both.data *= (first != both.indices) / scale
-        return both
-
-    def neighbours(self) -> sparse.csr_array:
-        """[items, items]: each one's highest correlations. A best seller is no neighbour of everything."""
-        head = np.sort(np.argsort(-self.users, kind="stable")[:_MOST_ITEMS])
-        parts = np.array_split(head, len(head) // _ITEMS_AT_ONCE + 1)
-        lists = sparse.vstack([strongest(self._pairs.correlations(part), _NEIGHBOURS) for part in parts])
-        return at_rows(sparse.csr_array(lists), head, len(self.users))
+    def join(self, fitted: Fitted) -> Fitted:
+        return replace(fitted, weights=fitted.weights | prefixed("similar", self._weights))
 
 
-def at_rows(matrix: sparse.csr_array, rows: Rows, height: int) -> sparse.csr_array:
-    """A taller matrix, with these ascending rows filled."""
-    counts = np.zeros(height, np.int64)
-    counts[rows] = np.diff(matrix.indptr)
-    return sparse.csr_array(
-        (matrix.data, matrix.indices, np.r_[0, counts.cumsum()]), (height, matrix.shape[1])
-    )
+def _neighbours(data: Interactions, rng: np.random.Generator) -> sparse.csr_array:
+    """[items, items]: each one's highest correlations over users. No best seller is everyone's neighbour."""
+    pairs = Pairs(data.counted.choices, rng)
+    blocks = in_blocks(pairs.counts)
+    lists = sparse.vstack([strongest(pairs.correlations(rows), _NEIGHBOURS) for rows in blocks])
+    return at_rows(sparse.csr_array(lists), np.concatenate(blocks), data.item_count)
 
 
-def agreement_lifts(data: Interactions, traits: Traits, rng: np.random.Generator) -> Floats:
+def _agreement_lifts(data: Interactions, traits: Traits, rng: np.random.Generator) -> Floats:
     """[features + 2]: what each part of `resemblance` adds to the lift with which two items meet.
 
     Items meet in baskets, if the log has them: over a year a household buys some of everything, but one
@@ -120,17 +115,17 @@ def agreement_lifts(data: Interactions, traits: Traits, rng: np.random.Generator
     return lifts
 
 
-def feature_weights(
-    data: Interactions, traits: Traits, chosen: CoChoices, rng: np.random.Generator
-) -> Floats:
+def _feature_weights(data: Interactions, traits: Traits, rng: np.random.Generator) -> Floats:
     """[features + 2]: what each part of `resemblance` adds to the cosine of two items' users."""
     weights = least = _least(traits, *_LEAST_WEIGHTS)
-    rows, anchors = _sample(chosen.users, rng)
+    chosen = CoChoices(data.counted, rng)
+    rows, anchors = _sample(chosen.sizes, rng)
     if len(rows) < 3:
         return least
     compared = Traits(data.schema.items, data.items[rows], traits.words[rows])
-    sizes = np.sqrt(chosen.users[rows].astype(np.float64))
-    cosines = chosen.cosines(rows[anchors])[:, rows].toarray()
+    sizes = np.sqrt(chosen.sizes[rows])
+    met = chosen.users_of_both(rows[anchors])
+    cosines = shrunk_cosines(met, rows[anchors], chosen.sizes, _SHRINKAGE)[:, rows].toarray()
     for _ in range(2):  # the words' second part depends on the features' weights
         gram = np.zeros((len(least) + 3, len(least) + 3))
         for anchor, observed in zip(anchors, cosines, strict=True):

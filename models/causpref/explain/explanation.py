@@ -18,6 +18,7 @@ from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.page import eligible_pins
 from causpref.retrieval.ranker import Ranker
+from causpref.scoring.levelling import LEVELLING
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import FEATURE
 from causpref.scoring.terms.kinds import PARENT_TYPES, TERMS, wording_for
@@ -107,6 +108,8 @@ def _standings(catalogue: Catalogue, score: Score, parts: dict[str, float]) -> l
     standings = []
     for term in score.others:
         for kind, others in term.baseline(rows).items():
+            if kind == LEVELLING:
+                continue
             above = float(np.sign(parts[kind] - others).mean() + 1) / 2  # ties count half
             standings.append(Standing(TERMS[kind].TITLE, parts[kind], above))
     return standings
