@@ -9,18 +9,16 @@ import polars as pl
 
 from causpref.arrays import DECIMALS, Rows
 from causpref.batch import UserTable
-from causpref.data.blanks import LEFT_BLANK
-from causpref.data.columns import TASTE
 from causpref.errors import QueryError
 from causpref.explain.attribution import SHOWN
 from causpref.explain.lifts import lifts_of
+from causpref.explain.names import READABLE_NAMES
 from causpref.query import Event, Query
 from causpref.recommender import Recommender
 from causpref.scoring.terms.base import Users
 
 MOST_ITEMS = 100
 _USERS_AT_ONCE = 256
-_READABLE = {LEFT_BLANK: "what they left blank", TASTE: "what such users choose"}
 _PARENT = {"parent": pl.String, "via": pl.String, "contribution": pl.Float64}
 COLUMNS = pl.Schema(
     {"user_id": pl.String, "item_id": pl.String, "lift": pl.Float64}
@@ -91,4 +89,4 @@ class Audience:
 
 def _names(names: Sequence[str | None], indices: Rows) -> pl.Series:
     """Index -1 gives null."""
-    return pl.Series([None, *names], dtype=pl.String).replace(_READABLE).gather(indices + 1)
+    return pl.Series([None, *names], dtype=pl.String).replace(READABLE_NAMES).gather(indices + 1)

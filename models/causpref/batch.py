@@ -10,7 +10,8 @@ import polars as pl
 
 from causpref.arrays import Rows
 from causpref.data.blanks import with_blanks
-from causpref.data.columns import place_columns
+from causpref.data.cleaning import shown_value
+from causpref.data.columns import Column, place_columns
 from causpref.data.history import History
 from causpref.data.places import points_of
 from causpref.data.purchases import purchases
@@ -102,7 +103,8 @@ class Batch:
         catalogue.fields(query.fields or (), np.zeros(0, np.int64))  # refuses an unknown column
         items = pl.concat([segment.table for segment in catalogue.segments], how="diagonal_relaxed")
         self._items = items.select("item_id", label=_flat(items, catalogue.label).cast(pl.String)).rechunk()
-        self._fields = items.select(**{f"fields.{name}": _flat(items, name) for name in query.fields or ()})
+        columns = [catalogue.columns[name] for name in query.fields or ()]
+        self._fields = items.select(**{f"fields.{column.name}": _field(items, column) for column in columns})
 
     def recommend(
         self, users: pl.DataFrame, events: Mapping[str, Sequence[str | Event]] | None = None
@@ -187,6 +189,13 @@ class Batch:
 
 def _in_steps(members: Rows, step: int) -> Iterator[Rows]:
     return (members[start : start + step] for start in range(0, len(members), step))
+
+
+def _field(items: pl.DataFrame, column: Column) -> pl.Series:
+    values = _flat(items, column.name)
+    if column.format is None:
+        return values
+    return pl.Series([shown_value(column, value) for value in values], dtype=pl.String)
 
 
 def _flat(items: pl.DataFrame, name: str | None) -> pl.Series:

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from causpref.arrays import Rows
+from causpref.data.columns import SHARED_WORDS
 from causpref.data.purchases import action_of
 from causpref.data.schema import Schema
 from causpref.explain.attribution import Parents
@@ -83,6 +84,7 @@ class _Writer:
         self._context = {column.name for column in schema.context_columns} | set(schema.clock)
         matches = [spec for spec in schema.terms if (TERMS[spec.kind].RELATION or {}).get("same_value")]
         self._matched = {(*spec.user_columns, *spec.item_columns) for spec in matches}
+        self._item_traits = {SHARED_WORDS, *(column.name for column in schema.item_columns)}
         self._history = score.users.query.history
 
     def reason(self, parent: Parent, item_id: str) -> Reason:
@@ -118,10 +120,11 @@ class _Writer:
         return f"Because you {verb} {_label(event) or 'a related item'}"
 
     def _of_basket(self, parent: Parent, event: PastEvent) -> str:
-        """A via that is no measure of a term's is something that the two items have in common."""
         label = _label(event) or "your selection"
-        is_alike = parent["via"] and parent["via"][0]["value"] is not None
-        return f"Similar to {label}" if is_alike else f"Often chosen with {label}"
+        via = parent["via"][0]["feature"] if parent["via"] else None
+        if via in self._item_traits:
+            return f"Similar to {label}"
+        return f"Often chosen with {label}" if parent["via"] else f"May go with {label}"
 
     def _is_by_distance(self, parent: Parent) -> bool:
         measure = self._wording["vias"].get(parent["via"][0]["feature"]) if parent["via"] else None

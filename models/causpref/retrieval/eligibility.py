@@ -39,7 +39,7 @@ class Eligibility:
             holds = catalogue.passing(parse_filter(filter, catalogue.columns, "placement.filter"))
             passing = holds if passing is None else holds & passing
         if centre is not None and query.near is not None:
-            cosines = np.concatenate([segment.places.points @ centre for segment in catalogue.segments])
+            cosines = np.concatenate([segment.locations.points @ centre for segment in catalogue.segments])
             within = cosines >= cosine(query.near["km"])
             passing = within if passing is None else within & passing
         only = None if query.candidates is None else catalogue.rows(query.candidates)

@@ -79,11 +79,16 @@ def _draw(found: "GraphReply", drawn_as: str, out: Path | None) -> None:
 
 
 def _print(found: "GraphReply") -> None:
+    from causpref.explain.names import readable_node
+
     edges = sorted(found["edges"], key=lambda edge: -edge["strength"])
     if edges:
-        rows = ((edge["source"], edge["target"], *edge_cells(edge)) for edge in edges)
+        rows = (
+            (readable_node(edge["source"]), readable_node(edge["target"]), *edge_cells(edge))
+            for edge in edges
+        )
         results().print(table(("Source", "Target", "Strength", "Support", "Stable"), rows))
     else:
         say(f"The graph of version {found['model_version']} has no edges.")
-    if unused := [node["id"] for node in found["nodes"] if not node["used"]]:
+    if unused := [readable_node(node["id"]) for node in found["nodes"] if not node["used"]]:
         say(f"Unused: {', '.join(unused)}")
