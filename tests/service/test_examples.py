@@ -45,9 +45,14 @@ def test_each_recipe_does_what_it_says_on_the_demos_market(home, replica, tmp_pa
     seen = {"r17", *market.events.filter(user_id="u42")["item_id"]}
     visitor, customer = replies["home"]
     assert sum("explored" in item for item in visitor) == 1
+    assert replies["discover"][0][0]["reason"]["text"]
+    assert ids(replies["search"][0]) == {"r17", "r23", "r5", "not-posted-yet"}
+    assert sum("explored" in item for item in replies["feed"][0]) == 1
+    assert len(ids(replies["alternatives"][0]) - {"r17"}) == 5
+    assert replies["campaign"][0][0]["item_id"] == "r7"
     assert replies["feedback"][0]["converted"] == replies["users/merge"][0]["events"] == 1
     assert ids(replies["again"][0]) <= seen and not ids(customer) & seen
-    assert "r17" not in ids(replies["product"][0]) and not ids(replies["basket"][0]) & {"r17", "r23"}
+    assert "r17" not in ids(replies["product"][0]) and not ids(replies["checkout"][0]) & {"r17", "r23"}
     assert cuisines(replies["category"][0]) == {"sushi": 10}
     for place in (item["fields"] for item in replies["nearby"][0]):
         assert math.hypot(111.2 * (place["latitude"] - 38.73), 86.7 * (place["longitude"] + 9.14)) < 2.01
