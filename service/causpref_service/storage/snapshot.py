@@ -34,9 +34,8 @@ def take_snapshot(
 ) -> DataSnapshot:
     """`up_to` leaves out later events, and the users known only by them, to repeat an earlier snapshot.
 
-    For training, a withdrawn item stays only if it has events to learn from, and ids that are no
-    items go with their events. An export has every
-    user, and every item that is not deleted.
+    For training, a withdrawn item stays only if it has events to learn from, and `_non_items` are left out
+    with their events. An export has every user and event, and every item that is not deleted.
     """
     last_event = last_event_id(connection) if up_to is None else up_to
     happened = _read_events(connection, last_event)
@@ -75,7 +74,7 @@ def take_snapshot(
 
 
 def list_items(connection: Connection, ids: pl.Series) -> None:
-    """Give the items that only feedback has named a place in the catalogue."""
+    """Add the items that only feedback has named to the catalogue."""
     if not ids.is_empty():
         revision = advance(connection, "data")
         rows = ids.to_frame().with_columns(features=pl.lit(features.EMPTY), revision=pl.lit(revision))
@@ -93,10 +92,10 @@ def _read_events(connection: Connection, last_event: int) -> pl.DataFrame:
 
 
 def _non_items(happened: pl.DataFrame, things: pl.DataFrame, rule: PositiveRule) -> pl.Series:
-    """The ids outside the catalogue whose events all weigh 0.
+    """The ids whose events all weigh 0, and that the catalogue does not list.
 
-    An id that an earlier import listed for its events alone, such as a sort order, counts too once `[events]`
-    sets all of their names to 0. It has no values, in a catalogue whose other items do.
+    An import may have listed an id such as a sort order before `[events]` set its event's name to 0. So a
+    listed id counts too if it has only such events and no values, while other items have values.
     """
     described = things.filter(pl.col("features").str.contains(r'":[^n]'))  # some value is not null
     undescribed = happened.filter(~_among("item_id", described))

@@ -65,15 +65,15 @@ def read_entities(
     if environment and (environment not in known or any(spec.name == environment for spec in specs)):
         specs = with_environment(specs, environment, origin.name)
     entities = _typed(table, ids, specs)
-    _check_place(origin, [*remembered, *entities.columns])
+    _check_location(origin, [*remembered, *entities.columns])
     return replace(entities, hidden=hidden)
 
 
-def _check_place(origin: Origin, columns: Sequence[Column]) -> None:
+def _check_location(origin: Origin, columns: Sequence[Column]) -> None:
     axes = sorted(axis for axis in {column.name: column.axis for column in columns}.values() if axis)
     if axes not in ([], ["latitude", "longitude"]):
         raise DataError(
-            f'{origin.name}: a place is one column with axis = "latitude" and one with axis = "longitude". '
+            f'{origin.name}: a location is one column with axis = "latitude" and one with axis = "longitude". '
             f"Correct {SETTINGS_FILE}."
         )
 

@@ -31,22 +31,13 @@ def read_events(
     partial: bool,
     share: tuple[int, int] = (0, 1),
 ) -> tuple[RawTable, tuple[Column, ...]]:
-    """The events in file order, under the names of `EVENT_DTYPES` and of the context columns; and those."""
+    """The events in file order, and the context columns.
+
+    The events' columns have the names of `EVENT_DTYPES` and of the context columns.
+    """
     tracker = TrackerReader(settings, _named_columns(settings, remembered))
     table = read_table(origin, lambda chunk: users_share(tracker(chunk), *share))
-    table = tracker.with_visitors_merged(table)
-    if (
-        settings.anonymous_id is not None
-        and find_column(origin, list(table.columns), "user_id", *origin.id_names["user_id"]) is None
-    ):
-        table = table.with_columns(table.columns | {"user_id": pl.Series(dtype=pl.String).clear(len(table))})
-    ids = {field: find_id(table, field) for field in origin.id_names}
-    table = with_guests_told_apart(without_footer(table, ids["user_id"]), ids["user_id"], settings)
-    item_lists = None if settings.exported else arrays_in(table.columns[ids["item_id"]])
-    if item_lists is None:
-        table = with_ids(table, list(ids.values()))
-    else:
-        table = with_ids(table.with_columns(table.columns | {ids["item_id"]: item_lists}), [ids["user_id"]])
+    table, ids = _with_user_and_item(tracker.with_visitors_merged(table), settings)
     specs = context_specs(table, settings, remembered, partial=partial)
     context = read_context(table, specs)
     taken = {spec.source for spec in specs} - {getattr(settings, field) for field in FIELDS}
@@ -59,7 +50,7 @@ def read_events(
         columns = {name: values for name, values in columns.items() if values.count() or name in ids}
     columns |= {column.name: values for column, values in context.items()}
     table = table.with_columns(columns)
-    if item_lists is not None:
+    if columns["item_id"].dtype.is_nested():
         table = _an_event_for_each_item(table)
     table = _without_repeats(table)
     origin.report.rows_kept = len(table)
@@ -73,6 +64,20 @@ def in_time_order(table: RawTable | None) -> pl.DataFrame:
     events = pl.DataFrame(list(table.columns.values()))
     order = [name for name in ("timestamp", "position") if name in events.columns]
     return events.sort(order, maintain_order=True) if order else events
+
+
+def _with_user_and_item(table: RawTable, settings: EventSettings) -> tuple[RawTable, dict[str, str]]:
+    """The rows that have both ids, and each id's column. If some rows name several items, all hold lists."""
+    origin = table.origin
+    user_column = find_column(origin, list(table.columns), "user_id", *origin.id_names["user_id"])
+    if user_column is None and settings.anonymous_id is not None:  # JSON in which everyone is a guest
+        table = table.with_columns(table.columns | {"user_id": pl.Series(dtype=pl.String).clear(len(table))})
+    ids = {field: find_id(table, field) for field in origin.id_names}
+    table = with_guests_told_apart(without_footer(table, ids["user_id"]), ids["user_id"], settings)
+    item_lists = None if settings.exported else arrays_in(table.columns[ids["item_id"]])
+    if item_lists is None:
+        return with_ids(table, list(ids.values())), ids
+    return with_ids(table.with_columns(table.columns | {ids["item_id"]: item_lists}), [ids["user_id"]]), ids
 
 
 def _named_columns(settings: EventSettings, remembered: Sequence[Column]) -> list[str]:
@@ -89,19 +94,24 @@ def _report_unused(table: RawTable, fields: Collection[str]) -> None:
         uses = f"To use one as the {', '.join(FIELDS)} or context, {origin.setting('its name')}."
         origin.note("unused_columns", f"Not used: {names}. {uses}")
     for name in unused:
-        cells = table.columns[name]
-        if cells.dtype != pl.String or cells.head(1000).n_unique() > _MOST_NAMES:
-            continue
-        statuses = cells.drop_nulls().unique().head(10 * _MOST_NAMES)
-        undone = [status for status in statuses if len(status) < 40 and names_a_failed_order(status)]
-        remedy = origin.setting(f'event = "{name}"')
-        advice = f"To weigh events by it, {remedy}" + (
-            ", or leave these rows out." if "event" in fields else "."
-        )
-        message = (
-            f"that look cancelled or failed, and may count as likings: this column is not read. {advice}"
-        )
-        table.warn(Finding("unread_status", message, column=name), cells.is_in(undone), cells)
+        _warn_of_statuses(table, name, has_event="event" in fields)
+
+
+def _warn_of_statuses(table: RawTable, name: str, *, has_event: bool) -> None:
+    """An unused column of a few words, some of which say that an order came to nothing."""
+    cells = table.columns[name]
+    if cells.dtype != pl.String or cells.head(1000).n_unique() > _MOST_NAMES:
+        return
+    statuses = cells.drop_nulls().unique().head(10 * _MOST_NAMES)
+    failures = [status for status in statuses if len(status) < 40 and names_a_failed_order(status)]
+    remedy = table.origin.setting(f'event = "{name}"')
+    if has_event:
+        remedy += ", or leave these rows out"
+    message = (
+        "that look cancelled or failed, and may count as likings: this column is not read. "
+        f"To weigh events by it, {remedy}."
+    )
+    table.warn(Finding("unread_status", message, column=name), cells.is_in(failures), cells)
 
 
 def _an_event_for_each_item(table: RawTable) -> RawTable:
@@ -117,9 +127,8 @@ def _an_event_for_each_item(table: RawTable) -> RawTable:
     if "value" in table.origin.report.fields and "value" in columns:
         columns["value"] = columns["value"] / each["count"]
     if (event_ids := columns.get("event_id")) is not None:
-        columns["event_id"] = (event_ids + ":" + each["index"].cast(pl.String)).zip_with(
-            each["count"] > 1, event_ids
-        )
+        numbered = event_ids + ":" + each["index"].cast(pl.String)
+        columns["event_id"] = numbered.zip_with(each["count"] > 1, event_ids)
     return with_ids(table.with_columns(columns), ["item_id"])
 
 

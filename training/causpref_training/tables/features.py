@@ -192,7 +192,7 @@ def _categories(data: ColumnData, spec: ColumnSpec, column: Column) -> pl.Series
 
 
 def _draft(data: ColumnData, spec: ColumnSpec, column: Column) -> pl.Series:
-    """The values, near enough to judge the role by, and without a word in the report."""
+    """Roughly cleaned values to infer the role from. Nothing is added to the report."""
     if column.type == "number":
         values = data.quantities.values
         return masked(values, ~values.is_finite())
@@ -207,7 +207,7 @@ def _draft(data: ColumnData, spec: ColumnSpec, column: Column) -> pl.Series:
 
 
 def _counterpart(name: str, others: Sequence[str], siblings: Sequence[str]) -> str | None:
-    """The one of `others` that is `name`, unless a sibling has a better claim to it."""
+    """The one of `others` that matches `name`, unless another column of the file has exactly that name."""
     return next((other for other in matching(name, others) if other == name or other not in siblings), None)
 
 

@@ -12,7 +12,7 @@ from causpref_training.tables.numbers import Parsed, parse_numbers
 from causpref_training.tables.raw import RawTable, add_finding
 from causpref_training.tables.report import Finding
 
-_STRAY_SHARE = 0.05  # of a number column's cells may be something else
+_UNREAD_SHARE = 0.05  # of a number column's cells may be something else
 _FAR_OUT = 50  # times the width of the middle nine tenths
 _MONEY = frozenset({"price", "cost", "fee", "fare", "charge", "amount"})
 _FREE = r"(?i)^(free|gratis|free to (play|use))$"
@@ -54,7 +54,7 @@ def is_quantities(parsed: Parsed) -> bool:
     """Whether what could not be read is a few slips, or a word or two among many different numbers."""
     read = parsed.values.count()
     unread = parsed.unread.count()
-    if unread <= _STRAY_SHARE * (read + unread):
+    if unread <= _UNREAD_SHARE * (read + unread):
         return True
     return unread < read and parsed.unread.drop_nulls().n_unique() <= 2 and parsed.values.n_unique() > 20
 
@@ -72,10 +72,10 @@ def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
     for warning in parsed.warnings:
         add_finding(origin.report.warnings, warning)
     remedy = origin.setting('type = "category"', name)
-    stray = Finding(
+    unread = Finding(
         "not_a_number", f"without a number, read as missing. To keep them, {remedy}.", column=name
     )
-    table.warn(stray, parsed.unread.is_not_null(), parsed.unread)
+    table.warn(unread, parsed.unread.is_not_null(), parsed.unread)
     infinite = Finding("infinite", "with an infinite value, read as missing", column=name)
     table.warn(infinite, values.is_infinite())
     values = masked(values, ~values.is_finite())

@@ -12,7 +12,7 @@ from causpref_training.tables.raw import RawTable
 from causpref_training.tables.report import Finding
 
 _UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
-_UNIT_STARTS = (1e11, 1e14, 1e17)  # in the finer unit each is in 1973; in the coarser, in the year 5138
+_UNIT_STARTS = (1e11, 1e14, 1e17)  # where each finer unit takes over: 1973 in it, the year 5138 in the last
 _SERIAL_DAYS = (32_874, 54_789)  # a spreadsheet's 1990 to 2050
 _SERIAL_EPOCH = 25_569
 _DIGIT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}

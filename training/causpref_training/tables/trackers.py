@@ -82,19 +82,7 @@ class TrackerReader:
 
     def _tracker(self, chunk: RawTable) -> _Tracker | None:
         header = list(chunk.columns)
-        names = set(header)
-        has_properties = "properties" in names and (
-            names & {"messageId", "anonymousId"} or {"type", "userId"} <= names
-        )
-        # A chunk may hold only messages that have no properties.
-        has_only_others = {"type", "messageId"} <= names and set(
-            any_as_text(chunk.columns["type"])
-        ) <= _OTHER_MESSAGES
-        if {"event_name", "user_pseudo_id", "items"} <= names:
-            tracker = _GA4
-        elif has_properties or has_only_others:
-            tracker = _SEGMENT
-        else:
+        if (tracker := _recognised(chunk)) is None:
             return None
         if self.settings.exported or matching("item_id", header) or aliased("item_id", header):
             return None
@@ -112,6 +100,19 @@ class TrackerReader:
         return spread.with_columns(
             {name: cells for name, cells in spread.columns.items() if matching(name, self.wanted)}
         )
+
+
+def _recognised(chunk: RawTable) -> _Tracker | None:
+    names = set(chunk.columns)
+    if {"event_name", "user_pseudo_id", "items"} <= names:
+        return _GA4
+    if "properties" in names:
+        is_segment = "messageId" in names or "anonymousId" in names or {"type", "userId"} <= names
+    elif {"type", "messageId"} <= names:  # a chunk may hold only messages that have no properties
+        is_segment = set(any_as_text(chunk.columns["type"])) <= _OTHER_MESSAGES
+    else:
+        is_segment = False
+    return _SEGMENT if is_segment else None
 
 
 def _rows(chunk: RawTable) -> Iterator[dict[str, Any]]:

@@ -88,7 +88,7 @@ def _extent(sheet: IO[bytes]) -> tuple[int, int]:
             letters.update(column for column, _ in cells)
         tail = block[-200:]
     last = max(letters, key=lambda column: (len(column), column))
-    return rows, sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last)))
+    return rows, sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(last)))
 
 
 def _chosen_sheet(origin: Origin, book: fastexcel.ExcelReader) -> str:
