@@ -4,20 +4,19 @@ No message quotes the URL or a driver's own text, since either may hold credenti
 """
 
 import math
-import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
-from urllib.parse import unquote
 
 from pydantic import SecretStr
 
 from causpref.checkpoint import MANIFEST
 from causpref.errors import DataError
+from causpref.locations import failure_reason, split_s3_login
 from causpref_service.errors import ModelStoreError
 
 TIMEOUT_SECONDS = 15.0  # for a call, with the driver's own retries
@@ -25,7 +24,6 @@ SLOWEST_BYTES_PER_SECOND = 500_000  # a transfer has this much longer
 PAUSE_SECONDS = 1.0  # calls fail at once after a failure, so that ten in a row do not wait ten times
 
 S3 = ("s3", "s3a")
-S3_LOGIN = re.compile(r"(?P<scheme>\w+://)(?P<key>[^:/]*):(?P<secret>.*)@(?P<location>.*)")
 S3_LOCATION = re.compile(r"\w+://[\w.-]+(/[^?]*)?")
 
 T = TypeVar("T")
@@ -68,14 +66,14 @@ class ModelStore:
         except Exception as error:  # each driver has exceptions of its own
             self._connection = None
             self._failed_at = time.monotonic()
-            self._reason = _describe(error)
+            self._reason = failure_reason(error)
             raise ModelStoreError(action, self._reason) from None
 
 
 class _Connection:
     """Uses fsspec's asynchronous methods, whose names begin with `_`, because they can be given a timeout."""
 
-    def __init__(self, url: str, options: dict[str, object]) -> None:
+    def __init__(self, url: str, options: Mapping[str, object]) -> None:
         from fsspec import url_to_fs
         from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
@@ -123,7 +121,7 @@ def _call(method: Callable[..., Any], *arguments: object, size: int = 0, **optio
     return sync(get_loop(), method, *arguments, timeout=seconds, **options)
 
 
-def _locate(url: str) -> tuple[str, dict[str, object]]:
+def _locate(url: str) -> tuple[str, Mapping[str, object]]:
     """The URL and the options to give its driver, which must be installed."""
     from fsspec import get_filesystem_class
     from fsspec.core import split_protocol
@@ -140,26 +138,10 @@ def _locate(url: str) -> tuple[str, dict[str, object]]:
         ) from None
     if protocol not in S3:
         return url, {"auto_mkdir": True} if protocol in ("file", "local") else {}
-    options: dict[str, object] = {}
-    if login := S3_LOGIN.fullmatch(url):
-        url = login["scheme"] + login["location"]
-        options = {"key": unquote(login["key"]), "secret": unquote(login["secret"])}
+    url, login = split_s3_login(url)
     if not S3_LOCATION.fullmatch(url):
         raise DataError(
             "Write models_url as s3://bucket/path, with no host and no query. "
             "AWS_ENDPOINT_URL names a server other than Amazon's."
         )
-    return url, options
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time"
-    if isinstance(error, PermissionError):
-        return "it refused access"
-    if isinstance(error, FileNotFoundError):
-        return "there is no such bucket or folder"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno)
-    kind = type(error).__name__
-    return "no credentials were found" if kind == "NoCredentialsError" else kind
+    return url, login
