@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from causpref.compiled import load_kernels
@@ -59,8 +60,13 @@ def market_folder(market, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def checkpoint(market, tmp_path_factory):
-    path = tmp_path_factory.mktemp("checkpoint") / "model"
-    trained(market).save(path)
+    """Trained once in a run: xdist's workers have their temporary folders in one parent."""
+    folder = tmp_path_factory.getbasetemp()
+    path = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "checkpoint" / "model"
+    path.parent.mkdir(exist_ok=True)
+    with FileLock(path.parent / "lock"):
+        if not path.exists():
+            trained(market).save(path)
     return path
 
 

@@ -13,6 +13,13 @@ def trained(dataset, **options):
     return fit(dataset, TrainingOptions(device="cpu", **options))
 
 
+def trained_without_terms(dataset, **options):
+    """For a test that is not about the terms beside NeuMF, which take half of a small training's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("causpref_training.terms.kinds.TRAINERS", [])
+        return trained(dataset, **options)
+
+
 def served(model):
     from causpref import Recommender
 
