@@ -73,8 +73,8 @@ def _check_location(origin: Origin, columns: Sequence[Column]) -> None:
     axes = sorted(axis for axis in {column.name: column.axis for column in columns}.values() if axis)
     if axes not in ([], ["latitude", "longitude"]):
         raise DataError(
-            f'{origin.name}: a location needs a column with axis = "latitude" and one with "longitude". '
-            f"Correct {SETTINGS_FILE}."
+            f'{origin.name}: a location is one column with axis = "latitude" '
+            f'and one with axis = "longitude". Correct {SETTINGS_FILE}.'
         )
 
 
