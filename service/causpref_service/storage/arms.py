@@ -68,7 +68,8 @@ def _enrolled(experiment: StoredExperiment) -> Subquery:
 def _outcomes(connection: Connection, experiment: StoredExperiment, enrolled: Subquery) -> Select[Any]:
     """Positive events and refunds. Each counts once, for the arm that gave its user their first list."""
     is_positive = _is_positive(connection, experiment)
-    time = events.c.timestamp
+    # Adding 0 rules out the index on time. With old statistics PostgreSQL would scan it once for each user.
+    time = events.c.timestamp + 0
     first_list_at = enrolled.c.first_list_at
     in_whole_seconds = time == cast(time, BigInteger)  # so it may be up to a second later than it says
     conditions = [
