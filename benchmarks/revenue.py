@@ -102,7 +102,8 @@ def main() -> None:
             decides = (holdout.estimate + holdout.radius < 0)[:, -1].mean()
             print(
                 f"{name:21} {share:5} {users:7,} {alike.ever_misses(alike.truth):20.1%}",
-                f"{holdout.ever_misses(holdout.truth):21.1%} {holdout.ever_misses(holdout.expectation):16.1%}",
+                f"{holdout.ever_misses(holdout.truth):21.1%}",
+                f"{holdout.ever_misses(holdout.expectation):16.1%}",
                 f"{decides:8.1%}",
             )
 

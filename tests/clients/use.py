@@ -7,7 +7,8 @@ from causpref_client.api.data import find_items, list_user_events, merge_users, 
 from causpref_client.api.jobs import cancel_job, list_jobs, post_job
 from causpref_client.api.models import list_models
 from causpref_client.api.operations import drift
-from causpref_client.api.recommendations import explain, graph, recommend, schema
+from causpref_client.api.placements import get_placement, preview_placement, put_placement
+from causpref_client.api.recommendations import explain, graph, recommend, schema, similar
 from causpref_client.api.results import list_conversions, start_experiment, stop_experiment
 
 client = AuthenticatedClient(sys.argv[1], token="secret", httpx_args={"trust_env": False})
@@ -28,6 +29,14 @@ assert list_user_events.sync("ann", client=client).events[0].item_id == best
 assert find_items.sync(client=client, q=best).items[0].item_id == best
 assert list_conversions.sync(client=client).conversions[0].rate == 1
 assert stop_experiment.sync(experiment.id, client=client).verdict == "undecided"
+
+rule = models.PlacementRule(from_="2027-03-01", pin=[models.Pin(item_id=best, rank=2)])
+settings = models.PlacementSettings(defaults=models.PlacementDefaults.from_dict({"k": 2}), rules=[rule])
+assert put_placement.sync("home", client=client, body=settings) == get_placement.sync("home", client=client)
+in_march = models.PlacementPreview.from_dict({"request": {"timestamp": "2027-03-02T00:00:00Z"}})
+assert preview_placement.sync("home", client=client, body=in_march).items[1].pinned
+assert similar.sync(client=client, body=models.SimilarQuery(item_id=best)).recommendation_id
+assert start_experiment.sync(client=client, body=models.NewExperiment(holdout=True)).value_lift.low is None
 
 job = post_job.sync(client=client, body=models.JobRequest(seed=1))
 assert cancel_job.sync(job.id, client=client).status == "cancelled"

@@ -15,6 +15,11 @@ export const query: Query = {
 // @ts-expect-error: there is no such operator
 export const wrong: Query = { filter: { price: { under: 80 } } };
 
+export const placement: Schemas["PlacementSettings"] = {
+  defaults: { recipe: "discover", max_per: { brand: 2 } },
+  rules: [{ from: "2027-03-01", pin: [{ item_id: "r7", rank: 1 }] }],
+};
+
 export const feedback = ({ items, recommendation_id }: Reply): Schemas["Feedback"] => ({
   events: [{ user_id: "ann", item_id: items[0].item_id, recommendation_id }],
 });

@@ -160,14 +160,14 @@ def check_settings(
         )
     if "near" in defaults:  # a real request may bring the user's location
         defaults = defaults | {"near": {"latitude": 0, "longitude": 0} | defaults["near"]}
-    places = {"defaults": defaults} | {f"rules.{n}": rule for n, rule in enumerate(rules)}
-    for place, layer in places.items():
+    layers = {"defaults": defaults} | {f"rules.{n}": rule for n, rule in enumerate(rules)}
+    for path, layer in layers.items():
         try:
             query = layered(layer | {"candidates": []})
             if recommender is not None:
                 recommender.answer(query)
         except QueryError as error:
-            raise QueryError(f"{prefix}{place}.{error.field}", error.message) from None
+            raise QueryError(f"{prefix}{path}.{error.field}", error.message) from None
 
 
 def parsed_settings(document: object) -> PlacementSettings:

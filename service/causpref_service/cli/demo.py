@@ -99,6 +99,6 @@ def _invite(url: str, keyless: bool, in_city: bool) -> None:
     )
     key = "" if keyless else ' -H "X-API-Key: $CAUSPREF_API_KEY"'
     say(f"\nServing on {url} (Ctrl-C stops it).")
-    say(f"Open {url}/#try?history={_VISITED} in a browser to see why each item ranks, or try:\n")
+    say(f"Open {url}/ in a browser to see why each item ranks, or try:\n")
     say(f"curl -s {url}/recommend -H 'Content-Type: application/json'{key} -d {body}\n")
     sys.stdout.flush()

@@ -78,7 +78,7 @@ def _compare_lists(
     chance = _chance(log(2 * len(gaps)), spread) + borderline
     notable = np.argsort(-np.maximum(training, recent)[:-1], kind="stable")[:MOST_NAMED]
     shown = sorted({*notable.tolist(), int(gaps.argmax()), len(values)})
-    labels = [(*values, UNSEEN)[place] for place in shown]
+    labels = [(*values, UNSEEN)[index] for index in shown]
     return DistributionComparison(
         labels, training[shown], recent[shown], float(gaps.max()), max(chance, LEAST_DISTANCE)
     )

@@ -27,23 +27,23 @@ class HistogramLayout:
         self.blocks = spans([1, *widths])[1:]
         self.size = 1 + sum(widths)
         columns = {column.name: column for column in recommender.request_columns}
-        self._places = {
+        self._columns = {
             encoding.name: (columns[encoding.name], encoding, block.start)
             for encoding, block in zip(self.encodings, self.blocks, strict=True)
         }
 
     def count(self, features: Mapping[str, object], counts: list[int]) -> None:
         counts[0] += 1
-        for name in features.keys() & self._places.keys():
-            column, encoding, start = self._places[name]
+        for name in features.keys() & self._columns.keys():
+            column, encoding, start = self._columns[name]
             try:
                 value = clean(column, features[name])
             except ValueError:  # the version that answered read this feature as another type
                 continue
             if value is not None:
                 counts[start] += 1
-                for place in _bins(encoding, value):
-                    counts[start + 1 + place] += 1
+                for index in _bins(encoding, value):
+                    counts[start + 1 + index] += 1
 
 
 def _bins(encoding: ScalarEncoding, value: Any) -> list[int]:

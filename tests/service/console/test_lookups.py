@@ -83,6 +83,8 @@ def test_the_api_reference_takes_its_examples_from_the_model_once_it_has_a_key(s
 def test_a_list_has_reasons_and_shows_fatigue_and_relevance_as_parents(stocked, visit):
     page = visit("/#try?item=r1")
     expect(page.locator(".ranking .reason")).to_have_count(10)
+    button(page, "Pass over").click()
+    expect(page.locator(".waterfall tr", has_text="fatigue").locator(".figure.lowers")).to_be_visible()
     page.get_by_label("Recipe").select_option("rerank")
     for item in ("r100", "r101"):
         page.get_by_label("Find an item").fill(item)

@@ -34,6 +34,9 @@ def test_a_campaign_is_made_previewed_for_a_user_and_a_date_and_saved(stocked, v
     button(page, "Add a rule").click()
     page.get_by_label("Name of the rule").fill("Spring")
     rule = page.get_by_role("region", name="Spring")
+    rule.get_by_label("From").press_sequentially("0301")
+    page.get_by_label("Name of the rule").click()
+    expect(proposed).to_contain_text("Spring: fill in both the date and the hour")
     rule.get_by_label("From").fill("2127-03-01T09:30")
     button(rule, "Add a boost").click()
     rule.get_by_label("Column").select_option("cuisine")
@@ -94,3 +97,9 @@ def test_an_editor_cannot_overwrite_another_unawares_and_keeps_what_the_form_doe
     expect(page.locator(".experiment h3")).to_have_text("1. Other settings in home for 50% of users")
     assert page.request.get("/experiments/1").json()["settings"]["defaults"]["k"] == 5
     assert stored(page)["defaults"]["k"] == 3
+    go_to(page, "Placements")
+    button(page, "Discard changes").click()
+    expect(items).to_have_value("3")
+    page.get_by_role("link", name="Results").click()
+    button(page, "Open these settings in the editor").click()
+    expect(items).to_have_value("5")

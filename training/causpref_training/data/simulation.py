@@ -132,8 +132,8 @@ def city_market(users: int = 3000, items: int = 600, seed: int = 0, visits: floa
 def with_impressions(market: Dataset, seed: int = 0) -> Dataset:
     """A `city_market` whose site has logged its lists for the last two months.
 
-    Half of the visits then follow a list, by a minute, and its top slots are taken most. Its other restaurants
-    are drawn at random, so what was shown confounds nothing.
+    Half of the visits then follow a list, by a minute, and its top slots are taken most. Its other
+    restaurants are drawn at random, so what was shown confounds nothing.
     """
     rng = np.random.default_rng(seed)
     visits = market.events.with_columns(event=pl.lit("visit"))

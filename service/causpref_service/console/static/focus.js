@@ -2,9 +2,11 @@
 
 /** Hands it instead to the nearest part of the page that held that control and is still there. */
 export function keepFocus(root) {
-  let [control, holders] = [null, []];
+  let control = null;
+  let holders = [];
   root.addEventListener("focusin", ({ target }) => {
-    [control, holders] = [target, []];
+    control = target;
+    holders = [];
     for (let part = target; (part = part.parentElement?.closest("section, main"));) holders.push(part);
   });
   new MutationObserver(() => {

@@ -19,8 +19,8 @@ export function daysUpToToday(days) {
   return d3.range(first, last + 1, DAY_MS);
 }
 
-/** By its number, so that a version keeps its colour whichever others are shown. */
-const toneOf = (version) => `tone${version % TONES}`;
+/** A version's colour goes by its number, so it stays whichever others are shown. The live one has rings. */
+const lookOf = (version, live) => classes(`tone${version % TONES}`, version === live && "live");
 
 /** `all` maps each day to its totals, and `versions` pairs each version, newest first, with such a map. */
 export function DailyChart({ all, versions, live, measure }) {
@@ -57,7 +57,7 @@ export function DailyChart({ all, versions, live, measure }) {
         )}
         ${dates.map((day) => html`<text x=${x(day)} y="100%" dy="20" text-anchor="middle">${shortDay.format(day)}</text>`)}
         ${series("all versions", all, "all")}
-        ${versions.map(([version, daily]) => series(`version ${version}`, daily, classes(toneOf(version), version === live && "live")))}
+        ${versions.map(([version, daily]) => series(`version ${version}`, daily, lookOf(version, live)))}
       </svg>
     </div>
     <${Key} versions=${versions.map(([version]) => version)} live=${live} />`;
@@ -73,7 +73,7 @@ function Key({ versions, live }) {
   return html`<p class="row series-key">
       <span class="tag series all">All versions</span>
       ${named.map(
-        (version) => html`<span class=${`tag series ${toneOf(version)}`}>Version ${version}${version === live && ", live"}</span>`,
+        (version) => html`<span class=${classes("tag", "series", lookOf(version, live))}>Version ${version}${version === live && ", live"}</span>`,
       )}
       ${others > 0 && html`<small>and ${count(others)} more: point at a dot for its version</small>`}
     </p>

@@ -1,7 +1,7 @@
 // A graph, drawn: buttons for the nodes over an SVG of the edges. Pointing at a node picks out its edges.
 import { classes, html, useLayoutEffect, useMemo, useRef, useState } from "../ui.js";
 import { featureOf, percent, strength, wording } from "../words.js";
-import { columnsOf, NARROW, place } from "./layout.js";
+import { columnsOf, layOut, NARROW } from "./layout.js";
 import { edgeId, isEffect } from "./paths.js";
 
 const NONE = new Map();
@@ -15,22 +15,22 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
   const rows = d3.max(columns, (column) => column.length);
   const lines = (width < NARROW ? 2 : 1) + (notes.size > 0); // that a node's name and value may take
   const row = Math.max(15 * lines + 17, compact ? 36 : Math.min(104, 440 / rows));
-  const { height, bow, boxWidth, boxes, link } = place(columns, graph.edges, width, row);
+  const { height, bow, boxWidth, boxes, link } = layOut(columns, graph.edges, width, row);
 
   const focus = [pointed, pinned].find((id) => boxes.some((box) => box.node.id === id));
-  const isLit = (edge) =>
+  const isHighlighted = (edge) =>
     focus ? edge.source === focus || edge.target === focus : !tones.size || tones.has(edgeId(edge));
-  const lit = graph.edges.filter(isLit);
-  const ends = new Set(lit.flatMap((edge) => [edge.source, edge.target]));
+  const highlighted = graph.edges.filter(isHighlighted);
+  const ends = new Set(highlighted.flatMap((edge) => [edge.source, edge.target]));
   const thickness = d3.scaleLinear(
     [0, d3.max(graph.edges, (edge) => edge.strength) || 1],
     [1, compact || rows > 12 || width < NARROW ? 4 : 7],
   );
-  const labelled = !compact && width > NARROW && (focus || rows <= 12) ? lit : [];
+  const labelled = !compact && width > NARROW && (focus || rows <= 12) ? highlighted : [];
 
   const drawEdge = (edge) =>
     html`<${Edge} key=${edgeId(edge)} ...${{ edge, link: link(edge), tone: tones.get(edgeId(edge)) }}
-      thickness=${thickness(edge.strength)} faded=${!isLit(edge)} />`;
+      thickness=${thickness(edge.strength)} faded=${!isHighlighted(edge)} />`;
   const drawNode = ({ node, left, y }) =>
     html`<button
       key=${node.id} type="button" class=${classes("node", node.side, !ends.has(node.id) && "faded")}
@@ -48,8 +48,8 @@ export function Diagram({ graph, tones = NONE, notes = NONE, compact = false, pi
       ${
         width > 0 &&
         html`<svg width=${width} height=${height} aria-hidden="true">
-          ${d3.sort(graph.edges, isLit, (edge) => edge.strength).map(drawEdge)}
-          ${labelled.map((edge) => html`<${Label} edge=${edge} link=${link(edge)} among=${focus ? lit : graph.edges} />`)}
+          ${d3.sort(graph.edges, isHighlighted, (edge) => edge.strength).map(drawEdge)}
+          ${labelled.map((edge) => html`<${Label} edge=${edge} link=${link(edge)} among=${focus ? highlighted : graph.edges} />`)}
         </svg>
         ${boxes.map(drawNode)}`
       }
@@ -82,7 +82,8 @@ const figures = (edge) =>
   strength(edge.strength) + (edge.support === null ? "" : ` · ${percent(edge.support)}`);
 
 function useWidth() {
-  const [frame, [width, setWidth]] = [useRef(null), useState(0)];
+  const frame = useRef(null);
+  const [width, setWidth] = useState(0);
   useLayoutEffect(() => {
     const element = frame.current;
     const watcher = new ResizeObserver(() => setWidth(element.clientWidth));

@@ -8,7 +8,7 @@ import { useConfirmedAction } from "./confirm.js";
 const TONES = { better: "good", worse: "bad", "lists help": "good", "lists hurt": "bad", undecided: "" };
 const HOLDOUT_VERDICTS = { worse: "lists help", better: "lists hurt", undecided: "undecided" };
 
-export function Experiments({ resource, listing }) {
+export function Experiments({ resource, listing, edit }) {
   const { experiments } = resource.data;
   const running = experiments.find((each) => each.status === "running");
   const { ask, busy, messages } = useConfirmedAction(resource, [listing.live, running?.id]);
@@ -19,7 +19,7 @@ export function Experiments({ resource, listing }) {
     </header>
     ${messages}
     ${!running && listing.live !== null && html`<${Start} listing=${listing} ask=${ask} />`}
-    ${experiments.map((each) => html`<${Experiment} key=${each.id} experiment=${each} />`)}
+    ${experiments.map((each) => html`<${Experiment} key=${each.id} experiment=${each} edit=${edit} />`)}
     ${experiments.length > 0 && html`<p class="footnote">These 95% intervals hold however often you look.</p>`}
   </section>`;
 }
@@ -67,7 +67,7 @@ function treatmentsOf({ models, live, placements, conversions }) {
   return d3.sort([...versions, ...holdouts], (treatment) => Boolean(treatment.warning));
 }
 
-function Experiment({ experiment }) {
+function Experiment({ experiment, edit }) {
   const { id, holdout, share, status, started_at, stopped_at, stopped_by, settings, warnings } = experiment;
   const verdict = holdout ? HOLDOUT_VERDICTS[experiment.verdict] : experiment.verdict;
   const ended = stopped_at && `, ended by ${stopped_by} ${time(stopped_at)}`;
@@ -84,10 +84,10 @@ function Experiment({ experiment }) {
         ? html`<${MoneyInterval} title="Value that the lists add for each user" ...${oppositeMoney(experiment.value_lift)} />
           <${RateInterval} title="Active users that the lists add" ...${oppositeRate(experiment.lift)} />`
         : html`<${RateInterval} title="Lift" ...${experiment.lift} />
-          <${MoneyInterval} title="Value for each user" ...${experiment.value_lift} />`
+          <${MoneyInterval} title="Change in value for each user" ...${experiment.value_lift} />`
     }
     <${Arms} experiment=${experiment} />
-    ${settings && html`<details class="command"><summary>The settings tried</summary><code>${JSON.stringify(settings)}</code></details>`}
+    ${settings && html`<div><button class="quiet" onClick=${() => edit(experiment.placement, settings)}>Open these settings in the editor</button></div>`}
   </article>`;
 }
 

@@ -12,11 +12,13 @@ const signedMoney = (amount) => `${amount > 0 ? "+" : ""}${money(amount)}`;
 export function RateInterval({ title, estimate, low, high }) {
   const isOpen = high === null || high > OPEN_LIFT;
   if (estimate === null && low <= 0) return html`<p class="faint">${title}: too few users have acted to tell.</p>`;
-  const [from, to] = [Math.log1p(low), isOpen ? Infinity : Math.log1p(high)];
+  const from = Math.log1p(low);
+  const to = isOpen ? Infinity : Math.log1p(high);
   const middle = estimate === null ? Infinity : Math.log1p(estimate);
-  const farthest = d3.max([0.05, from, middle, to].map(Math.abs).filter(Number.isFinite));
-  const cap = Math.max(Math.LN10, ...[middle, from > 0 ? from : 0].filter(Number.isFinite).map((end) => 1.5 * Math.abs(end)));
-  const reach = Math.min(1.15 * farthest, cap);
+  // The scale holds the whole interval, unless a far end would squeeze the part that matters against the middle.
+  const farthest = (points) => d3.max(points.filter(Number.isFinite), Math.abs);
+  const whole = 1.15 * farthest([0.05, from, middle, to]);
+  const reach = Math.min(whole, 1.5 * farthest([Math.log(5), middle, Math.max(from, 0), Math.min(to, 0)]));
   return html`<p>
       ${title} ${estimate !== null && html`<strong>${change(estimate)}</strong>,`}${" "}
       ${isOpen ? `at least ${change(low)}` : `from ${change(low)} to ${change(high)}`}

@@ -10,22 +10,22 @@ const curve = d3.line().curve(d3.curveBumpX);
 /** Each side's joined nodes, top to bottom, in an order with few crossings. */
 export function columnsOf({ nodes, edges }) {
   const joined = nodes.filter((node) => node.used);
-  const places = new Map(joined.map((node, place) => [node.id, `n${place}`])); // dagre keeps ids in plain objects
+  const keys = new Map(joined.map((node, index) => [node.id, `n${index}`])); // dagre keeps ids in plain objects
   const sketch = new Graph().setGraph({ rankdir: "LR" });
-  for (const place of places.values()) sketch.setNode(place, { width: 1, height: 1 });
+  for (const key of keys.values()) sketch.setNode(key, { width: 1, height: 1 });
   const across = edges.filter((edge) => edge.source.startsWith("user.") && edge.target.startsWith("item."));
-  for (const edge of across) sketch.setEdge(places.get(edge.source), places.get(edge.target), {});
+  for (const edge of across) sketch.setEdge(keys.get(edge.source), keys.get(edge.target), {});
   if (joined.length) layout(sketch);
   const ordered = d3.sort(
     joined,
-    (node) => sketch.nodeEdges(places.get(node.id)).length === 0,
-    (node) => sketch.node(places.get(node.id)).y,
+    (node) => sketch.nodeEdges(keys.get(node.id)).length === 0,
+    (node) => sketch.node(keys.get(node.id)).y,
   );
   return ["user", "item"].map((side) => ordered.filter((node) => node.side === side));
 }
 
 /** Boxes for the nodes and curves for the edges, at this width and with rows this far apart. */
-export function place(columns, edges, width, row) {
+export function layOut(columns, edges, width, row) {
   const bow = edges.some((edge) => edge.source.startsWith("item.")) ? Math.min(64, width * 0.1) : 0;
   const boxWidth = Math.min(200, (width - bow) * (width < NARROW ? 0.4 : 0.37));
   const height = row * d3.max(columns, (column) => column.length);
@@ -66,7 +66,8 @@ function linkBetween(source, target, bow, height) {
       middle: [(x0 + x1) / 2, (source.y + target.y) / 2],
     };
   }
-  const [side, path] = [source.right, d3.path()];
+  const side = source.right;
+  const path = d3.path();
   const reach = side + bow * (0.6 + (0.7 * Math.abs(target.y - source.y)) / height);
   path.moveTo(side, source.y);
   path.bezierCurveTo(reach, source.y, reach, target.y, side + ARROW, target.y);

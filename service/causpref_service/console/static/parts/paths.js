@@ -1,17 +1,18 @@
 // The part of the graph that an explanation went through.
 import { measured, valueOf, wording } from "../words.js";
 
-const MOST_PARENTS = 5; // with every parent lit, nothing would stand out
+const MOST_PARENTS = 5; // with every parent highlighted, nothing would stand out
 
 export const edgeId = (edge) => JSON.stringify([edge.source, edge.target, edge.relation]);
 export const isEffect = (edge) => edge.relation === "effect";
 
 /** `tones` says of each edge on a path whether its parent raises or lowers; `notes` holds the nodes' values. */
-export function litPaths({ graph, schema }, { parents, query }) {
+export function explainedPaths({ graph, schema }, { parents, query }) {
   const known = schema.user_features.find((feature) => feature.name === graph.environment)?.values ?? [];
   const inEnvironment = known.includes(query.features[graph.environment]);
   const edges = graph.edges.filter((edge) => edge.stable || inEnvironment);
-  const [tones, notes] = [new Map(), new Map()];
+  const tones = new Map();
+  const notes = new Map();
   const causes = parents.filter((parent) => parent.kind === "feature" && parent.contribution !== 0);
   for (const parent of d3.sort(causes, (cause) => Math.abs(cause.contribution)).slice(-MOST_PARENTS)) {
     const source = `user.${parent.feature}`;

@@ -9,11 +9,9 @@ export function Waterfall({ explanation: { baseline, baseline_parts, score, pare
   const general = Object.entries(others)
     .filter(([, contribution]) => contribution !== 0)
     .map(([name, contribution]) => ({ name: name.replaceAll("_", " "), value: "", contribution }));
-  const [shared, own] = [
-    stepsBetween(item, baseline, general),
-    stepsBetween(baseline, score, summarised(parents)),
-  ];
-  const [low, high] = d3.extent([item, baseline, score, ...[...shared, ...own].map((step) => step.to)]);
+  const shared = stepsBetween(item, baseline, general);
+  const personal = stepsBetween(baseline, score, summarised(parents));
+  const [low, high] = d3.extent([item, baseline, score, ...[...shared, ...personal].map((step) => step.to)]);
   const margin = (high - low || 1) * 0.04;
   const x = d3.scaleLinear([low - margin, high + margin], [0, 100]);
   const at = (value) => ({ left: `${x(value)}%` });
@@ -36,7 +34,7 @@ export function Waterfall({ explanation: { baseline, baseline_parts, score, pare
   return html`<table class="chart waterfall" aria-label="From baseline to score">
     <tbody>
       ${shared.length > 0 && level("Item", "in training", item, false)} ${shared.map(step)}
-      ${level("Baseline", "anyone", baseline, shared.length > 0)} ${own.map(step)}
+      ${level("Baseline", "anyone", baseline, shared.length > 0)} ${personal.map(step)}
       ${level("Score", "this user", score, true)}
     </tbody>
   </table>`;

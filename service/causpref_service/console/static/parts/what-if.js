@@ -9,7 +9,8 @@ import { Loaded } from "./states.js";
 const MOST_VALUES = 5;
 
 export function WhatIf({ explanation, trial }) {
-  const [[picked, pick], id] = [useState(null), useId()];
+  const [picked, pick] = useState(null);
+  const id = useId();
   const { query, item_id, parents, model_version } = explanation;
   const named = (name) => trial.fields.find((field) => field.name === name);
   const field =

@@ -1,6 +1,6 @@
 // The inputs that the placement editor and its preview share.
 import { html, useState } from "../ui.js";
-import { milliseconds } from "./draft.js";
+import { HALF_A_TIME, milliseconds } from "./draft.js";
 
 export const replaced = (list, index, value) => list.map((each, n) => (n === index ? value : each));
 export const without = (list, index) => list.filter((_, n) => n !== index);
@@ -13,17 +13,21 @@ export const Add = ({ onClick, children }) =>
 
 const inLocalZone = (date) => new Date(date - 60_000 * date.getTimezoneOffset()).toISOString().slice(0, 16);
 
-/** It shows the browser's own zone and gives UTC. While it is half filled in, the time stays as it was. */
+/** It shows the browser's zone, and gives a time in UTC, null or `HALF_A_TIME`. */
 export function TimeInput({ value, onChange }) {
   const moment = value === undefined || value === null ? NaN : milliseconds(value);
   const local = Number.isNaN(moment) ? "" : inLocalZone(new Date(moment));
   const [typed, setTyped] = useState(null);
   function type({ target }) {
     setTyped(target.value);
-    if (target.validity.badInput) return;
-    onChange(target.value ? new Date(target.value).toISOString().replace(".000", "") : null);
+    if (target.validity.badInput) onChange(HALF_A_TIME);
+    else onChange(target.value ? new Date(target.value).toISOString().replace(".000", "") : null);
   }
-  return html`<input type="datetime-local" max="9999-12-31T23:59" value=${typed ?? local} onInput=${type} onBlur=${() => setTyped(null)} />`;
+  function leave(event) {
+    if (event.target.validity.badInput || value === HALF_A_TIME) type(event); // a part fires no input event
+    setTyped(null);
+  }
+  return html`<input type="datetime-local" max="9999-12-31T23:59" value=${typed ?? local} onInput=${type} onBlur=${leave} />`;
 }
 
 export const ColumnSelect = ({ label, columns, value, onChange }) =>

@@ -38,6 +38,7 @@ const converted = ({ defaults, rules }, field) => ({
   rules: rules.map((rule) => mapValues(rule, field)),
 });
 
+export const HALF_A_TIME = "unfinished"; // in place of a time whose date or hour is not filled in
 export const NO_SETTINGS = { defaults: {}, rules: [] };
 export const draftOf = (settings) => converted(settings, draftField);
 export const settingsOf = (draft) => converted(draft, storedField);
@@ -61,7 +62,8 @@ export function unfinished({ defaults, rules }) {
   return null;
 }
 
-function gapIn({ filter = [], boost = [], pin = [], max_per = [] }) {
+function gapIn({ filter = [], boost = [], pin = [], max_per = [], from, until }) {
+  if ([from, until].includes(HALF_A_TIME)) return "fill in both the date and the hour, or clear them";
   const repeats = (rows, key) => new Set(rows.map(key)).size < rows.length;
   for (const conditions of [filter, ...boost.map((each) => each.filter)].flat()) {
     const blank = conditions.find(({ value }) => isBlank(value));

@@ -126,7 +126,7 @@ function Boost({ boost, columns, onChange, onRemove }) {
   return html`<div class="steering" role="group" aria-label="Boost">
     <div class="row">
       <label><span class="name">Boost by</span> <${NumberInput} value=${boost.by} onChange=${(by) => onChange({ ...boost, by })} /></label>
-      <span class="faint grow">${boost.by !== null && `(as if ${meaning})`} items where</span>
+      <span class="faint grow">${boost.by !== null && `as if ${meaning}, for`} items where</span>
       <${Remove} what="the boost" onClick=${onRemove} />
     </div>
     <${Conditions} alternatives=${boost.filter} columns=${columns} onChange=${(filter) => onChange({ ...boost, filter })} />

@@ -7,7 +7,7 @@ import { useResource } from "../resource.js";
 import { html, useState } from "../ui.js";
 import { nameOf } from "../words.js";
 import { TimeInput } from "./controls.js";
-import { ruleName } from "./draft.js";
+import { HALF_A_TIME, ruleName } from "./draft.js";
 
 const SETTLE_MS = 250;
 
@@ -18,7 +18,8 @@ export function Preview({ name, saved, edited, gap, version }) {
   const [user, setUser] = useState("");
   const [moment, setMoment] = useState(null);
   const [items, setItems] = useState([]);
-  const request = { user_id: user || null, timestamp: moment, ids: items.map((item) => item.item_id) };
+  const timestamp = moment === HALF_A_TIME ? null : moment;
+  const request = { user_id: user || null, timestamp, ids: items.map((item) => item.item_id) };
   const present = useList(name, saved, request, version);
   const proposed = useList(name, edited, request, version);
   const add = (item) => setItems([...items.filter((each) => each.item_id !== item.item_id), item]);
@@ -27,7 +28,7 @@ export function Preview({ name, saved, edited, gap, version }) {
     <div class="row">
       <label>User <input type="text" placeholder="a new visitor" autocomplete="off" value=${user} onInput=${({ target }) => setUser(target.value)} /></label>
       <label>When <${TimeInput} value=${moment} onChange=${setMoment} /></label>
-      ${moment === null && html`<span class="faint">now</span>`}
+      ${timestamp === null && html`<span class="faint">${moment === null ? "now" : "now, until the hour is filled in too"}</span>`}
     </div>
     <${ItemPicker} label="Find the product on the page, or one in the basket" verb="Add" onPick=${add} />
     <${Removable} things=${items} name=${nameOf} onChange=${setItems} />

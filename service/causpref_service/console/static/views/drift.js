@@ -62,17 +62,17 @@ function verdictOn({ requests, features }) {
     {
       title: "Drift in",
       features: drifted.filter(matters),
-      remedy: (named) => `Recent users differ from those in training in ${named}: import them and retrain.`,
+      remedy: "Recent users differ from those in training: import them and retrain.",
     },
     {
       title: "Requests leave out",
       features: features.filter((feature) => matters(feature) && goneMissing(feature, requests)),
-      remedy: (named) => `Far more of the training users had ${named}: check what callers send.`,
+      remedy: "Far more of the training users had what is left out: check that callers send it.",
     },
   ].filter((problem) => problem.features.length > 0);
   if (problems.length) {
     const headline = problems.map((problem) => `${problem.title} ${names(problem.features)}`).join(". ");
-    const remedies = problems.map((problem) => problem.remedy(names(problem.features))).join(" ");
+    const remedies = problems.map((problem) => problem.remedy).join(" ");
     return ["bad", headline, `Answers depend on this. ${remedies}`];
   }
   const unjudged = features.filter((feature) => matters(feature) && feature.limit === null);

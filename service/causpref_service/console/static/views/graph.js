@@ -1,16 +1,17 @@
-// The live model's graph, with the chosen item's paths lit.
+// The live model's graph, with the chosen item's paths highlighted.
 import { Diagram, EdgeName, Legend } from "../parts/diagram.js";
-import { edgeId, litPaths } from "../parts/paths.js";
+import { edgeId, explainedPaths } from "../parts/paths.js";
 import { Empty, Heading } from "../parts/states.js";
 import { html, useState } from "../ui.js";
 import { featureOf, nameOf, percent, plural, strength, wording } from "../words.js";
 
 export function GraphView({ model, trial }) {
-  const [{ graph }, explanation] = [model.data, trial.why.data];
-  const [lighting, setLighting] = useState(true);
+  const { graph } = model.data;
+  const explanation = trial.why.data;
+  const [highlighting, setHighlighting] = useState(true);
   const [pinned, pin] = useState(null);
-  const paths = explanation && litPaths(model.data, explanation);
-  const lit = lighting && paths?.tones.size > 0 ? paths : null;
+  const paths = explanation && explainedPaths(model.data, explanation);
+  const highlighted = highlighting && paths?.tones.size > 0 ? paths : null;
   const pinnedEdges = graph.edges.filter((edge) => edge.source === pinned || edge.target === pinned);
   return html`<${Heading} title="The graph is the model">
       A user feature moves a score only along these edges. Point at a feature, or choose it, to pick out its edges.
@@ -22,8 +23,8 @@ export function GraphView({ model, trial }) {
           ${
             paths?.tones.size > 0 &&
             html`<label class="check">
-            <input type="checkbox" checked=${lighting} onChange=${() => setLighting(!lighting)} />
-            Light the ${paths.title} of ${nameOf(explanation)}
+            <input type="checkbox" checked=${highlighting} onChange=${() => setHighlighting(!highlighting)} />
+            Highlight the ${paths.title} of ${nameOf(explanation)}
           </label>`
           }
         </header>
@@ -32,10 +33,10 @@ export function GraphView({ model, trial }) {
             ? html`<${Empty} title="This model has no edges">
               Training found no user feature that changes what people choose, so general appeal and history decide.
             <//>`
-            : html`<${Diagram} graph=${graph} tones=${lit?.tones} notes=${lit?.notes} pinned=${pinned} onPin=${pin} />`
+            : html`<${Diagram} graph=${graph} tones=${highlighted?.tones} notes=${highlighted?.notes} pinned=${pinned} onPin=${pin} />`
         }
         <${Unused} nodes=${graph.nodes.filter((node) => !node.used)} />
-        ${graph.edges.length > 0 && html`<${Legend} entries=${legendOf(graph, lit)} />`}
+        ${graph.edges.length > 0 && html`<${Legend} entries=${legendOf(graph, highlighted)} />`}
       </section>
       <section class="card" aria-labelledby="edges-title">
         <header>
@@ -50,15 +51,15 @@ export function GraphView({ model, trial }) {
     </div>`;
 }
 
-function legendOf(graph, lit) {
+function legendOf(graph, highlighted) {
   const entries = [["thick", "wider: stronger"]];
   if (graph.edges.some((edge) => edge.support !== null)) entries.push(["pale", "paler: less support"]);
   if (graph.edges.some((edge) => !edge.stable))
-    entries.push([lit ? "dashed" : "unstable", "dashed: unstable"]);
+    entries.push([highlighted ? "dashed" : "unstable", "dashed: unstable"]);
   for (const [relation, { legend }] of wording.relations) {
     if (graph.edges.some((edge) => edge.relation === relation)) entries.push([relation, `${relation}: ${legend}`]);
   }
-  return lit
+  return highlighted
     ? [...entries, ["raises", "from a parent that raises this item"], ["lowers", "that lowers it"]]
     : entries;
 }

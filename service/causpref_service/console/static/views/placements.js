@@ -24,11 +24,17 @@ export function useEdits() {
     addEventListener("beforeunload", warn);
     return () => removeEventListener("beforeunload", warn);
   }, [byName]);
+  const set = (name, edit) => setByName((before) => new Map(before).set(name, edit));
+  function open(name, settings, stored) {
+    set(name, { draft: draftOf(settings), revision: stored?.revision ?? NOT_STORED });
+    choose(name);
+  }
   return {
     byName,
     chosen,
     choose,
-    set: (name, edit) => setByName((before) => new Map(before).set(name, edit)),
+    set,
+    open,
     drop: (name) => setByName((before) => new Map([...before].filter(([other]) => other !== name))),
   };
 }
@@ -62,8 +68,8 @@ function Placements({ listing, edits, columns, version }) {
   function add(event) {
     event.preventDefault();
     const added = new FormData(event.target).get("name").trim();
-    if (!names.includes(added)) edits.set(added, { draft: NO_SETTINGS, revision: NOT_STORED });
-    edits.choose(added);
+    if (names.includes(added)) edits.choose(added);
+    else edits.open(added, NO_SETTINGS, null);
     event.target.reset();
   }
   return html`<div class="row placement-names">

@@ -3,7 +3,7 @@ import { asCurl } from "../api.js";
 import { Diagram } from "../parts/diagram.js";
 import { UserForm } from "../parts/form.js";
 import { ItemSearch, StoredUser } from "../parts/lookup.js";
-import { edgeId, litPaths, only } from "../parts/paths.js";
+import { edgeId, explainedPaths, only } from "../parts/paths.js";
 import { Empty, Heading, Loaded } from "../parts/states.js";
 import { Waterfall } from "../parts/waterfall.js";
 import { WhatIf } from "../parts/what-if.js";
@@ -169,7 +169,7 @@ function Events({ kind, via, events }) {
 }
 
 function Paths({ model, explanation }) {
-  const { tones, notes, title } = litPaths(model, explanation);
+  const { tones, notes, title } = explainedPaths(model, explanation);
   if (tones.size === 0) return null;
   return html`<section>
     <h3>The ${title} <a href="#graph">Whole graph</a></h3>
