@@ -8,7 +8,6 @@ from causpref_training.data.interactions import Interactions
 
 MOST_ITEMS = 50_000  # that have neighbours: the largest
 _ITEMS_AT_ONCE = 500
-CHANCE = 1.0
 _MOST_PAIRS = 3e8  # that are counted for the users' cosine. Beyond that, those of a sample of the users
 _LONGEST = 2000  # items. A user with more is a wholesaler or a crawler
 
@@ -47,13 +46,18 @@ def beyond_chance(met: sparse.csr_array, shares: Floats) -> sparse.csr_array:
     So a best seller does not go with everything.
     """
     expected = met.sum(1).repeat(np.diff(met.indptr)) * shares[met.indices]
-    return sparse.csr_array((np.maximum(met.data - CHANCE * expected, 0), met.indices, met.indptr), met.shape)
+    return sparse.csr_array((np.maximum(met.data - expected, 0), met.indices, met.indptr), met.shape)
 
 
 def in_blocks(sizes: Floats | Rows) -> list[Rows]:
     """The items that get neighbours, ascending, and few enough at a time for their pairs to fit in memory."""
     largest = np.argsort(-sizes, kind="stable")[: max(min(MOST_ITEMS, np.count_nonzero(sizes)), 1)]
     return np.array_split(np.sort(largest), len(largest) // _ITEMS_AT_ONCE + 1)
+
+
+def stacked(lists: list[sparse.csr_array], blocks: list[Rows]) -> sparse.csr_array:
+    """[items, items] from the lists of each of `in_blocks`."""
+    return at_rows(sparse.csr_array(sparse.vstack(lists)), np.concatenate(blocks), lists[0].shape[1])
 
 
 def at_rows(matrix: sparse.csr_array, rows: Rows, height: int) -> sparse.csr_array:

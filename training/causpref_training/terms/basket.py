@@ -8,7 +8,7 @@ from scipy import sparse
 from causpref.arrays import pack_sparse, prefixed
 from causpref.data.schema import TermSpec
 from causpref.retrieval.resemblance import strongest
-from causpref_training.cosines import at_rows, entries_at, in_blocks, shrunk_cosines
+from causpref_training.cosines import entries_at, in_blocks, shrunk_cosines, stacked
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.base import Draft, TermTrainer
 
@@ -43,8 +43,7 @@ class BasketTrainer(TermTrainer):
             expected = meetings[items] * meetings[best.indices] / max(meetings.sum(), 1)
             lists.append(best)
             lifts.append(np.log((entries_at(met, best) + _PRIOR) / (expected + _PRIOR)))
-        cosines = at_rows(sparse.csr_array(sparse.vstack(lists)), np.concatenate(blocks), data.item_count)
-        stored = pack_sparse(cosines)
+        stored = pack_sparse(stacked(lists, blocks))
         arrays = prefixed("cosines", stored) | prefixed("lifts", stored | {"data": np.concatenate(lifts)})
         return Draft(self.spec, arrays)
 

@@ -28,6 +28,7 @@ _STEPS = 400
 _PASSES = 24
 _BATCH = 128
 _RATE = 0.05
+_TOP_HEAVY = 0.2  # q of the generalised cross-entropy. At 0 it is the likelihood
 # Priors, each in questions' worth.
 _ON_BENDS = 2.0
 _ON_GAINS = 2.0
@@ -133,7 +134,7 @@ def _by_situation(moves: Tensor) -> Tensor:
 
 
 class QuestionLoss(nn.Module):
-    """The negative log likelihood of each target against the other items of its question."""
+    """How unlikely each target is, by a softmax against the other items of its question."""
 
     def __init__(self, model: CurveModel, examples: Examples, run: Run) -> None:
         super().__init__()
@@ -171,13 +172,21 @@ class QuestionLoss(nn.Module):
         return first
 
     def forward(self, questions: Tensor) -> Tensor:
-        return self._losses(questions).mean() + self.model.penalty() / len(self.target_shares)
+        """The generalised cross-entropy, in which a target counts for less the further it is from the top.
+
+        That loss alone would stretch the scores by 1 / (1 − q). Stretching them here keeps them log odds.
+        """
+        q = _TOP_HEAVY
+        losses = self._target_losses(self.scores(questions) / (1 - q), questions)
+        by_question = (-torch.expm1(-q * losses) / q * self.target_shares[questions]).sum(1)
+        return 2 * by_question.mean() + self.model.penalty() / len(self.target_shares)
 
     @torch.no_grad()
     def losses_from(self, first: int) -> Floats:
-        """Of each question from this one on."""
+        """The plain cross-entropy of each question from this one on."""
         questions = torch.arange(first, len(self.target_shares), device=self.sorts.device)
-        return to_numpy(torch.cat([self._losses(batch) for batch in torch.split(questions, 256)]))
+        losses = [self._target_losses(self.scores(batch), batch) for batch in torch.split(questions, 256)]
+        return to_numpy((torch.cat(losses) * self.target_shares[first:]).sum(1))
 
     def scores(self, questions: Tensor) -> Tensor:
         model = self.model
@@ -190,10 +199,10 @@ class QuestionLoss(nn.Module):
         sharpness = model.sharpness(by_situation, self.sorts[questions])
         return (by_terms + by_neumf) * sharpness[:, None] + self.offsets[questions]
 
-    def _losses(self, questions: Tensor) -> Tensor:
-        scores = self.scores(questions)
+    def _target_losses(self, scores: Tensor, questions: Tensor) -> Tensor:
+        """[questions, TARGETS]"""
         others = (scores + self.log_weights[questions])[:, TARGETS:].logsumexp(1, keepdim=True)
-        return (softplus(others - scores[:, :TARGETS]) * self.target_shares[questions]).sum(1)
+        return softplus(others - scores[:, :TARGETS])
 
 
 def fit_curves(loss: QuestionLoss, count: int, run: Run, effort: float = 1.0) -> None:

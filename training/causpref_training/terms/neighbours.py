@@ -8,12 +8,14 @@ from scipy import sparse
 from causpref.arrays import Floats, Rows, pack_sparse, prefixed
 from causpref.data.schema import TermSpec
 from causpref.retrieval.resemblance import strongest
-from causpref_training.cosines import CoChoices, at_rows, beyond_chance, entries_at, in_blocks, shrunk_cosines
+from causpref_training.cosines import CoChoices, beyond_chance, entries_at, in_blocks, shrunk_cosines, stacked
 from causpref_training.data.interactions import Interactions
 from causpref_training.terms.base import Draft, TermTrainer
 
 _LEAST_STEPS = 100  # from one item to another, for neighbours to be worth trying
-_NEIGHBOURS = 100
+_NEIGHBOURS = 250
+_FOLLOWED_FURTHER = 50  # of an item's neighbours: those whose own neighbours are related to it
+_BY_USERS = 0.5  # what the users' cosine weighs in `related`, against two steps
 _WINDOW = 20  # events either side of one that count as near it
 _FADING = 0.8  # a pair so many events apart weighs that distance to the minus this power
 _BACKWARD = 0.6  # what an earlier event weighs, against a later one as far away
@@ -29,32 +31,37 @@ class NeighboursTrainer(TermTrainer):
         return [cls()] if data.choices.nnz - data.user_count >= _LEAST_STEPS else []
 
     def draft(self, data: Interactions) -> Draft:
+        """Two weights for each neighbour, and the number of users who chose both items.
+
+        `follows` is by nearness in histories. `related` reaches further, for items with few events of their
+        own: to what the same users chose at any time, and to what follows the items that follow.
+        """
         rng = np.random.default_rng(0)
-        follows = _Follows(data, rng)
-        together = CoChoices(data, rng)
         blocks = in_blocks(data.item_user_counts)
+        steps = _Steps(data, rng)
+        follows = stacked([strongest(steps.cosines(rows), _NEIGHBOURS) for rows in blocks], blocks)
+        nearest = strongest(follows.copy(), _FOLLOWED_FURTHER)
+        together = CoChoices(data, rng)
         lists = []
-        columns: dict[str, list[Floats]] = {"users": [], "follows": [], "together": []}
+        weights: dict[str, list[Floats]] = {"follows": [], "related": []}
         for rows in blocks:
             users = together.users_of_both(rows)
-            tables = {
-                "users": users,
-                "follows": follows.cosines(rows),
-                "together": shrunk_cosines(
-                    beyond_chance(users, together.shares), rows, together.sizes, _SHRINKAGE
-                ),
-            }
-            best = strongest(tables["follows"] + tables["together"], _NEIGHBOURS)
-            lists.append(best)
+            by_users = shrunk_cosines(beyond_chance(users, together.shares), rows, together.sizes, _SHRINKAGE)
+            in_two_steps = sparse.csr_array(nearest[rows] @ nearest)
+            in_two_steps.data *= rows.repeat(np.diff(in_two_steps.indptr)) != in_two_steps.indices
+            tables = {"follows": follows[rows], "related": _BY_USERS * by_users + in_two_steps}
+            best = strongest(tables["follows"] + tables["related"], _NEIGHBOURS)
             for name, table in tables.items():
-                columns[name].append(entries_at(table, best))
-        arrays = {name: np.concatenate(parts) for name, parts in columns.items()}
-        kept = at_rows(sparse.csr_array(sparse.vstack(lists)), np.concatenate(blocks), data.item_count + 1)
-        kept.data = arrays.pop("users")
-        return Draft(self.spec, arrays | prefixed("users", pack_sparse(kept)))
+                weights[name].append(entries_at(table, best))
+            best.data = entries_at(users, best)
+            lists.append(best)
+        users_of_both = stacked(lists, blocks)
+        users_of_both.resize(data.item_count + 1, data.item_count)
+        arrays = {name: np.concatenate(parts) for name, parts in weights.items()}
+        return Draft(self.spec, arrays | prefixed("users", pack_sparse(users_of_both)))
 
 
-class _Follows:
+class _Steps:
     """How near two items come in users' histories, with what comes later counting for more."""
 
     def __init__(self, data: Interactions, rng: np.random.Generator) -> None:

@@ -185,7 +185,8 @@ class AffinityScores(LatestScores):
         codes, _, by_view, _ = self._interests[0]
         alike, sums = self._term.likeness(rows, codes, by_view)
         signals = np.full((len(VIEWS), len(rows)), np.nan)
-        signals[:, alike] = as_signals(sums)
+        if self.sources[0].sign > 0:
+            signals[:, alike] = as_signals(sums)
         return signals
 
     def ties(self, index: int, rows: Rows) -> Floats:

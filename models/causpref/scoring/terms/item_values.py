@@ -87,4 +87,4 @@ def unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
 def rarities(matrix: sparse.csr_array) -> Floats:
     """For each value of a matrix [items, values], and last for one that no item has."""
     holders = np.bincount(matrix.indices, minlength=matrix.shape[1] + 1)
-    return np.where(holders > _COMMON * matrix.shape[0], 0.0, 1 / np.sqrt(holders + 3))
+    return np.where(holders > _COMMON * matrix.shape[0], 0.0, (holders + 3.0) ** -0.75)

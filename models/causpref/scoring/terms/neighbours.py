@@ -17,7 +17,7 @@ from causpref.scoring.terms.links import entries, row_sums
 from causpref.scoring.terms.sparse import SparseScores, UserItems
 
 CHOSEN_WITH = "chosen_with"
-TABLES = ("follows", "together")
+TABLES = ("follows", "related")
 LEAST_USERS = 3  # who chose both items, for an explanation to say so
 
 
@@ -89,7 +89,8 @@ class NeighbourScores(SparseScores, LatestScores):
         _, valued, signals = self._reached[0]
         indices = valued.items.find(rows)
         found = np.full((len(signals), len(rows)), np.nan)
-        found[:, indices >= 0] = signals[:, indices[indices >= 0]]
+        if self.sources[0].sign > 0:
+            found[:, indices >= 0] = signals[:, indices[indices >= 0]]
         return found
 
     def values_from(self, index: int, rows: Rows) -> Floats:
