@@ -113,7 +113,6 @@ def test_a_start_reads_only_what_the_trend_can_hold_however_much_counts_for_noth
 ):
     monkeypatch.setattr(trend_term, "MOST_EVENTS", 50)
     monkeypatch.setattr(trend, "ROWS_AT_ONCE", 40)
-    monkeypatch.setattr(trend, "MOST_WAITED_FOR", 40)
     client, read, with_events = replica(), [], Recommender.with_live_events
     post(client, "/feedback", events=rush("r1", 500, timestamp=SINCE - 1))
     post(
@@ -123,7 +122,7 @@ def test_a_start_reads_only_what_the_trend_can_hold_however_much_counts_for_noth
     )
     post(client, "/feedback", events=rush("r3") + rush("r4", 100, weight=0))
     right = expected()
-    wait_for(lambda: served(client) == right, "the recount of a large batch", 10)
+    assert served(client) == right
     starter = threading.get_ident()
 
     def watched(recommender, rows):
@@ -144,8 +143,20 @@ def test_a_start_waits_for_only_the_newest_events_and_the_background_reads_the_r
     starting.follow_registry()
     newest = Recommender.load(checkpoint).with_events(rush("r2", timestamp=SINCE + 2))
     assert scores(starting.current().recommend(**QUERY)) == pytest.approx(scores(newest.recommend(**QUERY)))
+    with_trend, counting = live.with_trend, threading.get_ident()
+
+    def overtaken(*arguments):
+        counted = with_trend(*arguments)
+        if threading.get_ident() == counting:
+            post(client, "/feedback", events=rush("r3", 60))
+        return counted
+
+    monkeypatch.setattr(live, "with_trend", overtaken)
+    assert starting.is_recounting
     starting.recount_trend()
-    assert scores(starting.current().recommend(**QUERY)) == expected()
+    assert scores(starting.current().recommend(**QUERY)) == expected() and not starting.is_recounting
+    right = expected()
+    wait_for(lambda: served(client) == right, "the recount of a batch too large to wait for", 20)
 
 
 @pytest.mark.parametrize("missed", [False, True])

@@ -24,11 +24,12 @@ from causpref_service.serving.loading import (
     with_posted_indexed,
     with_trend,
 )
-from causpref_service.serving.trend import MOST_WAITED_FOR
 from causpref_service.storage import versions
 from causpref_service.storage.experiments import Assignment, StoredExperiment, running_experiment
 from causpref_service.storage.versions import Version
 
+MOST_WAITED_FOR = 50_000  # events that a start, a swap or a write reads. More are left to a recount
+MOST_CAUGHT_UP = 1_000_000  # events that came during a recount, and are added to it
 RETRY_SECONDS = 10  # before another try at a checkpoint that would not load
 
 log = logging.getLogger(__name__)
@@ -97,11 +98,12 @@ class Replica(LiveModel):
         with self._updating:
             with self._home.database.reading() as connection:
                 loaded = [caught_up(connection, served) for served in self._loaded.values()]
-            self._serve(*(with_new_events(self._home, served) for served in loaded))
+            self._serve(*(with_new_events(self._home, served, MOST_WAITED_FOR) for served in loaded))
 
     def follow_events(self) -> None:
         with self._updating:
-            self._serve(*(with_new_events(self._home, served) for served in self._loaded.values()))
+            loaded = self._loaded.values()
+            self._serve(*(with_new_events(self._home, served, MOST_WAITED_FOR) for served in loaded))
 
     def recount_trend(self) -> None:
         """Count the live terms afresh if that is due. Meanwhile requests, writes and swaps go on."""
@@ -176,14 +178,16 @@ class Replica(LiveModel):
 
     def _replace(self, rebuilt: Served) -> None:
         """Most of what came during the rebuilding is caught up with first, so that writes wait for little."""
-        rebuilt = self._up_to_date(rebuilt)
+        rebuilt = with_new_events(self._home, self._with_new_items(rebuilt), MOST_CAUGHT_UP)
         with self._updating:
             self._serve(self._up_to_date(rebuilt))
 
     def _up_to_date(self, served: Served) -> Served:
+        return with_new_events(self._home, self._with_new_items(served), MOST_WAITED_FOR)
+
+    def _with_new_items(self, served: Served) -> Served:
         with self._home.database.reading() as connection:
-            served = caught_up(connection, served)
-        return with_new_events(self._home, served)
+            return caught_up(connection, served)
 
     def _serve(self, *changed: Served) -> None:
         """An experiment counts here only once both its versions answer, so that neither arm gains users."""

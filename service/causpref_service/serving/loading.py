@@ -79,8 +79,8 @@ def with_trend(home: Home, served: Served, most_events: int | None = None) -> Se
     return replace(served, recommender=recommender, trend=mark)
 
 
-def with_new_events(home: Home, served: Served) -> Served:
-    recommender, mark = continued(home.database, served.recommender, served.trend)
+def with_new_events(home: Home, served: Served, most_events: int) -> Served:
+    recommender, mark = continued(home.database, served.recommender, served.trend, most_events)
     return replace(served, recommender=recommender, trend=mark)
 
 

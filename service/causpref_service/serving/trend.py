@@ -24,7 +24,6 @@ EVENTS = select(SENT_BY, *events.c[FIELDS[1:]]).where(SENT_BY != ERASED_SENDER)
 ARRIVED = EVENTS.where(  # the sum rules out the index by time
     events.c.id > bindparam("watermark"), events.c.timestamp + 0.0 > bindparam("since")
 )
-MOST_WAITED_FOR = 50_000  # events that a start, a swap or a write reads. More are left to the background
 ROWS_AT_ONCE = 250_000
 
 
@@ -58,8 +57,10 @@ def recounted(
     return recommender, TrendMark(watermark, rewrites, count == most_events)
 
 
-def continued(database: Database, recommender: Recommender, mark: TrendMark) -> tuple[Recommender, TrendMark]:
-    """Without the users erased since `mark`, and with the events stored since."""
+def continued(
+    database: Database, recommender: Recommender, mark: TrendMark, most_events: int
+) -> tuple[Recommender, TrendMark]:
+    """Without the users erased since `mark`, and with the events stored since, unless those are too many."""
     if recommender.trend_since is None:
         return recommender, mark
     with database.reading() as connection:
@@ -67,7 +68,7 @@ def continued(database: Database, recommender: Recommender, mark: TrendMark) -> 
     if progress.last_event <= mark.watermark and progress.rewrites == mark.rewrites:
         return recommender, mark
     watermark = max(progress.watermark, mark.watermark)
-    is_large = watermark - mark.watermark > MOST_WAITED_FOR  # as after an import
+    is_large = watermark - mark.watermark > most_events  # as after an import
     needs_recount = mark.needs_recount or is_large
     # In one transaction, so that no event is added from a user whose erasure has been applied.
     with database.reading() as connection:
