@@ -1,8 +1,8 @@
-"""Does the gate refuse three bad retrainings, and pass honest ones? `python -m benchmarks.gate [DATA]`
+"""Does the gate refuse four bad retrainings, and pass honest ones? `python -m benchmarks.gate [DATA]`
 
 Each case starts from a copy of a real home with one live version. The homes are small simulated markets, two
-untimed and two timed, with five honest cases each; one of each kind also gets the bad ones.
-With DATA, only the bad cases run, on that folder.
+untimed and two timed, with five honest cases each; one of each kind also gets the bad ones. Only the timed
+markets have repeats to break. With DATA, only the bad cases run, on that folder.
 """
 
 import argparse
@@ -12,11 +12,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 
 from benchmarks.measuring import show
+from causpref.checkpoint import Checkpoint
 from causpref.data.dataset import Dataset
 from causpref_service.home import open_home
 from causpref_service.jobs import retraining
@@ -25,8 +28,11 @@ from causpref_service.settings import load_settings
 from causpref_service.storage import feedback
 from causpref_service.storage.importing import import_data
 from causpref_service.storage.incoming import Incoming
+from causpref_training.backtest.questions import seen_items_compete
 from causpref_training.data.simulation import city_market, dining_market
+from causpref_training.data.user_sample import without_features
 from causpref_training.evaluation.gate.verdict import Verdict
+from causpref_training.fitting import TrainedModel, fit
 from causpref_training.tables import Sources, read_dataset
 
 MARKETS: dict[str, Callable[..., Dataset]] = {"untimed": dining_market, "timed": city_market}
@@ -42,6 +48,7 @@ class Case:
     request: JobRequest = field(default_factory=JobRequest)
     sent: tuple[feedback.NewEvent, ...] = ()
     on_offer: pl.Series | None = None  # as with `--replace items`: the other items are hidden
+    training: Callable[..., TrainedModel] = fit
 
 
 def first_part(market: Dataset, share: float) -> Dataset:
@@ -51,12 +58,32 @@ def first_part(market: Dataset, share: float) -> Dataset:
     return replace(market, events=events.head(int(share * events.height)))
 
 
+def without_repeats(checkpoint: Checkpoint) -> Checkpoint:
+    """The repeat term gives every item nothing, and no baseline stands in for it."""
+    heights = "terms.repeat.heights"
+    weights = {**checkpoint.weights, heights: np.zeros_like(checkpoint.weights[heights])}
+    schema = checkpoint.schema.model_copy(update={"fallbacks": {}})
+    return replace(checkpoint, weights=weights, schema=schema)
+
+
+def fit_with_broken_repeats(*arguments: Any, **options: Any) -> TrainedModel:
+    """It breaks after validation, so its stored figures are those of a sound model."""
+    model = fit(*arguments, **options)
+    trial = model.trial
+    assert trial is not None
+    broken_trial = replace(trial, checkpoint=lambda: without_repeats(trial.checkpoint()))
+    return replace(model, checkpoint=without_repeats(model.checkpoint), trial=broken_trial)
+
+
 def bad_cases(market: Dataset) -> Iterator[Case]:
     yield Case("paper-linear", request=JobRequest(preset="paper-linear"))
     shuffled = market.users.with_columns(pl.col("user_id").shuffle(seed=0))
     yield Case("shuffled ids, with new events", replace(market, users=shuffled))
     visitors = tuple(feedback.NewEvent(f"visitor-{n}", "undefined") for n in range(300))
     yield Case("undefined", sent=visitors)
+    if seen_items_compete(without_features(market)):
+        yield Case("broken repeats", request=JobRequest(seed=1), training=fit_with_broken_repeats)
+        yield Case("broken repeats, with new events", market, training=fit_with_broken_repeats)
 
 
 def honest_cases(market: Dataset) -> Iterator[Case]:
@@ -88,7 +115,8 @@ def retrain(folder: Path, case: Case) -> Verdict:
                 feedback.record(connection, case.sent)
         spec = retraining.choose(home, case.request, inherit=True)
         snapshot = retraining.snapshot_for_training(home)
-        trained = retraining.train_and_judge(home, snapshot, spec, lambda stage, share: None, None)
+        with patch.object(retraining, "fit", case.training):
+            trained = retraining.train_and_judge(home, snapshot, spec, lambda stage, share: None, None)
         return retraining.publish(home, trained, source="train", promote=True).verdict
 
 

@@ -36,7 +36,6 @@ from causpref.scoring.score import Score
 from causpref.scoring.terms.base import Feedback, Term, Users
 from causpref.scoring.terms.kinds import implicit_terms, learned_terms
 from causpref.scoring.terms.neumf import MutedNeuMFScores, NeuMFTerm, SegmentIndex, query_kind
-from causpref.scoring.terms.trend import TrendTerm
 from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History.liking([])
@@ -152,10 +151,6 @@ class Pipeline:
     def live_counts(self) -> Floats | None:
         """[items]: how often feedback has chosen each since training; None if no term counts that."""
         return next((counts for term in self.terms if (counts := term.live_counts()) is not None), None)
-
-    @property
-    def trend(self) -> TrendTerm | None:
-        return next((term for term in self.terms if isinstance(term, TrendTerm)), None)
 
     def history(self, entries: Sequence[str | Event]) -> History:
         if not entries:

@@ -158,12 +158,12 @@ def test_one_user_counts_once_and_a_crawler_for_a_few_items(recommender, city, n
     assert once["r9"] > before["r9"]
     assert scores(recommender.with_events(sales("r9", 1000, start, "fan"))) == once
     daily = [{"user_id": "fan", "item_id": "r9", "timestamp": start + DAY * n} for n in range(28)]
-    assert recommender.with_events(daily).pipeline.trend.live_counts().sum() <= 2
+    assert recommender.with_events(daily).pipeline.live_counts().sum() <= 2
     crawl = [
         {"user_id": "bot", "item_id": item, "timestamp": start + n}
         for n, item in enumerate(city.items["item_id"])
     ]
-    assert recommender.with_events(crawl).pipeline.trend.live_counts().sum() == 10
+    assert recommender.with_events(crawl).pipeline.live_counts().sum() == 10
 
 
 def test_negative_old_and_unlisted_events_count_for_nothing(recommender, now):
@@ -507,8 +507,7 @@ def test_a_purchase_after_a_view_counts_as_one_purchase(recommender, now):
         {"user_id": "fan", "item_id": "r9", "timestamp": now + n, "weight": w} for n, w in enumerate([0.2, 1])
     )
     counts = [
-        recommender.with_events(some).pipeline.trend.live_counts().sum()
-        for some in ([view], [view, purchase])
+        recommender.with_events(some).pipeline.live_counts().sum() for some in ([view], [view, purchase])
     ]
     assert counts == pytest.approx([0.2, 1])
 

@@ -4,31 +4,35 @@ import numpy as np
 import polars as pl
 import pytest
 
+from benchmarks.gate import first_part, without_repeats
 from causpref.checkpoint import Checkpoint
-from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 from causpref.explain.graph import Graph
 from causpref.recommender import Recommender
+from causpref.retrieval.catalogue import ItemChange
 from causpref_service.jobs import retraining
 from causpref_service.jobs.request import JobRequest
+from causpref_training.backtest.comparison import PairedComparison
+from causpref_training.backtest.questions import Sort
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.simulation import city_market
-from causpref_training.evaluation.gate import visits
-from causpref_training.evaluation.gate.comparison import PairedComparison
+from causpref_training.evaluation.gate import backtests
+from causpref_training.evaluation.gate.backtests import Backtest, new_events
 from causpref_training.evaluation.gate.damage import taken_over
 from causpref_training.evaluation.gate.verdict import Incumbent, judge, judge_first
-from causpref_training.evaluation.gate.visits import EvalLog
+from causpref_training.evaluation.sorts import ASKED
 from causpref_training.fitting import TrainedModel, Trial
-from tests.fixtures import served, trained
+from tests.fixtures import trained
 
-WEAK = {"ndcg": 0.1, "popularity_ndcg": 0.3, "margin": 0.01}
+WEAK = {"k": 20, "ndcg": 0.1, "popularity_ndcg": 0.3, "margin": 0.01}
 SLIGHT = WEAK | {"ndcg": 0.31}
-NOTHING, LATER = pl.col("user_id").is_null(), pl.int_range(pl.len()).over("user_id") >= 2
+NOTHING = pl.col("user_id").is_null()
+LATER = pl.int_range(pl.len()).over("user_id") >= 2
 
 
 @pytest.fixture(autouse=True)
-def few_visits(monkeypatch):
-    monkeypatch.setattr(visits, "_MOST_VISITS", 300)
+def few_questions(monkeypatch):
+    monkeypatch.setattr(backtests, "MOST_QUESTIONS", 150)
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +42,23 @@ def sound(checkpoint):
 
 @pytest.fixture(scope="module")
 def contrary(sound):
-    """The shared model with its items shuffled."""
+    """The shared model's NeuMF alone, with its items shuffled."""
     order = np.random.default_rng(0).permutation(sound.items.height)
-    return replace(sound, item_arrays={k: v[order] for k, v in sound.item_arrays.items()})
+    return replace(
+        sound,
+        schema=sound.schema.model_copy(update={"terms": (), "fallbacks": {}}),
+        item_arrays={name: array[order] for name, array in sound.item_arrays.items()},
+    )
+
+
+@pytest.fixture(scope="module")
+def city():
+    return first_part(city_market(users=700, items=100, seed=10), 0.65)
+
+
+@pytest.fixture(scope="module")
+def in_city(city):
+    return trained(city).checkpoint
 
 
 def validated(model, validation, **settings):
@@ -48,16 +66,12 @@ def validated(model, validation, **settings):
     return replace(model, manifest=model.manifest.model_copy(update=changes))
 
 
-def verdict(market, candidate, live, *, popular=(), unseen=LATER):
-    held = market.users["user_id"].head(150).to_list()
-    trial = Trial(lambda: Recommender(candidate, "trial"), held, list(popular), Interactions.of(market))
-    rival = Incumbent(Recommender(live, "7"), market.events.select(unseen).to_series())
-    return judge(TrainedModel(candidate, [], trial), market, rival)
-
-
-def log_of(dataset, encoded=None):
-    unseen = dataset.events.select(NOTHING).to_series()
-    return EvalLog(dataset, Interactions.of(encoded or dataset), unseen, set())
+def verdict(market, candidate, live, *, unseen=LATER, withdrawn=frozenset()):
+    log = Interactions.of(replace(market, rule=market.rule.resolved(market.events)))
+    trial = Trial(lambda: candidate, log, np.arange(log.user_count) < 200)
+    live = live if isinstance(live, Recommender) else Recommender(live, "7")
+    rival = Incumbent(live, market.events.select(unseen).to_series())
+    return judge(TrainedModel(candidate, [], trial), market, rival, withdrawn)
 
 
 def most_chosen(market):
@@ -82,37 +96,61 @@ def test_a_better_or_an_equal_version_passes(market, sound, contrary):
     assert verdict(market, sound, sound).passed
 
 
-def test_a_column_that_has_changed_type_is_missing_to_the_live_version(market, recommender):
-    def scores(users):
-        log = log_of(replace(market, users=users), market)
-        return log.ndcg(recommender, log.as_newcomers()[:30]).tolist()
+def test_a_column_that_is_new_or_has_changed_type_is_missing_to_the_live_version(market, recommender):
+    log = Interactions.of(market)
 
-    worded, ageless = market.users.with_columns(age=pl.lit("young")), market.users.drop("age")
-    assert scores(worded) == scores(ageless) != scores(market.users)
+    def figures(users):
+        backtest = Backtest.as_newcomers(replace(log, users=users), log.user_of_event < 40)
+        return backtest.findings(recommender)[Sort.NEWCOMERS].served.tolist()
+
+    worded = log.users.with_columns(age=pl.lit("young"), town=pl.lit("Porto"))
+    assert figures(worded) == figures(log.users.drop("age")) != figures(log.users)
 
 
-def test_a_visit_wants_only_what_was_liked_and_is_asked_about_in_its_context(market, recommender):
-    user = market.users["user_id"][0]
-    events = pl.DataFrame(
-        {
-            "user_id": user,
-            "item_id": ["r0", "r1", "r2", "r3", "r4"],
-            "event": ["buy", "dislike", "impression", "buy", "buy"],
-            "device": ["phone", "phone", "phone", "tv", "phone"],
-        }
-    )
-    device = Column(name="device", type="category")
-    log = log_of(replace(market, events=events, context_columns=(device,)), market)
-    asked = log.as_newcomers()
-    assert [(one.features["device"], one.wanted) for one in asked] == [
-        ("phone", ["r0", "r4"]),
-        ("tv", ["r3"]),
+def test_versions_with_other_items_get_the_same_questions(market, sound):
+    first, second, third = most_chosen(market).head(3)
+    named_by_feedback = market.events.with_columns(pl.col("item_id").replace(first, "unlisted"))
+    items = pl.concat([market.items, market.items.head(1).with_columns(item_id=pl.lit("unlisted"))])
+    live = Recommender(sound, "7").with_items([ItemChange(second, None), ItemChange("posted", {})])
+    found = verdict(replace(market, items=items, events=named_by_feedback), sound, live, withdrawn={third})
+    assert found.passed and found.reason.count("± 0.0000") == 3
+
+
+def test_of_several_choices_of_one_item_the_later_are_new():
+    events = pl.DataFrame({"user_id": list("aaabb"), "item_id": list("xyxxy"), "weight": [1.0, 1, 1, 1, 0]})
+    dataset = Dataset(events.select("user_id").unique(), events.select("item_id").unique(), events)
+    arrived_later = pl.Series([False, False, True, False, True])
+    assert new_events(Interactions.of(dataset), dataset, arrived_later).tolist() == [
+        False,
+        False,
+        True,
+        False,
     ]
-    assert len(log.ndcg(recommender, asked)) == 1  # a version that knows no device still answers
+
+
+@pytest.mark.parametrize("unseen", [LATER, NOTHING], ids=["new events", "unchanged data"])
+def test_a_broken_repeat_term_is_refused(city, in_city, unseen, monkeypatch):
+    monkeypatch.setattr(backtests, "MOST_QUESTIONS", 300)
+    refused = verdict(city, without_repeats(in_city), in_city, unseen=unseen)
+    assert not refused.passed and "for returning users, it is clearly worse than version 7" in refused.reason
+
+
+def test_every_sort_that_a_log_has_is_judged(city, in_city, monkeypatch):
+    monkeypatch.setattr(backtests, "MOST_QUESTIONS", 80)
+    clicks = city.events.with_columns(event=pl.lit("click"))
+    shown = clicks.filter(pl.col("user_id").str.slice(-1).is_in(list("048"))).with_columns(
+        event=pl.lit("impression")
+    )
+    passed_over = shown.with_columns(pl.col("item_id").shuffle(seed=0))
+    feed = replace(
+        city, events=pl.concat([shown, passed_over, clicks]).sort("timestamp", maintain_order=True)
+    )
+    reason = verdict(feed, in_city, in_city, unseen=~NOTHING).reason
+    assert [words for words in ASKED.values() if f"{words}, it is" not in reason] == []
 
 
 def test_matching_a_bad_live_version_is_not_enough(market, contrary):
-    refused = verdict(market, contrary, contrary, popular=most_chosen(market))
+    refused = verdict(market, contrary, contrary)
     assert not refused.passed and "and clearly worse than popularity" in refused.reason
 
 
@@ -123,16 +161,25 @@ def test_with_few_new_events_a_validation_under_popularity_is_refused(market, so
 
 def test_on_unchanged_data_a_worse_model_is_refused_and_its_changed_setting_named(market, sound, contrary):
     refused = verdict(market, validated(contrary, SLIGHT, preset="paper-linear"), sound, unseen=NOTHING)
-    assert not refused.passed and "as if new, it is clearly worse than version 7" in refused.reason
+    assert not refused.passed and "learned from: for newcomers, it is clearly worse" in refused.reason
     assert refused.reason.endswith("Train again with version 7's: preset default.")
     assert verdict(market, sound, sound, unseen=NOTHING).passed
 
 
-@pytest.mark.parametrize(("baseline", "passed"), [({}, True), ({"by_time": {}}, False)])
-def test_a_greater_lift_over_as_hard_a_baseline_excuses_a_looser_fit(
-    market, sound, contrary, baseline, passed
+def test_a_lead_on_events_that_a_model_has_learned_from_is_not_reported(market, sound, contrary):
+    five_events = pl.int_range(pl.len()) >= market.events.height - 5
+    found = verdict(market, sound, contrary, unseen=five_events)
+    assert found.passed and "show no loss against version 7" in found.reason
+    assert "better than version 7" not in found.reason
+
+
+@pytest.mark.parametrize(("lift", "passed"), [(0.1, True), (1.5, False)])
+def test_a_looser_fit_is_excused_if_it_has_the_lift_that_the_live_version_validated_at(
+    market, sound, contrary, lift, passed
 ):
-    assert verdict(market, contrary, validated(sound, SLIGHT | baseline), unseen=NOTHING).passed == passed
+    figures = {"ndcg": 0.2 * lift, "recent_popularity_ndcg": 0.2, "most_rebought_ndcg": None}
+    live = validated(sound, SLIGHT | {"by_sort": {sort.value: figures for sort in Sort}})
+    assert verdict(market, contrary, live, unseen=NOTHING).passed == passed
 
 
 def test_lost_edges_are_refused_if_the_features_were_shuffled_and_not_if_the_world_changed(market, sound):
@@ -143,11 +190,18 @@ def test_lost_edges_are_refused_if_the_features_were_shuffled_and_not_if_the_wor
     assert "Import the right file" not in verdict(market, edgeless, sound).reason
 
 
+def test_losing_an_edge_that_never_moved_a_score_is_no_sign_of_damage(market, sound):
+    faint = {name: array / 1000 for name, array in sound.item_arrays.items() if name == "vectors"}
+    live = replace(sound, item_arrays=sound.item_arrays | faint)
+    edgeless = replace(live, graph=Graph(edges=()))
+    assert "Import the right file" not in verdict(shuffled(market), edgeless, live, unseen=NOTHING).reason
+
+
 def test_lost_lift_is_refused_if_most_features_were_shuffled(market, sound):
-    flat, popular = validated(sound, SLIGHT), most_chosen(market)
-    refused = verdict(shuffled(market, 0.7), flat, sound, popular=popular)
+    flat = validated(sound, SLIGHT)
+    refused = verdict(shuffled(market, 0.7), flat, sound)
     assert not refused.passed and "Its lift over popularity is +0.0100" in refused.reason
-    assert verdict(market, flat, sound, popular=popular).passed
+    assert verdict(market, flat, sound).passed
 
 
 @pytest.mark.parametrize("database_url", [None])
@@ -175,8 +229,7 @@ def test_an_id_that_takes_over_the_lists_is_refused_and_kept_out_until_it_is_hid
 def test_a_home_without_an_items_table_still_gets_its_items_from_events(market, recommender, contrary):
     def damage(items):
         data = Dataset(market.users, items, market.events, market.user_columns)
-        log = log_of(data, market)
-        return taken_over(recommender, Recommender(contrary, "7"), log)
+        return taken_over(recommender, Recommender(contrary, "7"), data)
 
     def described(among):
         return market.items.select("item_id", name=pl.when(among).then("name"))
@@ -186,22 +239,29 @@ def test_a_home_without_an_items_table_still_gets_its_items_from_events(market, 
     assert damage(described(~pl.col("item_id").is_in(most_chosen(market).head(10).implode()))) is not None
 
 
-def test_a_trend_is_judged_as_it_stood_at_each_visit_whatever_it_has_counted_since():
-    city = city_market(users=350, items=50)
-    early = replace(city, events=city.events.head(city.events.height * 2 // 3))
-    stale = served(trained(early))
-    fresh = stale.with_events(city.events)
-    log = log_of(city)
-    asked, before = log.as_newcomers()[:100], fresh.recommend(timestamp=0)
-    assert before != stale.recommend(timestamp=0)
-    assert log.ndcg(stale, asked).tolist() == log.ndcg(fresh, asked).tolist()
-    assert fresh.recommend(timestamp=0) == before
+def test_a_trend_is_judged_as_it_stood_at_each_question_whatever_it_has_counted_since(city, in_city):
+    model = Recommender(in_city, "7")
+    later = city.events.with_columns(pl.col("timestamp") + 200 * 86_400, item_id=pl.lit("r1"))
+    moved = model.with_events(later)
+    before = moved.recommend(timestamp=0)
+    assert before != model.recommend(timestamp=0)
 
-    past = replace(city, events=city.events.filter(pl.col("timestamp") < asked[-1].time))
-    blind = log_of(past)
-    assert blind.ndcg(fresh, asked).tolist() == log.ndcg(fresh, asked).tolist()
-    outdated = log_of(early)
-    assert outdated.ndcg(fresh, asked).tolist() != log.ndcg(fresh, asked).tolist()
+    log = Interactions.of(city)
+    backtest = Backtest.on_known_events(log).of_sorts({Sort.NEWCOMERS})
+    backtest = replace(backtest, questions=backtest.questions[:80])
+
+    def figures(model, log):
+        asked_of_log = replace(backtest, split=replace(backtest.split, log=log))
+        return asked_of_log.findings(model)[Sort.NEWCOMERS].served.tolist()
+
+    def with_other_items_from(moment):
+        others = np.where(log.timestamps >= moment, 1, log.item_indices)
+        return replace(log, whole=replace(log, item_indices=others))
+
+    assert figures(moved, log) == figures(model, log)
+    assert moved.recommend(timestamp=0) == before
+    assert figures(model, with_other_items_from(backtest.questions[-1].time)) == figures(model, log)
+    assert figures(model, with_other_items_from(backtest.questions[0].time)) != figures(model, log)
 
 
 def test_a_first_model_always_passes_with_a_warning_if_it_is_weak():

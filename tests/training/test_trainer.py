@@ -49,13 +49,14 @@ def test_an_interrupted_training_resumes_to_the_same_model(small, model, tmp_pat
 
 
 def test_validation_is_on_users_whose_events_the_trial_never_saw(small, model):
-    held = small.events["user_id"].is_in(model.trial.user_ids)
+    held = small.events["user_id"].is_in(
+        model.trial.log.users["user_id"].filter(model.trial.held_out).implode()
+    )
     scrambled = pl.when(held).then(pl.col("item_id").shuffle(0)).otherwise("item_id")
     other = trained(replace(small, events=small.events.with_columns(item_id=scrambled)))
-    assert other.trial.user_ids == model.trial.user_ids
-    assert other.trial.popular == model.trial.popular
-    graphs = [trial.recommender().graph()["edges"] for trial in (other.trial, model.trial)]
-    ours, theirs = ({(e["source"], e["target"], e["support"]) for e in edges} for edges in graphs)
+    assert other.trial.held_out.tolist() == model.trial.held_out.tolist()
+    graphs = [trial.checkpoint().graph for trial in (other.trial, model.trial)]
+    ours, theirs = ({(e.source, e.target, e.support) for e in graph.edges} for graph in graphs)
     assert ours == theirs != set()
     assert other.metrics["validation"]["ndcg"] < model.metrics["validation"]["ndcg"]
 

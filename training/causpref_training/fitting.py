@@ -7,11 +7,9 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
+from causpref.checkpoint import Checkpoint
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
-from causpref.recommender import Recommender
 from causpref_training import shares
 from causpref_training.data.features import fit_vocabulary
 from causpref_training.data.interactions import Interactions
@@ -31,8 +29,6 @@ from causpref_training.terms.words import fit_words
 from causpref_training.trained import TrainedModel, Trial
 
 __all__ = ["NewTrainer", "TrainedModel", "Trial", "fit"]
-
-_MOST_POPULAR = 10_000  # items that the gate's popularity list holds
 
 
 def fit(
@@ -137,16 +133,11 @@ def _trial(selection: Selection, dataset: Dataset) -> Trial | None:
     if selection.held_out is None:
         return None
 
-    def recommender() -> Recommender:
+    def checkpoint() -> Checkpoint:
         known = selection.split().known
-        return Recommender(assemble(selection.terms.join(selection.neumf, known), known, dataset), "trial")
+        return assemble(selection.terms.join(selection.neumf, known), known, dataset)
 
-    data = selection.data
-    most_chosen = np.argsort(-selection.split().known.counted.item_user_counts, kind="stable")
-    popular = data.items["item_id"].gather(most_chosen[:_MOST_POPULAR]).to_list()
-    return Trial(
-        recommender, data.users["user_id"].filter(selection.held_out).to_list(), popular, data.counted
-    )
+    return Trial(checkpoint, selection.data, selection.held_out)
 
 
 def _resume_folder(parent: Path | None, data: Interactions, options: TrainingOptions) -> Path | None:

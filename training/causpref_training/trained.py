@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from causpref.arrays import Mask
 from causpref.checkpoint import Checkpoint
-from causpref.recommender import Recommender
 from causpref.responses import GraphReply
 from causpref_training.data.interactions import Interactions
 from causpref_training.engine import distributed
@@ -14,12 +14,11 @@ from causpref_training.engine import distributed
 
 @dataclass(frozen=True)
 class Trial:
-    """The model before the final refit, and the users that it has not seen."""
+    """The model before the final refit, which has not learned from the held-out users."""
 
-    recommender: Callable[[], Recommender]  # built only if the gate asks
-    user_ids: list[str]
-    popular: list[str]  # the items that the other users chose most
-    data: Interactions  # everyone's events
+    checkpoint: Callable[[], Checkpoint]  # assembled only if the gate asks
+    log: Interactions  # with the held-out users' events
+    held_out: Mask  # [the log's users]
 
 
 @dataclass(frozen=True)

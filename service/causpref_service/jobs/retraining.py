@@ -117,7 +117,7 @@ def publish(
         checkpoints.staging(home, trained.model.save) as staged,
         home.database.writing(patient=True) as connection,
     ):
-        list_items(connection, unlisted.filter(~unlisted.is_in(trained.verdict.strays)))
+        list_items(connection, unlisted.filter(~unlisted.is_in(trained.verdict.refused_ids)))
         version = registry.register(home, connection, staged, source=source, **_record(trained))
         outcome = _decide(connection, version, trained, promote)
         if also is not None:

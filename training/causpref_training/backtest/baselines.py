@@ -7,9 +7,11 @@ import numpy as np
 from causpref.arrays import Floats, Rows
 from causpref.pipeline import Pipeline
 from causpref.scoring.terms.trend_events import DAY
-from causpref_training.backtest.replay import Posed
+from causpref_training.backtest.replay import Posed, Replay
 from causpref_training.data.click_model import fit_click_model
 from causpref_training.data.interactions import Interactions
+
+HALF_LIVES = (100, 1_000, 10_000)  # of recent popularity, in events, where no trend supplies them
 
 
 class Baselines:
@@ -37,7 +39,8 @@ class Baselines:
         The questions must come in time order.
         """
         self._count_until(posed.known_until)
-        times_chosen = np.bincount(posed.users.histories[0].rows, minlength=self._counts.shape[1])
+        history = posed.users.histories[0]
+        times_chosen = np.bincount(history.rows[history.weights > 0], minlength=self._counts.shape[1])
         popularity = self._counts[max(len(self._counts) - 2, 0)]
         return np.vstack([self._counts, times_chosen + popularity / (popularity.max() + 1)])
 
@@ -55,10 +58,17 @@ class Baselines:
 
 
 def top_rows(scores: Floats, rows: Rows, k: int) -> Rows:
-    """[lists, k]: for each row of `scores` [lists, items], the best of these `rows`."""
+    """[lists, k]: for each row of `scores` [lists, items], the best of these `rows`.
+
+    Of equal items the earlier comes first, as the lower id does in serving.
+    """
     k = min(k, len(rows))
     losses = -scores[:, rows]
-    best = np.argpartition(losses, k - 1)[:, :k]
+    best = np.sort(np.argpartition(losses, k - 1)[:, :k])
+    reaches_last = losses <= np.take_along_axis(losses, best, 1).max(1, keepdims=True)
+    for tied in np.flatnonzero(np.count_nonzero(reaches_last, axis=1) > k):
+        contenders = np.flatnonzero(reaches_last[tied])
+        best[tied] = contenders[np.argsort(losses[tied, contenders], kind="stable")[:k]]
     order = np.argsort(np.take_along_axis(losses, best, 1), kind="stable")
     return rows[np.take_along_axis(best, order, 1)]
 
@@ -67,5 +77,6 @@ def click_rates(log: Interactions, pipeline: Pipeline) -> Floats:
     """[the pipeline's items]: the log odds that an impression of each is taken, shrunk toward their mean."""
     log_odds = np.zeros(pipeline.catalogue.size)
     if log.impressions.size:
-        log_odds[pipeline.catalogue.rows(log.items["item_id"].to_list())] = fit_click_model(log).items
+        row_of = Replay(log).rows_in(pipeline)
+        log_odds[row_of[row_of >= 0]] = fit_click_model(log).items[row_of >= 0]
     return log_odds

@@ -4,7 +4,6 @@ from typing import Self
 
 import numpy as np
 
-from causpref.arrays import Rows
 from causpref.data.schema import Fallback, TermSpec
 from causpref.scoring.terms.trend import MOST_EVENTS, TrendTerm
 from causpref.scoring.terms.trend_counts import Counts
@@ -64,26 +63,6 @@ class TrendTrainer(TermTrainer):
         if baseline.name != RECENT_POPULARITY:
             return None
         return Fallback(term=self.spec.name, signal=TrendTerm.COUNTS[baseline.time_scale])
-
-
-class TrendClock:
-    """Gives a term the counts that it would have had at each later moment of a log."""
-
-    def __init__(self, term: TrendTerm, events: TrendEvents, row_of_item: Rows) -> None:
-        self._term = term
-        self._events = events.at(events.times > term.since)
-        self._done = 0
-        self._rows = row_of_item[self._events.rows]
-
-    def advance(self, moment: float) -> None:
-        events = self._events
-        term = self._term
-        if (stop := int(events.times.searchsorted(moment))) > self._done:
-            part = slice(self._done, stop)
-            self._done = stop
-            term.use(
-                term.counts.after(events.times[part], self._rows[part], events.counted[part], term.half_lives)
-            )
 
 
 def _latest(data: Interactions, most_weight: float) -> TrendEvents:

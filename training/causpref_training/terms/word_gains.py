@@ -120,7 +120,7 @@ def _ask(
     by_basket = []
     for posed in Replay(log).pose(pipeline, questions):
         users = posed.users
-        seen = users.histories[0].rows
+        seen = np.array(users.histories[0].liked(0), np.int64)
         targets = np.isin(rows, posed.targets) & ~np.isin(rows, seen)
         if not targets.any():
             continue

@@ -276,6 +276,10 @@ class Term(ABC):
         """For exploration: how well showings have settled each item's rate. None if it counts none."""
         return None
 
+    def rewound(self) -> Self:
+        """For a backtest on events that it was trained on: this term without its counts of them."""
+        return self
+
     def replay(self, events: Sequence[Feedback], moments: Iterable[float]) -> Iterator[Self]:
         """For a backtest: this term at each of some ascending moments, having had the events before it.
 

@@ -83,6 +83,11 @@ class TrendTerm(LiveTerm, CurveTerm):
         changed.use(counts)
         return changed
 
+    def rewound(self) -> Self:
+        trained = self._trained
+        nothing = Counts(np.zeros_like(trained.decayed), np.full_like(trained.ages, np.nan))
+        return self.with_counts(nothing, since=-np.inf)
+
     def replay(self, events: Sequence[Feedback], moments: Iterable[float]) -> Iterator[Self]:
         """Which events count is settled once for the whole log, as no event is judged by a later one."""
         later = self._read(as_live_events([event for event in events if event.timestamp > self.since]))

@@ -2,21 +2,22 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import polars as pl
 
 from causpref import Recommender
 from causpref.data.dataset import Dataset
-from causpref.retrieval.catalogue import ItemChange
-from causpref_training.evaluation.gate.comparison import MIN_USERS, PairedComparison, Validation
-from causpref_training.evaluation.gate.damage import features_astray, taken_over
-from causpref_training.evaluation.gate.visits import EvalLog, K, user_count
+from causpref_training.backtest.comparison import LEAST_USERS, PairedComparison
+from causpref_training.backtest.questions import Sort
+from causpref_training.backtest.validation import K
+from causpref_training.evaluation.gate.backtests import Backtest, hidden_items, new_events, with_same_items
+from causpref_training.evaluation.gate.damage import features_on_wrong_rows, taken_over
+from causpref_training.evaluation.gate.stored import Validation, against_popularity, validated_lift
+from causpref_training.evaluation.sorts import ASKED
+from causpref_training.trained import TrainedModel
 
-if TYPE_CHECKING:
-    from causpref_training.fitting import TrainedModel
-
-_IN_SAMPLE_TOLERANCE = 0.05  # two sound fits differ more on their own events than on new ones
+_KNOWN_EVENTS_TOLERANCE = 0.05  # two sound fits differ more on their own events than on new ones
 _SETTINGS = ("preset", "environment", "sequences", "max_users")
 _CHECK_THE_DATA = "Check the data that arrived lately with `causpref export` and `causpref inspect`."
 
@@ -25,7 +26,7 @@ _CHECK_THE_DATA = "Check the data that arrived lately with `causpref export` and
 class Verdict:
     passed: bool
     reason: str
-    strays: tuple[str, ...] = ()  # ids that should stay out of the catalogue
+    refused_ids: tuple[str, ...] = ()  # they should stay out of the catalogue
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,24 @@ class Incumbent:
     unseen: pl.Series  # for each event of the data set, whether it arrived after this model's snapshot
 
 
+class _Check(NamedTuple):
+    passed: bool
+    reason: str
+    won: Set[Sort] = frozenset()  # where the new model is clearly better than the live one
+
+
 def judge_first(validation: Validation | None) -> Verdict:
     """A first model always passes."""
     if validation is None:
         return Verdict(True, "The first model. Warning: there are too few users to validate it.")
-    popularity = PairedComparison.stored(validation)
+    popularity = against_popularity(validation)
     if popularity.clearly_worse:
         return Verdict(True, f"The first model. Warning: it is weak, {popularity}.")
     return Verdict(True, f"The first model; it is {popularity}.")
 
 
 def judge(
-    candidate: "TrainedModel", dataset: Dataset, live: Incumbent | None, withdrawn: Set[str] = frozenset()
+    candidate: TrainedModel, dataset: Dataset, live: Incumbent | None, withdrawn: Set[str] = frozenset()
 ) -> Verdict:
     """`live` is None if the live model would not load. `withdrawn` items can be recommended by nobody."""
     validation = candidate.metrics["validation"]
@@ -54,62 +61,96 @@ def judge(
         return _by_popularity_alone(validation, "The live version would not load")
     if trial is None:
         return _by_popularity_alone(validation, "No users could be held out")
-    removals = [ItemChange(item_id, None) for item_id in withdrawn]
-    model = Recommender(candidate.checkpoint.without_index(), "new").with_items(removals)
-    log = EvalLog(dataset, trial.data, live.unseen, withdrawn)
-    rival = live.recommender
-    if damage := taken_over(model, rival, log) or features_astray(
-        model, validation, rival, log, trial.popular
-    ):
-        return Verdict(False, damage.reason, damage.strays)
+    log = trial.log
+    hidden = hidden_items(live.recommender, log, withdrawn)
+    model = with_same_items(Recommender(candidate.checkpoint.without_index(), "new"), log, hidden)
+    rival = with_same_items(live.recommender, log, hidden)
+    is_new = new_events(log, dataset, live.unseen)
 
-    name = f"version {rival.version}"
-    visits = log.new_visits(trial.user_ids)
-    if (users := user_count(visits)) >= MIN_USERS:  # neither model has met these answers
-        ours = log.ndcg(trial.recommender().with_items(removals), visits)
-        comparisons = [
-            PairedComparison.of(name, ours, log.ndcg(rival, visits)),
-            PairedComparison.of("popularity", ours, log.popularity_ndcg(trial.popular, visits)),
-        ]
-        reason = f"By NDCG@{K} on the new events of {users:,} held-out users, it is "
-        reason += f"{' and '.join(map(str, comparisons))}."
-        is_settled = comparisons[0].clearly_better
-    else:
-        comparisons = [PairedComparison.stored(validation)]
-        is_settled = False
-        reason = f"Too few held-out users ({users} of {MIN_USERS}) have events newer than {name}. "
-        reason += f"In validation it is {comparisons[0]}."
-    passed = not any(comparison.clearly_worse for comparison in comparisons)
-    if passed and not is_settled:
-        passed, further = _on_known_events(model, rival, log)
-        reason += further
-    return Verdict(passed, reason if passed else f"{reason} {_remedy(model, rival)}")
+    damage = taken_over(model, live.recommender, dataset)
+    damage = damage or features_on_wrong_rows(model, rival, Backtest.as_newcomers(log, ~is_new))
+    if damage:
+        return Verdict(False, damage.reason, damage.refused_ids)
+
+    backtest = Backtest.on_new_events(log, is_new, trial.held_out)
+    check = None
+    if max(backtest.users_by_sort().values()) >= LEAST_USERS:
+        before_refit = with_same_items(Recommender(trial.checkpoint(), "trial"), log, hidden)
+        check = _on_new_events(before_refit, rival, backtest)
+    check = check or _in_validation(validation, rival)
+    reasons = [check.reason]
+    if check.passed:
+        check = _on_known_events(model, rival, Backtest.on_known_events(log).of_sorts(set(Sort) - check.won))
+        reasons.append(check.reason)
+    if not check.passed:
+        reasons.append(_remedy(model, rival))
+    return Verdict(check.passed, " ".join(filter(None, reasons)))
 
 
-def _on_known_events(model: Recommender, rival: Recommender, log: EvalLog) -> tuple[bool, str]:
+def _on_new_events(trial: Recommender, rival: Recommender, backtest: Backtest) -> _Check | None:
+    """None if too few users are left with a question that the models can answer."""
+    ours = backtest.findings(trial)
+    theirs = backtest.findings(rival)
+    if not ours:
+        return None
+    tests = 2 * len(ours)
+    passed = True
+    won = set()
+    clauses = []
+    for sort, found in ours.items():
+        name = f"version {rival.version}"
+        comparison = PairedComparison.of(name, found.served, theirs[sort].served, found.users, tests=tests)
+        clause = f"{ASKED[sort]}, it is {comparison}"
+        passed &= not comparison.clearly_worse
+        if comparison.clearly_better:
+            won.add(sort)
+        if sort is not Sort.SHOWN:
+            floor = PairedComparison.of(
+                "popularity", found.served, found.popularity[-1], found.users, tests=tests
+            )
+            if floor.clearly_worse:
+                passed = False
+                clause += f" and {floor}"
+        clauses.append(clause)
+    measures = f"NDCG@{K} and, among the items shown, AUC" if Sort.SHOWN in ours else f"NDCG@{K}"
+    return _Check(passed, f"On the new events of held-out users, by {measures}: {'; '.join(clauses)}.", won)
+
+
+def _in_validation(validation: Validation | None, rival: Recommender) -> _Check:
+    reason = f"Fewer than {LEAST_USERS} held-out users have events newer than version {rival.version}."
+    if validation is None:
+        return _Check(True, reason)
+    popularity = against_popularity(validation)
+    return _Check(not popularity.clearly_worse, f"{reason} In validation it is {popularity}.")
+
+
+def _on_known_events(model: Recommender, rival: Recommender, backtest: Backtest) -> _Check:
     """A model fitted to all the events should fit them as well as one fitted to some, whatever has changed.
 
-    The live one might fit them better only by learning them by heart, which its validation would have shown.
+    Either may have learned them by heart, so a lead here proves nothing and is never reported. For the same
+    reason a loss is excused if the model still has the lift that the live one had in its validation.
     """
-    visits = log.as_newcomers()
-    if (users := user_count(visits)) < MIN_USERS:
-        return True, ""
-    ours = log.ndcg(model, visits)
-    theirs = log.ndcg(rival, visits)
-    known = PairedComparison.of(f"version {rival.version}", ours, theirs, _IN_SAMPLE_TOLERANCE)
-    reason = f" By NDCG@{K} on {users:,} known users, asked about as if new, it is {known}"
-    if known.clearly_worse and _validates_better(
-        model.metrics["validation"], rival.metrics.get("validation")
-    ):
-        return True, f"{reason}, but its lift in validation is the greater."
-    return not known.clearly_worse, f"{reason}."
-
-
-def _validates_better(ours: Validation, theirs: Validation | None) -> bool:
-    """By lift as a ratio. One over popularity cannot beat one over recent popularity, which is harder."""
-    if theirs is None or ("by_time" in theirs and "by_time" not in ours):
-        return False
-    return bool(ours["ndcg"] * theirs["popularity_ndcg"] > theirs["ndcg"] * ours["popularity_ndcg"])
+    ours = backtest.findings(model)
+    theirs = backtest.findings(rival)
+    name = f"version {rival.version}"
+    losses = []
+    for sort, found in ours.items():
+        comparison = PairedComparison.of(
+            name,
+            found.served,
+            theirs[sort].served,
+            found.users,
+            tests=len(ours),
+            tolerance=_KNOWN_EVENTS_TOLERANCE,
+        )
+        lift = validated_lift(rival.metrics.get("validation"), sort)
+        _, baseline = found.best_baseline
+        is_excused = lift is not None and comparison.ours >= lift * baseline.mean()
+        if comparison.clearly_worse and not is_excused:
+            losses.append(f"{ASKED[sort]}, it is {comparison}")
+    if losses:
+        return _Check(False, f"On events that it has learned from: {'; '.join(losses)}.")
+    return _Check(True, f"Events that it has learned from show no loss against {name}." if ours else "")
 
 
 def _remedy(model: Recommender, rival: Recommender) -> str:
@@ -126,8 +167,8 @@ def _remedy(model: Recommender, rival: Recommender) -> str:
 def _by_popularity_alone(validation: Validation | None, why: str) -> Verdict:
     if validation is None:
         return Verdict(True, f"{why}, and there are too few users to compare it with popularity.")
-    popularity = PairedComparison.stored(validation)
+    popularity = against_popularity(validation)
     reason = f"{why}, so it was compared with popularity alone: it is {popularity}."
-    return (
-        Verdict(False, f"{reason} {_CHECK_THE_DATA}") if popularity.clearly_worse else Verdict(True, reason)
-    )
+    if popularity.clearly_worse:
+        return Verdict(False, f"{reason} {_CHECK_THE_DATA}")
+    return Verdict(True, reason)
