@@ -64,7 +64,7 @@ def test_the_report_stands_alone_in_a_browser_and_shows_names_as_text(causpref, 
 
 
 def test_the_same_command_continues_after_an_interruption(causpref, folder, monkeypatch):
-    measure, fits = study._measure, []
+    measure, fits = study.measure, []
 
     def measure_or_stop(*arguments):
         fits.append(None)
@@ -72,7 +72,7 @@ def test_the_same_command_continues_after_an_interruption(causpref, folder, monk
             raise KeyboardInterrupt
         return measure(*arguments)
 
-    monkeypatch.setattr(study, "_measure", measure_or_stop)
+    monkeypatch.setattr(study, "measure", measure_or_stop)
     assert causpref("evaluate", folder, *QUICK).code == 130
     again = causpref("evaluate", folder, *QUICK)
     assert (again.code, len(fits)) == (0, 7)  # six fits, and the one that was cut off
@@ -111,6 +111,8 @@ def test_the_time_gap_reaches_the_terminal_the_json_and_the_report(causpref, tmp
         (["--shift", "region"], "Add --region COLUMN"),
         (["--shift", "none", "--region", "phone"], "without --shift region"),
         (["--shift", "time"], "needs a timestamp"),
+        (["--shift", "leave-one-out", "--models", "ridge"], "Leave out --models"),
+        (["--shift", "leave-one-oot"], "Did you mean 'leave-one-out'?"),
         (["--shift", "time-gap"], "longer histories"),
         (["--models", "lightgnc"], "Did you mean 'lightgcn'?"),
         (["--environment", "town"], "town"),
@@ -132,12 +134,29 @@ def test_a_replay_gives_the_same_figures_in_the_terminal_the_json_and_the_report
     write_csvs(city_market(users=400, items=80), folder)
     arguments = ("evaluate", folder, "--shift", "replay", "--seeds", 1, "--keep", "fits")
     figures, text = causpref(*arguments, "--json").json(), causpref(*arguments, "--report", "r.html").out
-    newcomers, returning = figures["groups"]
+    newcomers, returning, *_ = figures["groups"]
+    names = [group["name"] for group in figures["groups"]]
+    assert (names, figures["shown"]) == (["newcomers", "returning", "between_clicks", "baskets"], None)
     assert list(newcomers["ndcg"]) == ["default", "popularity", "recent-popularity"]
     assert list(returning["ndcg"]) == [*newcomers["ndcg"], "most-rebought"]
     assert returning["ndcg"]["default"]["low"] > returning["ndcg"]["popularity"]["high"]
     assert "{value:.3f} ({low:.3f} to {high:.3f})".format(**returning["ndcg"]["default"]) in text
-    assert text.splitlines()[-2:] == figures["verdict"]
+    assert text.splitlines()[-4:] == figures["verdict"]
     assert all(sentence in Path("r.html").read_text("utf-8") for sentence in figures["verdict"])
     assert "Leave out --models" in causpref(*arguments, "--models", "ridge").err
     assert "Run it alone" in causpref(*arguments, "--shift", "time").err
+
+
+def test_leave_one_out_gives_the_same_figures_in_the_terminal_the_json_and_the_report(causpref, folder):
+    arguments = ("evaluate", folder, "--shift", "leave-one-out", "--seeds", 1, "--keep", "fits")
+    figures = causpref(*arguments, "--json").json()
+    text = causpref(*arguments, "--report", "r.html").out
+    assert (figures["users"], figures["items"], figures["k"]) == (400, 60, 10)
+    served, popular = (result["ndcg"]["value"] for result in figures["results"].values())
+    assert figures["over_popularity"]["value"] == pytest.approx(served - popular)
+    assert figures["results"]["default"]["hit_rate"]["low"] > 10 / 50  # chance, among the unseen items
+    for result in figures["results"].values():
+        assert result["ndcg"]["value"] < result["hit_rate"]["value"]
+        assert "{value:.4f} ({low:.4f} to {high:.4f})".format(**result["hit_rate"]) in text
+    assert text.splitlines()[-1:] == figures["verdict"]
+    assert figures["verdict"][0] in Path("r.html").read_text("utf-8")

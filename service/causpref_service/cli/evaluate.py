@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _SHIFT_HELP = (
     "With commas between: none, user-feature, item-feature, user-degree, item-degree, region, time, sweep. "
     "Test users are new, unless a name is followed by a colon and transductive, mixed or all-new. "
-    "Or replay alone, for a log with timestamps; or time-gap alone, for sequence models. "
+    "Or one of these alone: replay, for a log with timestamps; leave-one-out, the literature's test of the "
+    "next item; time-gap, for sequence models. "
     "Default: user-feature, or without user features, item-degree."
 )
 _MODELS_HELP = (
@@ -45,7 +46,8 @@ def evaluate(
     models: Annotated[list[str] | None, typer.Option(metavar="NAMES", help=_MODELS_HELP)] = None,
     seeds: Annotated[str, typer.Option(metavar="N", help="How many seeds, or a list such as 4,5,6.")] = "3",
     k: Annotated[
-        int | None, typer.Option(min=1, help="Items a user. Default: 20; for replay and time-gap, 10.")
+        int | None,
+        typer.Option(min=1, help="Items a user. Default: 20; for replay, leave-one-out and time-gap, 10."),
     ] = None,
     ratio: Annotated[float, typer.Option(help="A feature or degree shift's strength: 0.8 is 8:2.")] = 0.8,
     region: Annotated[

@@ -148,3 +148,13 @@ def test_a_shift_that_the_data_cannot_give_is_refused(events, condition, change,
     events = Events.of(replace(events.dataset, **change(events.dataset))) if change else events
     with pytest.raises(DataError, match=message):
         make_split(events, condition, 0)
+
+
+def test_where_users_choose_items_again_a_repeat_is_a_target_and_is_not_excluded(events):
+    table = events.dataset.events
+    twice = Events.of(replace(events.dataset, events=pl.concat([table, table])))
+    for log, has_repeats in ((events, False), (twice, True)):
+        test = Task.of(log, make_split(log, ShiftCondition("none", "transductive"), 0), 0).test
+        pairs = zip(test.answers, test.queries.histories, strict=True)
+        assert any(answer & set(history) for answer, history in pairs) == has_repeats
+        assert test.queries.exclude_seen != has_repeats

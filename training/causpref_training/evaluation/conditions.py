@@ -9,6 +9,8 @@ from causpref.errors import DataError, suggestion
 
 TIME_GAP = "time-gap"
 REPLAY = "replay"
+LEAVE_ONE_OUT = "leave-one-out"
+PROTOCOLS = (REPLAY, LEAVE_ONE_OUT, TIME_GAP)  # each has its own split and models, and runs alone
 SHIFTS = ("none", "user-feature", "item-feature", "user-degree", "item-degree", "region", "time", "sweep")
 SPLITS = ("inductive", "transductive", "mixed", "all-new")
 SWEEP_POINTS = 4
@@ -50,7 +52,7 @@ def parse_conditions(
         raise DataError(f"--ratio is {ratio:g}. Give a share above 0.5 and below 1, such as 0.8 for 8:2.")
     conditions = [condition for name in names for condition in _parse(name, ratio, region)]
     if not conditions:
-        raise DataError(f"--shift names no shift. Use one of: {', '.join(SHIFTS)}, {TIME_GAP}, {REPLAY}.")
+        raise DataError(f"--shift names no shift. Use one of: {', '.join((*SHIFTS, *PROTOCOLS))}.")
     if region is not None and not any(condition.shift == "region" for condition in conditions):
         raise DataError("--region has no effect without --shift region. Add that, or leave --region out.")
     return list(dict.fromkeys([conditions[0].unshifted, *conditions]))
@@ -59,10 +61,10 @@ def parse_conditions(
 def _parse(name: str, ratio: float, region: str | None) -> list[ShiftCondition]:
     shift, _, split = name.partition(":")
     split = split or "inductive"
-    if shift in (TIME_GAP, REPLAY):
+    if shift in PROTOCOLS:
         raise DataError(f"{shift} has its own models and split. Run it alone, as --shift {shift}.")
     if shift not in SHIFTS:
-        raise DataError(f"There is no shift {shift!r}. {suggestion(shift, [*SHIFTS, TIME_GAP, REPLAY])}")
+        raise DataError(f"There is no shift {shift!r}. {suggestion(shift, [*SHIFTS, *PROTOCOLS])}")
     if split not in SPLITS:
         raise DataError(f"There is no split {split!r}. {suggestion(split, SPLITS)}")
     if shift == "region" and not region:

@@ -1,6 +1,7 @@
 """A data set's positive events as rows, which is what shifts and splits work on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import polars as pl
@@ -9,7 +10,9 @@ from causpref.arrays import Rows
 from causpref.data.columns import Column
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
+from causpref_training.backtest.questions import seen_items_compete
 from causpref_training.data.interactions import rows_of
+from causpref_training.data.user_sample import without_features
 
 Side = Literal["user", "item"]
 
@@ -39,6 +42,10 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.users)
+
+    @cached_property
+    def seen_items_compete(self) -> bool:
+        return seen_items_compete(without_features(self.dataset))
 
     def rows(self, side: Side) -> Rows:
         return self.users if side == "user" else self.items

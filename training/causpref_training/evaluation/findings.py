@@ -1,4 +1,4 @@
-"""A study's figures. `dataclasses.asdict` of `Findings` is what `--json` prints."""
+"""A study's figures. `dataclasses.asdict` of `StudyFindings` is what `--json` prints."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from causpref_training.evaluation.study import Study
 
 
 @dataclass(frozen=True)
-class Result:
+class ShiftResult:
     ndcg: Estimate
     recall: Estimate
     coverage: float  # the share of the catalogue that some test user was offered
@@ -42,7 +42,7 @@ class ShiftFindings:
     description: str
     unshifted: str  # the name of the condition that drops are measured from
     sizes: Sizes
-    results: dict[str, Result]
+    results: dict[str, ShiftResult]
     failures: dict[str, str]
 
 
@@ -61,7 +61,7 @@ class LearnedGraph:
 
 
 @dataclass(frozen=True)
-class Findings:
+class StudyFindings:
     k: int
     seeds: list[int]
     epochs: int
@@ -71,7 +71,7 @@ class Findings:
     learned: LearnedGraph | None
 
 
-def summarise(study: Study) -> Findings:
+def summarise(study: Study) -> StudyFindings:
     plan = study.plan
     everyone = (user for outcomes in study.outcomes.values() for one in outcomes for user in one.users)
     bootstrap = Bootstrap(everyone, len(plan.seeds))
@@ -80,21 +80,22 @@ def summarise(study: Study) -> Findings:
         for cell, outcomes in study.outcomes.items()
     }
 
-    def result(condition: ShiftCondition, model: Model) -> Result:
+    def result(condition: ShiftCondition, model: Model) -> ShiftResult:
         outcomes = study.outcomes[condition, model.name]
-        own = ndcg[condition, model.name]
-        calm = None if condition == condition.unshifted else ndcg.get((condition.unshifted, model.name))
+        draws = ndcg[condition, model.name]
+        unshifted = None if condition == condition.unshifted else ndcg.get((condition.unshifted, model.name))
         popular = None if model.name == "popularity" else ndcg.get((condition, "popularity"))
         parent = ndcg.get((condition, model.parent or ""))
-        best = max((draws for (other, _), draws in ndcg.items() if other == condition), key=lambda d: d[0])
-        return Result(
-            ndcg=Estimate.of(own),
+        rivals = [theirs for (other, _), theirs in ndcg.items() if other == condition]
+        best = max(rivals, key=lambda theirs: theirs[0])
+        return ShiftResult(
+            ndcg=Estimate.of(draws),
             recall=Estimate.of(bootstrap.means([(one.users, one.recall) for one in outcomes])),
             coverage=float(np.mean([one.coverage for one in outcomes])),
-            drop=None if calm is None else Estimate.ratio(calm - own, calm),
-            over_popularity=None if popular is None else Estimate.of(own - popular),
-            under_best=Estimate.of(best - own),
-            over_parent=_gain(own, parent),
+            drop=None if unshifted is None else Estimate.ratio(unshifted - draws, unshifted),
+            over_popularity=None if popular is None else Estimate.of(draws - popular),
+            under_best=Estimate.of(best - draws),
+            over_parent=_gain(draws, parent),
         )
 
     shifts = [
@@ -103,25 +104,28 @@ def summarise(study: Study) -> Findings:
             study.splits[condition][0].description,
             condition.unshifted.name,
             _sizes(study, condition),
-            {m.name: result(condition, m) for m in plan.models if (condition, m.name) in ndcg},
+            {
+                model.name: result(condition, model)
+                for model in plan.models
+                if (condition, model.name) in ndcg
+            },
             {name: why for (failed, name), why in study.failures.items() if failed == condition},
         )
         for condition in plan.conditions
     ]
-    models = [
-        ModelFindings(
-            m.name,
-            m.parent,
-            {m.hyperparameter: study.tuned[m.name]} if m.hyperparameter and m.name in study.tuned else {},
-        )
-        for m in plan.models
-    ]
+    models = [ModelFindings(model.name, model.parent, _tuned(study, model)) for model in plan.models]
     items = study.events.dataset.items.height
-    return Findings(plan.k, list(plan.seeds), plan.epochs, items, models, shifts, _learned(study))
+    return StudyFindings(plan.k, list(plan.seeds), plan.epochs, items, models, shifts, _learned(study))
 
 
-def _gain(own: Floats, other: Floats | None) -> Estimate | None:
-    return None if other is None else Estimate.ratio(own - other, other)
+def _tuned(study: Study, model: Model) -> dict[str, float]:
+    if model.hyperparameter is None or model.name not in study.tuned:
+        return {}
+    return {model.hyperparameter: study.tuned[model.name]}
+
+
+def _gain(draws: Floats, other: Floats | None) -> Estimate | None:
+    return None if other is None else Estimate.ratio(draws - other, other)
 
 
 def _sizes(study: Study, condition: ShiftCondition) -> Sizes:

@@ -4,44 +4,36 @@ import hashlib
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from causpref.data.dataset import Dataset
 from causpref.files import atomic_write
-from causpref.responses import GraphReply
 
-FORMAT = 1
+FORMAT = 2
 
-
-class FitResult(BaseModel):
-    """One fit of one model, on one split."""
-
-    validation: float  # NDCG; all that tuning may look at
-    users: list[int]
-    ndcg: list[float]  # for each of `users`
-    recall: list[float]
-    coverage: float
-    graph: GraphReply | None
+Entry = TypeVar("Entry", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Journal:
+class Journal(Generic[Entry]):
     folder: Path | None
+    entry_type: type[Entry]
 
-    def read(self, key: str) -> FitResult | None:
+    def read(self, key: str) -> Entry | None:
         """None if the fit was never finished, or its file is damaged."""
         if self.folder is None:
             return None
         try:
-            return FitResult.model_validate_json((self.folder / f"{key}.json").read_bytes())
+            return self.entry_type.model_validate_json((self.folder / f"{key}.json").read_bytes())
         except (FileNotFoundError, ValidationError):
             return None
 
-    def write(self, key: str, outcome: FitResult) -> None:
+    def write(self, key: str, entry: Entry) -> None:
         if self.folder is not None:
             with atomic_write(self.folder / f"{key}.json") as draft:
-                draft.write_text(outcome.model_dump_json(), encoding="utf-8")
+                draft.write_text(entry.model_dump_json(), encoding="utf-8")
 
 
 def key_of(*parts: object) -> str:

@@ -12,6 +12,7 @@ from causpref.data.blanks import with_blanks
 from causpref.data.encoding import encode
 from causpref.data.schema import Schema
 from causpref.responses import GraphReply
+from causpref_training.backtest.baselines import top_rows
 from causpref_training.data.interactions import Interactions, rows_of
 from causpref_training.engine.run import Run
 from causpref_training.evaluation.task import EvalQueries, TrainSet
@@ -21,7 +22,7 @@ _SCORES_AT_ONCE = 2**18
 
 class FittedRanker(Protocol):
     def rank(self, queries: EvalQueries, k: int) -> list[list[str]]:
-        """Each user's best k of the whole catalogue, less their history."""
+        """Each user's best k of the whole catalogue, less their history if the queries exclude it."""
 
     def graph(self) -> GraphReply | None: ...
 
@@ -76,21 +77,16 @@ class MatrixRanker:
         items = self.encoders[1](data.schema, queries.catalogue)
         score = self.scorer(Encoded(items, rows_of(ids, data.items["item_id"])))
         names = ids.to_list()
+        every_row = np.arange(len(ids))
         step = _SCORES_AT_ONCE // len(ids) + 1
         rankings = []
         for start in range(0, len(users.rows), step):
             part = slice(start, start + step)
-            for scores, history in zip(score(users[part]), queries.histories[part], strict=True):
-                seen = set(history)
-                best = (names[row] for row in best_rows(scores, k + len(seen)).tolist())
-                rankings.append([item for item in best if item not in seen][:k])
+            left_out = [set(history if queries.exclude_seen else ()) for history in queries.histories[part]]
+            best = top_rows(score(users[part]), every_row, k + max(map(len, left_out)))
+            for rows, seen in zip(best.tolist(), left_out, strict=True):
+                rankings.append([names[row] for row in rows if names[row] not in seen][:k])
         return rankings
 
     def graph(self) -> None:
         return None
-
-
-def best_rows(scores: Floats, count: int) -> Rows:
-    last = max(len(scores) - count, 0)
-    rows = np.flatnonzero(scores >= np.partition(scores, last)[last])
-    return rows[np.argsort(-scores[rows], kind="stable")[:count]]

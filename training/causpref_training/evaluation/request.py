@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError
-from causpref_training.evaluation.conditions import REPLAY, TIME_GAP, parse_conditions
+from causpref_training.evaluation.conditions import LEAVE_ONE_OUT, REPLAY, TIME_GAP, parse_conditions
 from causpref_training.evaluation.report.document import Document
 from causpref_training.options import Device, TrainingOptions
 
 if TYPE_CHECKING:
     from causpref_training.engine.run import Progress
+
+_USUAL_K = 10  # of the protocols that run alone
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class Request:
     device: Device
 
     def __post_init__(self) -> None:
-        if self.shifts == [REPLAY]:
+        if self.shifts in ([REPLAY], [LEAVE_ONE_OUT]):
             if self.region or self.epochs or {*self.models} - {"default", "all"}:
                 raise DataError(
-                    "--shift replay compares the default model with its own three baselines. "
+                    f"--shift {self.shifts[0]} compares the default model with its own baselines. "
                     "Leave out --models, --region and --epochs."
                 )
         elif self.shifts and self.shifts != [TIME_GAP]:
@@ -40,8 +42,12 @@ class Request:
 
     def run(self, dataset: Dataset, progress: "Progress", resume: Path) -> tuple[dict[str, Any], Document]:
         """The figures as JSON, and as a report."""
-        alone = {TIME_GAP: self._across_time_gap, REPLAY: self._in_replay}
-        carry_out = alone.get(",".join(self.shifts), self._under_shifts)
+        protocols = {
+            REPLAY: self._in_replay,
+            LEAVE_ONE_OUT: self._leaving_one_out,
+            TIME_GAP: self._across_time_gap,
+        }
+        carry_out = protocols.get(",".join(self.shifts), self._under_shifts)
         figures, document = carry_out(dataset, progress, resume)
         return {"verdict": document.verdict} | figures, document
 
@@ -53,10 +59,8 @@ class Request:
         from causpref_training.evaluation.report.shift_document import shift_document
         from causpref_training.evaluation.study import StudyPlan, run_study
 
-        featured = any(column.role == "feature" for column in dataset.user_columns)
-        usual = "region" if self.region else "user-feature" if featured else "item-degree"
         plan = StudyPlan(
-            parse_conditions(self.shifts or [usual], self.ratio, self.region),
+            parse_conditions(self.shifts or [self._usual_shift(dataset)], self.ratio, self.region),
             choose_models(self.models),
             self.seeds,
             self.k or StudyPlan.k,
@@ -66,6 +70,12 @@ class Request:
         )
         findings = summarise(run_study(dataset, plan, progress=progress, resume=resume))
         return asdict(findings), shift_document(findings)
+
+    def _usual_shift(self, dataset: Dataset) -> str:
+        if self.region:
+            return "region"
+        has_features = any(column.role == "feature" for column in dataset.user_columns)
+        return "user-feature" if has_features else "item-degree"
 
     def _across_time_gap(
         self, dataset: Dataset, progress: "Progress", resume: Path
@@ -78,7 +88,7 @@ class Request:
         report = evaluate_time_gap(
             dataset,
             models=["popular" if name == "popularity" else name for name in [*named, "popular"]],
-            k=self.k or 10,
+            k=self.k or _USUAL_K,
             seeds=self.seeds,
             settings=SequenceTraining(max_epochs=self.epochs) if self.epochs else None,
             device=self.device,
@@ -90,12 +100,25 @@ class Request:
     def _in_replay(
         self, dataset: Dataset, progress: "Progress", resume: Path
     ) -> tuple[dict[str, Any], Document]:
-        from causpref_training.evaluation.replay.protocol import evaluate_replay
+        from causpref_training.evaluation.replay import evaluate_replay
         from causpref_training.evaluation.report.replay_document import replay_document
 
-        trainings = [
+        k = self.k or _USUAL_K
+        report = evaluate_replay(dataset, self._trainings(), k, progress=progress, resume=resume)
+        return asdict(report), replay_document(report)
+
+    def _leaving_one_out(
+        self, dataset: Dataset, progress: "Progress", resume: Path
+    ) -> tuple[dict[str, Any], Document]:
+        from causpref_training.evaluation.leave_one_out import evaluate_leave_one_out
+        from causpref_training.evaluation.report.leave_one_out_document import leave_one_out_document
+
+        k = self.k or _USUAL_K
+        report = evaluate_leave_one_out(dataset, self._trainings(), k, progress=progress, resume=resume)
+        return asdict(report), leave_one_out_document(report)
+
+    def _trainings(self) -> list[TrainingOptions]:
+        return [
             TrainingOptions(seed=seed, device=self.device, environment=self.environment)
             for seed in self.seeds
         ]
-        report = evaluate_replay(dataset, trainings, self.k or 10, progress=progress, resume=resume)
-        return asdict(report), replay_document(report)

@@ -24,7 +24,9 @@ class ServedRanker:
         rankings = []
         for features, history in zip(queries.users.iter_rows(named=True), queries.histories, strict=True):
             del features["user_id"]
-            reply = recommender.recommend(features, history=history, k=k, exhaustive=True)
+            reply = recommender.recommend(
+                features, history=history, k=k, exclude_seen=queries.exclude_seen, exhaustive=True
+            )
             rankings.append([item["item_id"] for item in reply["items"]])
         return rankings
 

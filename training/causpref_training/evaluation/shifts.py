@@ -1,4 +1,4 @@
-"""The shifts of the paper's section 4. Each parts the events in two groups, and says how to mix them."""
+"""The shifts of the paper's section 4. Each divides the events into two groups, and says how to mix them."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ _CLUSTERED_EVENTS = 5000
 @dataclass(frozen=True)
 class Shift:
     second: Mask  # [events]: which are in the second group, the one that the test favours
-    side: Side  # whose trait the groups are
+    side: Side  # whether users or items define the groups
     training_share: float  # of the first group
     test_share: float
     description: str
@@ -59,7 +59,9 @@ def feature_bias(events: Events, side: Side, condition: ShiftCondition) -> Shift
             f"The {condition.shift} shift needs a {side} feature that varies, and there is none. "
             f"Add one to the {side}s table, or use --shift {side}-degree."
         )
-    second = vq(features.astype(np.float64), kmeans(sample, 2, iter=10, rng=rng)[0])[0][rows] == 1
+    centroids, _ = kmeans(sample, 2, iter=10, rng=rng)
+    clusters, _ = vq(features.astype(np.float64), centroids)
+    second = clusters[rows] == 1
     ratio = condition.ratio
     return Shift(
         ~second if second.mean() > 0.5 else second,

@@ -5,20 +5,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel
 
 from causpref.data.dataset import Dataset
 from causpref.errors import DataError, TrainingError
+from causpref.responses import GraphReply
 from causpref_training.backtest.metrics import ndcg, recall
 from causpref_training.engine.run import Progress, Run, choose_device
 from causpref_training.evaluation.baselines.pairwise import SHARED
 from causpref_training.evaluation.conditions import ShiftCondition
 from causpref_training.evaluation.events import Events
-from causpref_training.evaluation.journal import FitResult, Journal, fingerprint, key_of
+from causpref_training.evaluation.journal import Journal, fingerprint, key_of
 from causpref_training.evaluation.models import Model
 from causpref_training.evaluation.rankers import FittedRanker, Hyperparameters
-from causpref_training.evaluation.splits import Split, make_split
+from causpref_training.evaluation.splits import ShiftSplit, make_split
 from causpref_training.evaluation.task import Task
 from causpref_training.options import Device
+
+
+class FitResult(BaseModel):
+    """One fit of one model, on one split."""
+
+    validation: float  # NDCG; all that tuning may look at
+    users: list[int]
+    ndcg: list[float]  # for each of `users`
+    recall: list[float]
+    coverage: float
+    graph: GraphReply | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class StudyPlan:
 class Study:
     plan: StudyPlan
     events: Events
-    splits: dict[ShiftCondition, list[Split]]  # one for each seed
+    splits: dict[ShiftCondition, list[ShiftSplit]]  # one for each seed
     outcomes: dict[tuple[ShiftCondition, str], list[FitResult]] = field(default_factory=dict)  # likewise
     tuned: dict[str, float] = field(default_factory=dict)
     failures: dict[tuple[ShiftCondition, str], str] = field(default_factory=dict)  # why there are none
@@ -50,9 +63,12 @@ def run_study(
     A model that cannot be fitted under some condition is recorded as such, and the others go on.
     """
     events = Events.of(dataset)
-    splits = {c: [make_split(events, c, seed) for seed in plan.seeds] for c in plan.conditions}
+    splits = {
+        condition: [make_split(events, condition, seed) for seed in plan.seeds]
+        for condition in plan.conditions
+    }
     study = Study(plan, events, splits)
-    fitter = _Fitter(study, Journal(resume), progress)
+    fitter = _Fitter(study, Journal(resume, FitResult), progress)
     for condition in plan.conditions:
         for seed, split in zip(plan.seeds, splits[condition], strict=True):
             task = Task.of(events, split, seed)
@@ -65,7 +81,7 @@ def run_study(
 
 
 class _Fitter:
-    def __init__(self, study: Study, journal: Journal, progress: Progress | None) -> None:
+    def __init__(self, study: Study, journal: Journal[FitResult], progress: Progress | None) -> None:
         self._study = study
         self._journal = journal
         self._progress = progress
@@ -99,7 +115,7 @@ class _Fitter:
         if outcome is None:
             self._report(stage, 0)
             run = Run(self._device, seed, lambda _, share: self._report(stage, share))
-            outcome = _measure(model.fit(task.training, setting, run), task, plan.k)
+            outcome = measure(model.fit(task.training, setting, run), task, plan.k)
             self._journal.write(key, outcome)
         self._done += 1
         return outcome
@@ -109,7 +125,7 @@ class _Fitter:
             self._progress(stage, (self._done + share) / self._fits)
 
 
-def _measure(ranker: FittedRanker, task: Task, k: int) -> FitResult:
+def measure(ranker: FittedRanker, task: Task, k: int) -> FitResult:
     validation = zip(ranker.rank(task.validation.queries, k), task.validation.answers, strict=True)
     rankings = ranker.rank(task.test.queries, k)
     test = list(zip(rankings, task.test.answers, strict=True))

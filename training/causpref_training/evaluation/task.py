@@ -10,7 +10,7 @@ from causpref.data.dataset import Dataset
 from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.interactions import Interactions
 from causpref_training.evaluation.events import Events
-from causpref_training.evaluation.splits import TEST, TRAINING, VALIDATION, Split
+from causpref_training.evaluation.splits import TEST, TRAINING, VALIDATION, ShiftSplit
 
 MOST_ASKED = 2000  # users; more would cost time and hardly narrow an interval
 
@@ -35,8 +35,9 @@ class TrainSet:
 @dataclass(frozen=True)
 class EvalQueries:
     users: pl.DataFrame
-    histories: list[list[str]]  # each user's training events, oldest first; never to be recommended
+    histories: list[list[str]]  # each user's training events, oldest first
     catalogue: pl.DataFrame  # in the order of the ids
+    exclude_seen: bool
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Task:
     test: EvalSet
 
     @classmethod
-    def of(cls, events: Events, split: Split, seed: int) -> "Task":
+    def of(cls, events: Events, split: ShiftSplit, seed: int) -> "Task":
         whole = events.dataset
         parts = split.parts
         rng = np.random.default_rng(seed)
@@ -76,7 +77,8 @@ def _eval_set(
 ) -> EvalSet:
     answers = _items_by_user(events, asked)
     rows = np.sort(rng.permutation(sorted(answers))[:MOST_ASKED])
-    queries = EvalQueries(events.dataset.users[rows], [past.get(row, []) for row in rows.tolist()], catalogue)
+    histories = [past.get(row, []) for row in rows.tolist()]
+    queries = EvalQueries(events.dataset.users[rows], histories, catalogue, not events.seen_items_compete)
     return EvalSet(queries, [set(answers[row]) for row in rows.tolist()], rows)
 
 

@@ -58,8 +58,8 @@ def _with_constant(features: Floats) -> Floats:
 
 
 def lightfm_choices(choices: sparse.csr_array) -> sparse.coo_matrix:
-    who, what = (rows.astype(np.int32) for rows in choices.nonzero())  # LightFM takes no wider ones
-    return sparse.coo_matrix((choices.data, (who, what)), choices.shape)
+    users, items = (rows.astype(np.int32) for rows in choices.nonzero())  # LightFM takes no wider ones
+    return sparse.coo_matrix((choices.data, (users, items)), choices.shape)
 
 
 def fit_lightfm(training: TrainSet, setting: Hyperparameters, run: Run) -> MatrixRanker:
@@ -67,7 +67,7 @@ def fit_lightfm(training: TrainSet, setting: Hyperparameters, run: Run) -> Matri
     from lightfm import LightFM
 
     data, _ = training.data(curves=True)
-    own_users = data.user_count if training.has_returning_users else 0
+    user_id_count = data.user_count if training.has_returning_users else 0
     known_users = Encoded(_slots(data.schema.given_users, data.users), np.arange(data.user_count))
     known_items = Encoded(_slots(data.schema.items, data.items), np.arange(data.item_count))
     seed = int(run.rng().integers(2**31))
@@ -76,7 +76,7 @@ def fit_lightfm(training: TrainSet, setting: Hyperparameters, run: Run) -> Matri
     )
     model.fit(
         lightfm_choices(data.choices),
-        _with_ids(known_users, own_users),
+        _with_ids(known_users, user_id_count),
         _with_ids(known_items, data.item_count),
         epochs=min(setting.epochs + 3, _LIGHTFM_MOST_EPOCHS),
     )
@@ -84,7 +84,7 @@ def fit_lightfm(training: TrainSet, setting: Hyperparameters, run: Run) -> Matri
     def scorer(items: Encoded) -> Callable[[Encoded], Floats]:
         offsets, vectors = model.get_item_representations(_with_ids(items, data.item_count))
         return lambda users: (
-            model.get_user_representations(_with_ids(users, own_users))[1] @ vectors.T + offsets
+            model.get_user_representations(_with_ids(users, user_id_count))[1] @ vectors.T + offsets
         )
 
     return MatrixRanker(

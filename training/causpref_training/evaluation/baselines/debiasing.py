@@ -23,9 +23,8 @@ class InversePropensity(Pairwise):
     def __init__(self, data: Interactions, run: Run, power: float) -> None:
         super().__init__(data, run)
         self.network = self.new_network()
-        self.weights = 1 / (self.item_user_counts / self.item_user_counts.max()).pow(power).clamp(
-            min=_LEAST_PROPENSITY
-        )
+        propensities = (self.item_user_counts / self.item_user_counts.max()).pow(power)
+        self.weights = 1 / propensities.clamp(min=_LEAST_PROPENSITY)
 
     def forward(self, events: Tensor) -> Tensor:
         users, items = self.pairs(events)
@@ -42,21 +41,24 @@ class CausE(Pairwise):
 
     def __init__(self, data: Interactions, run: Run, tie: float) -> None:
         super().__init__(data, run)
-        self.network, self.unbiased, self.tie = self.new_network(), self.new_network(), tie
+        self.network = self.new_network()
+        self.unbiased = self.new_network()
+        self.tie = tie
         self.unbiased.load_state_dict(self.network.state_dict())
-        race = (
-            torch.empty(len(self.item_indices), device=run.device).exponential_()
-            * self.item_user_counts[self.item_indices]
-        )
-        self.sample = race.argsort()[: int(len(race) * _UNBIASED_SHARE) + 1]
+        # The smallest keys are a sample without replacement, weighted by each item's inverse popularity.
+        keys = torch.empty(len(self.item_indices), device=run.device).exponential_()
+        keys *= self.item_user_counts[self.item_indices]
+        self.sample = keys.argsort()[: int(len(keys) * _UNBIASED_SHARE) + 1]
 
     def forward(self, events: Tensor) -> Tensor:
         drawn = self.sample[torch.randint(len(self.sample), (len(events) // 4 + 1,), device=events.device)]
-        apart = parameters_to_vector(self.network.parameters()) - parameters_to_vector(
+        difference = parameters_to_vector(self.network.parameters()) - parameters_to_vector(
             self.unbiased.parameters()
         )
         return (
-            self.bpr(self.network, events) + self.bpr(self.unbiased, drawn) + self.tie * apart.square().sum()
+            self.bpr(self.network, events)
+            + self.bpr(self.unbiased, drawn)
+            + self.tie * difference.square().sum()
         )
 
 
@@ -69,7 +71,9 @@ class Dice(Pairwise):
 
     def __init__(self, data: Interactions, run: Run, weight: float) -> None:
         super().__init__(data, run)
-        self.interest, self.conformity, self.weight = self.new_network(()), self.new_network(()), weight
+        self.interest = self.new_network(())
+        self.conformity = self.new_network(())
+        self.weight = weight
         self.ascending, self.by_user_count = self.item_user_counts.sort(stable=True)
 
     def forward(self, events: Tensor) -> Tensor:
@@ -94,7 +98,7 @@ class Dice(Pairwise):
         below = torch.searchsorted(self.ascending, user_counts // _MARGIN, right=True)
         above = torch.searchsorted(self.ascending, user_counts * _MARGIN) - count
         stops = torch.where(below > above, below, count)
-        return self.by_user_count[draw_between(above, stops)]  # a negative place counts from the top
+        return self.by_user_count[draw_between(above, stops)]  # a negative index counts from the top
 
     def score(self, users: Tensor, user_rows: Tensor, items: Tensor, item_rows: Tensor) -> Tensor:
         scores: Tensor = self.interest(users, items) + self.conformity(users, items)

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from causpref.responses import GraphReply
 from causpref_training.backtest.intervals import Estimate
 
+RELATIONS = {1: "beats", 0: "is level with", -1: "loses to"}  # by the `sign` of a difference
+
+
+def seed_count(seeds: Sequence[int]) -> str:
+    return "1 seed" if len(seeds) == 1 else f"{len(seeds)} seeds"
+
 
 @dataclass(frozen=True)
 class Cell:

@@ -1,6 +1,6 @@
 """The report of a time-gap evaluation."""
 
-from causpref_training.evaluation.report.document import Cell, Chart, Document, Table
+from causpref_training.evaluation.report.document import Cell, Chart, Document, Table, seed_count
 from causpref_training.evaluation.time_gap.findings import Curve, TimeGapReport
 
 
@@ -20,14 +20,15 @@ def gap_verdict(report: TimeGapReport) -> list[str]:
 
 def gap_document(report: TimeGapReport) -> Document:
     k = report.k
-    seeds = len(report.seeds)
+    seen = ", less those seen" if report.excludes_seen else ""
     method = (
         f"A gap is how many of a user's events pass between the end of training and the one to predict. "
         f"{report.users:,} users' top {k} of all {report.items:,} items"
-        f"{', less those seen' * report.excludes_seen}. Figures are means over users and "
-        f"{seeds} seed{'s' * (seeds > 1)}, with 95% intervals over users."
+        f"{seen}. Figures are means over users and "
+        f"{seed_count(report.seeds)}, with 95% intervals over users."
     )
-    ndcg, hits = ({m.name: getattr(m, measure) for m in report.models} for measure in ("ndcg", "hit_rate"))
+    ndcg = {model.name: model.ndcg for model in report.models}
+    hits = {model.name: model.hit_rate for model in report.models}
     chart = Chart(
         "As the gap widens",
         "Events since training",

@@ -64,22 +64,28 @@ def _plot(chart: Chart) -> _Plot:
     # So that no interval hides another.
     spread = min(7 if chart.joined else 16, band * 0.7 / len(chart.series))
 
-    def x(place: float) -> float:
-        return round(LEFT + band * (place + 0.5), 1)
+    def x(index: float) -> float:
+        return round(LEFT + band * (index + 0.5), 1)
 
     def y(value: float) -> float:
         return round(HEIGHT - BOTTOM - max(value, 0) / ticks[-1] * (HEIGHT - BOTTOM - TOP), 1)
 
     series = []
     for n, (name, values) in enumerate(chart.series.items()):
-        aside = (n - (len(chart.series) - 1) / 2) * spread / band
+        offset = (n - (len(chart.series) - 1) / 2) * spread / band
         points = [
-            _Point(x(place + aside), y(at.value), y(at.low), y(at.high), f"{name}, {label}: {at.value:.4f}")
-            for place, (label, at) in enumerate(zip(chart.x_labels, values, strict=True))
-            if at is not None
+            _Point(
+                x(index + offset),
+                y(estimate.value),
+                y(estimate.low),
+                y(estimate.high),
+                f"{name}, {label}: {estimate.value:.4f}",
+            )
+            for index, (label, estimate) in enumerate(zip(chart.x_labels, values, strict=True))
+            if estimate is not None
         ]
         series.append((name, COLOURS[n % len(COLOURS)], points))
-    x_ticks = [(x(place), label) for place, label in enumerate(chart.x_labels)]
+    x_ticks = [(x(index), label) for index, label in enumerate(chart.x_labels)]
     return _Plot(chart, x_ticks, [(y(tick), f"{tick:.4g}") for tick in ticks], series)
 
 

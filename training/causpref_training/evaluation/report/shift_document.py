@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from causpref_training.evaluation.findings import Findings, ShiftFindings
-from causpref_training.evaluation.report.document import Cell, Chart, Document, Table
+from causpref_training.evaluation.findings import ShiftFindings, StudyFindings
+from causpref_training.evaluation.report.document import Cell, Chart, Document, Table, seed_count
 from causpref_training.evaluation.report.verdict import verdict
 
 _MOST_CHARTED = 7
 _CHARTED_FIRST = ("default", "popularity", "causpref", "causpref-linear", "neumf", "neumf-linear", "ridge")
 
 
-def shift_document(findings: Findings) -> Document:
-    seeds = len(findings.seeds)
+def shift_document(findings: StudyFindings) -> Document:
     learned = findings.learned
+    caption = f"Learned by {learned.model} from the training side of {learned.shift}." if learned else ""
     method = (
         f"Each test user's top {findings.k} of all {findings.items:,} items. Figures are means over "
-        f"users and {seeds} seed{'s' * (seeds > 1)}, with 95% bootstrap intervals over both."
+        f"users and {seed_count(findings.seeds)}, with 95% bootstrap intervals over both."
     )
     return Document(
         title="Evaluation under shift",
@@ -29,19 +29,20 @@ def shift_document(findings: Findings) -> Document:
             *_tuning(findings),
         ],
         graph=learned.graph if learned else None,
-        graph_caption=f"Learned by {learned.model} from the training side of {learned.shift}."
-        if learned
-        else "",
+        graph_caption=caption,
     )
 
 
-def _overview(findings: Findings) -> Table:
+def _overview(findings: StudyFindings) -> Table:
     def cell(shift: ShiftFindings, model: str) -> Cell:
         if model not in shift.results:
             return Cell("–")
         return Cell(f"{shift.results[model].ndcg.value:.4f}", best=_is_best(shift, model))
 
-    rows = [[Cell(m.name), *(cell(shift, m.name) for shift in findings.shifts)] for m in findings.models]
+    rows = [
+        [Cell(model.name), *(cell(shift, model.name) for shift in findings.shifts)]
+        for model in findings.models
+    ]
     return Table(f"NDCG@{findings.k}", ["Model", *(shift.name for shift in findings.shifts)], rows)
 
 
@@ -49,18 +50,20 @@ def _is_best(shift: ShiftFindings, model: str) -> bool:
     return shift.results[model].ndcg.value == max(result.ndcg.value for result in shift.results.values()) > 0
 
 
-def _table(findings: Findings, shift: ShiftFindings) -> Table:
+def _table(findings: StudyFindings, shift: ShiftFindings) -> Table:
     results = shift.results
     k = findings.k
     columns = {
         "Model": [Cell(name) for name in results],
-        f"NDCG@{k}": [Cell.of(r.ndcg, ".3f", _is_best(shift, name)) for name, r in results.items()],
-        f"Recall@{k}": [Cell.of(r.recall, ".3f") for r in results.values()],
-        "Coverage": [Cell(f"{r.coverage:.1%}") for r in results.values()],
-        "NDCG over popularity": [Cell.of(r.over_popularity, "+z.3f") for r in results.values()],
+        f"NDCG@{k}": [Cell.of(result.ndcg, ".3f", _is_best(shift, name)) for name, result in results.items()],
+        f"Recall@{k}": [Cell.of(result.recall, ".3f") for result in results.values()],
+        "Coverage": [Cell(f"{result.coverage:.1%}") for result in results.values()],
+        "NDCG over popularity": [Cell.of(result.over_popularity, "+z.3f") for result in results.values()],
     }
-    if any(r.drop for r in results.values()):
-        columns[f"Drop from {shift.unshifted}"] = [Cell.of(r.drop, "z.0%") for r in results.values()]
+    if any(result.drop for result in results.values()):
+        columns[f"Drop from {shift.unshifted}"] = [
+            Cell.of(result.drop, "z.0%") for result in results.values()
+        ]
     sizes = shift.sizes
     notes = [
         f"{shift.description} Events: {sizes.training_events:,} training, "
@@ -71,7 +74,7 @@ def _table(findings: Findings, shift: ShiftFindings) -> Table:
     return Table(f"Shift: {shift.name}", list(columns), list(zip(*columns.values(), strict=True)), notes)
 
 
-def _gains(findings: Findings) -> Iterator[Table]:
+def _gains(findings: StudyFindings) -> Iterator[Table]:
     def cell(shift: ShiftFindings, model: str) -> Cell:
         gain = shift.results[model].over_parent if model in shift.results else None
         return Cell(f"{gain.value:+z.0%}{'*' * abs(gain.sign)}" if gain else "–")
@@ -88,25 +91,28 @@ def _gains(findings: Findings) -> Iterator[Table]:
         yield Table("What each part adds", headers, rows, [note])
 
 
-def _tuning(findings: Findings) -> Iterator[Table]:
+def _tuning(findings: StudyFindings) -> Iterator[Table]:
     rows = [
-        [Cell(m.name), Cell(f"{hyperparameter} {value:.3g}")]
-        for m in findings.models
-        for hyperparameter, value in m.tuned.items()
+        [Cell(model.name), Cell(f"{hyperparameter} {value:.3g}")]
+        for model in findings.models
+        for hyperparameter, value in model.tuned.items()
     ]
     if rows:
         note = f"The best of three, on the validation users of {findings.shifts[0].name}, first seed."
         yield Table("Tuning", ["Model", "Setting"], rows, [note])
 
 
-def _charts(findings: Findings) -> Iterator[Chart]:
+def _charts(findings: StudyFindings) -> Iterator[Chart]:
     names = [model.name for model in findings.models]
     names = sorted(names, key=lambda name: name not in _CHARTED_FIRST)[:_MOST_CHARTED]
 
     def chart(
         title: str, x_title: str, shifts: Sequence[ShiftFindings], labels: list[str], joined: bool
     ) -> Chart:
-        series = {n: [s.results[n].ndcg if n in s.results else None for s in shifts] for n in names}
+        series = {
+            name: [shift.results[name].ndcg if name in shift.results else None for shift in shifts]
+            for name in names
+        }
         return Chart(title, x_title, f"NDCG@{findings.k}", labels, dict(series), joined)
 
     swept = [shift for shift in findings.shifts if shift.name.startswith("sweep")]

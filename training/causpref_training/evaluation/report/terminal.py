@@ -30,7 +30,10 @@ def _grid(table: Table, width: int) -> Grid:
 
 
 def _text(cell: Cell, beside: bool) -> Text:
-    interval = cell.interval and (
-        f" ({cell.interval})" if beside else f"\n{cell.interval.replace(' to ', '…')}"
-    )
+    if not cell.interval:
+        interval = ""
+    elif beside:
+        interval = f" ({cell.interval})"
+    else:
+        interval = "\n" + cell.interval.replace(" to ", "…")
     return Text.assemble((cell.text, "bold" if cell.best else ""), (interval, "dim"))

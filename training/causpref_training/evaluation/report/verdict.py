@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from causpref_training.backtest.intervals import Estimate
-from causpref_training.evaluation.findings import Findings, ShiftFindings
+from causpref_training.evaluation.findings import ShiftFindings, StudyFindings
 
 _QUESTIONS = {  # model: how to say that it gained on its parent, lost, or did neither
     "default-no-graph": (
@@ -20,9 +20,9 @@ _QUESTIONS = {  # model: how to say that it gained on its parent, lost, or did n
 }
 
 
-def verdict(findings: Findings) -> list[str]:
+def verdict(findings: StudyFindings) -> list[str]:
     """The first sentences are about the first model named, popularity apart."""
-    lead = min((model.name for model in findings.models), key=lambda name: name == "popularity")
+    lead = next((model.name for model in findings.models if model.name != "popularity"), "popularity")
     sentences = [
         *_against_popularity(findings, lead),
         *_defeats(findings, lead),
@@ -30,7 +30,11 @@ def verdict(findings: Findings) -> list[str]:
         *_drops(findings, lead),
     ]
     for model, (gains, loses, subject) in _QUESTIONS.items():
-        ratios = {s.name: s.results[model].over_parent for s in findings.shifts if model in s.results}
+        ratios = {
+            shift.name: shift.results[model].over_parent
+            for shift in findings.shifts
+            if model in shift.results
+        }
         wordings = {1: gains, -1: loses, 0: f"{subject} makes no measurable difference"}
         sentences += [f"{wordings[sign]} under {names}." for sign, names in _by_sign(ratios)]
     if len(findings.seeds) == 1:
@@ -38,14 +42,16 @@ def verdict(findings: Findings) -> list[str]:
     return sentences
 
 
-def _against_popularity(findings: Findings, lead: str) -> Iterator[str]:
-    gains = {s.name: s.results[lead].over_popularity for s in findings.shifts if lead in s.results}
+def _against_popularity(findings: StudyFindings, lead: str) -> Iterator[str]:
+    gains = {
+        shift.name: shift.results[lead].over_popularity for shift in findings.shifts if lead in shift.results
+    }
     wordings = {1: "beats popularity", 0: "is no better than popularity", -1: "is worse than popularity"}
     for sign, names in _by_sign(gains):
         yield f"{_subject(lead)} {wordings[sign]} under {names}."
 
 
-def _defeats(findings: Findings, lead: str) -> Iterator[str]:
+def _defeats(findings: StudyFindings, lead: str) -> Iterator[str]:
     """Beating popularity can mean little, as when both are near zero."""
     defeats = [
         f"{best} under {_listed([shift.name])} "
@@ -58,7 +64,7 @@ def _defeats(findings: Findings, lead: str) -> Iterator[str]:
         yield f"{_subject(lead)} is measurably behind {_listed(defeats)}."
 
 
-def _leaders(findings: Findings) -> Iterator[str]:
+def _leaders(findings: StudyFindings) -> Iterator[str]:
     led: dict[str, list[str]] = {}
     for shift in findings.shifts:
         if len(shift.results) > 1 and (best := _best(shift)):
@@ -73,8 +79,12 @@ def _best(shift: ShiftFindings) -> str | None:
     return best if shift.results[best].ndcg.value > 0 else None
 
 
-def _drops(findings: Findings, lead: str) -> Iterator[str]:
-    drops = {s.name: drop for s in findings.shifts if lead in s.results and (drop := s.results[lead].drop)}
+def _drops(findings: StudyFindings, lead: str) -> Iterator[str]:
+    drops = {
+        shift.name: drop
+        for shift in findings.shifts
+        if lead in shift.results and (drop := shift.results[lead].drop)
+    }
     if lost := [f"{drop.value:.0%} under {name}" for name, drop in drops.items() if drop.sign > 0]:
         yield f"Against no shift, {_subject(lead, capital=False)} loses NDCG: {_listed(lost)}."
     elif drops:
@@ -93,4 +103,6 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _subject(model: str, capital: bool = True) -> str:
-    return model if model != "default" else "The default model" if capital else "the default model"
+    if model != "default":
+        return model
+    return "The default model" if capital else "the default model"

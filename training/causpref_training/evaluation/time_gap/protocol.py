@@ -12,8 +12,10 @@ from causpref.data.dataset import Dataset
 from causpref.data.encoding import encode
 from causpref.errors import DataError, suggestion
 from causpref_training.backtest.metrics import ndcg_at_ranks
+from causpref_training.backtest.questions import seen_items_compete
 from causpref_training.data.features import fit_encodings
 from causpref_training.data.interactions import MOST_NAMED_VALUES
+from causpref_training.data.user_sample import without_features
 from causpref_training.engine.run import Progress, Run, choose_device
 from causpref_training.evaluation.journal import fingerprint, key_of
 from causpref_training.evaluation.time_gap import scorers
@@ -81,7 +83,7 @@ def evaluate_time_gap(
     encodings = fit_encodings(dataset.items, dataset.item_columns, MOST_NAMED_VALUES, curves=True)
     features = sp.csr_array(encode(encodings, dataset.items))  # the protocol has no new items
     settings = settings or SequenceTraining()
-    exclude_seen = not training.repeats
+    exclude_seen = not seen_items_compete(without_features(dataset))
     resume = resume and resume / key_of(fingerprint(dataset), settings, gaps[-1])
     whole = Run(choose_device(device), 0, progress, resume)
 
@@ -89,7 +91,7 @@ def evaluate_time_gap(
     ndcg = {}
     fits = [(name, seed) for name in models for seed in (seeds[:1] if name in BASELINES else seeds)]
     for name in models:
-        places = []
+        gap_ranks = []
         metrics = []
         for seed in seeds[:1] if name in BASELINES else seeds:
             number = fits.index((name, seed))
@@ -104,9 +106,9 @@ def evaluate_time_gap(
             scoring = run.stage(f"Scoring {name}", TRAINING_SHARE, 1)
             for done, gap in enumerate(gaps, 1):
                 events = split.questions(users, gap)
-                places.append(scorers.ranks(scorer, split.histories, events, exclude_seen=exclude_seen))
+                gap_ranks.append(scorers.ranks(scorer, split.histories, events, exclude_seen=exclude_seen))
                 scoring.report(done / len(gaps))
-        ranks = np.reshape(places, (-1, len(gaps), len(users)))
+        ranks = np.reshape(gap_ranks, (-1, len(gaps), len(users)))
         hit_rate = (ranks < k).mean(0)
         ndcg[name] = ndcg_at_ranks(ranks, k).mean(0)
         results.append(ModelResult(name, Curve.of(gaps, hit_rate), Curve.of(gaps, ndcg[name]), metrics))

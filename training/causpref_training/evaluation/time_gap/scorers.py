@@ -48,7 +48,7 @@ def served(reader: SequenceReader, item_vectors: Floats) -> NextScorer:
 
 
 def ranks(scorer: NextScorer, histories: Histories, events: Rows, *, exclude_seen: bool) -> Floats:
-    """Each event's item's place in the whole catalogue, from 0. Ties count half; excluded items get inf."""
+    """The rank of each event's item in the whole catalogue, from 0. Ties count half; inf if excluded."""
     size = max(CELLS_AT_ONCE // histories.catalogue, 1)
     found = []
     for part in np.split(events, range(size, len(events), size)):
@@ -56,6 +56,6 @@ def ranks(scorer: NextScorer, histories: Histories, events: Rows, *, exclude_see
         if exclude_seen:
             scores[histories.seen_before(part, np.arange(histories.catalogue))] = -np.inf
         true = scores[np.arange(len(part)), histories.items[part]][:, None]
-        places = (scores > true).sum(1) + ((scores == true).sum(1) - 1) / 2
-        found.append(np.where(np.isfinite(true[:, 0]), places, np.inf))
+        positions = (scores > true).sum(1) + ((scores == true).sum(1) - 1) / 2
+        found.append(np.where(np.isfinite(true[:, 0]), positions, np.inf))
     return np.concatenate(found)

@@ -1,1 +1,0 @@
-"""Train up to a moment, then send the rest of the log through the model as a service would get it."""
