@@ -214,4 +214,4 @@ def _check_near(near: Mapping[str, float]) -> None:
         if not (is_number(value) and low <= value <= high):
             raise QueryError(f"near.{name}", f"Give a number from {low} to {high:,}.")
     if ("latitude" in near) != ("longitude" in near):
-        raise QueryError("near", "Give both latitude and longitude, or neither to use the user's own place.")
+        raise QueryError("near", "Give both latitude and longitude, or neither to use the user's location.")

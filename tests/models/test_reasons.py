@@ -33,9 +33,9 @@ def test_what_lifts_every_item_alike_is_no_reason(recommender):
 
 
 def test_an_unpopular_item_is_not_called_popular(recommender):
-    last = recommender.recommend(k=200, reasons=True)["items"][-1]
-    assert last["reason"]["text"] == "You may also like"
-    assert "popular" not in recommender.explain(last["item_id"])["summary"]
+    middling = recommender.recommend(k=200, reasons=True)["items"][60]
+    assert middling["reason"]["text"] == "You may also like"
+    assert "popular" not in recommender.explain(middling["item_id"])["summary"]
 
 
 def test_no_reason_names_a_user_feature_or_its_value(any_model):
@@ -60,6 +60,9 @@ def test_pinned_new_and_searched_for_items_say_so(recommender):
     assert recommender.explain("r7", pin=pin, reasons=True)["reason"]["kind"] == "pinned"
     posted = recommender.with_items([ItemChange("new", {})])
     assert reason_of_first(posted, candidates=["new"]) == {"kind": "new", "text": "New"}
+    assert (
+        reason_of_first(recommender, candidates=["unknown"], recipe="rerank")["text"] == "You may also like"
+    )
     searched = reason_of_first(recommender, candidates=["r7"], relevance={"r7": 9})
     assert searched == {"kind": "relevance", "text": "Matches your search"}
 

@@ -42,16 +42,19 @@ def add_details(parents: list[Parent], schema: Schema, catalogue: Catalogue, sco
 
 
 def _name_values(via: Via, encoding: CategoryEncoding, pulls: Floats, leanings: Floats) -> None:
-    """Both arrays are signed the parent's way: each value's share, and the user's leaning toward it."""
+    """Name the list's values that pulled the parent's way, by being there or by being absent.
+
+    `pulls` are each value's share, and `leanings` the user's liking for it, both with the parent's sign.
+    """
     held = {encoding.code(value) for value in _parts(via["value"])}
-    true = [n for n in np.argsort(-pulls).tolist() if pulls[n] > 0 and (n in held) == (leanings[n] > 0)]
-    named = [n for n in true if pulls[n] >= _SMALLEST * pulls[true[0]]]
+    consistent = [n for n in np.argsort(-pulls).tolist() if pulls[n] > 0 and (n in held) == (leanings[n] > 0)]
+    named = [n for n in consistent if pulls[n] >= _SMALLEST * pulls[consistent[0]]]
     via["counted"] = [encoding.values[n] for n in named if n in held][:SHOWN]
     via["lacking"] = [encoding.values[n] for n in named if n not in held][:SHOWN]
 
 
 def _examples(path: CausalPath, catalogue: Catalogue, score: Score, row: int) -> list[NamedItem]:
-    """Never the item itself, one of the user's own, or one withdrawn."""
+    """Well-known items that this path raises most, but for this item, the user's and any withdrawn."""
     known: Rows = catalogue.current_rows(catalogue.trained.best_known)
     known = known[~np.isin(known, [row, *score.users.histories[0].rows])]
     if catalogue.listed is not None:

@@ -88,11 +88,11 @@ def explain_score(
 
 
 def _general_standing(kind: str, catalogue: Catalogue, score: Score, appeal: float) -> Standing | None:
-    """How an item's general appeal compares with the other items'; None unless it beats most of them."""
+    """An item's general appeal above the average item's; None unless it beats most of the items."""
     parts = score.baseline(catalogue_sample(catalogue, _SAMPLE)[None])
     others = np.sum([part.ravel() for name, part in parts.items() if name != "environment"], axis=0)
     above = float(np.mean(appeal > others + VISIBLE))
-    return Standing(kind, appeal, above) if above > 0.5 else None
+    return Standing(kind, appeal - float(others.mean()), above) if above > 0.5 else None
 
 
 def _is_listed_at_zero(parent: Parent, active: dict[str, bool]) -> bool:

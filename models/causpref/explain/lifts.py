@@ -13,12 +13,13 @@ SAMPLE = 64  # items, which stand for the catalogue
 
 
 class Lifts(NamedTuple):
-    """The three arrays add up to an item's score less the average item's."""
+    """`by_parent`, `environment` and `general` add up to an item's score less the average item's."""
 
     parents: list[tuple[str, str]]  # each one's kind and feature
     by_parent: Floats  # [users, items, parents]
     environment: Floats  # [users, items]
     general: Floats  # [users, items]: the item's appeal to anyone, with its trend
+    general_rank: Floats  # [users, items]: the share of the catalogue that has less of it
     is_active: Mask  # [users, items, parents]: whether the parent contributes to the item at all
     paths: tuple[CausalPath, ...]
     by_path: Floats  # [users, items, paths]
@@ -45,6 +46,7 @@ def lifts_of(score: Score, catalogue: Catalogue, rows: Rows) -> Lifts:
         by_parent=by_path @ parent_of_path,
         environment=above_average(environment),
         general=above_average(general),
+        general_rank=(general[:, :count, None] > general[:, None, count:]).mean(2),
         is_active=shares[:, :count] @ parent_of_path != 0,
         paths=paths,
         by_path=by_path,

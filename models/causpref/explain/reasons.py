@@ -28,7 +28,7 @@ PINNED = Reason(kind="pinned", text="Featured")
 _PEOPLE_LIKE_YOU = "Popular with people like you"
 _VERBS = {"bought": "bought", "viewed": "viewed", "saved": "were interested in", "other": "chose"}
 _LEAST_LIFT = 0.005
-_LEAST_POPULAR = 0.5  # an item's general appeal above the average item's, where it counts in full
+_LEAST_POPULAR = 0.8  # the share of the catalogue that an item must beat, to be called popular
 _LONGEST_LABEL = 60
 
 
@@ -42,7 +42,6 @@ def reasons_for(
     parents = Parents(score, rows[None], every=True).listed({}, catalogue)
     general_kinds = _general_kinds(catalogue, score, rows)
     writer = _Writer(schema, score)
-    least_popular = max(_LEAST_POPULAR * min(score.users.query.popularity, 1), _LEAST_LIFT)
     reasons = []
     for item, general_kind in enumerate(general_kinds):
         by_parent = np.where(lifts.is_active[0, item], lifts.by_parent[0, item], -np.inf)
@@ -58,7 +57,8 @@ def reasons_for(
         elif environment > max(general, _LEAST_LIFT):
             reasons.append(Reason(kind=FEATURE.kind, text=_PEOPLE_LIKE_YOU))
         else:
-            is_true = general_kind != "popular" or general >= least_popular
+            is_popular = general > _LEAST_LIFT and lifts.general_rank[0, item] >= _LEAST_POPULAR
+            is_true = is_popular or general_kind != "popular"
             reasons.append(Reason(kind=general_kind, text=GENERAL[general_kind] if is_true else NEUTRAL))
     return reasons
 
@@ -70,6 +70,8 @@ def _general_kinds(catalogue: Catalogue, score: Score, rows: Rows) -> list[Gener
         if (rising := term.is_rising(rows)) is not None:
             is_rising |= rising
     is_new = catalogue.serials(rows) >= catalogue.split
+    if score.users.query.every_candidate:  # one that was never posted is only unknown
+        is_new &= np.array([label is not None for label in catalogue.values(catalogue.label, rows)])
     return [
         "trending" if rising else "new" if new else "popular"
         for rising, new in zip(is_rising.tolist(), is_new.tolist(), strict=True)
@@ -85,7 +87,7 @@ class _Writer:
         matches = [spec for spec in schema.terms if (TERMS[spec.kind].RELATION or {}).get("same_value")]
         self._matched = {(*spec.user_columns, *spec.item_columns) for spec in matches}
         self._item_traits = {SHARED_WORDS, *(column.name for column in schema.item_columns)}
-        self._history = score.users.query.history
+        self._query = score.users.query
 
     def reason(self, parent: Parent, item_id: str) -> Reason:
         kind = parent["kind"]
@@ -112,7 +114,7 @@ class _Writer:
         return "A good choice right now" if parent["feature"] in self._context else _PEOPLE_LIKE_YOU
 
     def _of_history(self, parent: Parent, event: PastEvent, item_id: str) -> str:
-        verb = _verb(self._history, event["item_id"])
+        verb = "bought" if self._query.only_purchases else _verb(self._query.history, event["item_id"])
         if event["item_id"] == item_id:
             return f"You {verb} this before"
         if self._is_by_distance(parent):

@@ -39,7 +39,7 @@ def summarise(
 ) -> str:
     """`environment` is its column and the user's value.
 
-    `lead` is the item's general appeal, titled as `popular` or the like, if that is what lifts it most.
+    `lead` is given if general appeal is what lifts the item most. Its title is `popular` or the like.
     """
     parts = why["baseline_parts"]
     influences = [_influence(parent, why["item_id"], wording) for parent in why["parents"]]
@@ -51,10 +51,10 @@ def summarise(
     anyone = why["baseline"] - parts["environment"]
     if lead is not None:
         cause = f"mostly because it is {lead.title}" if named else f"because it is {lead.title}"
-        appeal = (
-            f"its general appeal ({anyone:z.2f}) is higher than that of {min(lead.above, 0.99):.0%} of items"
-        )
-        sentences = [f"{opening}, {cause}: {appeal}."]
+        appeal = f"its general appeal is {lead.amount:z.2f} above the average item's"
+        sentences = [
+            f"{opening}, {cause}: {appeal}, and higher than that of {min(lead.above, 0.99):.0%} of items."
+        ]
         if not named:
             sentences.append(f"Nothing known about this user changes its score{by}.")
     elif named:

@@ -104,7 +104,7 @@ Entry = Annotated[str | Event, PlainValidator(as_entry, json_schema_input_type=I
 
 class Near(Body):
     km: float
-    latitude: float | None = Field(None, description="With `longitude`. Default: the user's own place.")
+    latitude: float | None = Field(None, description="With `longitude`. Default: the user's location.")
     longitude: float | None = None
 
 
