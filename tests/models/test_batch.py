@@ -6,7 +6,7 @@ from causpref.batch import Batch
 from causpref.pipeline import Pipeline
 from causpref.query import Event, Query
 from causpref.retrieval.catalogue import ItemChange
-from tests.fixtures import served, trained
+from tests.fixtures import served, trained_without_terms
 
 
 def check(recommender, users, known, **query):
@@ -44,7 +44,7 @@ def test_a_batch_gives_what_single_requests_give(any_model, market, query):
 def test_each_user_of_a_batch_gets_their_own_environment():
     market = seasonal_market(0, (0.9, 0.0), users=600, items=60)
     users = market.users.head(20).with_columns(season=pl.Series(["s0", "S1", None, "unseen"] * 5))
-    check(served(trained(market, environment="season")), users, {})
+    check(served(trained_without_terms(market, environment="season")), users, {})
 
 
 def test_an_empty_table_gives_the_columns_and_no_rows(recommender):

@@ -12,7 +12,7 @@ from causpref.explain.summary import Standing, summarise
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.terms.kinds import wording_for
 from causpref_training.data.simulation import EXAMPLE_FEATURES
-from tests.fixtures import served, trained
+from tests.fixtures import served, trained_without_terms
 
 WORDING = wording_for(Schema(user_columns=(), item_columns=(), users=(), items=(), named_widths=()))
 
@@ -131,7 +131,7 @@ def test_a_list_names_the_values_that_counted_and_taste_names_items_that_typify_
     ]
     utility = np.outer(young - 0.5, 2.0 * horror + 2.0 * cult - 2)
     users = pl.DataFrame({"group": np.where(young, "young", "old")})
-    model = served(trained(choose(users, pl.DataFrame({"genres": genres}), utility, 8, 0)))
+    model = served(trained_without_terms(choose(users, pl.DataFrame({"genres": genres}), utility, 8, 0)))
     vias = {via["feature"]: via for via in model.explain("i2", {"group": "young"})["parents"][0]["via"]}
     assert (vias["genres"]["value"], vias["genres"]["counted"]) == (["Horror", "Drama"], ["Horror"])
     assert [cult[int(item["item_id"][1:])] for item in vias["taste"]["examples"]] == [True] * 3
