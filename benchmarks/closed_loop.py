@@ -7,6 +7,7 @@ with a log of clicks alone.
 """
 
 import argparse
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -83,27 +84,23 @@ class Loop:
             model = model.with_events(self.events[-1])
         return model, clicks / best_clicks
 
-    def run(self, rounds: int) -> dict[str, Any]:
-        """An edge is false if its source has no effect, or none on that named feature."""
+    def run(self, rounds: int) -> Iterator[dict[str, Any]]:
+        """Each round's figures. An edge is false if its source has no effect, or none on that feature."""
         causes = {cause for cause, _ in self.site.TRUE_EDGES}
         allowed = self.site.TRUE_EDGES | {(cause, "taste") for cause in causes}
-        shares = []
-        false_edges: set[tuple[str, str]] = set()
-        ranks = []
         for number in range(1, rounds + 1):
             model = self.trained()
             edges = _user_edges(model)
-            false_edges |= edges - allowed
             model, share = self.serve(self.posted(model) if number == POSTING_ROUND else model)
-            shares.append(round(share, 3))
-            if number >= POSTING_ROUND:
-                ranks.append(model.explain(PLANTED, timestamp=self.now)["rank"])
-        return {
-            "clicks_of_oracle": shares,
-            "false_edges_in_any_round": sorted(false_edges),
-            "missed_edges_at_the_end": sorted(self.site.TRUE_EDGES - edges),
-            "planted_ranks": ranks,  # for a user of whom nothing is known
-        }
+            figures = {
+                "round": number,
+                "clicks_of_oracle": round(share, 3),
+                "false_edges": sorted(edges - allowed),
+                "missed_edges": sorted(self.site.TRUE_EDGES - edges),
+            }
+            if number >= POSTING_ROUND:  # for a user of whom nothing is known
+                figures["planted_rank"] = model.explain(PLANTED, timestamp=self.now)["rank"]
+            yield figures
 
 
 def _user_edges(model: Recommender) -> set[tuple[str, str]]:
@@ -124,7 +121,8 @@ def main() -> None:
     for seed in arguments.seeds:
         for log in arguments.logs:
             loop = Loop(seed, log == "impressions", arguments.visitors, arguments.items)
-            show({"seed": seed, "log": log} | loop.run(arguments.rounds))
+            for figures in loop.run(arguments.rounds):
+                show({"seed": seed, "log": log} | figures)
 
 
 if __name__ == "__main__":

@@ -190,6 +190,9 @@ def test_a_model_ranks_by_what_is_taken_and_not_by_what_was_pushed(site):
     truth = site.true_scores(site.users)
     assert np.mean([np.corrcoef(scores_for(model, site.log, u), truth[u])[0, 1] for u in range(20)]) > 0.8
     assert any("came of 30,000 showings" in note for note in model.notes)
+    validation = model.metrics["validation"]
+    assert validation["among_shown"]
+    assert validation["ndcg"] > validation["popularity_ndcg"] + validation["margin"]
 
 
 @pytest.mark.parametrize(("strength", "half_life"), [(0.3, 3.0), (1.2, 1.0)])

@@ -120,9 +120,10 @@ def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any]
 
 def _report_validation(validation: dict[str, Any]) -> None:
     if "by_time" not in validation:
+        rival = "click rates, among the items shown" if "among_shown" in validation else "a popularity list"
         say(
             f"\nValidation, NDCG@{validation['k']} on {validation['users']:,} held-out users: "
-            f"{validation['ndcg']:.4f}, against {validation['popularity_ndcg']:.4f} for a popularity list "
+            f"{validation['ndcg']:.4f}, against {validation['popularity_ndcg']:.4f} for {rival} "
             f"(± {validation['margin']:.4f})."
         )
     by_sort = dict(validation.get("by_time") or validation.get("by_sort") or {})

@@ -10,6 +10,8 @@ from causpref.data.dataset import Dataset
 from causpref.scoring.terms.trend_events import DAY
 
 OUTCOME_SECONDS = 3600  # how soon a liking must follow an impression to be its outcome
+MOSTLY_SHOWN = 0.5  # above this `shown_share`, choices among the whole catalogue settle nothing
+_MOST_UNLOGGED = 500
 
 
 class Impressions(NamedTuple):
@@ -75,6 +77,11 @@ class Impressions(NamedTuple):
 class DailyShowings(NamedTuple):
     showings: Impressions
     of_event: Rows  # [events]: the showing that each liking came of; -1 if the user found the item themselves
+
+
+def shown_share(shown: float, unlogged: float, likings: float) -> float:
+    """The share of the likings that came of showings. Those from before logging began count for little."""
+    return shown / (likings - unlogged + min(unlogged, _MOST_UNLOGGED))
 
 
 def _renumbered(kept: Mask) -> Rows:

@@ -19,7 +19,14 @@ from causpref.data.schema import Schema
 from causpref.errors import DataError, suggestion
 from causpref.scoring.terms.trend_events import DAY
 from causpref_training.data.features import fit_blanks, fit_categories, fit_encodings
-from causpref_training.data.impressions import OUTCOME_SECONDS, DailyShowings, Impressions, showings
+from causpref_training.data.impressions import (
+    MOSTLY_SHOWN,
+    OUTCOME_SECONDS,
+    DailyShowings,
+    Impressions,
+    showings,
+    shown_share,
+)
 from causpref_training.data.ordering import unsorted
 from causpref_training.data.rejections import Rejections, likings_and_rejections, standing_weights
 from causpref_training.data.sparse_profiles import SparseProfiles
@@ -240,6 +247,17 @@ class Interactions:
             np.isnan(self.timestamps), ~has_impressions[self.user_of_event], self.timestamps < began
         )
         return is_early & ~self.was_shown
+
+    @property
+    def liking_counts(self) -> tuple[int, int, int]:
+        """For `shown_share`: the shown likings, the unlogged ones, and all."""
+        if not self.impressions.size:
+            return 0, len(self.item_indices), len(self.item_indices)
+        return int(self.was_shown.sum()), int(self.was_unlogged.sum()), len(self.item_indices)
+
+    @property
+    def is_mostly_shown(self) -> bool:
+        return shown_share(*self.liking_counts) > MOSTLY_SHOWN
 
     def events_of(self, user: int) -> Rows:
         return self.item_indices[self.starts[user] : self.starts[user + 1]]

@@ -6,6 +6,7 @@ import numpy as np
 
 from causpref_training.backtest.held_out import HeldOut
 from causpref_training.data.click_model import ClickModel, fit_click_model
+from causpref_training.data.impressions import MOSTLY_SHOWN
 from causpref_training.data.interactions import Interactions
 from causpref_training.default import extras
 from causpref_training.default.cold import ColdModel, new_learner, new_neumf
@@ -19,7 +20,6 @@ from causpref_training.engine.run import Run, to_numpy
 from causpref_training.fitted import Fitted
 
 _OFF = 1e3  # a multiplier that leaves next to nothing
-_MOSTLY_SHOWN = 0.5  # above this share of shown likings, choices among the catalogue settle nothing
 _CLICK_ROUNDS = 2  # in which the weights and the click model take turns
 _SPARSE = 5  # under this mean audience, raw counts are too noisy even to start from
 
@@ -53,7 +53,7 @@ class DefaultTrainer:
         if unseen and parts.stable.regression.allowed.any():
             if self._choose_penalties(parts, unseen, run.stage("penalties", 0.25, 0.3)):
                 parts = self.fit_features(structure, self._prior, run.stage("features again", 0.3, 0.4))
-            if weighted.shown_share <= _MOSTLY_SHOWN:
+            if weighted.shown_share <= MOSTLY_SHOWN:
                 parts = self._try_extras(parts, unseen, run.stage("trying", 0.4, 0.45))
         users = _users(parts, weighted, run)
         others = _users(parts, unseen, run) if unseen else None
@@ -96,7 +96,7 @@ class DefaultTrainer:
             candidate = extras.with_penalties(
                 parts.stable, parts.structure.penalties(False, *option), parts.found_bias, stage
             )
-            if parts.structure.space.weighted.shown_share > _MOSTLY_SHOWN:
+            if parts.structure.space.weighted.shown_share > MOSTLY_SHOWN:
                 is_better = extras.compares_better(candidate, best, unseen, run)
             else:
                 is_better = extras.ranks_better(candidate, best, parts.found_bias, held_out, run)
@@ -166,11 +166,11 @@ class DefaultTrainer:
         switches = {
             "the MLP branch": choices.mlp,
             "anti-preference negatives": choices.anti_preference,
-            "taste as an effect of user features": structure.user_edges.present[
+            "learned item factors (taste) as an effect of user features": structure.user_edges.present[
                 :, len(structure.item_edges.strength) :
             ].any(),
             "single items' audiences": structure.has_audience_factors and choices.audience_penalty < _OFF,
-            "taste learned from histories": history.has_factors,
+            "item factors learned from histories": history.has_factors,
         }
         notes = [
             f"{verb} by validation and the edge tests: {'; '.join(names)}."

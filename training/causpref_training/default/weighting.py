@@ -12,6 +12,7 @@ from causpref.arrays import Floats, Rows
 from causpref_training.backtest.held_out import K
 from causpref_training.backtest.metrics import ideal_gain
 from causpref_training.data.click_model import ClickModel, fit_click_model
+from causpref_training.data.impressions import shown_share
 from causpref_training.data.interactions import Interactions
 from causpref_training.default.comparisons import Comparisons
 from causpref_training.engine.algebra import Sparse, SparseRows, gram, on
@@ -23,7 +24,6 @@ _ACTIVITY_POWER = 0.8  # how a user's weight grows with their items, once those 
 _COMMON = 1 / 3  # of the users, who choose a common item
 _SATURATED = 0.15  # of all choices: where more go to common items, a softmax fits badly
 _REJECTION_POWER = 2.0  # so that an item which half its users reject keeps a quarter of its chance
-_MOST_UNLOGGED = 500  # what all the likings from before impressions were logged count as, beside later ones
 _UNCHOSEN = 0.3  # times the mean popularity, added to each item's
 _CPU = torch.device("cpu")
 
@@ -133,14 +133,8 @@ class WeightedInteractions:
 
     @cached_property
     def shown_share(self) -> float:
-        """The share of the likings that came of showings. Those before logging began count for little."""
-        data = self.data
-        shown = unlogged = 0
-        if data.impressions.size:
-            shown = int(data.was_shown.sum())
-            unlogged = int(data.was_unlogged.sum())
-        shown, unlogged, every = self.summed(np.array([shown, unlogged, len(data.item_indices)]))
-        return float(shown / (every - unlogged + min(unlogged, _MOST_UNLOGGED)))
+        """Of all the processes' likings."""
+        return shown_share(*self.summed(np.array(self.data.liking_counts)).tolist())
 
     @cached_property
     def clicks(self) -> ClickModel | None:

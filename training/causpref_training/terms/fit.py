@@ -79,12 +79,15 @@ def allow_mlp(trainers: Sequence[TermTrainer]) -> bool:
     return not any(reaches_newcomers(trainer.spec) for trainer in fitted_only(trainers))
 
 
-def train_neumf_alike(first: Sequence[TermTrainer], second: Sequence[TermTrainer]) -> bool:
+def train_neumf_alike(
+    first: Sequence[TermTrainer], second: Sequence[TermTrainer], data: Interactions
+) -> bool:
     """Whether NeuMF comes out the same beside either set of terms."""
     one, other = (
         [trainer for trainer in terms if isinstance(trainer, PairTrainer)] for terms in (first, second)
     )
-    return one == other and allow_mlp(first) == allow_mlp(second)
+    never_has_mlp = data.is_mostly_shown
+    return one == other and (never_has_mlp or allow_mlp(first) == allow_mlp(second))
 
 
 def fit_terms(
