@@ -106,7 +106,7 @@ def test_noise_enters_only_in_training_and_follows_its_generator(options):
 
 def test_cold_gumbel_samples_choose_units_as_often_as_the_gate_says():
     gates = torch.tensor([0.6, 0.3, 0.1])
-    samples = network(temperature=0.01)._sample(gates.log().expand(20_000, 3).contiguous(), seeded())
+    samples = network(temperature=0.01).sample_gates(gates.log().expand(20_000, 3).contiguous(), seeded())
     assert samples.max(1).values.mean() > 0.99
     torch.testing.assert_close(samples.mean(0), gates, atol=0.015, rtol=0)
 

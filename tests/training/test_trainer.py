@@ -11,7 +11,15 @@ from causpref_training.data.simulation import EXAMPLE_FEATURES, dining_market
 from causpref_training.engine import losses
 from causpref_training.fitting import fit
 from causpref_training.options import TrainingOptions
-from tests.fixtures import served, trained
+from tests.fixtures import served, trained, trained_without_terms
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_questions():
+    """The terms are still fitted, but no test here is about how well."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("causpref_training.terms.fit.MOST_QUESTIONS", 60)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +100,7 @@ def test_only_positive_events_are_learned_from_and_the_rule_is_told(small):
     disliked = pl.DataFrame({"user_id": small.users["user_id"], "item_id": "new", "rating": 1.0})
     events = pl.concat([small.events.with_columns(rating=5.0), disliked])
     items = pl.concat([small.items, pl.DataFrame({"item_id": ["new"]})], how="diagonal")
-    model = trained(replace(small, items=items, events=events, rule=PositiveRule(min_rating=4)))
+    model = trained_without_terms(replace(small, items=items, events=events, rule=PositiveRule(min_rating=4)))
     assert "rating is at least 4" in model.notes[0]
     assert served(model).explain("new")["rank"] > 30
 

@@ -193,11 +193,11 @@ class CaseQ(nn.Module):
             log_gates.append(layer.branching(normal))
             if number < depth:
                 hidden = hidden + self._drop(
-                    layer(hidden, normal, starts, self._sample(log_gates[-1], noise)), noise
+                    layer(hidden, normal, starts, self.sample_gates(log_gates[-1], noise)), noise
                 )
         return hidden, kronecker_posterior(log_gates)
 
-    def _sample(self, log_gates: Tensor, noise: Generator | None) -> Tensor:
+    def sample_gates(self, log_gates: Tensor, noise: Generator | None) -> Tensor:
         if noise is None or self.temperature is None:
             return log_gates.exp()
         gumbel = -torch.empty_like(log_gates).exponential_(generator=noise).clamp_(min=1e-20).log()
