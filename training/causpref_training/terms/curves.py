@@ -24,7 +24,7 @@ KNOTS = 8
 _CELLS = 36  # from knot to knot: the fit looks a curve up in a table, by one byte
 _MISSING = (KNOTS - 1) * _CELLS + 1  # the cell of a signal that is NaN
 _QUANTILES = (0.03, 0.2, 0.4, 0.6, 0.8, 0.97)  # of the targets' signal: the inner knots
-_STEPS = 400
+_STEPS = 600
 _PASSES = 24
 _BATCH = 128
 _RATE = 0.05
@@ -207,7 +207,7 @@ class QuestionLoss(nn.Module):
 
 def fit_curves(loss: QuestionLoss, count: int, run: Run, effort: float = 1.0) -> None:
     """To the first `count` questions. Going on from a fitted model takes less `effort`, in steps and rate."""
-    steps = np.clip(_PASSES * count / _BATCH, _STEPS / 2, _STEPS)
+    steps = np.clip(_PASSES * count / _BATCH, _STEPS / 3, _STEPS)
     schedule = Schedule(1, int(steps * effort), _BATCH, _RATE * effort, decay=cosine)
     optimise(loss.of_first(count, run), count, schedule, run)
 
