@@ -133,9 +133,12 @@ def between_clicks(log: Interactions, asked: Mask, most: int, rng: np.random.Gen
     events = events[events != log.starts[log.user_of_event[events]]]
     after_pause = log.timestamps[events] - log.timestamps[events - 1] > VISIT_PAUSE
     is_other_item = log.item_indices[events] != log.item_indices[events - 1]
-    events = rng.permutation(events[is_other_item & ~after_pause])
+    events = events[is_other_item & ~after_pause]
+    # Without timestamps, each user's latest events are the nearest thing to the present.
+    events = rng.permutation(events) if log.is_timed else events[::-1]
     turns = _turns(log.user_of_event[events])
-    picked = np.argsort(turns, kind="stable")[: min(most, np.count_nonzero(turns < _MOST_CLICKS_A_USER))]
+    count = min(most, np.count_nonzero(turns < _MOST_CLICKS_A_USER))
+    picked = np.argsort(turns + rng.random(len(turns)))[:count]
     return [
         replace(
             _question(log, Sort.BETWEEN_CLICKS, event, log.item_indices[[event]]),

@@ -17,9 +17,9 @@ _NEIGHBOURS = 250
 _FOLLOWED_FURTHER = 50  # of an item's neighbours: those whose own neighbours are related to it
 _BY_USERS = 0.5  # what the users' cosine weighs in `related`, against two steps
 _WINDOW = 20  # events either side of one that count as near it
-_FADING = 0.8  # a pair so many events apart weighs that distance to the minus this power
-_BACKWARD = 0.6  # what an earlier event weighs, against a later one as far away
-_SHRINKAGE = 3.0
+_FADING = 0.9  # a pair so many events apart weighs that distance to the minus this power
+_BACKWARD = 0.35  # what an earlier event weighs, against a later one as far away
+_SHRINKAGE = 5.0  # events, against what only a few show
 MOST_EVENTS = 3_000_000  # whose surroundings are read. Beyond that, a sample of each popular item's
 
 
@@ -58,7 +58,17 @@ class NeighboursTrainer(TermTrainer):
         users_of_both = stacked(lists, blocks)
         users_of_both.resize(data.item_count + 1, data.item_count)
         arrays = {name: np.concatenate(parts) for name, parts in weights.items()}
+        arrays["item_signals"] = _item_signals(data)
         return Draft(self.spec, arrays | prefixed("users", pack_sparse(users_of_both)))
+
+
+def _item_signals(data: Interactions) -> Floats:
+    """[2, items]: each one's mean position in a history, from -0.5 to 0.5, and its rarity."""
+    users = data.user_of_event
+    positions = (np.arange(len(users)) - data.starts[users] + 0.5) / data.lengths[users] - 0.5
+    counts = np.bincount(data.item_indices, minlength=data.item_count)
+    lateness = np.bincount(data.item_indices, positions, data.item_count) / (counts + _SHRINKAGE)
+    return np.array([lateness, np.log(len(users) / (counts + 1))])
 
 
 class _Steps:

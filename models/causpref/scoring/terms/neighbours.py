@@ -44,11 +44,17 @@ class NeighboursTerm(CurveTerm):
     READS_BASKET = True
     NEVER_LOWERS = True
     KNOWS_NEW_ITEMS = False
-    SLOPES: ClassVar = {f"{table}_{view}": 2.0 for table in TABLES for view in VIEWS}
+    SLOPES: ClassVar = {
+        **{f"{table}_{view}": 2.0 for table in TABLES for view in VIEWS},
+        # Of the neighbour itself, and so the same for everyone who has it as one.
+        "lateness": 1.0,  # how late in their histories users choose it, which a new product's users do
+        "rarity": 0.3,  # a tie to a rare item says more than one to a best seller
+    }
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         # [trained items + 1, trained items], all with the same entries. The last row is empty.
         self.users_of_both = unpack_sparse(section(arrays, "users"), catalogue.split)
+        self._item_signals = np.array(arrays["item_signals"], np.float64, order="C")  # [2, trained items]
         entries_of_all = self.users_of_both.indices, self.users_of_both.indptr
         self.tables = [
             compact(sparse.csr_array((arrays[table], *entries_of_all), self.users_of_both.shape))
@@ -67,9 +73,10 @@ class NeighboursTerm(CurveTerm):
         serials = np.minimum(catalogue.serials(sources.rows), catalogue.split)
         found = [row_sums(table, serials, sources.views) for table in self.tables]
         neighbours, _ = found[0]
+        by_ties = as_signals(np.concatenate([sums for _, sums in found]))
+        signals = np.ascontiguousarray(np.concatenate([by_ties, self._item_signals.take(neighbours.rows, 1)]))
         if (current := catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
             neighbours, _ = distinct(current)
-        signals = as_signals(np.concatenate([sums for _, sums in found]))
         values = sources.sign * self.curves(signals, situation)
         return _Reached(serials, UserItems(sources.user, neighbours, values), signals)
 
