@@ -196,4 +196,4 @@ def test_a_wild_vector_neither_turns_the_directions_nor_outweighs_the_rest():
     table = pl.DataFrame({"v": [*rows.tolist(), [0.0, 1e300, 0.0], None]})
     (encoding,) = fit_encodings(table, [Column(name="v", type="vector", length=3)], 10, True)
     assert abs(encoding.directions[0][0]) > 0.95
-    assert np.linalg.norm(encoding.light([0, 1e300, 0])[1]) == pytest.approx(encoding.longest)
+    assert np.linalg.norm(encoding.basis_weights([0, 1e300, 0])[1]) == pytest.approx(encoding.longest)

@@ -15,7 +15,7 @@ def fitted(values, type_, most=256):
 
 
 def one_at_a_time(encoding, value):
-    slots, weights = encoding.light(value) if value is not None else ([], [])
+    slots, weights = encoding.basis_weights(value) if value is not None else ([], [])
     return np.array(weights) @ encoding.basis()[slots]
 
 

@@ -1,8 +1,8 @@
 """From a feature's value to the columns that the networks read.
 
-A value lights a few *slots* (two knots, its categories, or its components), and each slot stands for a
-row of the feature's *basis*. Columns are centred on the training rows, so a missing value, which
-lights nothing, has the average effect.
+A value is a weighted sum of a few rows of the feature's *basis*: those of two knots, of its categories, or of
+its components. A *slot* is the index of such a row. Columns are centred on the training rows, so a missing
+value, which has no weights, has the average effect.
 """
 
 from bisect import bisect_right
@@ -19,7 +19,7 @@ from causpref.arrays import Floats, Rows
 from causpref.data.cleaning import category_key
 
 LARGEST = 1e100  # squares of numbers stay finite
-Lit = tuple[Rows, Rows, Floats]  # for many values: which value, which slot, and the slot's weight
+BasisWeights = tuple[Rows, Rows, Floats]  # for many values: which value, which slot, and its weight
 
 
 class NumberEncoding(BaseModel):
@@ -48,14 +48,14 @@ class NumberEncoding(BaseModel):
     def basis(self) -> Floats:
         return np.array(self.rows)
 
-    def light(self, value: Any) -> tuple[list[int], list[float]]:
+    def basis_weights(self, value: Any) -> tuple[list[int], list[float]]:
         knots = self.knots
         low = bisect_right(knots, value, 1, len(knots) - 1) - 1
         along = (value - knots[low]) / (knots[low + 1] - knots[low])
         along = 0.0 if along < 0 else 1.0 if along > 1 else along
         return [low, low + 1], [1 - along, along]
 
-    def light_all(self, values: pl.Series) -> Lit:
+    def all_basis_weights(self, values: pl.Series) -> BasisWeights:
         numbers = values.cast(pl.Float64).to_numpy()
         knots = np.array(self.knots)
         present = np.flatnonzero(np.isfinite(numbers))
@@ -101,19 +101,19 @@ class CategoryEncoding(BaseModel):
 
     def code_all(self, values: pl.Series) -> Rows:
         """Each category's code; -1 where it is missing or rare."""
-        rows, slots, _ = self.light_all(values)
+        rows, slots, _ = self.all_basis_weights(values)
         codes = np.full(len(values), -1)
         codes[rows[slots < self.width]] = slots[slots < self.width]
         return codes
 
-    def light(self, value: Any) -> tuple[list[int], list[float]]:
+    def basis_weights(self, value: Any) -> tuple[list[int], list[float]]:
         codes = {self.code(part) for part in ([value] if isinstance(value, str) else value)}
         slots = sorted(code for code in codes if code is not None)
         if slots:
             slots.append(len(self.values))
         return slots, [1.0] * len(slots)
 
-    def light_all(self, values: pl.Series) -> Lit:
+    def all_basis_weights(self, values: pl.Series) -> BasisWeights:
         cells = pl.DataFrame({"value": values}).with_row_index()
         if self.kind == "list":
             cells = cells.explode("value")
@@ -165,12 +165,12 @@ class VectorEncoding(BaseModel):
     def basis(self) -> Floats:
         return np.eye(self.width)
 
-    def light(self, value: Any) -> tuple[list[int], list[float]]:
+    def basis_weights(self, value: Any) -> tuple[list[int], list[float]]:
         if len(value) != len(self.mean):
             return [], []
         return list(range(self.width)), self._project(np.array([value]))[0].tolist()
 
-    def light_all(self, values: pl.Series) -> Lit:
+    def all_basis_weights(self, values: pl.Series) -> BasisWeights:
         lists = values.cast(pl.List(pl.Float64))
         present = (lists.list.len() == len(self.mean)).arg_true().to_numpy().astype(np.int64)
         vectors = lists.gather(present).list.to_array(len(self.mean)).to_numpy()
@@ -201,7 +201,7 @@ def encode(encodings: Sequence[Encoding], table: pl.DataFrame, widths: Sequence[
     for encoding, span in zip(encodings, spans(widths), strict=False):
         if encoding.name not in table.columns:
             continue
-        rows, slots, weights = encoding.light_all(table.get_column(encoding.name))
+        rows, slots, weights = encoding.all_basis_weights(table.get_column(encoding.name))
         block = matrix[:, span]
         if isinstance(encoding, NumberEncoding):
             parts = encoding.basis()[slots, : block.shape[1]] * weights[:, None]

@@ -8,8 +8,6 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 from scipy import sparse
 
-from causpref.arrays import pack_sparse, unpack_sparse
-
 _MOST_CHARACTERS = 4000  # read of each cell
 _MOST_WORDS = 48  # kept of each item: its heaviest
 _NAMED = 3
@@ -74,7 +72,3 @@ class Vocabulary(BaseModel):
         indices = (cells["row"].to_numpy().astype(np.int32), cells["code"].to_numpy().astype(np.int32))
         weights = cells["weight"].to_numpy().astype(np.float32)
         return sparse.csr_array((weights, indices), (table.height, len(self.words)))
-
-
-packed = pack_sparse
-unpacked = unpack_sparse

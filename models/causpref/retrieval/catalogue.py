@@ -149,13 +149,6 @@ class Catalogue:
         """The serials of the items at these rows."""
         return self._serials[rows] if self.posted else rows
 
-    def trained_rows(self, rows: Rows) -> Rows:
-        """Where these items stood in training; -1 for a new one."""
-        if not self.posted:
-            return rows
-        serials = self.serials(rows)
-        return np.where(serials < self.split, serials, -1)
-
     def current_rows(self, serials: Rows) -> Rows:
         """The rows of the items with these serials: the same array, if none of them has been posted."""
         if not self.posted or serials.max(initial=-1) < self._first_posted_serial:

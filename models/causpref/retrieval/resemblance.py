@@ -112,7 +112,7 @@ def _block(encoding: Encoding, table: pl.DataFrame) -> Floats | sparse.csr_array
         return unit
     if values is None:
         values = pl.Series([None] * table.height, dtype=DTYPES[encoding.kind])
-    rows, slots, _ = encoding.light_all(values)
+    rows, slots, _ = encoding.all_basis_weights(values)
     rows = rows[slots < encoding.width]
     slots = slots[slots < encoding.width]
     weights = (np.bincount(rows)[rows] ** -0.5).astype(np.float32)

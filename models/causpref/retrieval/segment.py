@@ -83,10 +83,6 @@ class Segment:
     def locations(self) -> Locations:
         return Locations(self.table, self.location_columns)
 
-    @property
-    def places(self) -> Locations:
-        return self.locations
-
     @cached_property
     def quantised(self) -> tuple[Rows, Floats]:
         """The vectors as bytes [vector, items], which fit a processor's cache, and each column's step."""

@@ -69,7 +69,7 @@ class Mechanism:
         triples: list[float] = []
         for n, cause in enumerate(self.causes):
             if (value := features.get(cause.name)) is not None:
-                for slot, share in zip(*cause.encoding.light(value), strict=True):
+                for slot, share in zip(*cause.encoding.basis_weights(value), strict=True):
                     triples += n, cause.first_slot + slot, share
         return _added_up(self._table, np.array(triples, float), len(self.causes))
 
@@ -77,7 +77,7 @@ class Mechanism:
         inputs = np.zeros((users.height, len(self.causes), self._table.shape[1]))
         for n, cause in enumerate(self.causes):
             if cause.name in users.columns:
-                rows, slots, shares = cause.encoding.light_all(users.get_column(cause.name))
+                rows, slots, shares = cause.encoding.all_basis_weights(users.get_column(cause.name))
                 encoded = np.zeros((users.height, cause.encoding.slot_count))
                 encoded[rows, slots] = shares
                 inputs[:, n] = encoded @ self._table[cause.first_slot : cause.first_slot + encoded.shape[1]]

@@ -49,4 +49,4 @@ class HistogramLayout:
 def _bins(encoding: ScalarEncoding, value: Any) -> list[int]:
     if isinstance(encoding, NumberEncoding):
         return [bisect_right(encoding.knots, value)]
-    return encoding.light(value)[0][:-1] or [len(encoding.values)]
+    return encoding.basis_weights(value)[0][:-1] or [len(encoding.values)]

@@ -55,7 +55,7 @@ def counted(encoding, values):
     if isinstance(encoding, NumberEncoding):
         bins = np.searchsorted(encoding.knots, values.to_numpy(), "right")
         return np.r_[len(values), np.bincount(bins, minlength=len(encoding.shares))]
-    *known, any_known = np.bincount(encoding.light_all(values)[1], minlength=encoding.slot_count)
+    *known, any_known = np.bincount(encoding.all_basis_weights(values)[1], minlength=encoding.slot_count)
     return np.r_[len(values), known, len(values) - any_known]
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from causpref.arrays import Floats, Rows
-from causpref.data.encoding import Encoding, Lit
+from causpref.data.encoding import BasisWeights, Encoding
 
 _ROWS_AT_ONCE = 50_000
 
@@ -24,11 +24,11 @@ class SparseProfiles:
     @classmethod
     def encode(cls, encodings: Sequence[Encoding], table: pl.DataFrame) -> "SparseProfiles":
         """What `encoding.encode` would give. An absent column is missing."""
-        nothing: Lit = (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
+        nothing: BasisWeights = (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
         blocks = [cls(_matrix(*nothing, (table.height, 0)), np.zeros((0, 0)))]
         for encoding in encodings:
             given = encoding.name in table.columns
-            cells = encoding.light_all(table.get_column(encoding.name)) if given else nothing
+            cells = encoding.all_basis_weights(table.get_column(encoding.name)) if given else nothing
             blocks.append(cls(_matrix(*cells, (table.height, encoding.slot_count)), encoding.basis()))
         return cls.side_by_side(blocks)
 

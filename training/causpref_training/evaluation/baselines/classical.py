@@ -96,7 +96,7 @@ def _slots(encodings: Sequence[Encoding], table: pl.DataFrame) -> Floats:
     """Uncentred, sparse indicators, which LightFM is made for; a constant; each row summing to one."""
     blocks = [np.ones((table.height, 1), np.float32)]
     for encoding in encodings:
-        rows, slots, weights = encoding.light_all(table.get_column(encoding.name))
+        rows, slots, weights = encoding.all_basis_weights(table.get_column(encoding.name))
         block = np.zeros((table.height, encoding.slot_count), np.float32)
         block[rows, slots] = weights
         blocks.append(block[:, :-1] if isinstance(encoding, CategoryEncoding) else block)
