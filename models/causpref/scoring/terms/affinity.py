@@ -16,7 +16,7 @@ from causpref.data.words import Vocabulary
 from causpref.distinct import Distinct, distinct, slot_of
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
-from causpref.retrieval.segment import Segment
+from causpref.retrieval.segment import Segment, Stacked
 from causpref.scoring.terms.base import BASKET, HISTORY, Users
 from causpref.scoring.terms.curves import CurveTerm
 from causpref.scoring.terms.item_values import ItemValues
@@ -173,6 +173,20 @@ class AffinityScores(LatestScores):
     def add(self, total: Floats, rows: Rows) -> None:
         for index, sources in enumerate(self.sources):
             total[sources.user] += self.values_from(index, rows[sources.user % len(rows)])
+
+    def add_rough(self, total: Floats, rows: slice) -> None:
+        """Where an item has one value at most, the curves are read once for each value, not for each item."""
+        segments = self._term.values
+        if any(values.most_values > 1 for values in segments):
+            super().add_rough(total, rows)
+            return
+        code_count = max(values.matrix.shape[1] for values in segments)
+        item_codes = Stacked([values.only_codes for values in segments])[rows]
+        for sources, (codes, _, by_view, situation) in zip(self.sources, self._interests, strict=True):
+            signals = as_signals(np.ascontiguousarray(by_view.T))
+            by_code = np.zeros(code_count + 1, np.float32)  # the last is for an item without a value
+            by_code[codes.rows] = sources.sign * self._term.curves(signals, situation)
+            total[sources.user] += by_code.take(item_codes)
 
     def values_from(self, index: int, rows: Rows) -> Floats:
         codes, _, by_view, situation = self._interests[index]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -33,6 +33,7 @@ class Users:
     environment: int | None
     histories: Sequence[History]  # one for each user
     situations: list[int] = field(init=False)  # one for each user, as `situations.py` defines them
+    memo: dict[object, Any] = field(init=False, default_factory=dict)  # what several terms would work out
 
     def __post_init__(self) -> None:
         self.situations = [situation_of(history, self.query) for history in self.histories]

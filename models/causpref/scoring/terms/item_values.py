@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from causpref.arrays import Floats, compact
+from causpref.arrays import Floats, Rows, compact
 from causpref.data.cleaning import category_key
 from causpref.retrieval.segment import Segment
 
@@ -52,6 +52,13 @@ class ItemValues:
     def most_values(self) -> int:
         """Of any one item."""
         return int(np.diff(self.matrix.indptr).max(initial=0))
+
+    @cached_property
+    def only_codes(self) -> Rows:
+        """[items]: each one's code, or -1, if no item has several values."""
+        codes = np.full(len(self.segment), -1)
+        codes[np.diff(self.matrix.indptr) > 0] = self.matrix.indices
+        return codes
 
     @cached_property
     def rarities(self) -> Floats:

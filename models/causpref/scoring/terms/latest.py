@@ -38,6 +38,14 @@ class Sources(NamedTuple):
 
 def sources_of(users: Users, catalogue: Catalogue) -> list[Sources]:
     """For each user in turn: their liked items and their rejected ones, where they have any."""
+    key = Sources, catalogue
+    if key not in users.memo:
+        users.memo[key] = _find_sources(users, catalogue)
+    found: list[Sources] = users.memo[key]
+    return found
+
+
+def _find_sources(users: Users, catalogue: Catalogue) -> list[Sources]:
     basket = catalogue.remembered(users.query.basket[-MOST_SOURCES:])
     basket_rows = np.array([row for row in basket if row is not None], np.int64)
     now = asked_at(users.query)
@@ -111,6 +119,7 @@ class LatestScores(CurveScores):
 
     sources: list[Sources]
     via: str
+    _last_shares: tuple[Rows, list[Floats]] | None = None
 
     @abstractmethod
     def values_from(self, index: int, rows: Rows) -> Floats:
@@ -134,8 +143,7 @@ class LatestScores(CurveScores):
         if all(sources.in_basket == len(sources.rows) for sources in self.sources):
             return Attribution((by_basket,), values[:, :, None], measured)
         of_basket = np.zeros_like(values)
-        for index, sources in enumerate(self.sources):
-            shares = self.shares(index, rows[sources.user % len(rows)])
+        for sources, shares in zip(self.sources, self._shares(rows), strict=True):
             of_basket[sources.user] += shares[:, : sources.in_basket].sum(1)
         return Attribution((by_history, by_basket), np.stack([values - of_basket, of_basket], 2), measured)
 
@@ -148,11 +156,20 @@ class LatestScores(CurveScores):
             part = slice(sources.in_basket) if kind == BASKET.kind else slice(sources.in_basket, None)
             if sources.user == 0 and len(sources.rows[part]):
                 items.append(sources.rows[part])
-                shares.append(self.shares(index, rows[0])[:, part])
+                shares.append(self._shares(rows)[index][:, part])
         return (np.concatenate(items), np.hstack(shares)) if items else None
 
-    def shares(self, index: int, rows: Rows) -> Floats:
-        """[items, sources]: each item's value, divided in proportion to its ties and the sources' weights."""
-        pulls = self.ties(index, rows) * self.sources[index].views.sum(0)
-        shares: Floats = pulls * (self.values_from(index, rows) / np.maximum(pulls.sum(1), 1e-30))[:, None]
-        return shares
+    def _shares(self, rows: Rows) -> list[Floats]:
+        """For each of `sources`, [items, its items]: the values, divided by ties and weights."""
+        if self._last_shares is None or self._last_shares[0] is not rows:
+            shares = []
+            for index, sources in enumerate(self.sources):
+                user_rows = rows[sources.user % len(rows)]
+                pulls = self.ties(index, user_rows) * sources.views.sum(0)
+                if len(self.sources) == 1:  # the attribution has worked these out already
+                    values = self.values(rows)[sources.user]
+                else:
+                    values = self.values_from(index, user_rows)
+                shares.append(pulls * (values / np.maximum(pulls.sum(1), 1e-30))[:, None])
+            self._last_shares = rows, shares
+        return self._last_shares[1]
