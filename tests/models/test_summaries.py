@@ -68,7 +68,7 @@ def test_many_small_reasons_that_outweigh_the_largest_are_not_passed_over():
         ),
         (
             parent("basket", 1, 2, "basket", [("Milk", 1.1, False), ("Gin", -0.1, False)]),
-            "often chosen with “Milk”.",
+            "it has been chosen with “Milk”.",
         ),
         (
             parent("history", 1, 9, "history", [("Tea", 1, False)], times_chosen=4.0),

@@ -71,7 +71,7 @@ def test_forty_features_do_not_overlap():
         assert min(b - a for a, b in pairwise(sorted(at[name][1] for name in names))) >= 30
 
 
-@pytest.mark.parametrize(("users", "items"), [([], []), ([], ["taste"]), (["age"], [])])
+@pytest.mark.parametrize(("users", "items"), [([], []), ([], ["price"]), (["age"], [])])
 def test_a_graph_without_edges_is_drawn(users, items):
     assert boxes(graph_of(users, items, [])).keys() == {*users, *items}
     assert "->" not in to_dot(graph_of(users, items, []))
@@ -101,3 +101,9 @@ def test_graphviz_shows_every_name_as_it_was_written():
     dot = to_dot(graph_of(AWKWARD, ["price"], edges))
     drawn = subprocess.run(["dot", "-Tjson"], input=dot, capture_output=True, text=True, check=True).stdout
     assert set(AWKWARD) <= set(map(json.loads, re.findall(r'"text": (".*")', drawn)))
+
+
+def test_a_node_that_is_no_column_is_spelled_out():
+    node = {"id": "item.taste", "side": "item", "feature": "taste", "type": "latent", "used": False}
+    graph = {"model_version": "1", "environment": None, "nodes": [node], "edges": []}
+    assert all("taste (learned from who chose what)" in draw(graph) for draw in (to_svg, to_dot))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from causpref.explain.names import readable_node
 from causpref.responses import GraphEdge, GraphNode, GraphReply
 
 _INK, _FAINT, _STABLE, _UNSTABLE = "#1d2433", "#667085", "#3b5bdb", "#c2570c"
@@ -74,7 +75,7 @@ def to_dot(graph: GraphReply) -> str:
 
 def _dot_node(node: GraphNode) -> str:
     fill, line = _paint(node)
-    label = _quoted(node["feature"].replace("&", "&amp;"))  # Graphviz reads entities in a label
+    label = _quoted(_name(node).replace("&", "&amp;"))  # Graphviz reads entities in a label
     style = "rounded,filled" if node["used"] else "rounded,filled,dashed"
     return f'{_quoted(node["id"])} [label={label}, style="{style}", fillcolor="{fill}", color="{line}"];'
 
@@ -99,7 +100,7 @@ def _lay_out(graph: GraphReply) -> dict[str, _Box]:
     boxes = {}
     left = float(_MARGIN + _BOW * any(e["target"].startswith("user.") for e in graph["edges"]))
     for column in columns:
-        right = left + round(max([_text_width(_short(node["feature"])) for node in column] + [70]) + 24)
+        right = left + round(max([_text_width(_short(_name(node))) for node in column] + [70]) + 24)
         used = sum(node["used"] for node in column)
         for index, node in enumerate(column):
             row = (index + 0.5) * tallest / used if node["used"] else tallest + index - used + 0.5
@@ -124,11 +125,11 @@ def _order(graph: GraphReply) -> list[list[GraphNode]]:
 def _draw_node(svg: Element, node: GraphNode, box: _Box) -> None:
     fill, line = _paint(node)
     group = _add(svg, "g")
-    _add(group, "title", f"{node['feature']} ({node['type']}{'' if node['used'] else ', unused'})")
+    _add(group, "title", f"{_name(node)} ({node['type']}{'' if node['used'] else ', unused'})")
     shape = _add(group, "rect", x=box.left, y=box.middle - _BOX_HEIGHT / 2, rx=6, fill=fill, stroke=line)
     _set(shape, width=box.right - box.left, height=_BOX_HEIGHT, stroke_dasharray=0 if node["used"] else 3)
     ink = _INK if node["used"] else _FAINT
-    _add(group, "text", _short(node["feature"]), x=box.left + 12, y=box.middle + 4.5, fill=ink)
+    _add(group, "text", _short(_name(node)), x=box.left + 12, y=box.middle + 4.5, fill=ink)
 
 
 def _draw_edge(svg: Element, edge: GraphEdge, source: _Box, target: _Box, thickness: float) -> None:
@@ -169,6 +170,12 @@ def _thickness(edge: GraphEdge, graph: GraphReply) -> float:
 
 def _opacity(edge: GraphEdge) -> float:
     return 0.85 if edge["support"] is None else round(0.2 + 0.65 * edge["support"], 2)
+
+
+def _name(node: GraphNode) -> str:
+    """A node that is no column, such as taste, is spelled out."""
+    readable = readable_node(node["id"])
+    return node["feature"] if readable == node["id"] else readable.partition(": ")[2]
 
 
 def _short(name: str) -> str:

@@ -98,7 +98,9 @@ class AffinityTerm(CurveTerm):
         ]
         if len(found) == 1:
             return found[0]
-        return np.concatenate([indices for indices, _ in found]), np.hstack([sums for _, sums in found])
+        # Joining single columns can give an array in column order, which kernels refuse.
+        all_sums = np.ascontiguousarray(np.hstack([sums for _, sums in found]))
+        return np.concatenate([indices for indices, _ in found]), all_sums
 
 
 def _arrays(values: ItemValues) -> tuple[int, Rows, Rows, Floats]:

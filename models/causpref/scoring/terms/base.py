@@ -65,7 +65,7 @@ BASKET = ParentType(
     {
         "subject": "Their basket",
         "unit": "item",
-        "raising": ": it is often chosen with {items}",
+        "raising": ": it has been chosen with {items}",
         "lowering": ": it is seldom chosen with {items}",
     },
     value=lambda users: len(set(users.query.basket)),

@@ -67,7 +67,7 @@ class TrendTerm(LiveTerm, CurveTerm):
             most_events=MOST_EVENTS,
             period=DAY,
         )
-        self.use(self._trained)
+        self._use(self._trained)
 
     def _follow(self, catalogue: Catalogue) -> None:
         log = self.log.over(catalogue, self.catalogue)
@@ -80,7 +80,7 @@ class TrendTerm(LiveTerm, CurveTerm):
         changed.since = self.since if since is None else since
         changed._trained = counts
         changed.log = self.log.emptied()
-        changed.use(counts)
+        changed._use(counts)
         return changed
 
     def rewound(self) -> Self:
@@ -118,13 +118,10 @@ class TrendTerm(LiveTerm, CurveTerm):
         """By serial."""
         return self._live.every(self.catalogue.split + self.catalogue.new_serials)
 
-    def use(self, counts: Counts) -> None:
+    def _use(self, counts: Counts) -> None:
         """Take these counts, in place. It is only for a term that nothing else holds."""
         self._orders = {}
         self._become(LiveCounts(counts, self.half_lives))
-
-    def rows_of(self, ids: list[str]) -> Rows:
-        return listed_serials(self.catalogue, ids)
 
     def live_counts(self) -> Floats:
         """[items]: what the events since training have added to each one's count."""
