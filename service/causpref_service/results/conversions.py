@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from causpref_service.results.ids import DAY, ServedList
 from causpref_service.settings import Settings
-from causpref_service.storage.arms import expire_experiments
+from causpref_service.storage.arms import expire_experiments, final_totals
 from causpref_service.storage.conversions import (
     ListGroup,
     add_values,
@@ -85,7 +85,9 @@ def recent_conversions(connection: Connection, days: int) -> Conversions:
 def expire(database: Database, settings: Settings, moment: float) -> None:
     settled = moment - (settings.conversion_window_days + 1) * DAY  # the extra day allows for slow clocks
     kept = min(settled, moment - settings.keep_results_days * DAY)
+    with database.reading() as connection:
+        totals = final_totals(connection, settled_before=settled)
     with database.writing() as connection:
         take_lock(connection, Lock.RESULTS)
         expire_lists(connection, settled_before=int(settled // DAY), kept_from=int(kept // DAY))
-        expire_experiments(connection, settled_before=settled, kept_from=kept)
+        expire_experiments(connection, totals, kept_from=kept)

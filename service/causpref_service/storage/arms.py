@@ -1,5 +1,6 @@
 """What the users of an experiment's two arms did, summed in the database."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, get_args
 
 import orjson
@@ -65,7 +66,9 @@ def _enrolled(experiment: StoredExperiment) -> Subquery:
     return rows.where(user.experiment == experiment.id).subquery()
 
 
-def _outcomes(connection: Connection, experiment: StoredExperiment, enrolled: Subquery) -> Select[Any]:
+def _outcomes(
+    connection: Connection, experiment: StoredExperiment, enrolled: Subquery
+) -> Select[*tuple[Any, ...]]:
     """Positive events and refunds. Each counts once, for the arm that gave its user their first list."""
     is_positive = _is_positive(connection, experiment)
     # Adding 0 rules out the index on time. With old statistics PostgreSQL would scan it once for each user.
@@ -136,15 +139,19 @@ def _has_sign(number: ColumnElement[Any], *, zero: bool, negative: bool) -> Colu
     return or_(*(test for test, passes in tests if passes))
 
 
-def expire_experiments(connection: Connection, *, settled_before: float, kept_from: float) -> None:
-    """Reduce the users of long-stopped experiments to their counts, and drop old experiments."""
-    for experiment in all_experiments(connection):
-        if experiment.stopped_at is None or experiment.stopped_at >= settled_before:
-            continue
-        this = experiments.c.id == experiment.id
-        if experiment.stopped_at < kept_from:
-            connection.execute(delete(experiments).where(this))
-        elif experiment.totals is None:
-            totals = orjson.dumps(list(map(tuple, arm_counts(connection, experiment)))).decode()
-            connection.execute(update(experiments).where(this).values(totals=totals))
-        connection.execute(delete(experiment_users).where(experiment_users.c.experiment == experiment.id))
+def final_totals(connection: Connection, settled_before: float) -> dict[int, str]:
+    """By id, of the long-stopped experiments that still have their users. It is slow, so it takes no lock."""
+    return {
+        experiment.id: orjson.dumps(list(map(tuple, arm_counts(connection, experiment)))).decode()
+        for experiment in all_experiments(connection)
+        if experiment.totals is None and experiment.stopped_at and experiment.stopped_at < settled_before
+    }
+
+
+def expire_experiments(connection: Connection, totals: Mapping[int, str], kept_from: float) -> None:
+    """Put their `final_totals` in place of experiments' users, and drop old experiments."""
+    for number, counts in totals.items():
+        unsettled = update(experiments).where(experiments.c.id == number, experiments.c.totals.is_(None))
+        connection.execute(unsettled.values(totals=counts))
+        connection.execute(delete(experiment_users).where(experiment_users.c.experiment == number))
+    connection.execute(delete(experiments).where(experiments.c.stopped_at < kept_from))

@@ -16,7 +16,7 @@ from causpref_service.api.app import create_app
 from causpref_service.api.service import open_service
 from causpref_service.settings import Settings
 from causpref_training.data.simulation import dining_market
-from tests.fixtures import trained
+from tests.fixtures import trained_without_terms
 from tests.service.console.markup import FEATURE, TITLE, VALUE
 
 PATIENCE_MS = 30_000  # only a failing test waits this long
@@ -100,5 +100,7 @@ def awkward_checkpoint(tmp_path_factory):
     columns = tuple(Column(name=name, type=kind) for name, kind in zip(users.columns[1:], types, strict=True))
     items = market.items.with_columns(name=pl.lit(TITLE))
     path = tmp_path_factory.mktemp("awkward") / "model"
-    trained(replace(market, users=users, items=items, user_columns=columns), environment="city").save(path)
+    trained_without_terms(
+        replace(market, users=users, items=items, user_columns=columns), environment="city"
+    ).save(path)
     return path
