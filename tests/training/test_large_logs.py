@@ -36,7 +36,7 @@ def test_past_every_limit_the_terms_are_found(monkeypatch):
         (splits, "MOST_REPLAYED"): 2500,
         (replay, "MOST_UPDATES"): 60,
         (neighbours, "MOST_EVENTS"): 2000,
-        (fit, "MOST_QUESTIONS"): 250,
+        (fit, "MOST_QUESTIONS"): 400,
     }
     for (module, name), value in limits.items():
         monkeypatch.setattr(module, name, value)

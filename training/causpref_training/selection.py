@@ -74,7 +74,7 @@ def select_model(job: Job, data: Interactions, proposed: Sequence[TermTrainer], 
     selection = _select_beside(job, data, proposed, run)
     notes: list[str] = []
     attempt = 1
-    while not train_neumf_alike(proposed, selection.terms.trainers, data):
+    while not train_neumf_alike(proposed, selection.terms.trainers, selection.data):
         notes += selection.terms.dropped_notes
         proposed = selection.terms.trainers
         attempt += 1

@@ -16,7 +16,7 @@ from causpref_training.data.interactions import Interactions
 _MOST_IN_BASKET = 3  # of a basket's items that are given
 _MOST_CLICKS_A_USER = 20
 _HORIZON = 10  # without timestamps, so many events stand for a returning user's next visit
-_LEAST_REPEAT_SHARE = 0.01
+LEAST_REPEAT_SHARE = 0.01  # of the events, for seen items to compete
 _WEEK = 7 * DAY
 _ENOUGH_SHOWN = 200  # questions, to do without the events from before impressions were logged
 
@@ -52,7 +52,7 @@ class Question:
 
 def seen_items_compete(log: Interactions) -> bool:
     """Whether a list may hold what the user has chosen before: it may, where users do choose items again."""
-    return log.repeat_share >= _LEAST_REPEAT_SHARE
+    return log.repeat_share >= LEAST_REPEAT_SHARE
 
 
 def of_every_sort(log: Interactions, asked: Mask, most: int, rng: np.random.Generator) -> list[Question]:

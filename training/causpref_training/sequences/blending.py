@@ -23,7 +23,9 @@ from causpref_training.sequences.histories import Histories
 from causpref_training.sequences.settings import SequenceTraining
 from causpref_training.sequences.trainer import SequenceFit, fit_sequences
 
-_CEILINGS = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 1.0)  # the sequence model's share after a long history
+# The sequence model's share after a long history. The rest of NeuMF always keeps some, so that the terms'
+# fitter can raise it again where the sequence model adds nothing to the neighbours.
+_CEILINGS = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8)
 _HALVES = (0.1, 0.3, 1.0, 3.0, 10.0)  # events until half of that
 _CUTS = 1000
 _ITEMS = 5000

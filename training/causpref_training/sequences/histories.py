@@ -8,9 +8,8 @@ import scipy.sparse as sp
 
 from causpref.arrays import Mask, Rows
 from causpref.data.dataset import Dataset
+from causpref_training.backtest.questions import LEAST_REPEAT_SHARE
 from causpref_training.data.interactions import rows_of
-
-RARE_REPEATS = 0.01
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Histories:
     @cached_property
     def repeats(self) -> bool:
         """Whether users come back to items often enough for that to be worth predicting."""
-        return len(self.items) - self._first_events.nnz > RARE_REPEATS * len(self.items)
+        return len(self.items) - self._first_events.nnz >= LEAST_REPEAT_SHARE * len(self.items)
 
     def select(self, users: Rows, lengths: Rows | None = None) -> "Histories":
         """These users' histories, or only the first `lengths` events of each."""

@@ -24,6 +24,8 @@ class TermTrainer(ABC):
 
     # If false, the draft is the whole term: it has no curves, and is kept without validation.
     IS_FITTED: ClassVar[bool] = True
+    # Whether NeuMF is trained differently beside it. If so, and validation drops it, NeuMF is trained again.
+    CHANGES_NEUMF: ClassVar[bool] = False
 
     spec: TermSpec
     half_lives: Sequence[float] = ()  # of any decayed counts that it could serve as recent popularity
@@ -38,7 +40,10 @@ class TermTrainer(ABC):
         return Draft(self.spec, {})
 
     def for_neumf(self, data: Interactions) -> Interactions:
-        """What NeuMF learns from beside this term: without any features that the term takes over."""
+        """What NeuMF learns from beside this term: without any features that the term takes over.
+
+        A trainer that overrides this sets `CHANGES_NEUMF`.
+        """
         return data
 
     def fallback(self, baseline: Baseline) -> Fallback | None:

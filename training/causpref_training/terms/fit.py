@@ -83,11 +83,10 @@ def train_neumf_alike(
     first: Sequence[TermTrainer], second: Sequence[TermTrainer], data: Interactions
 ) -> bool:
     """Whether NeuMF comes out the same beside either set of terms."""
-    one, other = (
-        [trainer for trainer in terms if isinstance(trainer, PairTrainer)] for terms in (first, second)
-    )
-    never_has_mlp = data.is_mostly_shown
-    return one == other and (never_has_mlp or allow_mlp(first) == allow_mlp(second))
+    changing_first = [trainer for trainer in first if trainer.CHANGES_NEUMF]
+    changing_second = [trainer for trainer in second if trainer.CHANGES_NEUMF]
+    never_has_mlp = data.is_mostly_shown or not data.schema.users
+    return changing_first == changing_second and (never_has_mlp or allow_mlp(first) == allow_mlp(second))
 
 
 def fit_terms(

@@ -20,6 +20,10 @@ Expected = Callable[[Rows, Rows], Floats]
 
 
 class PairTrainer(TermTrainer):
+    """NeuMF's edges are tested against the choices that such terms alone would give: see `exposure.py`."""
+
+    CHANGES_NEUMF = True
+
     @abstractmethod
     def closeness(self, users: Rows, items: Rows) -> Floats:
         """For each pair of a user and an item, the more the closer; NaN where it is not known."""

@@ -52,7 +52,8 @@ class FittedWords:
         columns = ", ".join(vocabulary.columns)
         note = f"The words of {columns} tell nothing more of a new item, by validation."
         if kept:
-            note = f"What the words of {columns} tell of a new item, by validation: {'; '.join(kept)}."
+            told = "; ".join("who would like it" if use == "taste" else use for use in kept)
+            note = f"What the words of {columns} tell of a new item, by validation: {told}."
         return replace(
             fitted, weights=weights, notes=[*fitted.notes, note], choices=fitted.choices | {"words": kept}
         )
