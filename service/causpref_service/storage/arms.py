@@ -8,7 +8,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
-    Select,
+    Executable,
     Subquery,
     and_,
     cast,
@@ -66,9 +66,7 @@ def _enrolled(experiment: StoredExperiment) -> Subquery:
     return rows.where(user.experiment == experiment.id).subquery()
 
 
-def _outcomes(
-    connection: Connection, experiment: StoredExperiment, enrolled: Subquery
-) -> Select[*tuple[Any, ...]]:
+def _outcomes(connection: Connection, experiment: StoredExperiment, enrolled: Subquery) -> Executable:
     """Positive events and refunds. Each counts once, for the arm that gave its user their first list."""
     is_positive = _is_positive(connection, experiment)
     # Adding 0 rules out the index on time. With old statistics PostgreSQL would scan it once for each user.
