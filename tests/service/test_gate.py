@@ -169,15 +169,17 @@ def test_on_unchanged_data_a_worse_model_is_refused_and_its_changed_setting_name
 def test_a_lead_on_events_that_a_model_has_learned_from_is_not_reported(market, sound, contrary):
     five_events = pl.int_range(pl.len()) >= market.events.height - 5
     found = verdict(market, sound, contrary, unseen=five_events)
-    assert found.passed and "show no loss against version 7" in found.reason
+    assert found.passed and "also passes on events that it has learned from" in found.reason
     assert "better than version 7" not in found.reason
 
 
-@pytest.mark.parametrize(("lift", "passed"), [(0.1, True), (1.5, False)])
-def test_a_looser_fit_is_excused_if_it_has_the_lift_that_the_live_version_validated_at(
-    market, sound, contrary, lift, passed
+@pytest.mark.parametrize(
+    ("ndcg", "margin", "passed"), [(0.02, 0.01, True), (0.3, 0.01, False), (0.3, 0.3, True)]
+)
+def test_a_looser_fit_counts_only_if_it_is_also_clearly_under_the_live_versions_validated_lift(
+    market, sound, contrary, ndcg, margin, passed
 ):
-    figures = {"ndcg": 0.2 * lift, "recent_popularity_ndcg": 0.2, "most_rebought_ndcg": None}
+    figures = {"ndcg": ndcg, "recent_popularity_ndcg": 0.2, "most_rebought_ndcg": None, "margin": margin}
     live = validated(sound, SLIGHT | {"by_sort": {sort.value: figures for sort in Sort}})
     assert verdict(market, contrary, live, unseen=NOTHING).passed == passed
 

@@ -89,7 +89,7 @@ def _lost_lift(model: Recommender, live: Recommender, old_events: Backtest) -> s
     """Where only some rows are wrong, the edges survive. A timed log's lift moves with the season anyway."""
     ours = model.metrics["validation"]
     theirs = live.metrics.get("validation")
-    if not ours or not theirs or old_events.split.log.is_timed:
+    if not ours or not theirs or "among_shown" in theirs or old_events.split.log.is_timed:
         return None
     was = against_popularity(theirs)
     now = against_popularity(ours)

@@ -11,24 +11,24 @@ Validation = Mapping[str, Any]  # a version's `metrics["validation"]`
 
 def against_popularity(validation: Validation) -> PairedComparison:
     """From the headline, whose keys every release has stored."""
-    rival = "recent popularity" if "by_time" in validation else "popularity"
+    if "among_shown" in validation:
+        rival = "the items' click rates"
+    elif "by_time" in validation:
+        rival = "recent popularity"
+    else:
+        rival = "popularity"
     return PairedComparison(rival, validation["ndcg"], validation["popularity_ndcg"], validation["margin"])
 
 
-def validated_lift(validation: Validation | None, sort: Sort) -> float | None:
-    """The version's figure over the best baseline's, on this sort of question. None if it stores none."""
+def against_best_baseline(validation: Validation | None, sort: Sort) -> PairedComparison | None:
+    """On one sort of question. None if the version stores no figures for it."""
     if validation is None:
         return None
     figures = validation.get("by_time", validation.get("by_sort", {})).get(sort.value)
     if figures is None:
-        if sort is not Sort.NEWCOMERS or "by_time" in validation:
-            return None
-        served = validation["ndcg"]
-        baseline = validation["popularity_ndcg"]
-    elif sort is Sort.SHOWN:
-        served = figures["auc"]
-        baseline = figures["click_rate_auc"]
-    else:
-        served = figures["ndcg"]
-        baseline = max(figures["recent_popularity_ndcg"], figures["most_rebought_ndcg"] or 0)
-    return float(served / baseline) if baseline else None
+        is_headline = sort is Sort.NEWCOMERS and not {"by_time", "among_shown"} & validation.keys()
+        return against_popularity(validation) if is_headline else None
+    if sort is Sort.SHOWN:
+        return PairedComparison("click rates", figures["auc"], figures["click_rate_auc"], figures["margin"])
+    baseline = max(figures["recent_popularity_ndcg"], figures["most_rebought_ndcg"] or 0)
+    return PairedComparison("the best baseline", figures["ndcg"], baseline, figures["margin"])

@@ -1,7 +1,8 @@
 """The gate's checks in order: is the data sound, and does the model lose to popularity or the live one?"""
 
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import hypot
 from typing import NamedTuple
 
 import polars as pl
@@ -10,10 +11,10 @@ from causpref import Recommender
 from causpref.data.dataset import Dataset
 from causpref_training.backtest.comparison import LEAST_USERS, PairedComparison
 from causpref_training.backtest.questions import Sort
-from causpref_training.backtest.validation import K
+from causpref_training.backtest.validation import Findings, K
 from causpref_training.evaluation.gate.backtests import Backtest, hidden_items, new_events, with_same_items
 from causpref_training.evaluation.gate.damage import features_on_wrong_rows, taken_over
-from causpref_training.evaluation.gate.stored import Validation, against_popularity, validated_lift
+from causpref_training.evaluation.gate.stored import Validation, against_best_baseline, against_popularity
 from causpref_training.evaluation.sorts import ASKED
 from causpref_training.trained import TrainedModel
 
@@ -127,8 +128,7 @@ def _in_validation(validation: Validation | None, rival: Recommender) -> _Check:
 def _on_known_events(model: Recommender, rival: Recommender, backtest: Backtest) -> _Check:
     """A model fitted to all the events should fit them as well as one fitted to some, whatever has changed.
 
-    Either may have learned them by heart, so a lead here proves nothing and is never reported. For the same
-    reason a loss is excused if the model still has the lift that the live one had in its validation.
+    Either may have learned them by heart, so a lead here proves nothing and is never reported.
     """
     ours = backtest.findings(model)
     theirs = backtest.findings(rival)
@@ -143,14 +143,26 @@ def _on_known_events(model: Recommender, rival: Recommender, backtest: Backtest)
             tests=len(ours),
             tolerance=_KNOWN_EVENTS_TOLERANCE,
         )
-        lift = validated_lift(rival.metrics.get("validation"), sort)
-        _, baseline = found.best_baseline
-        is_excused = lift is not None and comparison.ours >= lift * baseline.mean()
-        if comparison.clearly_worse and not is_excused:
+        validated = against_best_baseline(rival.metrics.get("validation"), sort)
+        if comparison.clearly_worse and not _may_be_memory(found, validated):
             losses.append(f"{ASKED[sort]}, it is {comparison}")
     if losses:
         return _Check(False, f"On events that it has learned from: {'; '.join(losses)}.")
-    return _Check(True, f"Events that it has learned from show no loss against {name}." if ours else "")
+    return _Check(True, "It also passes on events that it has learned from." if ours else "")
+
+
+def _may_be_memory(ours: Findings, validated: PairedComparison | None) -> bool:
+    """Whether the live model's lead may come of knowing the answers: it did not know those of its validation.
+
+    So the new model must also fall clearly short of the lift over the baseline that the live one had there.
+    """
+    if validated is None or not validated.theirs:
+        return False
+    _, baseline = ours.best_baseline
+    lift = validated.ours / validated.theirs
+    expected = PairedComparison.of("its validated lift", ours.served, lift * baseline, ours.users)
+    margin_of_lift = validated.margin / validated.theirs * float(baseline.mean())
+    return not replace(expected, margin=hypot(expected.margin, margin_of_lift)).clearly_worse
 
 
 def _remedy(model: Recommender, rival: Recommender) -> str:
