@@ -48,9 +48,9 @@ class ItemTower:
         """V and the vectors of these items, were they new and without words."""
         starts = range(0, max(table.height, 1), _ITEMS_AT_ONCE)
         predicted = np.vstack([self._predict(table.slice(start, _ITEMS_AT_ONCE)) for start in starts])
-        taste, own = np.split(predicted, [self._schema.taste_width], axis=1)
+        taste, offsets = np.split(predicted, [self._schema.taste_width], axis=1)
         features = np.hstack([encode(self._schema.items, table, self._schema.named_widths), taste])
-        return features, features @ self._tower + own
+        return features, features @ self._tower + offsets
 
     def placing_words(self, catalogue: Catalogue, row: int, queries: Floats) -> list[str] | None:
         """For a new item, the words that do most for its inner product with the first query."""
