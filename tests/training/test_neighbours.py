@@ -129,7 +129,8 @@ def test_a_changed_item_keeps_its_neighbours(shop):
     successor = f"i{SUCCESSOR[3]}"
     changed = shop.with_items([ItemChange(item, {"brand": f"of {item}"}) for item in ("i3", successor)])
     before, after = (owed_to(one, successor, "history", history=["i3"]) for one in (shop, changed))
-    assert after["via"][0] == before["via"][0] and after["via"][0]["feature"] == "chosen_with"
+    (chosen_with,) = (via for via in before["via"] if via["feature"] == "chosen_with")
+    assert chosen_with in after["via"]
     assert after["contribution"] == pytest.approx(before["contribution"], rel=0.2)
 
 

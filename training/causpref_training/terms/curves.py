@@ -14,7 +14,7 @@ from causpref.data.schema import TermSpec
 from causpref.scoring.terms.base import Term
 from causpref.scoring.terms.kinds import term_class
 from causpref.scoring.terms.neumf import NEUMF_PARTS
-from causpref.scoring.terms.situations import LENGTHS, gains_by_situation
+from causpref.scoring.terms.situations import LENGTHS, MID_VISIT, gains_by_situation
 from causpref_training.backtest.questions import Sort
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
@@ -29,13 +29,13 @@ _PASSES = 24
 _BATCH = 128
 _RATE = 0.05
 _TOP_HEAVY = 0.2  # q of the generalised cross-entropy. At 0 it is the likelihood
+_TOP_HEAVY_WEIGHT = 2.0  # which about makes up for its smaller gradients
 # Priors, each in questions' worth.
 _ON_BENDS = 2.0
 _ON_GAINS = 2.0
 _ON_SLOPES = 0.5
 _LEAST_SHARPNESS = 0.3  # served scores are log odds divided by the sharpness, and should stay near them
 _WITHOUT_BIAS = 0.3  # the share of questions fitted without the item bias, where a shared term can stand in
-_WITHOUT_TRAINED = 0.1  # the share fitted without the terms that know only trained items
 
 
 class Signal(NamedTuple):
@@ -136,9 +136,11 @@ def _by_situation(moves: Tensor) -> Tensor:
 class QuestionLoss(nn.Module):
     """How unlikely each target is, by a softmax against the other items of its question."""
 
-    def __init__(self, model: CurveModel, examples: Examples, run: Run) -> None:
+    def __init__(self, model: CurveModel, examples: Examples, as_if_new: float, run: Run) -> None:
+        """The share `as_if_new` of the questions is fitted without the terms that know only trained items."""
         super().__init__()
         self.model = model
+        self.as_if_new = as_if_new
         cell_of_knot = np.arange(KNOTS) * _CELLS
         cells = np.empty((len(model.knots), *examples.log_weights.shape), np.uint8)
         for n, knots in enumerate(model.knots):
@@ -153,6 +155,9 @@ class QuestionLoss(nn.Module):
         self.offsets = run.tensor(examples.offsets)
         self.by_situation = run.tensor(gains_by_situation(np.eye(2 * len(LENGTHS)))[examples.situations])
         self.sorts = run.tensor(examples.sorts)
+        sorts = np.array(list(Sort))[examples.sorts]
+        follows_a_click = (examples.situations >= MID_VISIT) & ~np.isin(sorts, [Sort.BASKETS, Sort.SHOWN])
+        self.is_top_heavy = run.tensor(follows_a_click)
         weights = np.exp(examples.log_weights[:, :TARGETS])
         self.target_shares = run.tensor(weights / weights.sum(1, keepdims=True))
 
@@ -167,19 +172,23 @@ class QuestionLoss(nn.Module):
         if self.model.is_shared.any():
             first.parts = self.parts[:count].clone()
             first.parts[:, :, 0] *= draws[:, None] >= _WITHOUT_BIAS
-        is_hidden = ~self.model.knows_new_items & (draws < _WITHOUT_TRAINED)
+        is_hidden = ~self.model.knows_new_items & (draws < self.as_if_new)
         first.cells = self.cells[:, :count].masked_fill(is_hidden[:, :, None], _MISSING)
+        first.is_top_heavy = self.is_top_heavy[:count] & ~is_hidden.any(0)
         return first
 
     def forward(self, questions: Tensor) -> Tensor:
-        """The generalised cross-entropy, in which a target counts for less the further it is from the top.
+        """The cross-entropy. For the next click it is generalised, so that a hopeless target counts for less.
 
-        That loss alone would stretch the scores by 1 / (1 − q). Stretching them here keeps them log odds.
+        That alone would stretch the scores by 1 / (1 − q). Stretching them here keeps them log odds.
         """
         q = _TOP_HEAVY
-        losses = self._target_losses(self.scores(questions) / (1 - q), questions)
-        by_question = (-torch.expm1(-q * losses) / q * self.target_shares[questions]).sum(1)
-        return 2 * by_question.mean() + self.model.penalty() / len(self.target_shares)
+        is_top_heavy = self.is_top_heavy[questions, None]
+        scores = self.scores(questions)
+        losses = self._target_losses(torch.where(is_top_heavy, scores / (1 - q), scores), questions)
+        losses = torch.where(is_top_heavy, -_TOP_HEAVY_WEIGHT * torch.expm1(-q * losses) / q, losses)
+        by_question = (losses * self.target_shares[questions]).sum(1)
+        return by_question.mean() + self.model.penalty() / len(self.target_shares)
 
     @torch.no_grad()
     def losses_from(self, first: int) -> Floats:

@@ -114,7 +114,13 @@ def fit_terms(
         unfitted = [trainer for trainer in proposed if not trainer.IS_FITTED]
         return FittedTerms(unfitted, dropped_notes=[f"There are too few visits to learn {_titles(specs)}."])
 
-    selected = select(examples, specs, int(len(examples) * (1 - _CHECKED)), run.stage("curves", 0.6, 0.9))
+    selected = select(
+        examples,
+        specs,
+        int(len(examples) * (1 - _CHECKED)),
+        _share_as_if_new(split.log),
+        run.stage("curves", 0.6, 0.9),
+    )
     checked = (
         opened(selected.before_check) if selected.kept else replay.open(assemble(neumf, split.known, dataset))
     )
@@ -129,6 +135,16 @@ def fit_terms(
     return FittedTerms(
         kept, curves, selected.edges, fallbacks, findings, notes, _dropped_notes(selected, specs)
     )
+
+
+def _share_as_if_new(data: Interactions) -> float:
+    """Of the questions, how many go without the neighbours, so that the rest can carry new items.
+
+    Affinity reads a new item's categories and words. Only NeuMF reads its numbers and vectors, and beside
+    the neighbours NeuMF would otherwise get almost no gain.
+    """
+    needs_neumf = any(encoding.kind in ("number", "vector") for encoding in data.schema.items)
+    return 0.25 if needs_neumf else 0.03
 
 
 def _validated(

@@ -50,11 +50,13 @@ class Selected(NamedTuple):
     final: FittedCurves  # fitted to all
 
 
-def select(examples: Examples, specs: Sequence[TermSpec], first_checked: int, run: Run) -> Selected:
+def select(
+    examples: Examples, specs: Sequence[TermSpec], first_checked: int, as_if_new: float, run: Run
+) -> Selected:
     """Fit to the questions before `first_checked`, drop what does not help on the rest, and fit to all."""
     signals = signals_of(specs)
     model = CurveModel(examples, signals, run)
-    loss = QuestionLoss(model, examples, run)
+    loss = QuestionLoss(model, examples, as_if_new, run)
     fit_curves(loss, first_checked, run.stage("fitting", 0, 0.5))
 
     kept: list[TermSpec] = []
