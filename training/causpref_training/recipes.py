@@ -95,7 +95,8 @@ class _Askers:
     def on_product_pages(self, count: int, recipe: str) -> Iterator[Users]:
         """Distinct items, the popular ones more likely."""
         users = self._data.counted.item_user_counts
-        rows = self._rng.choice(len(users), min(count, np.count_nonzero(users)), False, users / users.sum())
+        count = min(count, int(np.count_nonzero(users)))
+        rows = self._rng.choice(len(users), count, replace=False, p=users / users.sum())
         for item_id in self._data.items["item_id"].gather(rows):
             yield self._asking({"recipe": recipe, "basket": [item_id]}, {}, slice(0, 0))
 

@@ -17,12 +17,17 @@ from causpref.scoring.terms.kinds import TERMS
 _SMALLEST = 0.2  # a list's value is named if it does this share of what the strongest does
 
 
-def add_details(parents: list[Parent], schema: Schema, catalogue: Catalogue, score: Score, row: int) -> None:
-    matches = {
+def matched_columns(schema: Schema) -> set[tuple[str, ...]]:
+    """The pairs of a user column and an item column whose shared values a term rewards."""
+    return {
         (*spec.user_columns, *spec.item_columns)
         for spec in schema.terms
         if (relation := TERMS[spec.kind].RELATION) and relation.get("same_value")
     }
+
+
+def add_details(parents: list[Parent], schema: Schema, catalogue: Catalogue, score: Score, row: int) -> None:
+    matches = matched_columns(schema)
     lists = {
         encoding.name: (encoding, span)
         for encoding, span in zip(schema.items, schema.item_spans, strict=False)

@@ -13,13 +13,14 @@ from causpref.data.columns import SHARED_WORDS
 from causpref.data.purchases import action_of
 from causpref.data.schema import Schema
 from causpref.explain.attribution import Parents
+from causpref.explain.details import matched_columns
 from causpref.explain.lifts import lifts_of
 from causpref.query import Event
 from causpref.responses import Parent, PastEvent, Reason
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import BASKET, FEATURE, HISTORY
-from causpref.scoring.terms.kinds import TERMS, wording_for
+from causpref.scoring.terms.kinds import wording_for
 
 GeneralKind = Literal["popular", "trending", "new"]
 GENERAL: Mapping[str, str] = {"popular": "A popular choice", "trending": "Trending now", "new": "New"}
@@ -84,8 +85,7 @@ class _Writer:
     def __init__(self, schema: Schema, score: Score) -> None:
         self._wording = wording_for(schema)
         self._context = {column.name for column in schema.context_columns} | set(schema.clock)
-        matches = [spec for spec in schema.terms if (TERMS[spec.kind].RELATION or {}).get("same_value")]
-        self._matched = {(*spec.user_columns, *spec.item_columns) for spec in matches}
+        self._matched = matched_columns(schema)
         self._item_traits = {SHARED_WORDS, *(column.name for column in schema.item_columns)}
         self._query = score.users.query
 
