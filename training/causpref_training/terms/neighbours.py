@@ -55,8 +55,8 @@ class NeighboursTrainer(TermTrainer):
                 weights[name].append(entries_at(table, best))
             best.data = entries_at(users, best)
             lists.append(best)
-        users_of_both = stacked(lists, blocks)
-        users_of_both.resize(data.item_count + 1, data.item_count)
+        for_new_items = sparse.csr_array((1, data.item_count), dtype=np.float32)
+        users_of_both = sparse.csr_array(sparse.vstack([stacked(lists, blocks), for_new_items], format="csr"))
         arrays = {name: np.concatenate(parts) for name, parts in weights.items()}
         arrays["item_signals"] = _item_signals(data)
         return Draft(self.spec, arrays | prefixed("users", pack_sparse(users_of_both)))
