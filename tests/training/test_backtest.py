@@ -66,6 +66,7 @@ def test_without_timestamps_every_users_last_event_is_asked_before_anyones_earli
 
 
 def test_one_users_many_questions_are_no_more_evidence_than_one():
+    assert not clearly_positive(np.array([5.0, -4.9]), np.array([0, 0]))
     by_user = np.random.default_rng(0).normal(0.2, 1, 10)
     assert clearly_positive(by_user.repeat(100))
     assert not clearly_positive(by_user.repeat(100), np.arange(10).repeat(100))

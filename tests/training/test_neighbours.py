@@ -85,6 +85,15 @@ def test_the_latest_click_counts_most(shop):
     assert np.mean(hits) > 0.7
 
 
+def test_a_click_without_a_time_does_not_make_old_events_part_of_the_visit(shop):
+    long_ago = {"item_id": "i3", "timestamp": NOW - 300 * DAY}
+    untimed, timed = (
+        shop.explain(f"i{SUCCESSOR[3]}", history=[long_ago, click], timestamp=NOW)["score"]
+        for click in ("i9", {"item_id": "i9", "timestamp": NOW})
+    )
+    assert untimed == timed
+
+
 def test_an_explanation_names_the_click_and_how_many_users_chose_both(shop):
     parent = owed_to(shop, f"i{SUCCESSOR[3]}", "history", history=["i200", "i3"])
     (chosen_with,) = (via for via in parent["via"] if via["feature"] == "chosen_with")

@@ -6,6 +6,7 @@ from typing import cast
 
 from causpref.arrays import Mask
 from causpref.data.dataset import Dataset
+from causpref.scoring.terms.kinds import term_class
 from causpref_training import shares
 from causpref_training.backtest import splits
 from causpref_training.backtest.held_out import HeldOut
@@ -95,6 +96,9 @@ def _select_beside(job: Job, data: Interactions, proposed: Sequence[TermTrainer]
     trainer = job.trainer(data, allow_mlp(proposed), run)
     held_out = splits.choose_held_out(data, run.rng())
     neumf = _choose_settings(trainer, data, held_out, run.stage("choosing", 0, 0.5))
+    if held_out is None and not data.is_timed:
+        # Everyone is both known and asked about, so a term that remembers items would hold the answers.
+        proposed = [trainer for trainer in proposed if term_class(trainer.spec.kind).KNOWS_NEW_ITEMS]
     if not fitted_only(proposed):
         return Selection(data, held_out, trainer, neumf, FittedTerms(proposed))
 

@@ -46,6 +46,8 @@ def summarise(
     if environment is not None:
         influences.append(Influence("Their {} ({})".format(*environment), parts["environment"]))
     named = _worth_naming(influences)
+    if lead is not None and any(-influence.amount > lead.amount for influence in named):
+        lead = None  # its appeal is not the main cause of a score that something else lowers by more
     opening = f"{_name(why)} scores {why['score']:z.2f}"
     by = " by as much as 0.01" if any(influence.amount for influence in influences) else ""
     anyone = why["baseline"] - parts["environment"]

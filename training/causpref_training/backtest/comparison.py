@@ -15,7 +15,8 @@ def clearly_positive(gains: Floats, users: Rows | None = None, *, tests: int = 1
     `users` says whose each gain is, where one user has several. `tests` is the number of chances that luck
     has had, such as the number of columns tried, and widens the interval to match.
     """
-    return bool(len(gains) > 1 and gains.mean() > margin(gains, users, tests=tests))
+    count = len(gains) if users is None else len(set(users.tolist()))
+    return bool(count > 1 and gains.mean() > margin(gains, users, tests=tests))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""95% intervals: a normal one over users, and a bootstrap over seeds and users that pairs the models."""
+"""95% intervals: Student's over users, and a bootstrap over seeds and users that pairs the models."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
+from scipy.special import stdtrit
 
 from causpref.arrays import Floats, Rows
 
@@ -22,7 +22,8 @@ def standard_error(values: Floats, users: Rows | None = None) -> float:
 
 def margin(values: Floats, users: Rows | None = None, *, tests: int = 1) -> float:
     """Half the width of the 95% interval of the mean, with Bonferroni's correction for so many `tests`."""
-    return NormalDist().inv_cdf(1 - 0.025 / tests) * standard_error(values, users)
+    count = len(values) if users is None else len(np.unique(users))
+    return float(stdtrit(max(count - 1, 1), 1 - 0.025 / tests)) * standard_error(values, users)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from causpref.arrays import Floats, Mask, Rows
 from causpref.scoring.terms.curves import CurveScores, CurveTerm
 from causpref.scoring.terms.neumf import NeuMFScores
-from causpref_training.backtest.questions import Sort
+from causpref_training.backtest.questions import Question, Sort
 from causpref_training.backtest.replay import Posed
 
 # A list has this many columns for targets, and then this many for other items.
@@ -29,6 +29,7 @@ class Examples:
     situations: Rows  # [questions]: as in `Users.situations`
     sorts: Rows  # [questions]: indices into `Sort`
     users: Rows  # [questions]
+    questions: list[Question]
 
     def __len__(self) -> int:
         return len(self.users)
@@ -44,14 +45,23 @@ def collect(posed: Iterable[Posed], slot_offsets: Floats, rng: np.random.Generat
 
     `slot_offsets` has an entry for each of the log's impressions.
     """
-    lists = [_example(one, slot_offsets, rng) for one in posed]
-    return Examples(*map(np.array, zip(*lists, strict=True))) if lists else None
+    questions = []
+    lists = []
+    for one in posed:
+        questions.append(one.question)
+        lists.append(_example(one, slot_offsets, rng))
+    if not questions:
+        return None
+    parts, signals, log_weights, offsets, situations = map(np.array, zip(*lists, strict=True))
+    sorts = np.array([list(Sort).index(question.sort) for question in questions])
+    users = np.array([question.user for question in questions])
+    return Examples(parts, signals, log_weights, offsets, situations, sorts, users, questions)
 
 
 def _example(
     posed: Posed, slot_offsets: Floats, rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats, Floats, int, int, int]:
-    """One question's entry in each field of `Examples`."""
+) -> tuple[Floats, Floats, Floats, Floats, int]:
+    """One question's entry in the first fields of `Examples`."""
     question = posed.question
     terms = [term for term in posed.pipeline.terms if isinstance(term, CurveTerm)]
     scored = [_Scored(term, term.scores(posed.users)) for term in terms]
@@ -78,8 +88,6 @@ def _example(
         log_weights,
         offsets,
         posed.users.situations[0],
-        list(Sort).index(question.sort),
-        question.user,
     )
 
 

@@ -106,7 +106,6 @@ def fit_terms(
     questions = of_every_sort(split.log, split.asked, most, run.rng())
     if not any(map(reaches_newcomers, specs)):
         questions = [question for question in questions if question.sort is not Sort.NEWCOMERS]
-    first_checked = int(len(questions) * (1 - _CHECKED))
     pipeline = opened(None)
     posed = replay.pose(pipeline, questions)
     examples = collect(posed, slot_offsets(split.log), run.rng(1))
@@ -114,17 +113,20 @@ def fit_terms(
         unfitted = [trainer for trainer in proposed if not trainer.IS_FITTED]
         return FittedTerms(unfitted, dropped_notes=[f"There are too few visits to learn {_titles(specs)}."])
 
+    first_checked = int(len(examples) * (1 - _CHECKED))
     selected = select(
         examples,
         specs,
-        int(len(examples) * (1 - _CHECKED)),
+        first_checked,
         _share_as_if_new(split.log),
         run.stage("curves", 0.6, 0.9),
     )
     checked = (
         opened(selected.before_check) if selected.kept else replay.open(assemble(neumf, split.known, dataset))
     )
-    findings, fallbacks = _validated(split, checked, questions[first_checked:], trainers, selected.kept)
+    findings, fallbacks = _validated(
+        split, checked, examples.questions[first_checked:], trainers, selected.kept
+    )
     kept = [trainer for trainer in proposed if trainer.spec in selected.kept or not trainer.IS_FITTED]
     notes = [f"Terms of the score, kept by validation: {_titles(selected.kept)}."] if selected.kept else []
     notes += [

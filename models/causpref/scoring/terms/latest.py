@@ -86,7 +86,8 @@ def _latest(
             weight = weights[event]
             if step > 0 and later_time - times[event] > VISIT_PAUSE:
                 visit_weight = _EARLIER_VISIT
-            later_time = times[event]
+            if not np.isnan(times[event]):
+                later_time = times[event]
         if item in items[:count]:  # the user's latest word on an item stands
             continue
         items[count] = item
