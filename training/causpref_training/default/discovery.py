@@ -10,6 +10,7 @@ from torch import Tensor
 from causpref.arrays import Floats, Mask, Rows
 from causpref.data.columns import TASTE
 from causpref.data.encoding import spans
+from causpref_training.data.impressions import MOSTLY_SHOWN
 from causpref_training.data.interactions import Interactions
 from causpref_training.data.sparse_profiles import SparseProfiles
 from causpref_training.default.inputs import LOCAL_ENVIRONMENTS, Inputs
@@ -23,6 +24,8 @@ from causpref_training.engine.run import to_numpy
 _MOST_USERS = 30_000
 _MOST_OCCASIONS = 60_000
 ENTRY_LEVEL = 0.01  # the chance that any feature without an effect gets an edge
+# Where most likings were shown. Such a log is tested anew at each retraining, and an edge then steers it.
+_ENTRY_LEVEL_IF_SHOWN = 0.001
 EDGE_LEVEL = 0.02  # for each further edge of a feature that has one
 _LEAST_OF_FEATURE = 0.15**2  # of the size of the feature's strongest edge
 _LEAST_OF_ALL = 0.05**2  # of the size of the strongest edge of all
@@ -112,7 +115,8 @@ class Discovery:
         self._barred = barred(data)
         self._environments: Rows | None = data.environments[profiles] if inputs.with_environment else None
         self._resamples = fold_resamples(int(users[-1]) + 1, rng)
-        self._level = ENTRY_LEVEL / max(len(self._features) * len(targets), 1)
+        entry_level = _ENTRY_LEVEL_IF_SHOWN if weighted.shown_share > MOSTLY_SHOWN else ENTRY_LEVEL
+        self._level = entry_level / max(len(self._features) * len(targets), 1)
 
     def edges(self) -> UserEdges:
         shape = (len(self._features), len(self._targets))
