@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -175,7 +175,7 @@ class WeightedInteractions:
     def contrasts(self) -> sparse.csr_array:
         """[occasions, items]: for the shown likings, what was taken less what was to be expected."""
         if self.clicks is None:
-            return sparse.csr_array((len(self.occasions.users), self.data.item_count), dtype=np.float32)
+            return cast(sparse.csr_array, sparse.csr_array(self.occasions.shares.shape, dtype=np.float32))
         return self._by_occasion(self.comparisons.contrasts(self.clicks, self.data))
 
     def _by_occasion(self, by_event: sparse.csr_array) -> sparse.csr_array:
