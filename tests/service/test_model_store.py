@@ -173,7 +173,8 @@ def test_every_reader_of_checkpoints_works_on_a_machine_that_has_none(
     ):
         finished = at_home(*command, "--home", f"new-{number}")
         assert finished.code == 0, finished.err
-        assert len([*Path(f"new-{number}").glob("cache/*/manifest.json")]) == 1
+        versions_read = 2 if command[0] == "experiments" else 1  # its report needs the live version's rule
+        assert len([*Path(f"new-{number}").glob("cache/*/manifest.json")]) == versions_read
     assert verify("exported") == verify(checkpoint)
     client = replica(home=tmp_path / "api")
     assert {post(client, "/recommend", user_id=f"u{n}")["model_version"] for n in range(1, 100)} == {"1", "2"}

@@ -37,7 +37,7 @@ def with_recipes(checkpoint: Checkpoint, data: Interactions, rng: np.random.Gene
     """The checkpoint with the weights `dial.*` and `recipes.*`. It has learned from `data`."""
     if data.item_count <= 2 * _K:
         return checkpoint
-    askers = _Askers(Pipeline(checkpoint), data, rng)
+    askers = _Askers(Pipeline(checkpoint.without_index()), data, rng)
     pages = int(np.clip(_MOST_SCORED / data.item_count, _DIAL_USERS, min(_PAGES, 2 * data.item_count)))
     product_pages = askers.lists(askers.on_product_pages(pages, "bought-together"))
     log_users = np.log1p(data.counted.item_user_counts)

@@ -65,7 +65,7 @@ class Mechanism:
         return parts
 
     def _for_one(self, features: Mapping[str, Value]) -> Floats:
-        """`_first_layer` without a table. This is a request's fast path; see docs/architecture.md."""
+        """`_first_layer` without a table. This is a request's fast path."""
         triples: list[float] = []
         for n, cause in enumerate(self.causes):
             if (value := features.get(cause.name)) is not None:

@@ -111,13 +111,15 @@ def test_a_seed_fixes_the_split_whatever_the_order_of_the_tables(events):
     assert not np.array_equal(parts_of(events, "user-feature"), parts_of(events, "user-feature", seed=1))
 
 
-def test_a_repeat_of_a_training_event_is_never_an_answer(events):
-    twice = Events.of(replace(events.dataset, events=pl.concat([events.dataset.events] * 2)))
-    exam = Task.of(twice, make_split(twice, ShiftCondition("none", "transductive"), 0), 0).test
-    assert all(
-        past and not answer & set(past)
-        for answer, past in zip(exam.answers, exam.queries.histories, strict=True)
-    )
+@pytest.mark.parametrize(("share", "repeats_are_answers"), [(0.009, False), (1, True)])
+def test_a_repeat_of_a_training_event_is_an_answer_only_where_repeats_are_common(
+    events, share, repeats_are_answers
+):
+    once = events.dataset.events.unique(["user_id", "item_id"], maintain_order=True)
+    again = Events.of(replace(events.dataset, events=pl.concat([once, once.sample(fraction=share, seed=0)])))
+    exam = Task.of(again, make_split(again, ShiftCondition("none", "transductive"), 0), 0).test
+    repeated = [answer & set(past) for answer, past in zip(exam.answers, exam.queries.histories, strict=True)]
+    assert all(exam.queries.histories) and any(repeated) == repeats_are_answers
 
 
 def test_only_positive_events_are_split(events):

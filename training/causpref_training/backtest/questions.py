@@ -15,6 +15,7 @@ from causpref_training.data.interactions import Interactions
 
 _MOST_IN_BASKET = 3  # of a basket's items that are given
 _MOST_CLICKS_A_USER = 20
+_ANONYMOUS_BASKETS = 0.2
 _HORIZON = 10  # without timestamps, so many events stand for a returning user's next visit
 LEAST_REPEAT_SHARE = 0.01  # of the events, for seen items to compete
 _WEEK = 7 * DAY
@@ -68,7 +69,7 @@ def of_every_sort(log: Interactions, asked: Mask, most: int, rng: np.random.Gene
     if not log.is_timed:
         questions += after_some_events(log, self_found, most, rng)
     questions += between_clicks(log, self_found, most, rng)
-    questions += with_baskets(log, self_found, most, rng)
+    questions += with_baskets(log, self_found, most, rng, _ANONYMOUS_BASKETS)
     return in_order(log, questions)
 
 
@@ -148,8 +149,13 @@ def between_clicks(log: Interactions, asked: Mask, most: int, rng: np.random.Gen
     ]
 
 
-def with_baskets(log: Interactions, asked: Mask, most: int, rng: np.random.Generator) -> list[Question]:
-    """A few of a basket's items are given, and the rest are the targets."""
+def with_baskets(
+    log: Interactions, asked: Mask, most: int, rng: np.random.Generator, anonymous: float = 0.0
+) -> list[Question]:
+    """A few of a basket's items are given, and the rest are the targets.
+
+    The share `anonymous` is asked without the history, as a product page is for a visitor who is not known.
+    """
     events = np.flatnonzero(asked & (log.baskets >= 0))
     events = events[np.argsort(log.baskets[events], kind="stable")]
     _, firsts, sizes = np.unique(log.baskets[events], return_index=True, return_counts=True)
@@ -160,7 +166,8 @@ def with_baskets(log: Interactions, asked: Mask, most: int, rng: np.random.Gener
         given = min(int(rng.integers(_MOST_IN_BASKET)) + 1, len(items) - 1)
         if given:
             question = _question(log, Sort.BASKETS, members[0], items[given:])
-            questions.append(replace(question, basket=items[:given]))
+            history = slice(0, 0) if rng.random() < anonymous else question.history
+            questions.append(replace(question, basket=items[:given], history=history))
     return questions
 
 

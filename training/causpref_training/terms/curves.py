@@ -14,7 +14,7 @@ from causpref.data.schema import TermSpec
 from causpref.scoring.terms.base import Term
 from causpref.scoring.terms.kinds import term_class
 from causpref.scoring.terms.neumf import NEUMF_PARTS
-from causpref.scoring.terms.situations import LENGTHS, MID_VISIT, gains_by_situation
+from causpref.scoring.terms.situations import LENGTHS, MID_VISIT, PHASES, gains_by_situation
 from causpref_training.backtest.questions import Sort
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
@@ -63,7 +63,7 @@ def reaches_newcomers(spec: TermSpec) -> bool:
 class CurveModel(nn.Module):
     """score = sharpness × (item bias + shared terms + Σ gain × part), over the other terms and NeuMF's parts.
 
-    A gain depends on the length of the history, and on whether the user is in the middle of a visit.
+    A gain depends on the length of the history, and on the phase of the visit.
 
     The sharpness depends on that length and on the sort of question. It orders nothing and is not served.
     It lets a trend count for less with a regular, as against the rest, while staying the same for everyone.
@@ -84,15 +84,15 @@ class CurveModel(nn.Module):
         self.bends = nn.Parameter(torch.zeros(len(signals), KNOTS - 1))
         self.level = nn.Parameter(torch.zeros(len(signals), 1))
         self.part_gains = nn.Parameter(torch.full((len(NEUMF_PARTS), 1), 0.5))
-        # Moves of a gain: a column for each of LENGTHS, and one for the middle of a visit.
-        self.signal_moves = nn.Parameter(torch.zeros(len(signals), len(LENGTHS) + 1))
-        self.part_moves = nn.Parameter(torch.zeros(len(NEUMF_PARTS) - 1, len(LENGTHS) + 1))
+        # Moves of a gain: a column for each of LENGTHS, one for the middle of a visit, and one for a basket.
+        self.signal_moves = nn.Parameter(torch.zeros(len(signals), len(LENGTHS) + PHASES - 1))
+        self.part_moves = nn.Parameter(torch.zeros(len(NEUMF_PARTS) - 1, len(LENGTHS) + PHASES - 1))
         self.sharpness_by_length = nn.Parameter(torch.zeros(len(LENGTHS) - 1))
         self.sharpness_by_sort = nn.Parameter(torch.zeros(len(Sort) - 1))
         self.signals_on = run.tensor(np.ones((len(signals), 1)))
         self.parts_on = run.tensor(np.ones((len(NEUMF_PARTS), 1)))
         # NeuMF was tuned for newcomers' lists, so these stay as they are unless some term reaches newcomers.
-        is_pinned = np.zeros((len(NEUMF_PARTS), 2 * len(LENGTHS)), bool)
+        is_pinned = np.zeros((len(NEUMF_PARTS), PHASES * len(LENGTHS)), bool)
         if not any(reaches_newcomers(signal.spec) for signal in signals):
             is_pinned[0] = True
             is_pinned[:, 0] = True
@@ -108,29 +108,33 @@ class CurveModel(nn.Module):
         return torch.where(self.never_lowers, rises + softplus(self.level, 20), centred) * self.signals_on
 
     def gains(self) -> tuple[Tensor, Tensor]:
-        """Of NeuMF's parts and of the signals. The columns are LENGTHS between visits, then within one."""
+        """Of NeuMF's parts and of the signals. The columns are LENGTHS for each of the PHASES."""
         part_moves = pad(_by_situation(self.part_moves), (0, 0, 1, 0))  # the item bias is everyone's alike
         of_parts = softplus(self.part_gains + part_moves, 10) * self.parts_on
         of_signals = (_by_situation(self.signal_moves) * ~self.is_shared).exp()
         return torch.where(self.is_pinned, 1.0, of_parts), of_signals
 
     def sharpness(self, by_situation: Tensor, sorts: Tensor) -> Tensor:
-        by_length = pad(self.sharpness_by_length, (1, 0)).exp().repeat(2)
+        by_length = pad(self.sharpness_by_length, (1, 0)).exp().repeat(PHASES)
         free = by_situation @ by_length * pad(self.sharpness_by_sort, (1, 0)).exp()[sorts]
         return _LEAST_SHARPNESS + (1 - _LEAST_SHARPNESS) * free
 
     def penalty(self) -> Tensor:
         on_bends = self.bends.diff(dim=1).square().sum() + 0.1 * self.bends.square().sum()
-        moves = torch.cat([self.signal_moves, self.part_moves, pad(self.sharpness_by_length, (1, 1))[None]])
+        moves = torch.cat(
+            [self.signal_moves, self.part_moves, pad(self.sharpness_by_length, (1, PHASES - 1))[None]]
+        )
         sizes = moves.square().sum() + self.sharpness_by_sort.square().sum()
-        on_gains = moves[:, :-1].diff(dim=1).square().sum() + 0.3 * sizes
+        on_gains = moves[:, : len(LENGTHS)].diff(dim=1).square().sum() + 0.3 * sizes
         on_slopes = self.slope.square().sum() + 0.1 * self.level.square().sum()
         return _ON_BENDS * on_bends + _ON_GAINS * on_gains + _ON_SLOPES * on_slopes
 
 
 def _by_situation(moves: Tensor) -> Tensor:
-    by_length = moves[:, :-1]
-    return torch.cat([by_length, by_length + moves[:, -1:]], 1)
+    """A basket's move adds to that of the middle of a visit, which serves where a log has no baskets."""
+    at_start = moves[:, : len(LENGTHS)]
+    mid_visit = at_start + moves[:, -2:-1]
+    return torch.cat([at_start, mid_visit, mid_visit + moves[:, -1:]], 1)
 
 
 class QuestionLoss(nn.Module):
@@ -153,7 +157,7 @@ class QuestionLoss(nn.Module):
         self.parts = run.tensor(examples.parts)
         self.log_weights = run.tensor(examples.log_weights)
         self.offsets = run.tensor(examples.offsets)
-        self.by_situation = run.tensor(gains_by_situation(np.eye(2 * len(LENGTHS)))[examples.situations])
+        self.by_situation = run.tensor(gains_by_situation(np.eye(PHASES * len(LENGTHS)))[examples.situations])
         self.sorts = run.tensor(examples.sorts)
         sorts = np.array(list(Sort))[examples.sorts]
         follows_a_click = (examples.situations >= MID_VISIT) & ~np.isin(sorts, [Sort.BASKETS, Sort.SHOWN])

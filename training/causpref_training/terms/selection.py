@@ -130,7 +130,7 @@ def _for_every_situation(gains: Floats, examples: Examples) -> Floats:
     """Without timestamps every history is of the present visit, so those gains serve for the rest too."""
     situations = examples.situations
     if not ((situations > 0) & (situations < MID_VISIT)).any():
-        gains[:, 1 : len(LENGTHS)] = gains[:, len(LENGTHS) + 1 :]
+        gains[:, 1 : len(LENGTHS)] = gains[:, len(LENGTHS) + 1 : 2 * len(LENGTHS)]
     return gains
 
 

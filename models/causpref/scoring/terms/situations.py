@@ -1,4 +1,4 @@
-"""A user's situation: how long their history is, and whether they are in the middle of a visit.
+"""A user's situation: the length of their history, and whether a visit begins, goes on or has a basket.
 
 How much a term counts is learned for each situation, as a gain.
 """
@@ -13,8 +13,11 @@ from causpref.query import Query
 
 VISIT_PAUSE = 1800.0  # seconds without an event that end a visit
 LENGTHS = (0, 1, 8, 64, 512)  # a gain is learned for histories of these lengths, and interpolated between
-MID_VISIT = LENGTHS[-1] + 1  # a situation is the history's length, plus this in the middle of a visit
-SITUATIONS = 2 * MID_VISIT
+# A situation is the history's length, plus one of these once a visit is under way.
+MID_VISIT = LENGTHS[-1] + 1
+WITH_BASKET = 2 * MID_VISIT
+PHASES = 3  # of a visit: its start, and those two
+SITUATIONS = PHASES * MID_VISIT
 
 
 def asked_at(query: Query) -> float:
@@ -22,23 +25,23 @@ def asked_at(query: Query) -> float:
 
 
 def situation_of(history: History, query: Query) -> int:
-    """A basket means that a visit is under way, and so does a latest event that is recent or has no time."""
-    is_mid_visit = bool(query.basket)
-    if history and not is_mid_visit:
-        is_mid_visit = not asked_at(query) - history.timestamps.item(-1) > VISIT_PAUSE
-    return min(history.length, LENGTHS[-1]) + MID_VISIT * is_mid_visit
+    """A visit is under way if the latest event is recent or has no time."""
+    length = min(history.length, LENGTHS[-1])
+    if query.basket:
+        return WITH_BASKET + length
+    if history and not asked_at(query) - history.timestamps.item(-1) > VISIT_PAUSE:
+        return MID_VISIT + length
+    return length
 
 
 def gains_by_situation(gains: Floats) -> Floats:
-    """[SITUATIONS, signals] from gains [signals, LENGTHS between visits and then LENGTHS within one].
+    """[SITUATIONS, signals] from gains [signals, LENGTHS for each of the PHASES].
 
-    Checkpoint format 2 has each length only once, for both.
+    Checkpoint format 2 has each length only once, for all of them.
     """
+    if gains.shape[1] == len(LENGTHS):
+        gains = np.tile(gains, PHASES)
     every_length = np.log1p(np.arange(MID_VISIT))
-    halves = gains[:, : len(LENGTHS)], gains[:, -len(LENGTHS) :]
-    return np.vstack(
-        [
-            np.column_stack([np.interp(every_length, np.log1p(LENGTHS), gain) for gain in half])
-            for half in halves
-        ]
-    )
+    by_phase = gains.reshape(-1, len(LENGTHS))
+    interpolated = np.array([np.interp(every_length, np.log1p(LENGTHS), gain) for gain in by_phase])
+    return np.ascontiguousarray(interpolated.reshape(len(gains), SITUATIONS).T)
