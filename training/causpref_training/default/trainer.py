@@ -190,8 +190,8 @@ class DefaultTrainer:
 def _what_edges_rule_out(weighted: WeightedInteractions) -> str:
     if not weighted.shown_share:
         return (
-            "No liking follows an impression, so an edge may reflect what your site showed to whom, and not "
-            "what they prefer. Log impressions to rule that out."
+            "The log has no impressions that led to a liking, so an edge may reflect what your site showed "
+            "to whom, and not what they prefer. Log impressions to rule that out."
         )
     data = weighted.data
     return (
