@@ -16,7 +16,8 @@ from causpref_training.data.interactions import Interactions
 _MOST_IN_BASKET = 3  # of a basket's items that are given
 _MOST_CLICKS_A_USER = 20
 _ANONYMOUS_BASKETS = 0.2
-_HORIZON = 10  # without timestamps, so many events stand for a returning user's next visit
+_MOST_CUTS_A_USER = 20
+_HORIZON = 40  # without timestamps, so many events stand for a returning user's next visit
 LEAST_REPEAT_SHARE = 0.01  # of the events, for seen items to compete
 _WEEK = 7 * DAY
 _ENOUGH_SHOWN = 200  # questions, to do without the events from before impressions were logged
@@ -111,18 +112,22 @@ def at_visit_starts(log: Interactions, asked: Mask, most: int, rng: np.random.Ge
 
 
 def after_some_events(
-    log: Interactions, asked: Mask, most: int, rng: np.random.Generator, horizon: int | None = _HORIZON
+    log: Interactions, asked: Mask, most: int, rng: np.random.Generator, *, to_the_end: bool = False
 ) -> list[Question]:
-    """For a log without visits: users after a random part of their events. Short histories are commonest.
+    """For a log without visits: users after a random part of their events, and asked for the next few.
 
-    The targets are the next `horizon` events, or with None all the rest.
+    Short histories are commonest, and where users are few each is asked several times. With `to_the_end`,
+    all lengths are as likely, and the targets are all the user's later events.
     """
     users = np.unique(log.user_of_event[asked])
+    users = users.repeat(np.minimum(log.lengths[users] - 1, _MOST_CUTS_A_USER))
+    in_turns = np.argsort(_turns(users) + rng.random(len(users)))
     questions = []
-    for user in rng.permutation(users[log.lengths[users] > 1])[:most].tolist():
+    for user in users[in_turns[:most]].tolist():
         start, stop = log.starts[user : user + 2]
-        cut = start + int((stop - start) ** rng.random())
-        chosen = (cut + np.flatnonzero(asked[cut:stop]))[:horizon]
+        length = rng.integers(1, stop - start) if to_the_end else int((stop - start) ** rng.random())
+        chosen = start + length + np.flatnonzero(asked[start + length : stop])
+        chosen = chosen if to_the_end else chosen[:_HORIZON]
         if len(chosen):
             questions.append(_question(log, Sort.RETURNING, chosen[0], log.item_indices[chosen]))
     return questions

@@ -161,7 +161,8 @@ class QuestionLoss(nn.Module):
         self.sorts = run.tensor(examples.sorts)
         sorts = np.array(list(Sort))[examples.sorts]
         follows_a_click = (examples.situations >= MID_VISIT) & ~np.isin(sorts, [Sort.BASKETS, Sort.SHOWN])
-        self.is_top_heavy = run.tensor(follows_a_click)
+        has_few_targets = np.array([len(question.targets) <= TARGETS for question in examples.questions])
+        self.is_top_heavy = run.tensor(follows_a_click & has_few_targets)
         weights = np.exp(examples.log_weights[:, :TARGETS])
         self.target_shares = run.tensor(weights / weights.sum(1, keepdims=True))
 

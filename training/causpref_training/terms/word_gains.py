@@ -109,7 +109,7 @@ def _ask(
     can_be_target = split.asked & np.isin(log.item_indices, rows)
     starts = at_visit_starts(log, split.asked, _MOST_QUESTIONS, rng)
     questions = [question for question in starts if question.sort is Sort.NEWCOMERS]
-    questions += after_some_events(log, can_be_target, _MOST_QUESTIONS, rng, horizon=None)
+    questions += after_some_events(log, can_be_target, _MOST_QUESTIONS, rng, to_the_end=True)
 
     def answer(users: Users, given: Rows, targets: Mask) -> tuple[Floats, Floats, Rows, Mask]:
         score = pipeline.score(users)

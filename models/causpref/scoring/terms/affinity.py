@@ -93,6 +93,14 @@ class AffinityTerm(CurveTerm):
 
     def likeness(self, rows: Rows, codes: Distinct, weights: Floats) -> tuple[Rows, Floats]:
         """Of those rows that have any of the `codes`: their indices, and sums [weights' columns, indices]."""
+        alike, sums = self._in_every_segment(rows, codes, weights)
+        if self.column is not None or not self.catalogue.posted:
+            return alike, sums
+        # A new item's words are left to the words term, which is fitted to such items.
+        is_trained = self.catalogue.serials(rows[alike]) < self.catalogue.split
+        return alike[is_trained], np.ascontiguousarray(sums[:, is_trained])
+
+    def _in_every_segment(self, rows: Rows, codes: Distinct, weights: Floats) -> tuple[Rows, Floats]:
         found = [
             _likeness(rows, *_arrays(values), codes.table, codes.rows, weights) for values in self.values
         ]
@@ -179,7 +187,7 @@ class AffinityScores(LatestScores):
     def add_rough(self, total: Floats, rows: slice) -> None:
         """Where an item has one value at most, the curves are read once for each value, not for each item."""
         segments = self._term.values
-        if any(values.most_values > 1 for values in segments):
+        if self._term.column is None or any(values.most_values > 1 for values in segments):
             super().add_rough(total, rows)
             return
         code_count = max(values.matrix.shape[1] for values in segments)
