@@ -37,6 +37,7 @@ FEEDBACK = [
         "event_id": "order-1",
         "basket_id": "b",
         "weight": 2,
+        "value": 59.5,
     },
     {"user_id": "007", "item_id": "a/b", "timestamp": LATER + 60, "event": "visit", "rating": 4.5},
     {
@@ -46,7 +47,12 @@ FEEDBACK = [
         "event": "dislike",
         "context": {"sky": "clear"},
     },
+    {"user_id": "007", "item_id": "r9", "timestamp": LATER + 100, "event": "impression", "slot": 2},
 ]
+PLACEMENT = {
+    "defaults": {"recipe": "discover", "max_per": {"cuisine": 2}},
+    "rules": [{"name": "Launch", "from": "2025-01-01", "pin": [{"item_id": "a/b", "rank": 1}]}],
+}
 QUESTIONS = [
     ("POST", "/recommend", {"k": 5}),
     ("POST", "/recommend", {"features": CITY_FEATURES, "k": 100}),
@@ -55,6 +61,10 @@ QUESTIONS = [
     ("POST", "/recommend", {"user_id": "007", "k": 5}),
     ("POST", "/recommend", {"filter": {"badges": {"in": ["new"]}}}),
     ("POST", "/recommend", {"user_id": "u3", "basket": ["r4"], "exclude_seen": False, "k": 5}),
+    ("POST", "/recommend", {"user_id": "u3", "placement": "offers", "reasons": True, "k": 5}),
+    ("POST", "/recommend", {"user_id": "007", "fatigue": True, "candidates": ["r9", "r10"]}),
+    ("POST", "/recommend", {"recipe": "bought-together", "basket": ["r4"], "k": 5}),
+    ("GET", "/placements/offers", None),
     ("POST", "/similar", {"item_id": "r4", "k": 5}),
     ("POST", "/explain", {"item_id": "r4", "features": CITY_FEATURES, "what_if": {"dining_spend": 60}}),
     ("POST", "/explain", {"item_id": "a/b", "user_id": "u3"}),
@@ -80,6 +90,7 @@ def use(client):
         client, "/items", items=[{"item_id": "a/b", "features": NEW_ITEM}, {"item_id": "r1", "hidden": True}]
     )
     post(client, "/users", users=[{"user_id": "007", "features": CITY_FEATURES}])
+    client.put("/placements/offers", json=PLACEMENT).raise_for_status()
     post(client, "/experiments", version="2", share=0.5)
     served = post(client, "/recommend", user_id="007", placement="home")["recommendation_id"]
     post(client, "/feedback", events=[event | {"recommendation_id": served} for event in FEEDBACK])

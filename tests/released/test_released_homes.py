@@ -10,7 +10,7 @@ from tests.released.opening import assert_matches, client_of, rows_of
 from tests.service.calls import post, top
 
 
-@pytest.fixture(params=["format-1", "format-2"])
+@pytest.fixture(params=["format-1", "format-2", "format-3"])
 def released(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "released")
 
