@@ -57,7 +57,8 @@ class SuccessorScores(SparseCurveScores):
         self.latest = users.histories[0].rows[-1:]
 
     def attribution(self, rows):
-        return Attribution((self.path,), self.values(rows)[:, :, None], {"steps": lambda item: 1.0})
+        measure = (lambda item: 1.0) if self.path.via == "steps" else None
+        return Attribution((self.path,), self.values(rows)[:, :, None], [measure])
 
     def events(self, kind, rows):
         return (self.latest, self.values(rows).T) if kind == self.path.kind else None

@@ -26,7 +26,7 @@ class Parents:
         self._score = score
         self._rows = rows
         self._every = every
-        self.paths, shares, self._measured = score.attribution(rows)
+        self.paths, shares, self._measures = score.attribution(rows)
         sources, source_of_path = _sources(self.paths)
         most = len(self.paths) if every else SHOWN
         # [users, items, parents] and, padded with -1, [users, items, parents, paths]
@@ -52,9 +52,11 @@ class Parents:
                 for path in strongest:
                     if path < 0:
                         break
+                    if paths[path].via in shown:  # as when a match and an effect act through one feature
+                        continue
                     if (via_of := vias[path]) is None:
-                        via_of = vias[path] = self._via(paths[path].via, rows, catalogue)
-                    if via := via_of(item):  # by feature, as a match and an effect can act through one
+                        via_of = vias[path] = self._via(path, rows, catalogue)
+                    if via := via_of(item):
                         shown[via["feature"]] = via
                 parent_type = PARENT_TYPES[kind]
                 value = features.get(name) if parent_type.value is None else parent_type.value(users)
@@ -73,11 +75,12 @@ class Parents:
             result.append(parents)
         return result
 
-    def _via(self, name: str | None, rows: list[int], catalogue: Catalogue) -> Callable[[int], Via | None]:
+    def _via(self, path: int, rows: list[int], catalogue: Catalogue) -> Callable[[int], Via | None]:
         """What an item, by its index in the list, shows of a path."""
+        name = self.paths[path].via
         if name is None:
             return lambda item: None
-        measure = self._measured.get(name)
+        measure = self._measures[path]
         has_values = name in catalogue.columns and name not in catalogue.vector_columns
         if name == TASTE or (measure is None and not has_values):
             return lambda item: {"feature": name, "value": None if measure is None else measure(item)}

@@ -7,7 +7,15 @@ import numpy as np
 from causpref.arrays import Floats, Rows
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
-from causpref.scoring.terms.base import Attribution, ScreeningScores, TermScores, Users, listed_rows
+from causpref.scoring.terms.base import (
+    Attribution,
+    CausalPath,
+    Measure,
+    ScreeningScores,
+    TermScores,
+    Users,
+    listed_rows,
+)
 from causpref.scoring.terms.neumf import NeuMFScores
 
 # Up to this depth, other terms offer the near items and the posted ones, and NeuMF gives only a bound.
@@ -62,18 +70,16 @@ class Score:
         return Candidates(rows, upper_bound)
 
     def attribution(self, rows: Rows) -> Attribution:
-        of_neumf = self.neumf.attribution(rows)
-        if not self.others:
-            return of_neumf
-        paths = of_neumf.paths
-        shares = [of_neumf.shares]
-        measured = dict(of_neumf.measured)
-        for term in self.others:
-            if (more := term.attribution(rows)) is not None:
-                paths += more.paths
-                shares.append(more.shares)
-                measured.update(more.measured)
-        return Attribution(paths, np.concatenate(shares, axis=2), measured)
+        """With an entry of `measures` for each path."""
+        paths: tuple[CausalPath, ...] = ()
+        shares = []
+        measures: list[Measure | None] = []
+        for term in (self.neumf, *self.others):
+            if (its := term.attribution(rows)) is not None:
+                paths += its.paths
+                shares.append(its.shares)
+                measures += its.measures or [None] * len(its.paths)
+        return Attribution(paths, shares[0] if len(shares) == 1 else np.concatenate(shares, axis=2), measures)
 
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         return {

@@ -3,21 +3,22 @@
 No list of values is learned, so it holds for thousands of values and for items posted a moment ago.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from causpref.arrays import Floats, Rows, Weights
-from causpref.compiled import Codes, Doubles2, Ints, Singles, kernel
-from causpref.data.columns import SHARED_WORDS, Value
+from causpref.compiled import Codes, Doubles, Doubles2, Ints, Singles, WrittenDoubles2, kernel
+from causpref.data.columns import SHARED_WORDS
 from causpref.data.schema import Schema, TermSpec
 from causpref.data.words import Vocabulary
-from causpref.distinct import Distinct, distinct, slot_of
+from causpref.distinct import Distinct, numbered, slot_of
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment, Stacked
-from causpref.scoring.terms.base import BASKET, HISTORY, Users
+from causpref.scoring.terms.base import BASKET, HISTORY, Measure, Users
 from causpref.scoring.terms.curves import CurveTerm
 from causpref.scoring.terms.item_values import ItemValues
 from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, as_signals, sources_of
@@ -81,39 +82,33 @@ class AffinityTerm(CurveTerm):
         return AffinityScores(self, sources, interests, len(users))
 
     def _interests(self, sources: Sources, situation: int) -> _Interests:
-        rarities = self.values[0].rarities
-        cells = [_cells(sources.rows, *_arrays(values)) for values in self.values]
-        source, code, weight = cells[0] if len(cells) == 1 else map(np.concatenate, zip(*cells, strict=True))
-        weight = weight * rarities.take(code, mode="clip")
-        tells = weight > 0
-        codes, index = distinct(code[tells])
-        by_source = np.zeros((len(codes.rows), len(sources.rows)))
-        by_source[index, source[tells]] = weight[tells]
-        return _Interests(codes, by_source, by_source @ sources.views.T, situation)
-
-    def likeness(self, rows: Rows, codes: Distinct, weights: Floats) -> tuple[Rows, Floats]:
-        """Of those rows that have any of the `codes`: their indices, and sums [weights' columns, indices]."""
-        alike, sums = self._in_every_segment(rows, codes, weights)
-        if self.column is not None or not self.catalogue.posted:
-            return alike, sums
-        # A new item's words are left to the words term, which is fitted to such items.
-        is_trained = self.catalogue.serials(rows[alike]) < self.catalogue.split
-        return alike[is_trained], np.ascontiguousarray(sums[:, is_trained])
-
-    def _in_every_segment(self, rows: Rows, codes: Distinct, weights: Floats) -> tuple[Rows, Floats]:
-        found = [
-            _likeness(rows, *_arrays(values), codes.table, codes.rows, weights) for values in self.values
+        cells = [
+            _cells(sources.rows, values.segment.start, *_arrays(values.matrix)) for values in self.values
         ]
-        if len(found) == 1:
-            return found[0]
-        # Joining single columns can give an array in column order, which kernels refuse.
-        all_sums = np.ascontiguousarray(np.hstack([sums for _, sums in found]))
-        return np.concatenate([indices for indices, _ in found]), all_sums
+        source, code, weight = cells[0] if len(cells) == 1 else map(np.concatenate, zip(*cells, strict=True))
+        table, codes, by_source = _by_source(source, code, weight, self.values[0].rarities, len(sources.rows))
+        return _Interests(Distinct(table, codes), by_source, by_source @ sources.views.T, situation)
+
+    def likeness(self, rows: Rows, codes: Distinct, weights: Floats) -> Floats:
+        """[weights' columns, rows]: for each item, the sum of the weights [codes, columns] of its values."""
+        sums = np.zeros((weights.shape[1], len(rows)))
+        for values in self.values:
+            if len(values.scored.data):
+                _add_by_item(sums, rows, values.segment.start, *_arrays(values.scored), *codes, weights)
+        return sums
+
+    def likeness_of_run(self, rows: slice, codes: Distinct, weights: Floats) -> Floats:
+        """The same for consecutive rows, reading only the items that have any of the `codes`."""
+        sums = np.zeros((weights.shape[1], rows.stop - rows.start))
+        for values in self.values:
+            segment = values.segment
+            if len(values.scored.data) and segment.start < rows.stop and rows.start < segment.stop:
+                _add_by_value(sums, rows.start - segment.start, *_arrays(values.holders), codes.rows, weights)
+        return sums
 
 
-def _arrays(values: ItemValues) -> tuple[int, Rows, Rows, Floats]:
-    matrix = values.matrix
-    return values.segment.start, matrix.indptr, matrix.indices, matrix.data
+def _arrays(matrix: sparse.csr_array) -> tuple[Rows, Rows, Floats]:
+    return matrix.indptr, matrix.indices, matrix.data
 
 
 @kernel
@@ -138,7 +133,22 @@ def _cells(rows: Ints, first: int, indptr: Codes, indices: Codes, data: Singles)
 
 
 @kernel
-def _likeness(
+def _by_source(
+    sources: Ints, codes: Ints, weights: Doubles, rarities: Doubles, source_count: int
+) -> tuple[Rows, Rows, Floats]:
+    """From `_cells`: the codes that tell anything, `numbered`, and their weights [codes, sources]."""
+    rarity_of_cell = rarities[np.minimum(codes, len(rarities) - 1)]
+    (telling,) = rarity_of_cell.nonzero()
+    table, distinct_codes, index = numbered(codes[telling])
+    by_source = np.zeros((len(distinct_codes), source_count))
+    for n, cell in enumerate(telling):
+        by_source[index[n], sources[cell]] = weights[cell] * rarity_of_cell[cell]
+    return table, distinct_codes, by_source
+
+
+@kernel
+def _add_by_item(
+    sums: WrittenDoubles2,
     rows: Ints,
     first: int,
     indptr: Codes,
@@ -147,27 +157,36 @@ def _likeness(
     table: Ints,
     codes: Ints,
     weights: Doubles2,
-) -> tuple[Rows, Floats]:
-    """`AffinityTerm.likeness`, for the rows that lie in the segment from `first`."""
-    alike = np.empty(len(rows), np.int64)
-    sums = np.empty((len(rows), weights.shape[1]))
-    count = 0
+) -> None:
+    """For the rows that lie in the segment from `first`, whose matrix is [items, values]."""
     for n in range(len(rows)):
         row = rows[n] - first
-        if not 0 <= row < len(indptr) - 1:
-            continue
-        shares_any = False
-        for entry in range(indptr[row], indptr[row + 1]):
-            code = table[slot_of(table, codes, indices[entry])]
-            if code >= 0:
-                for column in range(weights.shape[1]):
-                    so_far = sums[count, column] if shares_any else 0.0
-                    sums[count, column] = so_far + data[entry] * weights[code, column]
-                shares_any = True
-        if shares_any:
-            alike[count] = n
-            count += 1
-    return alike[:count], np.ascontiguousarray(sums[:count].T)
+        if 0 <= row < len(indptr) - 1:
+            for entry in range(indptr[row], indptr[row + 1]):
+                code = table[slot_of(table, codes, indices[entry])]
+                if code >= 0:
+                    for column in range(weights.shape[1]):
+                        sums[column, n] += data[entry] * weights[code, column]
+
+
+@kernel
+def _add_by_value(
+    sums: WrittenDoubles2,
+    first: int,
+    indptr: Codes,
+    indices: Codes,
+    data: Singles,
+    codes: Ints,
+    weights: Doubles2,
+) -> None:
+    """For a segment's items from the index `first` on. Its matrix is [values, items]."""
+    for code in range(len(codes)):
+        if codes[code] < len(indptr) - 1:
+            for entry in range(indptr[codes[code]], indptr[codes[code] + 1]):
+                item = indices[entry] - first
+                if 0 <= item < sums.shape[1]:
+                    for column in range(weights.shape[1]):
+                        sums[column, item] += data[entry] * weights[code, column]
 
 
 class AffinityScores(LatestScores):
@@ -188,7 +207,9 @@ class AffinityScores(LatestScores):
         """Where an item has one value at most, the curves are read once for each value, not for each item."""
         segments = self._term.values
         if self._term.column is None or any(values.most_values > 1 for values in segments):
-            super().add_rough(total, rows)
+            for index, (codes, _, by_view, _) in enumerate(self._interests):
+                sums = self._term.likeness_of_run(rows, codes, by_view)
+                total[self.sources[index].user] += self._values(index, sums)
             return
         code_count = max(values.matrix.shape[1] for values in segments)
         item_codes = Stacked([values.only_codes for values in segments])[rows]
@@ -199,26 +220,23 @@ class AffinityScores(LatestScores):
             total[sources.user] += by_code.take(item_codes)
 
     def values_from(self, index: int, rows: Rows) -> Floats:
-        codes, _, by_view, situation = self._interests[index]
-        alike, sums = self._term.likeness(rows, codes, by_view)
-        values = np.zeros(len(rows))
-        values[alike] = self.sources[index].sign * self._term.curves(as_signals(sums), situation)
-        return values
+        codes, _, by_view, _ = self._interests[index]
+        return self._values(index, self._term.likeness(rows, codes, by_view))
+
+    def _values(self, index: int, sums: Floats) -> Floats:
+        """[items], from their likeness [VIEWS, items] to `sources[index]`."""
+        values = self._term.curves(as_signals(sums), self._interests[index].situation)
+        return values if self.sources[index].sign > 0 else -values
 
     def signals(self, rows: Rows) -> Floats:
+        if self.sources[0].sign < 0:
+            return np.full((len(VIEWS), len(rows)), np.nan)
         codes, _, by_view, _ = self._interests[0]
-        alike, sums = self._term.likeness(rows, codes, by_view)
-        signals = np.full((len(VIEWS), len(rows)), np.nan)
-        if self.sources[0].sign > 0:
-            signals[:, alike] = as_signals(sums)
-        return signals
+        return as_signals(self._term.likeness(rows, codes, by_view))
 
     def ties(self, index: int, rows: Rows) -> Floats:
         codes, by_source, _, _ = self._interests[index]
-        alike, sums = self._term.likeness(rows, codes, by_source)
-        ties = np.zeros((len(rows), len(sums)))
-        ties[alike] = sums.T
-        return ties
+        return self._term.likeness(rows[self.sources[index].user % len(rows)], codes, by_source).T
 
     def candidates(self, depth: int, segment: Segment) -> Candidates:
         """All the items that have one of the rarest values. Any other item can have only the rest."""
@@ -242,21 +260,21 @@ class AffinityScores(LatestScores):
                 upper_bound[sources.user] = self._term.curves(as_signals(most[:, None]), situation)[0]
         return Candidates(padded(offered, self._users), upper_bound)
 
-    def measured(self, rows: Rows) -> Mapping[str, Callable[[int], Value]]:
-        """The shared words. A column's value needs no measuring."""
+    def measure(self, rows: Rows, part: slice) -> Measure | None:
+        """The words shared with that part of the sources. A column's value needs no measuring."""
         term = self._term
-        catalogue = term.catalogue
         if term.column is not None:
-            return {}
-        codes, _, by_view, _ = self._interests[0]
-        pulls = dict(zip(codes.rows.tolist(), by_view.sum(1).tolist(), strict=True))
+            return None
+        codes, by_source, _, _ = self._interests[0]
+        weights = by_source[:, part] @ self.sources[0].views[:, part].sum(0)
+        pulls = dict(zip(codes.rows.tolist(), weights.tolist(), strict=True))
 
         def shared_words(item: int) -> list[str] | None:
             assert term.vocabulary is not None
-            shared = {code: pulls[code] for code in catalogue.words(rows.item(item)) if code in pulls}
-            return term.vocabulary.weightiest(shared) or None
+            words = term.catalogue.words(rows.item(0, item))
+            return term.vocabulary.weightiest({code: pulls[code] for code in words if code in pulls}) or None
 
-        return {SHARED_WORDS: shared_words}
+        return shared_words
 
 
 def _most_likeness(by_view: Floats, most_values: int) -> Floats:

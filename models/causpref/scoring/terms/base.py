@@ -81,11 +81,14 @@ class CausalPath(NamedTuple):
     via: str | None  # an item column, or one of the term's `VIAS`
 
 
+# The value of a path's `via` for the first user's nth item, or None to leave the via out.
+Measure = Callable[[int], Value]
+
+
 class Attribution(NamedTuple):
     paths: tuple[CausalPath, ...]
     shares: Floats  # [users, items, paths]
-    # By via: its value for the first user's nth item, or None to leave it out. A column needs no entry.
-    measured: Mapping[str, Callable[[int], Value]] = {}
+    measures: Sequence[Measure | None] = ()  # none at all, or one for each path. A column needs none
 
 
 class TermEdge(NamedTuple):

@@ -10,7 +10,7 @@ from causpref.distinct import Distinct, distinct
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import BASKET, Attribution, CausalPath, Users
 from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
-from causpref.scoring.terms.links import entries, row_sums, split_values
+from causpref.scoring.terms.links import entries, row_sums_of_each, split_values
 
 _PATH = CausalPath(BASKET.kind, BASKET.kind, None)
 _LEAST_COSINE = 1e-3  # added before the logarithm is taken
@@ -38,12 +38,11 @@ class BasketTerm(CurveTerm):
             return None
         row_of = self.catalogue.trained.row_of
         basket = np.array(sorted({row_of[item] for item in users.query.basket if item in row_of}), np.int64)
-        ones = np.ones((1, len(basket)))
-        neighbours, cosines = row_sums(self.cosines, basket, ones)
+        tables = self.cosines, self.lifts
+        neighbours, (cosines, lifts) = row_sums_of_each(tables, basket, np.ones((1, len(basket))))
         if not len(neighbours.rows):
             return None
-        _, lifts = row_sums(self.lifts, basket, ones)
-        signals = np.concatenate([np.log(cosines + _LEAST_COSINE), lifts / len(basket) ** 0.5])
+        signals = np.array([np.log(cosines + _LEAST_COSINE), lifts / len(basket) ** 0.5])
         if (current := self.catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
             neighbours, _ = distinct(current)
         return BasketScores(self, users, basket, neighbours, signals)

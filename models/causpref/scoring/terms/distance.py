@@ -226,7 +226,7 @@ class DistanceScores(CurveScores, ScreeningScores):
             angle = 2 * math.asin(min(math.sqrt(squares[item]) / 2, 1))
             return round(1000 * EARTH_KM * angle) / 1000
 
-        return Attribution((path,), shares, {str(path.via): kilometres})
+        return Attribution((path,), shares, [kilometres])
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != HISTORY.kind or self._visited is None:

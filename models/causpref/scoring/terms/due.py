@@ -85,7 +85,7 @@ class DueScores(SparseScores):
         def days_since(item: int) -> float | None:
             return None if indices[item] < 0 else float(round(self._days_since[indices[item]]))
 
-        return Attribution((_PATH,), self.values(rows)[:, :, None], {"days_since_bought": days_since})
+        return Attribution((_PATH,), self.values(rows)[:, :, None], [days_since])
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
         return (rows[0], diagonal(self.values(rows)[0])) if kind == HISTORY.kind else None

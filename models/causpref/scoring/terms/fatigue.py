@@ -72,4 +72,4 @@ class FatigueScores(SparseScores):
         def times_shown(item: int) -> float | None:
             return float(self._showings.counts[self._showings.rows == rows[0, item]].sum()) or None
 
-        return Attribution((_PATH,), self.values(rows)[:, :, None], {_TIMES_SHOWN: times_shown})
+        return Attribution((_PATH,), self.values(rows)[:, :, None], [times_shown])

@@ -44,9 +44,20 @@ class ItemValues:
         return self._coded[0]
 
     @cached_property
+    def scored(self) -> sparse.csr_array:
+        """The matrix without new items' words. Those are left to the words term, which is fitted to them."""
+        if self._column is not None or self.earlier is None:
+            return self.matrix
+        trained = self.earlier.earlier or self.earlier
+        is_trained = self.segment.serials < len(trained.segment)
+        scored = compact(self.matrix.multiply(is_trained[:, None]))
+        scored.eliminate_zeros()
+        return scored
+
+    @cached_property
     def holders(self) -> sparse.csr_array:
-        """[values, items]"""
-        return compact(self.matrix.T)
+        """[values, items]: `scored`, by value."""
+        return compact(self.scored.T)
 
     @cached_property
     def most_values(self) -> int:

@@ -5,16 +5,14 @@ they give is subtracted.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
-from causpref.compiled import Doubles, Doubles2, Ints, kernel
-from causpref.data.columns import Value
+from causpref.compiled import Doubles, Doubles2, Ints, StridedDoubles2, kernel
 from causpref.retrieval.catalogue import Catalogue
-from causpref.scoring.terms.base import BASKET, HISTORY, Attribution, CausalPath, Users
+from causpref.scoring.terms.base import BASKET, HISTORY, Attribution, CausalPath, Measure, Users
 from causpref.scoring.terms.curves import CurveScores
 from causpref.scoring.terms.situations import VISIT_PAUSE, asked_at
 
@@ -34,6 +32,10 @@ class Sources(NamedTuple):
     rows: Rows
     views: Floats  # [VIEWS, sources]: each one's weight
     in_basket: int  # how many of the first come from the basket
+
+    def part(self, kind: str) -> slice:
+        """Those that belong to the parent of this kind."""
+        return slice(self.in_basket) if kind == BASKET.kind else slice(self.in_basket, None)
 
 
 def sources_of(users: Users, catalogue: Catalogue) -> list[Sources]:
@@ -128,49 +130,65 @@ class LatestScores(CurveScores):
 
     @abstractmethod
     def ties(self, index: int, rows: Rows) -> Floats:
-        """[items, sources]: how closely each of these items is tied to each of `sources[index]`."""
+        """[items, sources]: how closely each of `sources[index]` is tied to each of its user's `rows`."""
 
-    def measured(self, rows: Rows) -> Mapping[str, Callable[[int], Value]]:
-        """As in `Attribution`."""
-        return {}
+    @abstractmethod
+    def measure(self, rows: Rows, part: slice) -> Measure | None:
+        """As in `Attribution`, for the parent that has this part of `sources[0]`."""
 
     def attribution(self, rows: Rows) -> Attribution:
-        by_history = CausalPath(HISTORY.kind, HISTORY.kind, self.via)
-        by_basket = CausalPath(BASKET.kind, BASKET.kind, self.via)
         values = self.values(rows)
-        measured = self.measured(rows[0])
         if not any(sources.in_basket for sources in self.sources):
-            return Attribution((by_history,), values[:, :, None], measured)
-        if all(sources.in_basket == len(sources.rows) for sources in self.sources):
-            return Attribution((by_basket,), values[:, :, None], measured)
-        of_basket = np.zeros_like(values)
-        for sources, shares in zip(self.sources, self._shares(rows), strict=True):
-            of_basket[sources.user] += shares[:, : sources.in_basket].sum(1)
-        return Attribution((by_history, by_basket), np.stack([values - of_basket, of_basket], 2), measured)
+            shares = {HISTORY.kind: values}
+        elif all(sources.in_basket == len(sources.rows) for sources in self.sources):
+            shares = {BASKET.kind: values}
+        else:
+            of_basket = np.zeros(values.shape)
+            for sources, by_source in zip(self.sources, self._shares(rows), strict=True):
+                of_basket[sources.user] += by_source[:, : sources.in_basket].sum(1)
+            shares = {HISTORY.kind: values - of_basket, BASKET.kind: of_basket}
+        return Attribution(
+            tuple([CausalPath(kind, kind, self.via) for kind in shares]),
+            np.array(list(shares.values())).transpose(1, 2, 0),
+            [self.measure(rows, self.sources[0].part(kind)) for kind in shares],
+        )
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind not in (HISTORY.kind, BASKET.kind):
             return None
-        items = []
-        shares = []
+        found = []
         for index, sources in enumerate(self.sources):
-            part = slice(sources.in_basket) if kind == BASKET.kind else slice(sources.in_basket, None)
-            if sources.user == 0 and len(sources.rows[part]):
-                items.append(sources.rows[part])
-                shares.append(self._shares(rows)[index][:, part])
-        return (np.concatenate(items), np.hstack(shares)) if items else None
+            part = sources.part(kind)
+            if sources.user == 0 and len(items := sources.rows[part]):
+                found.append((items, self._shares(rows)[index][:, part]))
+        if len(found) < 2:
+            return found[0] if found else None
+        return np.concatenate([items for items, _ in found]), np.hstack([shares for _, shares in found])
 
     def _shares(self, rows: Rows) -> list[Floats]:
         """For each of `sources`, [items, its items]: the values, divided by ties and weights."""
         if self._last_shares is None or self._last_shares[0] is not rows:
             shares = []
             for index, sources in enumerate(self.sources):
-                user_rows = rows[sources.user % len(rows)]
-                pulls = self.ties(index, user_rows) * sources.views.sum(0)
                 if len(self.sources) == 1:  # the attribution has worked these out already
                     values = self.values(rows)[sources.user]
                 else:
-                    values = self.values_from(index, user_rows)
-                shares.append(pulls * (values / np.maximum(pulls.sum(1), 1e-30))[:, None])
+                    values = self.values_from(index, rows[sources.user % len(rows)])
+                shares.append(_divided(values, self.ties(index, rows), sources.views))
             self._last_shares = rows, shares
         return self._last_shares[1]
+
+
+@kernel
+def _divided(values: Doubles, ties: StridedDoubles2, views: Doubles2) -> Floats:
+    """[items, sources]: each item's value, in proportion to each source's tie times its weight."""
+    shares = np.zeros(ties.shape)
+    for item in range(len(values)):
+        total = 1e-30
+        for source in range(ties.shape[1]):
+            for view in range(len(views)):
+                shares[item, source] += ties[item, source] * views[view, source]
+            total += shares[item, source]
+        for source in range(ties.shape[1]):
+            shares[item, source] *= values[item] / total
+    return shares

@@ -4,13 +4,14 @@ SciPy's own indexing takes tens of microseconds for each call, so these loops re
 A matrix must come from `compact` or `unpack_sparse`, which fix the types of those arrays.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, compact
-from causpref.compiled import Codes, Doubles2, Ints, Singles, kernel
+from causpref.compiled import Codes, Doubles2, Ints, Singles, WrittenDoubles2, kernel
 from causpref.distinct import Distinct, numbered, slot_of
 
 WHOLE_ROW = 2**40  # as a limit on the entries that are read of one row
@@ -31,13 +32,29 @@ def row_sums(
 
     Only the first `most` entries of each row are read.
     """
-    table, columns, sums = _row_sums(matrix.indptr, matrix.indices, matrix.data, rows, weights, most)
-    return Distinct(table, columns), sums
+    return row_sums_of_each([matrix], rows, weights, most)
+
+
+def row_sums_of_each(
+    matrices: Sequence[sparse.csr_array], rows: Rows, weights: Floats, most: int = WHOLE_ROW
+) -> tuple[Distinct, Floats]:
+    """`row_sums` for matrices that have the same entries in the same order: [matrices × sums, columns]."""
+    indptr = matrices[0].indptr
+    table, columns, column_of_entry = _columns_read(indptr, matrices[0].indices, rows, most)
+    sums = np.zeros((len(matrices), len(weights), len(columns)))
+    for n, matrix in enumerate(matrices):
+        _add_rows(sums[n], indptr, matrix.data, rows, weights, most, column_of_entry)
+    return Distinct(table, columns), sums.reshape(len(matrices) * len(weights), len(columns))
 
 
 def entries(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Entries:
     """The entries where these rows meet these columns. No column may be named twice."""
     return Entries(*_entries(matrix.indptr, matrix.indices, matrix.data, rows, columns))
+
+
+def positions(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Rows:
+    """[columns, rows]: where each entry stands in `matrix.data`; -1 where there is none."""
+    return _positions(matrix.indptr, matrix.indices, rows, columns)
 
 
 def split_values(values: Floats, items: Rows, events: Rows, pulls: Floats, event_count: int) -> Floats:
@@ -59,32 +76,52 @@ def largest_first(matrix: sparse.csr_array) -> sparse.csr_array:
 
 
 @kernel
-def _row_sums(
-    indptr: Codes, indices: Codes, data: Singles, rows: Ints, weights: Doubles2, most: int
-) -> tuple[Rows, Rows, Floats]:
-    lengths = np.empty(len(rows), np.int64)
-    for n in range(len(rows)):
-        lengths[n] = min(indptr[rows[n] + 1] - indptr[rows[n]], most)
+def _columns_read(indptr: Codes, indices: Codes, rows: Ints, most: int) -> tuple[Rows, Rows, Rows]:
+    """The columns of the first `most` entries of each row, `numbered`."""
+    count = 0
+    for row in rows:
+        count += min(indptr[row + 1] - indptr[row], most)
+    columns = np.empty(count, np.int64)
+    count = 0
+    for row in rows:
+        for entry in range(indptr[row], min(indptr[row + 1], indptr[row] + most)):
+            columns[count] = indices[entry]
+            count += 1
+    return numbered(columns)
 
-    column_of_entry = np.empty(lengths.sum(), np.int64)
-    read = 0
-    for n in range(len(rows)):
-        for entry in range(lengths[n]):
-            column_of_entry[read + entry] = indices[indptr[rows[n]] + entry]
-        read += lengths[n]
-    table, columns, index_of_entry = numbered(column_of_entry)
 
-    sums = np.zeros((len(weights), len(columns)))
+@kernel
+def _add_rows(
+    sums: WrittenDoubles2,
+    indptr: Codes,
+    data: Singles,
+    rows: Ints,
+    weights: Doubles2,
+    most: int,
+    column_of_entry: Ints,
+) -> None:
     read = 0
     for n in range(len(rows)):
         start = indptr[rows[n]]
+        length = min(indptr[rows[n] + 1] - start, most)
         for which in range(len(weights)):
             weight = weights[which, n]
             if weight != 0:
-                for entry in range(lengths[n]):
-                    sums[which, index_of_entry[read + entry]] += weight * data[start + entry]
-        read += lengths[n]
-    return table, columns, sums
+                for entry in range(length):
+                    sums[which, column_of_entry[read + entry]] += weight * data[start + entry]
+        read += length
+
+
+@kernel
+def _positions(indptr: Codes, indices: Codes, rows: Ints, columns: Ints) -> Rows:
+    table, keys, key_of_column = numbered(columns)
+    found = np.full((len(keys), len(rows)), -1)
+    for n in range(len(rows)):
+        for entry in range(indptr[rows[n]], indptr[rows[n] + 1]):
+            key = table[slot_of(table, keys, indices[entry])]
+            if key >= 0:
+                found[key, n] = entry
+    return found[key_of_column]
 
 
 @kernel

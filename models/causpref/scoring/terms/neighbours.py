@@ -1,19 +1,17 @@
 """Neighbours: what follows, and what goes with, the latest items of a history."""
 
-from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, Weights, compact, section, unpack_sparse
-from causpref.data.columns import Value
 from causpref.distinct import distinct
 from causpref.retrieval.catalogue import Catalogue
-from causpref.scoring.terms.base import BASKET, HISTORY, Users
+from causpref.scoring.terms.base import BASKET, HISTORY, Measure, Users
 from causpref.scoring.terms.curves import CurveTerm
 from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, as_signals, sources_of
-from causpref.scoring.terms.links import entries, row_sums
+from causpref.scoring.terms.links import positions, row_sums_of_each
 from causpref.scoring.terms.sparse import SparseScores, UserItems
 
 CHOSEN_WITH = "chosen_with"
@@ -71,10 +69,9 @@ class NeighboursTerm(CurveTerm):
     def _reach(self, sources: Sources, situation: int) -> _Reached:
         catalogue = self.catalogue
         serials = np.minimum(catalogue.serials(sources.rows), catalogue.split)
-        found = [row_sums(table, serials, sources.views) for table in self.tables]
-        neighbours, _ = found[0]
-        by_ties = as_signals(np.concatenate([sums for _, sums in found]))
-        signals = np.ascontiguousarray(np.concatenate([by_ties, self._item_signals.take(neighbours.rows, 1)]))
+        neighbours, sums = row_sums_of_each(self.tables, serials, sources.views)
+        signals = np.concatenate([as_signals(sums), self._item_signals.take(neighbours.rows, 1)])
+        signals = np.ascontiguousarray(signals)
         if (current := catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
             neighbours, _ = distinct(current)
         values = sources.sign * self.curves(signals, situation)
@@ -91,6 +88,7 @@ class NeighbourScores(SparseScores, LatestScores):
         self.sources = sources
         self._term = term
         self._reached = reached
+        self._last_found: tuple[Rows, int, Rows] | None = None
 
     def signals(self, rows: Rows) -> Floats:
         _, valued, signals = self._reached[0]
@@ -106,22 +104,32 @@ class NeighbourScores(SparseScores, LatestScores):
         return with_none
 
     def ties(self, index: int, rows: Rows) -> Floats:
-        return self._between(self._term.tables, index, rows)
+        found = self._positions(index, rows)
+        follows, related = self._term.tables
+        return np.add(_at(follows, found), _at(related, found), dtype=np.float64)
 
-    def measured(self, rows: Rows) -> Mapping[str, Callable[[int], Value]]:
+    def measure(self, rows: Rows, part: slice) -> Measure:
         """How many users chose both the item and the source that most of them chose it with.
 
         A pair that only one or two made adds a little to the score, but may be chance, so it is not named.
         """
-        most_users = self._between([self._term.users_of_both], 0, rows).max(1).tolist()
-        return {CHOSEN_WITH: lambda item: most_users[item] if most_users[item] >= LEAST_USERS else None}
+        users = _at(self._term.users_of_both, self._positions(0, rows)[:, part])
+        most_users = users.max(1, initial=0).tolist()
+        return lambda item: most_users[item] if most_users[item] >= LEAST_USERS else None
 
-    def _between(self, tables: list[sparse.csr_array], index: int, rows: Rows) -> Floats:
-        """[items, sources]: the sum of these tables."""
-        serials = self._reached[index].serials
-        items, item_of_row = distinct(self._term.catalogue.serials(rows))
-        total = np.zeros((len(items.rows), len(serials)))
-        for table in tables:
-            source, item, weight = entries(table, serials, items.rows)
-            total[item, source] += weight
-        return total[item_of_row]
+    def _positions(self, index: int, rows: Rows) -> Rows:
+        """[items, sources]: where each pair stands in the tables, for the items of that source's user."""
+        last = self._last_found
+        if last is None or last[0] is not rows or last[1] != index:
+            serials = self._term.catalogue.serials(rows[self.sources[index].user % len(rows)])
+            found = positions(self._term.users_of_both, self._reached[index].serials, serials)
+            last = self._last_found = rows, index, found
+        return last[2]
+
+
+def _at(table: sparse.csr_array, positions: Rows) -> Floats:
+    """Zero at the position -1."""
+    if not table.nnz:
+        return np.zeros(positions.shape)
+    values: Floats = table.data[positions] * (positions >= 0)
+    return values

@@ -182,7 +182,11 @@ class NeuMFScores(TermScores):
             row = rows.item(0, item)
             return self._term.item_tower.placing_words(catalogue, row, state.personal)
 
-        return Attribution(state.paths, shares, {TASTE: words} if catalogue.posted else {})
+        if not catalogue.posted:
+            return Attribution(state.paths, shares)
+        return Attribution(
+            state.paths, shares, [words if path.via == TASTE else None for path in state.paths]
+        )
 
     def parts(self, rows: Rows) -> Floats:
         """[items, NEUMF_PARTS]: the first user's values, part by part."""

@@ -162,7 +162,7 @@ class RepeatScores(SparseCurveScores):
                 return None
             return float(round(math.exp(self._first_signals.item(_COUNT, indices[item]))))
 
-        return Attribution((_PATH,), self.values(rows)[:, :, None], {_TIMES_CHOSEN: times_chosen})
+        return Attribution((_PATH,), self.values(rows)[:, :, None], [times_chosen])
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != HISTORY.kind:

@@ -274,8 +274,7 @@ class WordScores(SparseScores):
 
     def attribution(self, rows: Rows) -> Attribution:
         path = CausalPath(self._kind, self._kind, SHARED_WORDS)
-        measured = {SHARED_WORDS: partial(self._shared_words, rows)}
-        return Attribution((path,), self.values(rows)[:, :, None], measured)
+        return Attribution((path,), self.values(rows)[:, :, None], [partial(self._shared_words, rows)])
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != self._kind:
