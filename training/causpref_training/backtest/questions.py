@@ -15,6 +15,7 @@ from causpref_training.data.interactions import Interactions
 
 _MOST_IN_BASKET = 3  # of a basket's items that are given
 _MOST_CLICKS_A_USER = 20
+_LATEST_SHARE = 0.1  # of a user's events: without timestamps, only these are asked about as clicks
 _ANONYMOUS_BASKETS = 0.2
 _MOST_CUTS_A_USER = 20
 _HORIZON = 40  # without timestamps, so many events stand for a returning user's next visit
@@ -140,8 +141,14 @@ def between_clicks(log: Interactions, asked: Mask, most: int, rng: np.random.Gen
     after_pause = log.timestamps[events] - log.timestamps[events - 1] > VISIT_PAUSE
     is_other_item = log.item_indices[events] != log.item_indices[events - 1]
     events = events[is_other_item & ~after_pause]
-    # Without timestamps, each user's latest events are the nearest thing to the present.
-    events = rng.permutation(events) if log.is_timed else events[::-1]
+    if log.is_timed:
+        events = rng.permutation(events)
+    else:
+        # A request then cannot say whether it is for the next click or for long after. Each user's latest
+        # events are the nearest thing to the present, and their earlier ones are left to `after_some_events`.
+        users = log.user_of_event[events]
+        events_after = log.starts[users + 1] - 1 - events
+        events = events[events_after < _LATEST_SHARE * log.lengths[users]][::-1]
     turns = _turns(log.user_of_event[events])
     count = min(most, np.count_nonzero(turns < _MOST_CLICKS_A_USER))
     picked = np.argsort(turns + rng.random(len(turns)))[:count]

@@ -14,7 +14,7 @@ from causpref.data.schema import TermSpec
 from causpref.scoring.terms.base import Term
 from causpref.scoring.terms.kinds import term_class
 from causpref.scoring.terms.neumf import NEUMF_PARTS
-from causpref.scoring.terms.situations import LENGTHS, MID_VISIT, PHASES, gains_by_situation
+from causpref.scoring.terms.situations import LENGTHS, PHASES, gains_by_situation
 from causpref_training.backtest.questions import Sort
 from causpref_training.engine.loop import Schedule, cosine, optimise
 from causpref_training.engine.run import Run, to_numpy
@@ -28,13 +28,31 @@ _STEPS = 600
 _PASSES = 24
 _BATCH = 128
 _RATE = 0.05
-_TOP_HEAVY = 0.2  # q of the generalised cross-entropy. At 0 it is the likelihood
-_TOP_HEAVY_WEIGHT = 2.0  # which about makes up for its smaller gradients
+# An item counts in the loss by its odds to this power, so that the curves fit the top of a list best.
+# The few items that were shown all count alike.
+_FOCUS = {
+    Sort.NEWCOMERS: 0.6,
+    Sort.RETURNING: 0.4,
+    Sort.BETWEEN_CLICKS: 0.4,
+    Sort.BASKETS: 0.5,
+    Sort.SHOWN: 0,
+}
+_MOST_EMPHASIS = 1.5  # the logarithm of the most that an item counts
+# How much each sort teaches the terms that are the same for everyone. They are all that a newcomer has, while
+# in the middle of a visit they would learn to make up for the other terms, as for a new item's neighbours.
+_TEACHES_SHARED = {
+    Sort.NEWCOMERS: 2.0,
+    Sort.RETURNING: 0.5,
+    Sort.BETWEEN_CLICKS: 0.1,
+    Sort.BASKETS: 0.1,
+    Sort.SHOWN: 1.0,
+}
 # Priors, each in questions' worth.
-_ON_BENDS = 2.0
-_ON_GAINS = 2.0
+_ON_BENDS = 1.0
+_ON_GAINS = 1.0
 _ON_SLOPES = 0.5
 _LEAST_SHARPNESS = 0.3  # served scores are log odds divided by the sharpness, and should stay near them
+LEAST_AS_IF_NEW = 0.03  # the share of any sort of question that is fitted without the neighbours
 _WITHOUT_BIAS = 0.3  # the share of questions fitted without the item bias, where a shared term can stand in
 
 
@@ -141,10 +159,11 @@ class QuestionLoss(nn.Module):
     """How unlikely each target is, by a softmax against the other items of its question."""
 
     def __init__(self, model: CurveModel, examples: Examples, as_if_new: float, run: Run) -> None:
-        """The share `as_if_new` of the questions is fitted without the terms that know only trained items."""
+        """`as_if_new` is the share of returning users' questions that go without trained items' terms."""
         super().__init__()
         self.model = model
-        self.as_if_new = as_if_new
+        is_returning = examples.sorts == list(Sort).index(Sort.RETURNING)
+        self.as_if_new = run.tensor(np.where(is_returning, as_if_new, LEAST_AS_IF_NEW))
         cell_of_knot = np.arange(KNOTS) * _CELLS
         cells = np.empty((len(model.knots), *examples.log_weights.shape), np.uint8)
         for n, knots in enumerate(model.knots):
@@ -159,10 +178,10 @@ class QuestionLoss(nn.Module):
         self.offsets = run.tensor(examples.offsets)
         self.by_situation = run.tensor(gains_by_situation(np.eye(PHASES * len(LENGTHS)))[examples.situations])
         self.sorts = run.tensor(examples.sorts)
-        sorts = np.array(list(Sort))[examples.sorts]
-        follows_a_click = (examples.situations >= MID_VISIT) & ~np.isin(sorts, [Sort.BASKETS, Sort.SHOWN])
-        has_few_targets = np.array([len(question.targets) <= TARGETS for question in examples.questions])
-        self.is_top_heavy = run.tensor(follows_a_click & has_few_targets)
+        self.focus = run.tensor(np.array([float(_FOCUS[question.sort]) for question in examples.questions]))
+        self.teaches_shared = run.tensor(
+            np.array([_TEACHES_SHARED[question.sort] for question in examples.questions])
+        )
         weights = np.exp(examples.log_weights[:, :TARGETS])
         self.target_shares = run.tensor(weights / weights.sum(1, keepdims=True))
 
@@ -177,21 +196,18 @@ class QuestionLoss(nn.Module):
         if self.model.is_shared.any():
             first.parts = self.parts[:count].clone()
             first.parts[:, :, 0] *= draws[:, None] >= _WITHOUT_BIAS
-        is_hidden = ~self.model.knows_new_items & (draws < self.as_if_new)
+        is_hidden = ~self.model.knows_new_items & (draws < self.as_if_new[:count])
         first.cells = self.cells[:, :count].masked_fill(is_hidden[:, :, None], _MISSING)
-        first.is_top_heavy = self.is_top_heavy[:count] & ~is_hidden.any(0)
         return first
 
     def forward(self, questions: Tensor) -> Tensor:
-        """The cross-entropy. For the next click it is generalised, so that a hopeless target counts for less.
+        """The cross-entropy, with more weight on the items that the model puts first.
 
-        That alone would stretch the scores by 1 / (1 − q). Stretching them here keeps them log odds.
+        Targets and other items are thinned by the same weights, so the best scores are still log odds.
         """
-        q = _TOP_HEAVY
-        is_top_heavy = self.is_top_heavy[questions, None]
         scores = self.scores(questions)
-        losses = self._target_losses(torch.where(is_top_heavy, scores / (1 - q), scores), questions)
-        losses = torch.where(is_top_heavy, -_TOP_HEAVY_WEIGHT * torch.expm1(-q * losses) / q, losses)
+        emphasis = self._emphasis(scores.detach(), questions)
+        losses = self._target_losses(scores + emphasis, questions) * emphasis[:, :TARGETS].exp()
         by_question = (losses * self.target_shares[questions]).sum(1)
         return by_question.mean() + self.model.penalty() / len(self.target_shares)
 
@@ -208,10 +224,19 @@ class QuestionLoss(nn.Module):
         cells = self.cells.index_select(1, questions)
         part_gains, signal_gains = model.gains()
         heights = (model.heights() @ self.from_knots).gather(1, cells.flatten(1).long()).view(cells.shape)
+        if heights.requires_grad:
+            lessons = torch.where(model.is_shared, self.teaches_shared[questions], 1.0)
+            heights.register_hook(lambda gradient: gradient * lessons[:, :, None])
         by_terms = (heights * (signal_gains @ by_situation.T)[:, :, None]).sum(0)
         by_neumf = (self.parts[questions] @ (by_situation @ part_gains.T)[:, :, None])[:, :, 0]
         sharpness = model.sharpness(by_situation, self.sorts[questions])
         return (by_terms + by_neumf) * sharpness[:, None] + self.offsets[questions]
+
+    def _emphasis(self, scores: Tensor, questions: Tensor) -> Tensor:
+        """[questions, items]: the logarithm of each item's weight. The model expects a target to weigh 1."""
+        tilt = self.focus[questions, None] * scores
+        log_chances = (scores + self.log_weights[questions]).log_softmax(1)
+        return (tilt - (tilt + log_chances).logsumexp(1, keepdim=True)).clamp(max=_MOST_EMPHASIS)
 
     def _target_losses(self, scores: Tensor, questions: Tensor) -> Tensor:
         """[questions, TARGETS]"""

@@ -20,7 +20,7 @@ from causpref_training.data.interactions import Interactions
 from causpref_training.engine.run import Run
 from causpref_training.fitted import Fitted, assemble
 from causpref_training.terms.base import TermTrainer
-from causpref_training.terms.curves import reaches_newcomers
+from causpref_training.terms.curves import LEAST_AS_IF_NEW, reaches_newcomers
 from causpref_training.terms.examples import collect
 from causpref_training.terms.exposure import exposure
 from causpref_training.terms.pairs import PairTrainer
@@ -140,13 +140,13 @@ def fit_terms(
 
 
 def _share_as_if_new(data: Interactions) -> float:
-    """Of the questions, how many go without the neighbours, so that the rest can carry new items.
+    """Of returning users' questions, how many go without the neighbours, so that the rest carries new items.
 
     Affinity reads a new item's categories and words. Only NeuMF reads its numbers and vectors, and beside
     the neighbours NeuMF would otherwise get almost no gain.
     """
     needs_neumf = any(encoding.kind in ("number", "vector") for encoding in data.schema.items)
-    return 0.25 if needs_neumf else 0.03
+    return 0.4 if needs_neumf else LEAST_AS_IF_NEW
 
 
 def _validated(

@@ -23,6 +23,7 @@ class BasketTerm(CurveTerm):
     TITLE = "baskets"
     PARENTS = (BASKET,)
     READS_BASKET = True
+    KNOWS_NEW_ITEMS = False
     SLOPES: ClassVar = {"cosine": 1.0, "lift": 1.0}
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:

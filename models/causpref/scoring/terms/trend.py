@@ -55,6 +55,9 @@ class TrendTerm(LiveTerm, CurveTerm):
         settings = self.spec.settings
         self.since = settings["since"]
         self.half_lives: list[float] = settings["half_lives"]
+        # With this, a young item's counts are scaled up to what they would be if it had always been there.
+        self._least_age: float | None = settings.get("least_age")
+        self._decay_rates = np.log(2) / np.c_[self.half_lives]
         ages = arrays["ages"].astype(np.float64)
         self._trained = Counts(arrays["counts"].astype(np.float64), np.where(ages < 0, np.nan, ages))
         self.catalogue = catalogue
@@ -107,6 +110,7 @@ class TrendTerm(LiveTerm, CurveTerm):
         """Recent popularity: the logarithm of one of the counts."""
         fallback = copy.copy(self)
         fallback.curves = self._lines[signal]
+        fallback._least_age = None
         fallback._become(self._live)
         return fallback
 
@@ -133,6 +137,10 @@ class TrendTerm(LiveTerm, CurveTerm):
         """[signals, items]"""
         serials = self.catalogue.serials(rows)
         return self._signals(self._live.at(serials), serials)
+
+    def counts_at(self, rows: Rows) -> Floats:
+        """[COUNTS, items]"""
+        return self._live.at(self.catalogue.serials(rows)).decayed + PRIOR
 
     def values(self, rows: Rows | slice) -> Floats:
         """An array for all the items, in which these rows have their values."""
@@ -182,6 +190,9 @@ class TrendTerm(LiveTerm, CurveTerm):
         ages = np.where(np.isnan(counts.ages) & (serials < self.catalogue.split), MOST_EVENTS, counts.ages)
         signals = np.empty((len(self.SLOPES), len(ages)))
         np.add(counts.decayed, PRIOR, out=signals[:-1])
+        if self._least_age is not None:
+            lived = np.where(np.isnan(ages), np.inf, ages + self._least_age)
+            signals[: len(self.half_lives)] /= -np.expm1(-self._decay_rates * lived)
         signals[-1] = 1 / (np.minimum(ages, self.spec.settings["oldest"]) + self.half_lives[0] / 4)
         return np.log(signals, out=signals)
 
@@ -247,8 +258,8 @@ class TrendScores(CurveScores):
     def is_rising(self, rows: Rows) -> Mask:
         """Whether recent events are twice the share of an item's events that they are of the best-known's."""
         catalogue = self._term.catalogue
-        usual = np.exp(self._term.signals(catalogue.current_rows(catalogue.trained.best_known))).sum(1)
-        counts = np.exp(self._term.signals(rows))
+        usual = self._term.counts_at(catalogue.current_rows(catalogue.trained.best_known)).sum(1)
+        counts = self._term.counts_at(rows)
         recent = TrendTerm.COUNTS.index("count_3")
         ever = TrendTerm.COUNTS.index("count")
         is_recent = counts[recent] / counts[ever] >= 2 * usual[recent] / usual[ever]
