@@ -53,7 +53,7 @@ class Traits:
     def nearest(self, new: "Traits", serials: Rows, weights: Floats) -> sparse.csr_array:
         """[new items, items]: those most like each in words, and among these in features.
 
-        `serials` are the new items', so that none is theirs ours neighbour. A fuller list counts for less.
+        `serials` are the new items', so that none is its own neighbour. A fuller list counts for less.
         """
         lists = [sparse.csr_array((0, self.words.shape[0]), dtype=np.float32)]
         for start in range(0, len(serials), _ITEMS_AT_ONCE):

@@ -112,13 +112,18 @@ def at_visit_starts(log: Interactions, asked: Mask, most: int, rng: np.random.Ge
     ]
 
 
-def after_some_events(
-    log: Interactions, asked: Mask, most: int, rng: np.random.Generator, *, to_the_end: bool = False
+def for_whole_histories(
+    log: Interactions, asked: Mask, most: int, rng: np.random.Generator
 ) -> list[Question]:
+    """Users before their first event, with everything that they ever chose as the targets."""
+    users = rng.permutation(np.unique(log.user_of_event[asked]))[:most]
+    return [_question(log, Sort.NEWCOMERS, log.starts[user], log.events_of(user)) for user in users.tolist()]
+
+
+def after_some_events(log: Interactions, asked: Mask, most: int, rng: np.random.Generator) -> list[Question]:
     """For a log without visits: users after a random part of their events, and asked for the next few.
 
-    Short histories are commonest, and where users are few each is asked several times. With `to_the_end`,
-    all lengths are as likely, and the targets are all the user's later events.
+    Short histories are commonest, and where users are few each is asked several times.
     """
     users = np.unique(log.user_of_event[asked])
     users = users.repeat(np.minimum(log.lengths[users] - 1, _MOST_CUTS_A_USER))
@@ -126,9 +131,8 @@ def after_some_events(
     questions = []
     for user in users[in_turns[:most]].tolist():
         start, stop = log.starts[user : user + 2]
-        length = rng.integers(1, stop - start) if to_the_end else int((stop - start) ** rng.random())
-        chosen = start + length + np.flatnonzero(asked[start + length : stop])
-        chosen = chosen if to_the_end else chosen[:_HORIZON]
+        length = int((stop - start) ** rng.random())
+        chosen = start + length + np.flatnonzero(asked[start + length : stop])[:_HORIZON]
         if len(chosen):
             questions.append(_question(log, Sort.RETURNING, chosen[0], log.item_indices[chosen]))
     return questions

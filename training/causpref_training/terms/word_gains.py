@@ -24,18 +24,19 @@ from causpref_training.backtest.comparison import clearly_positive
 from causpref_training.backtest.held_out import K
 from causpref_training.backtest.intervals import standard_error
 from causpref_training.backtest.metrics import ideal_gain, ndcg_at_ranks
-from causpref_training.backtest.questions import Sort, after_some_events, at_visit_starts
+from causpref_training.backtest.questions import for_whole_histories
 from causpref_training.backtest.replay import Replay
 from causpref_training.backtest.splits import Split
 from causpref_training.terms.word_placing import Placing
 
-_MOST_QUESTIONS = 300  # of each sort
+_MOST_USERS = 300
 _MOST_ITEMS = 2500
 _TESTS = 16  # four uses are tried, and gains are scarce enough to ask more of each
 _MOST_GAIN = 3.0
 _FLAT = Curve()
 _SCALES = ((1, 0.5), (1, 0.5), (1, 2, 3))  # of the likeliest gains, tried for the top of a list
 _HANDICAPS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
+_GIVEN_SHARES = (0.1, 0.9)  # of a user's items: the least and the most that a question gives
 _ANONYMOUS = 0.3  # the share of histories that come without features
 _FOLDS = 4  # one in so many items is taken to be new
 _LEFT_OUT = 1e4  # subtracted from the score of an item that a question gives
@@ -101,15 +102,17 @@ def fit_gains(
 def _ask(
     pipeline: Pipeline, split: Split, rows: Rows, rng: np.random.Generator
 ) -> tuple[_Answers | None, _Answers | None]:
-    """Held-out users as newcomers and after some events; and the latter with those events as a basket."""
+    """Held-out users with no history, and with a random part of their items as a history and as a basket.
+
+    The part is not their earlier events. Whoever wants an item like one of those has often had it already,
+    which is never so of a new item.
+    """
     log = split.log
     copies = [ItemChange(f"\0{n:09}", item) for n, item in enumerate(log.items[rows].iter_rows(named=True))]
     pipeline = pipeline.over(pipeline.item_tower.apply(pipeline.catalogue, copies, ()))
     asked_rows = np.r_[pipeline.catalogue.rows(copy.item_id for copy in copies), rows]
     can_be_target = split.asked & np.isin(log.item_indices, rows)
-    starts = at_visit_starts(log, split.asked, _MOST_QUESTIONS, rng)
-    questions = [question for question in starts if question.sort is Sort.NEWCOMERS]
-    questions += after_some_events(log, can_be_target, _MOST_QUESTIONS, rng, to_the_end=True)
+    questions = for_whole_histories(log, can_be_target, _MOST_USERS, rng)
 
     def answer(users: Users, given: Rows, targets: Mask) -> tuple[Floats, Floats, Rows, Mask]:
         score = pipeline.score(users)
@@ -119,21 +122,21 @@ def _ask(
     by_history = []
     by_basket = []
     for posed in Replay(log).pose(pipeline, questions):
-        users = posed.users
-        seen = np.array(users.histories[0].liked(0), np.int64)
-        targets = np.isin(rows, posed.targets) & ~np.isin(rows, seen)
-        if not targets.any():
+        users = replace(posed.users, query=replace(posed.users.query, exclude_seen=True, timestamp=None))
+        by_history.append(answer(users, posed.targets[:0], np.isin(rows, posed.targets)))
+
+        count = round(len(posed.targets) * rng.uniform(*_GIVEN_SHARES))
+        given, withheld = np.split(rng.permutation(posed.targets), [count])
+        given = given[:LATEST]
+        targets = np.isin(rows, withheld)
+        if not len(given) or not targets.any():
             continue
-        given = np.unique(seen[-LATEST:])
-        if len(given):
-            users = replace(users, query=replace(users.query, exclude_seen=True, timestamp=None))
-            if rng.random() < _ANONYMOUS:
-                users = replace(users, features={})
-            query = replace(users.query, basket=pipeline.catalogue.ids(given))
-            by_basket.append(
-                answer(replace(users, query=query, histories=[History.liking([])]), given, targets)
-            )
-        by_history.append(answer(users, given, targets))
+        if rng.random() < _ANONYMOUS:
+            users = replace(users, features={})
+        history = History.liking(given.tolist(), timestamps=[posed.question.time] * len(given))
+        by_history.append(answer(replace(users, histories=[history]), given, targets))
+        with_basket = replace(users.query, basket=pipeline.catalogue.ids(given))
+        by_basket.append(answer(replace(users, query=with_basket), given, targets))
     return _stacked(by_history, log.item_count), _stacked(by_basket, log.item_count)
 
 
