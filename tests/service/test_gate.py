@@ -132,7 +132,15 @@ def test_of_several_choices_of_one_item_the_later_are_new():
 def test_a_broken_repeat_term_is_refused(city, in_city, unseen, monkeypatch):
     monkeypatch.setattr(backtests, "MOST_QUESTIONS", 300)
     refused = verdict(city, without_repeats(in_city), in_city, unseen=unseen)
-    assert not refused.passed and "for returning users, it is clearly worse than version 7" in refused.reason
+    assert not refused.passed and "for returning users, " in refused.reason
+
+
+def test_lost_repeats_are_refused_even_where_a_loose_validation_excuses_the_whole_figure(city, in_city):
+    figures = {"ndcg": 0.3, "recent_popularity_ndcg": 0.2, "most_rebought_ndcg": 0.3, "margin": 0.3}
+    live = validated(in_city, SLIGHT | {"by_time": {sort.value: figures for sort in Sort}})
+    refused = verdict(city, without_repeats(in_city), live, unseen=NOTHING)
+    assert not refused.passed and "returning users, on what they chose again, it is clearly" in refused.reason
+    assert verdict(city, in_city, live, unseen=NOTHING).passed
 
 
 def test_every_sort_that_a_log_has_is_judged(city, in_city, monkeypatch):

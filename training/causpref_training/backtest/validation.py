@@ -35,6 +35,7 @@ class Findings:
     served: Floats  # [questions]
     popularity: Floats  # [time scales, questions]. Among shown items it is their click rate
     most_rebought: Floats | None  # None where those who ask have no history
+    on_repeats: Floats  # as `served`, of only the targets that the user had chosen before; NaN without any
 
     @property
     def time_scale(self) -> int:
@@ -92,26 +93,29 @@ def validate(
         sort = posed.question.sort
         users[sort].append(posed.question.user)
         if sort is Sort.SHOWN:
-            figures[sort].append([served_figure(posed, k), _auc(posed, rates[posed.shown]), np.nan])
+            scores = posed.pipeline.score(posed.users).values(posed.shown[None])[0]
+            figures[sort].append([_auc(posed, scores), np.nan, _auc(posed, rates[posed.shown]), np.nan])
         else:
             lists = top_rows(baselines.scores(posed), np.flatnonzero(posed.eligible), k).tolist()
             targets = set(posed.targets.tolist())
-            figures[sort].append([served_figure(posed, k), *(ndcg(items, targets, k) for items in lists)])
+            ours = posed.ranking(k).tolist()
+            repeats = targets.intersection(posed.users.histories[0].rows.tolist())
+            on_repeats = ndcg(ours, repeats, k) if repeats else np.nan
+            figures[sort].append(
+                [ndcg(ours, targets, k), on_repeats, *(ndcg(its, targets, k) for its in lists)]
+            )
     findings = {}
     for sort in filter(figures.__contains__, Sort):
-        served, *popularity, most_rebought = np.array(figures[sort]).T
+        served, on_repeats, *popularity, most_rebought = np.array(figures[sort]).T
         can_rebuy = sort not in (Sort.NEWCOMERS, Sort.SHOWN) and replay.seen_items_compete
         findings[sort] = Findings(
-            np.array(users[sort]), served, np.array(popularity), most_rebought if can_rebuy else None
+            np.array(users[sort]),
+            served,
+            np.array(popularity),
+            most_rebought if can_rebuy else None,
+            on_repeats,
         )
     return findings
-
-
-def served_figure(posed: Posed, k: int = K) -> float:
-    """The NDCG of the model's list or, among shown items, the AUC of its scores."""
-    if posed.question.sort is Sort.SHOWN:
-        return _auc(posed, posed.pipeline.score(posed.users).values(posed.shown[None])[0])
-    return ndcg(posed.ranking(k).tolist(), set(posed.targets.tolist()), k)
 
 
 def _auc(posed: Posed, scores: Floats) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import hypot
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from causpref import Recommender
@@ -19,6 +20,7 @@ from causpref_training.evaluation.sorts import ASKED
 from causpref_training.trained import TrainedModel
 
 _KNOWN_EVENTS_TOLERANCE = 0.05  # two sound fits differ more on their own events than on new ones
+_REPEATS_TOLERANCE = 0.1  # a sound fit may give up a few repeats for new items
 _SETTINGS = ("preset", "environment", "sequences", "max_users")
 _CHECK_THE_DATA = "Check the data that arrived lately with `causpref export` and `causpref inspect`."
 
@@ -105,6 +107,9 @@ def _on_new_events(trial: Recommender, rival: Recommender, backtest: Backtest) -
         passed &= not comparison.clearly_worse
         if comparison.clearly_better:
             won.add(sort)
+        if lost := _lost_repeats(found, theirs[sort], name, tests):
+            passed = False
+            clause += f" and, {lost}"
         if sort is not Sort.SHOWN:
             floor = PairedComparison.of(
                 "popularity", found.served, found.popularity[-1], found.users, tests=tests
@@ -146,9 +151,31 @@ def _on_known_events(model: Recommender, rival: Recommender, backtest: Backtest)
         validated = against_best_baseline(rival.metrics.get("validation"), sort)
         if comparison.clearly_worse and not _may_be_memory(found, validated):
             losses.append(f"{ASKED[sort]}, it is {comparison}")
+        elif lost := _lost_repeats(found, theirs[sort], name, len(ours)):
+            losses.append(f"{ASKED[sort]}, {lost}")
     if losses:
         return _Check(False, f"On events that it has learned from: {'; '.join(losses)}.")
     return _Check(True, "It also passes on events that it has learned from." if ours else "")
+
+
+def _lost_repeats(ours: Findings, theirs: Findings, rival: str, tests: int) -> str | None:
+    """A clause, if the new model is clearly worse on what users choose again, and gains too little elsewhere.
+
+    Those targets vary far less than the rest, so this sees a fault that other terms partly make up for.
+    """
+    has_repeats = ~np.isnan(ours.on_repeats + theirs.on_repeats)
+    users = ours.users[has_repeats]
+    if len(np.unique(users)) < LEAST_USERS or ours.served.mean() >= theirs.served.mean():
+        return None
+    comparison = PairedComparison.of(
+        rival,
+        ours.on_repeats[has_repeats],
+        theirs.on_repeats[has_repeats],
+        users,
+        tests=tests,
+        tolerance=_REPEATS_TOLERANCE,
+    )
+    return f"on what they chose again, it is {comparison}" if comparison.clearly_worse else None
 
 
 def _may_be_memory(ours: Findings, validated: PairedComparison | None) -> bool:
