@@ -37,7 +37,9 @@ _FOCUS = {
     Sort.BASKETS: 0.5,
     Sort.SHOWN: 0,
 }
-_MOST_EMPHASIS = 1.5  # the logarithm of the most that an item counts
+# The logarithms of the least and the most that an item counts. Without a least, nothing would pull back a
+# curve that has grown too steep.
+_EMPHASIS = (-2.0, 2.0)
 # How much each sort teaches the terms that are the same for everyone. They are all that a newcomer has, while
 # in the middle of a visit they would learn to make up for the other terms, as for a new item's neighbours.
 _TEACHES_SHARED = {
@@ -236,7 +238,7 @@ class QuestionLoss(nn.Module):
         """[questions, items]: the logarithm of each item's weight. The model expects a target to weigh 1."""
         tilt = self.focus[questions, None] * scores
         log_chances = (scores + self.log_weights[questions]).log_softmax(1)
-        return (tilt - (tilt + log_chances).logsumexp(1, keepdim=True)).clamp(max=_MOST_EMPHASIS)
+        return (tilt - (tilt + log_chances).logsumexp(1, keepdim=True)).clamp(*_EMPHASIS)
 
     def _target_losses(self, scores: Tensor, questions: Tensor) -> Tensor:
         """[questions, TARGETS]"""
