@@ -8,7 +8,7 @@ from scipy import sparse
 
 from causpref.arrays import compact, pack_sparse, prefixed, section, unpack_sparse
 from causpref.checkpoint import Checkpoint
-from causpref.scoring.terms.links import entries, largest_first, row_sums, split_values
+from causpref.scoring.terms.links import block, entries, largest_first, row_sums, split_values
 
 MATRIX = compact(sparse.random_array((40, 60), density=0.15, rng=np.random.default_rng(0)))
 ROWS = np.array([3, 17, 3, 39])
@@ -37,7 +37,14 @@ def test_a_limit_on_ordered_rows_reads_their_largest_entries():
 
 def test_a_value_is_split_among_the_entries_of_its_column():
     columns = np.arange(59, 9, -1)
-    block = MATRIX[ROWS][:, columns].toarray().T
-    events, items, pulls = entries(MATRIX, ROWS, columns)
-    shares = split_values(block.sum(1) * 3, items, events, pulls, len(ROWS))
-    assert block.any() and shares == pytest.approx(3 * block)
+    dense = MATRIX[ROWS][:, columns].toarray().T.astype(float)
+    shares = split_values(dense.sum(1) * 3, block(MATRIX, ROWS, columns), np.ones(len(ROWS)))
+    assert dense.any() and shares == pytest.approx(3 * dense)
+    row, column, value = entries(MATRIX, ROWS, columns)
+    assert len(value) == np.count_nonzero(dense) and value == pytest.approx(dense[column, row])
+
+
+def test_a_block_may_name_a_column_twice_or_one_that_is_not_there():
+    column = MATRIX[ROWS].indices[0]
+    first, missing, again = block(MATRIX, ROWS, np.array([column, -1, column]))
+    assert first.any() and first.tolist() == again.tolist() and not missing.any()

@@ -1,12 +1,16 @@
 """Words, vectors and similar items, on a shop where only descriptions or embeddings tell what users want."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 from causpref import Recommender
+from causpref.checkpoint import Checkpoint
 from causpref.data.columns import Column
 from causpref.data.profile import Profile
+from causpref.data.schema import TermSpec
 from causpref.data.words import count_words
 from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
@@ -45,10 +49,28 @@ def shop(told_by):
 
 
 @pytest.fixture(scope="module")
-def by_words(tmp_path_factory):
+def words_model(tmp_path_factory):
     shop("words").save(path := tmp_path_factory.mktemp("words") / "model")
+    return Checkpoint.load(path)
+
+
+def with_snacks(recommender):
     posted = [ItemChange(topic, {"description": f"A fresh {topic.upper()} snack"}) for topic in TOPICS]
-    return Recommender.load(path).with_items([*posted, ItemChange("blank", {})])
+    return recommender.with_items([*posted, ItemChange("blank", {})])
+
+
+@pytest.fixture(scope="module")
+def by_words(words_model):
+    return with_snacks(Recommender(words_model, "test"))
+
+
+@pytest.fixture(scope="module")
+def with_affinity(words_model):
+    """Affinity of words, with straight curves, beside the words term. One trained item has been edited."""
+    schema = words_model.schema.model_copy(update={"terms": (TermSpec(kind="affinity"),)})
+    weights = {name: array for name, array in words_model.weights.items() if not name.startswith("terms.")}
+    recommender = Recommender(replace(words_model, schema=schema, weights=weights), "test")
+    return with_snacks(recommender.with_items([ItemChange("i1", {"description": "kitten"})]))
 
 
 def first(recommender, *features, **asked):
@@ -154,6 +176,26 @@ def test_a_dislike_does_not_hide_the_links_that_a_search_left_unread(crowded_and
     offered, ceiling = words.candidates(1, segment)
     rest = np.setdiff1d(np.arange(segment.start, segment.stop), offered)
     assert ceiling[0] > 0 and words.values(rest).max() <= ceiling[0]
+
+
+@pytest.mark.parametrize("item", ["i6", "i1", "kitten"], ids=["trained", "edited", "new"])
+def test_shared_words_are_named_whichever_term_they_act_through(with_affinity, item):
+    (parent,) = with_affinity.explain(item, basket=["i0"])["parents"]
+    (words,) = (via["value"] for via in parent["via"] if via["feature"] == "shared_words")
+    assert words[0] == "kitten"
+
+
+@pytest.mark.parametrize("start", [0, 100])
+def test_affinity_of_words_scans_as_it_scores_and_leaves_new_items_alone(with_affinity, start):
+    pipeline = with_affinity.pipeline
+    catalogue = pipeline.catalogue
+    (term,) = (term for term in pipeline.terms if term.KIND == "affinity")
+    scores = term.scores(pipeline.user(Query(history=["i3", "kitten"]), Profile({}, None, [])))
+    rough = np.zeros((1, catalogue.size - start), np.float32)
+    scores.add_rough(rough, slice(start, catalogue.size))
+    assert rough == pytest.approx(scores.values(np.arange(start, catalogue.size)), abs=1e-5)
+    edited, new = scores.values(np.array(catalogue.rows(["i1", "kitten"])))[0]
+    assert edited > 0 and new == 0
 
 
 def test_words_that_say_nothing_are_switched_off():

@@ -107,6 +107,18 @@ def test_a_history_and_a_basket_each_get_their_own_share(shop):
         assert parent["contribution"] > 1 and parent["events"][0]["item_id"] == f"i{source}"
 
 
+def test_a_history_and_a_basket_each_count_the_users_of_their_own_items(shop):
+    (neighbours,) = (term for term in shop.pipeline.terms if term.KIND == "neighbours")
+    users = neighbours.users_of_both.toarray()
+    item = int(np.sort(users, 0)[-2].argmax())  # it has two strong ties
+    weaker, stronger = np.argsort(users[:, item])[-2:].tolist()
+    assert users[weaker, item] < users[stronger, item]
+    ids = shop.items()["item_id"]
+    for kind, source in (("history", weaker), ("basket", stronger)):
+        parent = owed_to(shop, ids[item], kind, history=[ids[weaker]], basket=[ids[stronger]])
+        assert {"feature": "chosen_with", "value": users[source, item]} in parent["via"]
+
+
 def test_a_pair_that_one_user_made_is_not_given_as_a_reason(shop):
     (neighbours,) = (term for term in shop.pipeline.terms if term.KIND == "neighbours")
     ids = shop.items()["item_id"]

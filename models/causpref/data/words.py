@@ -10,7 +10,7 @@ from scipy import sparse
 
 _MOST_CHARACTERS = 4000  # read of each cell
 _MOST_WORDS = 48  # kept of each item: its heaviest
-_NAMED = 3
+NAMED_WORDS = 3  # by an explanation
 _ITEMS_AT_ONCE = 20_000
 _MARKUP = r"</?[a-z!][^<>]*>|&#?\w+;|https?://\S+"
 # These scripts do not set words apart, or join particles to them. Each pair of characters is a word.
@@ -54,7 +54,7 @@ class Vocabulary(BaseModel):
 
     def weightiest(self, weights: Mapping[int, float]) -> list[str]:
         """The few words to name, of those whose code has a weight above zero."""
-        best = sorted(weights, key=weights.__getitem__, reverse=True)[:_NAMED]
+        best = sorted(weights, key=weights.__getitem__, reverse=True)[:NAMED_WORDS]
         return [self.words[code] for code in best if weights[code] > 0]
 
     def _weigh(self, table: pl.DataFrame) -> sparse.csr_array:

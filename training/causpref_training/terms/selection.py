@@ -22,6 +22,7 @@ from causpref_training.terms.examples import TARGETS, Examples
 _EDGE_TESTS = 4  # an edge is a claim about causes, and is tested on the questions that it was fitted to
 _BEYOND = 8.0  # how far a count's curve goes on past the largest that was seen, in log units
 _RESAMPLES = 200
+_DECIMALS = 2  # of a height, so that a stretch that is nearly flat is flat, and costs a request nothing
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ def _export(model: CurveModel, examples: Examples, signals: list[Signal]) -> Fit
             heights[n] -= np.average(np.nan_to_num(values[:, :TARGETS]), weights=weights[:, :TARGETS])
         elif known.any() and (known.all(1) == known.any(1)).all():
             heights[n] -= np.log(np.average(np.exp(values[known]), weights=weights[known]))
+    heights = heights.round(_DECIMALS)
     is_count = np.array([signal.name in signal.term.COUNTS for signal in signals])
     further_rise = _BEYOND * (is_count & heights.any(1)) / max(is_count.sum(), 1)
     knots = np.c_[knots, knots[:, -1] + _BEYOND]

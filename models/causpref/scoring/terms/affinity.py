@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, Weights
-from causpref.compiled import Codes, Doubles, Doubles2, Ints, Singles, WrittenDoubles2, kernel
+from causpref.compiled import Codes, Doubles, Doubles2, Ints, Singles, WrittenDoubles2, WrittenInts2, kernel
 from causpref.data.columns import SHARED_WORDS
 from causpref.data.schema import Schema, TermSpec
-from causpref.data.words import Vocabulary
+from causpref.data.words import NAMED_WORDS, Vocabulary
 from causpref.distinct import Distinct, numbered, slot_of
 from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
@@ -266,15 +266,38 @@ class AffinityScores(LatestScores):
         if term.column is not None:
             return None
         codes, by_source, _, _ = self._interests[0]
-        weights = by_source[:, part] @ self.sources[0].views[:, part].sum(0)
-        pulls = dict(zip(codes.rows.tolist(), weights.tolist(), strict=True))
+        pulls = by_source[:, part] @ self.sources[0].weights[part]
+        weightiest = np.full((rows.shape[1], NAMED_WORDS), -1)
+        for values in term.values:
+            starts, held, _ = _arrays(values.scored)
+            _find_weightiest(weightiest, rows[0], values.segment.start, starts, held, *codes, pulls)
+        assert term.vocabulary is not None
+        words = term.vocabulary.words
+        by_item = weightiest.tolist()
+        return lambda item: [words[code] for code in by_item[item] if code >= 0] or None
 
-        def shared_words(item: int) -> list[str] | None:
-            assert term.vocabulary is not None
-            words = term.catalogue.words(rows.item(0, item))
-            return term.vocabulary.weightiest({code: pulls[code] for code in words if code in pulls}) or None
 
-        return shared_words
+@kernel
+def _find_weightiest(
+    found: WrittenInts2,
+    rows: Ints,
+    first: int,
+    indptr: Codes,
+    indices: Codes,
+    table: Ints,
+    codes: Ints,
+    pulls: Doubles,
+) -> None:
+    """For the rows that lie in the segment from `first`: their codes that pull most, in that order."""
+    for n in range(len(rows)):
+        row = rows[n] - first
+        for rank in range(found.shape[1] if 0 <= row < len(indptr) - 1 else 0):
+            most = 0.0
+            for code in indices[indptr[row] : indptr[row + 1]]:
+                index = table[slot_of(table, codes, code)]
+                if index >= 0 and pulls[index] > most and code not in found[n, :rank]:
+                    most = pulls[index]
+                    found[n, rank] = code
 
 
 def _most_likeness(by_view: Floats, most_values: int) -> Floats:

@@ -10,7 +10,7 @@ from causpref.distinct import Distinct, distinct
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import BASKET, Attribution, CausalPath, Users
 from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
-from causpref.scoring.terms.links import entries, row_sums_of_each, split_values
+from causpref.scoring.terms.links import block, row_sums_of_each, split_values
 
 _PATH = CausalPath(BASKET.kind, BASKET.kind, None)
 _LEAST_COSINE = 1e-3  # added before the logarithm is taken
@@ -74,6 +74,6 @@ class BasketScores(SparseCurveScores):
         if kind != BASKET.kind:
             return None
         catalogue = self._term.catalogue
-        events, items, cosines = entries(self._term.cosines, self._basket, catalogue.serials(rows[0]))
-        shares = split_values(self.values(rows)[0], items, events, cosines, len(self._basket))
+        cosines = block(self._term.cosines, self._basket, catalogue.serials(rows[0]))
+        shares = split_values(self.values(rows)[0], cosines, np.ones(len(self._basket)))
         return catalogue.current_rows(self._basket), shares

@@ -68,16 +68,21 @@ def summed(signals: Floats, knots: Floats, heights: Floats, gains: Floats) -> Fl
     total = np.zeros(signals.shape[1])
     for curve in range(len(signals)):
         signal = signals[curve]
+        start = gains[curve] * heights[curve, 0]
+        if start != 0:
+            for n in range(len(signal)):
+                total[n] += 0.0 if np.isnan(signal[n]) else start
         for knot in range(knots.shape[1] - 1):
             low = knots[curve, knot]
             width = knots[curve, knot + 1] - low
             rise = gains[curve] * (heights[curve, knot + 1] - heights[curve, knot])
-            slope = rise / width if width else 0.0
-            start = 0.0 if knot else gains[curve] * heights[curve, 0]
-            for n in range(len(total)):
+            if rise == 0 or width == 0:
+                continue
+            slope = rise / width
+            for n in range(len(signal)):
                 along = signal[n] - low
-                along = 0.0 if along < 0 else width if along > width else along
-                total[n] += 0.0 if np.isnan(along) else start + slope * along
+                along = along if along > 0 else 0.0  # which a NaN is not
+                total[n] += slope * (along if along < width else width)
     return total
 
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from causpref.arrays import Floats, Mask, Rows
-from causpref.compiled import Doubles, Doubles2, Ints, StridedDoubles2, kernel
+from causpref.compiled import Doubles, Doubles2, Ints, kernel
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import BASKET, HISTORY, Attribution, CausalPath, Measure, Users
 from causpref.scoring.terms.curves import CurveScores
+from causpref.scoring.terms.links import split_values
 from causpref.scoring.terms.situations import VISIT_PAUSE, asked_at
 
 # Three ways to weigh the latest items: only the last; the last few; and all of them, fading slowly.
@@ -32,6 +33,13 @@ class Sources(NamedTuple):
     rows: Rows
     views: Floats  # [VIEWS, sources]: each one's weight
     in_basket: int  # how many of the first come from the basket
+
+    @property
+    def weights(self) -> Floats:
+        """[sources]: over all the views."""
+        last, recent, every = self.views
+        total: Floats = last + recent + every
+        return total
 
     def part(self, kind: str) -> slice:
         """Those that belong to the parent of this kind."""
@@ -174,21 +182,6 @@ class LatestScores(CurveScores):
                     values = self.values(rows)[sources.user]
                 else:
                     values = self.values_from(index, rows[sources.user % len(rows)])
-                shares.append(_divided(values, self.ties(index, rows), sources.views))
+                shares.append(split_values(values, self.ties(index, rows), sources.weights))
             self._last_shares = rows, shares
         return self._last_shares[1]
-
-
-@kernel
-def _divided(values: Doubles, ties: StridedDoubles2, views: Doubles2) -> Floats:
-    """[items, sources]: each item's value, in proportion to each source's tie times its weight."""
-    shares = np.zeros(ties.shape)
-    for item in range(len(values)):
-        total = 1e-30
-        for source in range(ties.shape[1]):
-            for view in range(len(views)):
-                shares[item, source] += ties[item, source] * views[view, source]
-            total += shares[item, source]
-        for source in range(ties.shape[1]):
-            shares[item, source] *= values[item] / total
-    return shares

@@ -11,7 +11,17 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, compact
-from causpref.compiled import Codes, Doubles2, Ints, Singles, WrittenDoubles2, kernel
+from causpref.compiled import (
+    Codes,
+    Doubles,
+    Doubles2,
+    Ints,
+    Ints2,
+    Singles,
+    StridedDoubles2,
+    WrittenDoubles2,
+    kernel,
+)
 from causpref.distinct import Distinct, numbered, slot_of
 
 WHOLE_ROW = 2**40  # as a limit on the entries that are read of one row
@@ -57,14 +67,36 @@ def positions(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Rows:
     return _positions(matrix.indptr, matrix.indices, rows, columns)
 
 
-def split_values(values: Floats, items: Rows, events: Rows, pulls: Floats, event_count: int) -> Floats:
-    """[items, events]: each item's value, divided among the events in proportion to their pulls on it.
+def block(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Floats:
+    """[columns, rows]: a small part of the matrix, dense and transposed."""
+    return values_at(matrix.data, positions(matrix, rows, columns))
 
-    `items`, `events` and `pulls` have an entry for each pair, and a negative pull gets a negative share.
+
+@kernel
+def values_at(data: Singles, positions: Ints2) -> Floats:
+    """Zero at the position -1."""
+    values = np.zeros(positions.shape)
+    for row in range(len(positions)):
+        for column in range(positions.shape[1]):
+            if positions[row, column] >= 0:
+                values[row, column] = data[positions[row, column]]
+    return values
+
+
+@kernel
+def split_values(values: Doubles, ties: StridedDoubles2, weights: Doubles) -> Floats:
+    """[items, events]: each item's value, divided in proportion to each event's tie to it times its weight.
+
+    An event of negative weight gets a negative share.
     """
-    totals = np.bincount(items, np.abs(pulls))
-    shares = np.zeros((len(values), event_count))
-    shares[items, events] = pulls * values[items] / np.maximum(totals[items], 1e-30)
+    shares = np.empty(ties.shape)
+    for item in range(len(values)):
+        total = 1e-30
+        for event in range(len(weights)):
+            shares[item, event] = ties[item, event] * weights[event]
+            total += abs(shares[item, event])
+        for event in range(len(weights)):
+            shares[item, event] *= values[item] / total
     return shares
 
 

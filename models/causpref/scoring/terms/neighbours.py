@@ -11,7 +11,7 @@ from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import BASKET, HISTORY, Measure, Users
 from causpref.scoring.terms.curves import CurveTerm
 from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, as_signals, sources_of
-from causpref.scoring.terms.links import positions, row_sums_of_each
+from causpref.scoring.terms.links import positions, row_sums_of_each, values_at
 from causpref.scoring.terms.sparse import SparseScores, UserItems
 
 CHOSEN_WITH = "chosen_with"
@@ -106,16 +106,15 @@ class NeighbourScores(SparseScores, LatestScores):
     def ties(self, index: int, rows: Rows) -> Floats:
         found = self._positions(index, rows)
         follows, related = self._term.tables
-        return np.add(_at(follows, found), _at(related, found), dtype=np.float64)
+        return values_at(follows.data, found) + values_at(related.data, found)
 
     def measure(self, rows: Rows, part: slice) -> Measure:
         """How many users chose both the item and the source that most of them chose it with.
 
         A pair that only one or two made adds a little to the score, but may be chance, so it is not named.
         """
-        users = _at(self._term.users_of_both, self._positions(0, rows)[:, part])
-        most_users = users.max(1, initial=0).tolist()
-        return lambda item: most_users[item] if most_users[item] >= LEAST_USERS else None
+        users = values_at(self._term.users_of_both.data, self._positions(0, rows)[:, part]).tolist()
+        return lambda item: most if (most := max(users[item], default=0)) >= LEAST_USERS else None
 
     def _positions(self, index: int, rows: Rows) -> Rows:
         """[items, sources]: where each pair stands in the tables, for the items of that source's user."""
@@ -125,11 +124,3 @@ class NeighbourScores(SparseScores, LatestScores):
             found = positions(self._term.users_of_both, self._reached[index].serials, serials)
             last = self._last_found = rows, index, found
         return last[2]
-
-
-def _at(table: sparse.csr_array, positions: Rows) -> Floats:
-    """Zero at the position -1."""
-    if not table.nnz:
-        return np.zeros(positions.shape)
-    values: Floats = table.data[positions] * (positions >= 0)
-    return values

@@ -19,7 +19,7 @@ from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.resemblance import Traits
 from causpref.retrieval.segment import Segment, Stacked
 from causpref.scoring.terms.base import BASKET, HISTORY, Attribution, CausalPath, Term, Users, add_scaled
-from causpref.scoring.terms.links import WHOLE_ROW, entries, row_sums, split_values
+from causpref.scoring.terms.links import WHOLE_ROW, block, row_sums, split_values
 from causpref.scoring.terms.resemblances import Resemblances
 from causpref.scoring.terms.sparse import OFFERED, SparseScores, UserItems
 
@@ -277,7 +277,7 @@ class WordScores(SparseScores):
         return Attribution((path,), self.values(rows)[:, :, None], [partial(self._shared_words, rows)])
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
-        if kind != self._kind:
+        if kind != self._kind or not self.values(rows).any():
             return None
         return self._term.catalogue.current_rows(self._by_user[0].serials), self._shares(rows)
 
@@ -285,18 +285,13 @@ class WordScores(SparseScores):
         """[items, the first user's items]. Each share has the sign of its event."""
         if self._last_shares is None or self._last_shares[0] is not rows:
             words = self._by_user[0]
-            sizes = np.abs(self.values(rows)[0])
-            shares = np.zeros((rows.shape[1], len(words.serials)))
+            likeness = np.zeros((rows.shape[1], len(words.serials)))
             for table in self._term.tables:
-                events, items, likeness = entries(table.matrix, words.serials, rows[0])
-                shares += split_values(
-                    sizes, items, events, likeness * words.signs[events], len(words.serials)
-                )
+                likeness += block(table.matrix, words.serials, rows[0])
             for part in self._term.long_rowed:
-                items, events, likeness = part.pairs(rows[0], words.serials)
-                shares += split_values(
-                    sizes, items, events, likeness * words.signs[events], len(words.serials)
-                )
+                found = part.pairs(rows[0], words.serials)
+                likeness[found.row, found.column] = found.value
+            shares = split_values(np.abs(self.values(rows)[0]), likeness, words.signs)
             self._last_shares = rows, shares
         return self._last_shares[1]
 
@@ -305,6 +300,8 @@ class WordScores(SparseScores):
         catalogue = self._term.catalogue
         vocabulary = self._term.vocabulary
         assert vocabulary is not None
+        if not self.values(rows).item(0, item):
+            return None
         strengths = map(abs, self._shares(rows)[item].tolist())
         strongest = sorted(zip(strengths, self._by_user[0].serials.tolist(), strict=True))[-_NAMING:]
         words = catalogue.words(rows.item(0, item))
