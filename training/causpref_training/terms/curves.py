@@ -203,22 +203,26 @@ class QuestionLoss(nn.Module):
         return first
 
     def forward(self, questions: Tensor) -> Tensor:
-        """The cross-entropy, with more weight on the items that the model puts first.
-
-        Targets and other items are thinned by the same weights, so the best scores are still log odds.
-        """
         scores = self.scores(questions)
-        emphasis = self._emphasis(scores.detach(), questions)
-        losses = self._target_losses(scores + emphasis, questions) * emphasis[:, :TARGETS].exp()
-        by_question = (losses * self.target_shares[questions]).sum(1)
-        return by_question.mean() + self.model.penalty() / len(self.target_shares)
+        losses = self._losses(scores, self._emphasis(scores.detach(), questions), questions)
+        return losses.mean() + self.model.penalty() / len(self.target_shares)
 
     @torch.no_grad()
-    def losses_from(self, first: int) -> Floats:
-        """The plain cross-entropy of each question from this one on."""
-        questions = torch.arange(first, len(self.target_shares), device=self.sorts.device)
-        losses = [self._target_losses(self.scores(batch), batch) for batch in torch.split(questions, 256)]
-        return to_numpy((torch.cat(losses) * self.target_shares[first:]).sum(1))
+    def gains_from(self, switched_on: Tensor, switches: Tensor) -> Floats:
+        """How much lower the loss of each question is with these switches on than off.
+
+        The items weigh the same in both losses, so that the two can be compared.
+        """
+        gains = []
+        for questions in torch.arange(len(self.target_shares), device=self.sorts.device).split(256):
+            with_them = self.scores(questions)
+            switched_on[switches] = 0
+            without_them = self.scores(questions)
+            switched_on[switches] = 1
+            emphasis = self._emphasis(with_them, questions)
+            loss_without_them = self._losses(without_them, emphasis, questions)
+            gains.append(loss_without_them - self._losses(with_them, emphasis, questions))
+        return to_numpy(torch.cat(gains))
 
     def scores(self, questions: Tensor) -> Tensor:
         model = self.model
@@ -240,10 +244,15 @@ class QuestionLoss(nn.Module):
         log_chances = (scores + self.log_weights[questions]).log_softmax(1)
         return (tilt - (tilt + log_chances).logsumexp(1, keepdim=True)).clamp(*_EMPHASIS)
 
-    def _target_losses(self, scores: Tensor, questions: Tensor) -> Tensor:
-        """[questions, TARGETS]"""
+    def _losses(self, scores: Tensor, emphasis: Tensor, questions: Tensor) -> Tensor:
+        """Each question's cross-entropy, with more weight on the items that the model puts first.
+
+        Targets and other items are thinned by the same weights, so the best scores are still log odds.
+        """
+        scores = scores + emphasis
         others = (scores + self.log_weights[questions])[:, TARGETS:].logsumexp(1, keepdim=True)
-        return softplus(others - scores[:, :TARGETS])
+        by_target = softplus(others - scores[:, :TARGETS]) * emphasis[:, :TARGETS].exp()
+        return (by_target * self.target_shares[questions]).sum(1)
 
 
 def fit_curves(loss: QuestionLoss, count: int, run: Run, effort: float = 1.0) -> None:

@@ -1,4 +1,4 @@
-"""Which terms earn their place on questions that they were not fitted to, and their curves as served."""
+"""Which terms earn their place, and their curves as served."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from causpref.arrays import Floats, Mask, prefixed
 from causpref.data.schema import TermSpec
@@ -19,7 +18,7 @@ from causpref_training.engine.run import Run, to_numpy
 from causpref_training.terms.curves import CurveModel, QuestionLoss, Signal, fit_curves, signals_of
 from causpref_training.terms.examples import TARGETS, Examples
 
-_EDGE_TESTS = 4  # an edge is a claim about causes, and is tested on the questions that it was fitted to
+_TESTS = 4  # widens a term's interval, since it was fitted to most of the questions that test it
 _BEYOND = 8.0  # how far a count's curve goes on past the largest that was seen, in log units
 _RESAMPLES = 200
 _DECIMALS = 2  # of a height, so that a stretch that is nearly flat is flat, and costs a request nothing
@@ -54,7 +53,11 @@ class Selected(NamedTuple):
 def select(
     examples: Examples, specs: Sequence[TermSpec], first_checked: int, as_if_new: float, run: Run
 ) -> Selected:
-    """Fit to the questions before `first_checked`, drop what does not help on the rest, and fit to all."""
+    """Fit to the questions before `first_checked`, drop the terms that do not help, and fit to all.
+
+    A term must help clearly over all the questions, and on average on those that it was not fitted to.
+    Those alone are too few to show a gain of several percent clearly.
+    """
     signals = signals_of(specs)
     model = CurveModel(examples, signals, run)
     loss = QuestionLoss(model, examples, as_if_new, run)
@@ -63,20 +66,18 @@ def select(
     kept: list[TermSpec] = []
     support = {}
     for spec in reversed(specs):
-        has_edge = term_class(spec.kind).edge(spec) is not None
-        first = 0 if has_edge else first_checked  # an edge is one curve, too few numbers to overfit
         switches = run.tensor(_signals_named(signals, spec))
-        gains = _gains_from(model.signals_on, switches, loss, first)
-        if clearly_positive(gains, examples.users[first:], tests=_EDGE_TESTS if has_edge else 1):
+        gains = loss.gains_from(model.signals_on, switches)
+        if clearly_positive(gains, examples.users, tests=_TESTS) and gains[first_checked:].mean() > 0:
             kept.insert(0, spec)
-            if has_edge:
+            if term_class(spec.kind).edge(spec) is not None:
                 resampled = run.rng().choice(gains, (_RESAMPLES, len(gains))).mean(1)
                 support[spec.name] = float((resampled > 0).mean())
         else:
             model.signals_on[switches] = 0
     # NeuMF's other parts stay, however small their gains, because new items have little else.
     switches = run.tensor(np.array(NEUMF_PARTS) == "sequence")
-    gains = _gains_from(model.parts_on, switches, loss, first_checked)
+    gains = loss.gains_from(model.parts_on, switches)[first_checked:]
     drops_sequence = bool(gains.any()) and not clearly_positive(gains, examples.users[first_checked:])
     if drops_sequence:
         model.parts_on[switches] = 0
@@ -93,15 +94,6 @@ def select(
 
 def _signals_named(signals: Sequence[Signal], spec: TermSpec) -> Mask:
     return np.array([signal.spec.name == spec.name for signal in signals])
-
-
-def _gains_from(switched_on: Tensor, switches: Tensor, loss: QuestionLoss, first: int) -> Floats:
-    """How much likelier the targets of each question from `first` on are with these switches on than off."""
-    with_them = loss.losses_from(first)
-    switched_on[switches] = 0
-    without_them = loss.losses_from(first)
-    switched_on[switches] = 1
-    return without_them - with_them
 
 
 @torch.no_grad()
