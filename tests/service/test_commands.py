@@ -14,7 +14,7 @@ from causpref_service.api.service import open_service
 from causpref_service.home import open_home
 from causpref_service.serving.loading import load_live
 from causpref_service.settings import load_settings
-from tests.service.calls import DINER, stored, top
+from tests.service.calls import DINER, STRONG, run_job, stored, top
 
 
 def test_training_into_a_home_or_a_folder_gives_one_model(causpref, tiny_folder):
@@ -50,6 +50,17 @@ def test_the_registry_is_run_from_the_command_line(causpref, checkpoint):
     assert "held" in causpref("models", "list").out
     assert causpref("models", "export", 2, "copy").code == 0 and Recommender.load("copy")
     assert causpref("train", "--queue", "--json").json() == {"id": "1", "status": "queued"}
+
+
+@pytest.mark.parametrize("database_url", [None])
+@pytest.mark.parametrize(
+    ("protocol", "baseline"),
+    [({}, "popularity"), ({"by_time": {}}, "recent popularity"), ({"among_shown": True}, "click rates")],
+)
+def test_the_list_of_versions_names_each_baseline(stocked, at_home, training, protocol, baseline):
+    training(STRONG | protocol)
+    run_job(stocked)
+    assert f"0.3000 ({baseline})" in at_home("models", "list").out
 
 
 @pytest.mark.parametrize(

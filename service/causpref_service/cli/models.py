@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from causpref_service.registry import VersionInfo
 
 VersionName = Annotated[str, typer.Argument(metavar="VERSION", help="As `models list` shows it.")]
-HEADERS = ("Version", "Live", "Created", "Source", "Preset", "Events", "NDCG", "Popularity", "Gate")
+HEADERS = ("Version", "Live", "Created", "Source", "Preset", "Events", "NDCG", "Baseline", "Gate")
 
 
 def list_(home: Home = None, as_json: AsJson = False) -> None:
@@ -45,9 +45,16 @@ def _row(version: "VersionInfo") -> tuple[object, ...]:
         version["settings"].get("preset"),
         f"{version['metrics']['data']['events']:,}",
         validation and f"{validation['ndcg']:.4f}",
-        validation and f"{validation['popularity_ndcg']:.4f}",
+        validation and f"{validation['popularity_ndcg']:.4f} ({_baseline_name(validation)})",
         None if gate is None else "passed" if gate["passed"] else "refused",
     )
+
+
+def _baseline_name(validation: dict[str, Any]) -> str:
+    """What `popularity_ndcg` measures. The key is the same whatever the baseline."""
+    if "among_shown" in validation:
+        return "click rates"
+    return "recent popularity" if "by_time" in validation else "popularity"
 
 
 def add(

@@ -9,6 +9,7 @@ from causpref_service import registry
 from causpref_service.results import experiments
 from causpref_service.storage import jobs
 from causpref_service.transfer import add_checkpoint
+from tests.service.calls import STRONG
 from tests.service.console.markup import FEATURE, TITLE, VALUE
 from tests.service.console.steps import amend, ask, button, copied_request, go_to, printed, two_places
 
@@ -148,6 +149,18 @@ def test_two_operators_who_confirm_a_rollback_go_back_one_version(stocked, visit
     expect(page.get_by_role("alert")).to_be_visible()
     registry.promote(stocked, "3")
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_version_validated_among_shown_items_is_set_beside_click_rates(stocked, visit):
+    def among_shown(listing):
+        listing["models"][0]["metrics"]["validation"] = STRONG | {"among_shown": True}
+
+    page = visit("/#models")
+    expect(page.locator(".versions")).to_contain_text("a popularity list: ")
+    amend(page, "models", among_shown)
+    page.reload()
+    expect(page.locator(".versions")).to_contain_text("click rates, among the items shown: 0.3")
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_versions_and_jobs_say_what_answers_now(stocked, visit, checkpoint):

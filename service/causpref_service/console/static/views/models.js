@@ -75,7 +75,7 @@ function Versions({ registry }) {
         ? html`<${Empty} title="No versions yet">Run <${Command}>causpref train DATA<//>, or import data and start a job.<//>`
         : html`<table class="list versions">
           <thead>
-            <tr><th>Version</th><th>Trained on</th><th>Held-out users</th><th>Gate</th><td /></tr>
+            <tr><th>Version</th><th>Trained on</th><th>Validation</th><th>Gate</th><td /></tr>
           </thead>
           <tbody>
             ${listing.models.map((each) => html`<${Version} key=${each.version} ...${each} listing=${listing} action=${promote(each)} />`)}
@@ -109,7 +109,7 @@ function Version({
       ${
         validation
           ? html`NDCG@${validation.k} <strong>${precise(validation.ndcg)}</strong>
-            <small>a popularity list: ${precise(validation.popularity_ndcg)}</small>`
+            <small>${baselineName(validation)}: ${precise(validation.popularity_ndcg)}</small>`
           : html`<span class="faint">too few to hold any out</span>`
       }
     </td>
@@ -123,6 +123,12 @@ function Version({
     </td>
     <td class="figure">${!live && action}</td>
   </tr>`;
+}
+
+/** What `popularity_ndcg` measures. The key is the same whatever the baseline. */
+function baselineName({ among_shown, by_time }) {
+  if (among_shown) return "click rates, among the items shown";
+  return by_time ? "recent popularity" : "a popularity list";
 }
 
 /** The registry says which version should answer, and the server which one does. */
