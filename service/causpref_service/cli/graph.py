@@ -8,7 +8,7 @@ import typer
 
 from causpref.errors import DataError
 from causpref_service.cli.options import AsJson, Home
-from causpref_service.cli.output import edge_cells, print_json, results, say, table, tell
+from causpref_service.cli.output import edge_cells, edge_ends, print_json, results, say, table, tell
 
 if TYPE_CHECKING:
     from causpref.responses import GraphReply
@@ -83,10 +83,7 @@ def _print(found: "GraphReply") -> None:
 
     edges = sorted(found["edges"], key=lambda edge: -edge["strength"])
     if edges:
-        rows = (
-            (readable_node(edge["source"]), readable_node(edge["target"]), *edge_cells(edge))
-            for edge in edges
-        )
+        rows = ((*edge_ends(edge), *edge_cells(edge)) for edge in edges)
         results().print(table(("Source", "Target", "Strength", "Support", "Stable"), rows))
     else:
         say(f"The graph of version {found['model_version']} has no edges.")

@@ -70,6 +70,14 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str |
     return grid
 
 
+def edge_ends(edge: "GraphEdge") -> tuple[str, str]:
+    """Source and target. The relation is named, since two features can have both a match and an effect."""
+    from causpref.explain.names import readable_node
+
+    relation = "" if edge["relation"] == "effect" else f" ({edge['relation']})"
+    return readable_node(edge["source"]), readable_node(edge["target"]) + relation
+
+
 def edge_cells(edge: "GraphEdge") -> tuple[str, str, str]:
     """Strength, support and stability."""
     support = "" if edge["support"] is None else f"{edge['support']:.0%}"

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from causpref.checkpoint import check_destination
 from causpref.errors import DataError
-from causpref.explain.names import readable_node
 from causpref_service.cli.import_ import describe, import_files
 from causpref_service.cli.output import (
     edge_cells,
+    edge_ends,
     messages,
     print_json,
     print_result,
@@ -110,10 +110,7 @@ def _report(command: TrainCommand, model: "TrainedModel", result: dict[str, Any]
         say(note)
     if edges := model.graph["edges"]:
         say("\nThe graph:")
-        rows = (
-            (f"{readable_node(edge['source'])} → {readable_node(edge['target'])}", *edge_cells(edge))
-            for edge in edges
-        )
+        rows = ((" → ".join(edge_ends(edge)), *edge_cells(edge)) for edge in edges)
         results().print(table(("Edge", "Strength", "Support", "Stable"), rows))
     else:
         say("\nThe graph has no edges: no user feature was found to change what people choose.")

@@ -65,6 +65,14 @@ def test_the_command_prints_and_draws_the_graph(causpref, stocked, tmp_path):
         assert (tmp_path / name).read_text(encoding="utf-8") == draw(graph)
 
 
+def test_the_command_tells_a_match_from_an_effect_between_the_same_features(causpref, monkeypatch):
+    edge = {"source": "user.language", "target": "item.menu", "support": 1.0, "stable": True}
+    edges = [edge | {"relation": "match", "strength": 0.5}, edge | {"relation": "effect", "strength": 0.3}]
+    monkeypatch.setattr("causpref_service.cli.graph._load", lambda *_: {"nodes": [], "edges": edges})
+    printed = causpref("graph").out
+    assert re.search(r"item\.menu \(match\) +0\.500", printed) and re.search(r"item\.menu +0\.300", printed)
+
+
 def test_the_command_draws_a_checkpoint_and_makes_no_home(causpref, checkpoint, tmp_path):
     drawing = ElementTree.fromstring(causpref("graph", "--model", checkpoint, "--format", "svg").out)
     assert "dining_spend" in drawing.itertext()
