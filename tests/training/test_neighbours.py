@@ -12,6 +12,7 @@ from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.terms.latest import MOST_SOURCES
 from causpref_training.terms import fit
+from causpref_training.terms.neighbours import symmetry
 from tests.fixtures import served, trained
 
 ITEMS, BRANDS, START, DAY = 400, 80, 1.7e9, 86_400
@@ -177,3 +178,15 @@ def test_a_batch_gives_what_single_requests_give(shop):
     )
     for user, history in histories.items():
         assert table.filter(user_id=user)["item_id"].to_list() == top(shop, 5, history=history, basket=["i4"])
+
+
+@pytest.mark.parametrize(("backwards", "expected"), [(0.0, 0.0), (0.2, 0.47), (0.5, 1.0)])
+def test_an_earlier_event_counts_as_much_as_users_go_both_ways(backwards, expected):
+    rng = np.random.default_rng(0)
+    firsts = rng.integers(100, size=5000)
+    pairs = np.c_[firsts, firsts + 1]
+    pairs = np.where(rng.random((len(pairs), 1)) < backwards, pairs[:, ::-1], pairs)
+    there_and_back = pairs[:, [0, 1, 0]]
+    for visits in (pairs, there_and_back):
+        users = np.arange(len(visits)).repeat(visits.shape[1])
+        assert symmetry(users, visits.ravel()) == pytest.approx(expected, abs=0.04)

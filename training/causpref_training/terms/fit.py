@@ -143,10 +143,10 @@ def _share_as_if_new(data: Interactions) -> float:
     """Of returning users' questions, how many go without the neighbours, so that the rest carries new items.
 
     Affinity reads a new item's categories and words. Only NeuMF reads its numbers and vectors, and beside
-    the neighbours NeuMF would otherwise get almost no gain.
+    the neighbours NeuMF would otherwise get almost no gain. A timed log's questions have new items of their own.
     """
     needs_neumf = any(encoding.kind in ("number", "vector") for encoding in data.schema.items)
-    return 0.4 if needs_neumf else LEAST_AS_IF_NEW
+    return 0.4 if needs_neumf and not data.is_timed else LEAST_AS_IF_NEW
 
 
 def _validated(
@@ -180,4 +180,4 @@ def _dropped_notes(selected: Selected, specs: Sequence[TermSpec]) -> list[str]:
 
 def _titles(specs: Sequence[TermSpec]) -> str:
     """As in "trend; match of area and area_id"."""
-    return "; ".join(term_class(spec.kind).TITLE + spec.name.removeprefix(spec.kind) for spec in specs)
+    return "; ".join(term_class(spec.kind).title(spec) for spec in specs)

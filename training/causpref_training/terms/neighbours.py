@@ -3,6 +3,7 @@
 from typing import Self
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, pack_sparse, prefixed
@@ -18,7 +19,8 @@ _FOLLOWED_FURTHER = 50  # of an item's neighbours: those whose own neighbours ar
 _BY_USERS = 0.5  # what the users' cosine weighs in `related`, against two steps
 _WINDOW = 20  # events either side of one that count as near it
 _FADING = 0.9  # a pair so many events apart weighs that distance to the minus this power
-_BACKWARD = 0.35  # what an earlier event weighs, against a later one as far away
+_USUAL_SYMMETRY = 0.35
+_SYMMETRY_PRIOR = 20  # steps' worth
 _SHRINKAGE = 5.0  # events, against what only a few show
 MOST_EVENTS = 3_000_000  # whose surroundings are read. Beyond that, a sample of each popular item's
 
@@ -72,7 +74,7 @@ def _item_signals(data: Interactions) -> Floats:
 
 
 class _Steps:
-    """How near two items come in users' histories, with what comes later counting for more."""
+    """How near two items come in users' histories, where an earlier one counts by the log's `symmetry`."""
 
     def __init__(self, data: Interactions, rng: np.random.Generator) -> None:
         # Clicking an item again straight away makes no new pair.
@@ -86,7 +88,8 @@ class _Steps:
         self._events_of_item = sparse.csr_array((np.ones(len(read), bool), (self._items[read], read)), shape)
         distances = np.arange(1, _WINDOW + 1)
         self._offsets = np.r_[distances, -distances]
-        self._weights = np.r_[distances**-_FADING, _BACKWARD * distances**-_FADING]
+        backward = symmetry(self._users, self._items)
+        self._weights = np.r_[distances**-_FADING, backward * distances**-_FADING]
 
     def cosines(self, rows: Rows) -> sparse.csr_array:
         """[rows, items]"""
@@ -101,6 +104,28 @@ class _Steps:
         met = sparse.csr_array((weights, cells), (len(rows), len(self._sizes)))
         met = beyond_chance(met, self._sizes / len(self._items))
         return shrunk_cosines(met, rows, self._sizes, _SHRINKAGE)
+
+
+def symmetry(users: Rows, items: Rows) -> float:
+    """How well a step from B to A predicts another user's from A to B, where a step from A to B counts 1.
+
+    It is near 1 where visitors browse to and fro, and near 0 where they go through a series in order.
+    """
+    steps = (
+        pl.DataFrame({"user": users[1:], "source": items[:-1], "target": items[1:]})
+        .filter(users[1:] == users[:-1])
+        .head(MOST_EVENTS)
+        .with_columns(low=pl.min_horizontal("source", "target"), high=pl.max_horizontal("source", "target"))
+        .unique(["user", "low", "high"], keep="first")  # going back to where they came from says nothing
+    )
+    pairs = steps.group_by("low", "high").agg(count=pl.len(), up=(pl.col("source") < pl.col("target")).sum())
+    pairs = pairs.filter(pl.col("count") > 1)
+    up = pairs["up"].to_numpy().astype(np.float64)
+    down = pairs["count"].to_numpy() - up
+    # For each step: the share of the pair's other steps that go the other way.
+    opposed = (2 * up * down / (up + down - 1)).sum()
+    alike = (up + down).sum() - opposed
+    return min(float((opposed + _SYMMETRY_PRIOR * _USUAL_SYMMETRY) / (alike + _SYMMETRY_PRIOR)), 1.0)
 
 
 def _cap(sizes: Floats, total: int) -> float:

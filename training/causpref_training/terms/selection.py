@@ -18,7 +18,7 @@ from causpref_training.engine.run import Run, to_numpy
 from causpref_training.terms.curves import CurveModel, QuestionLoss, Signal, fit_curves, signals_of
 from causpref_training.terms.examples import TARGETS, Examples
 
-_TESTS = 4  # widens a term's interval, since it was fitted to most of the questions that test it
+_EDGE_TESTS = 4  # widens the interval of a term with an edge, which is a claim about causes
 _BEYOND = 8.0  # how far a count's curve goes on past the largest that was seen, in log units
 _RESAMPLES = 200
 _DECIMALS = 2  # of a height, so that a stretch that is nearly flat is flat, and costs a request nothing
@@ -66,11 +66,13 @@ def select(
     kept: list[TermSpec] = []
     support = {}
     for spec in reversed(specs):
+        has_edge = term_class(spec.kind).edge(spec) is not None
         switches = run.tensor(_signals_named(signals, spec))
         gains = loss.gains_from(model.signals_on, switches)
-        if clearly_positive(gains, examples.users, tests=_TESTS) and gains[first_checked:].mean() > 0:
+        is_clear = clearly_positive(gains, examples.users, tests=_EDGE_TESTS if has_edge else 1)
+        if is_clear and gains[first_checked:].mean() > 0:
             kept.insert(0, spec)
-            if term_class(spec.kind).edge(spec) is not None:
+            if has_edge:
                 resampled = run.rng().choice(gains, (_RESAMPLES, len(gains))).mean(1)
                 support[spec.name] = float((resampled > 0).mean())
         else:

@@ -55,6 +55,10 @@ class AffinityTerm(CurveTerm):
         term.vocabulary = schema.vocabulary
         return term
 
+    @classmethod
+    def title(cls, spec: TermSpec) -> str:
+        return super().title(spec) if spec.item_columns else f"{cls.TITLE} of words"
+
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
         self.column = self.spec.item_columns[0] if self.spec.item_columns else None
         self.values: list[ItemValues] = []  # by segment

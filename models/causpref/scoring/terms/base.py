@@ -235,6 +235,11 @@ class Term(ABC):
         return False
 
     @classmethod
+    def title(cls, spec: TermSpec) -> str:
+        """Its `TITLE`, with whatever tells it from other terms of its kind."""
+        return cls.TITLE + spec.name.removeprefix(spec.kind)
+
+    @classmethod
     def edge(cls, spec: TermSpec) -> TermEdge | None:
         """Its edge in the graph, if it has a `RELATION`: from its user column to its item column."""
         if cls.RELATION is None:

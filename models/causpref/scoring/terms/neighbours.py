@@ -16,6 +16,7 @@ from causpref.scoring.terms.sparse import SparseScores, UserItems
 
 CHOSEN_WITH = "chosen_with"
 TABLES = ("follows", "related")
+_FOLLOWS_ALL = VIEWS.index("all")  # among the signals
 LEAST_USERS = 3  # who chose both items, for an explanation to say so
 
 
@@ -47,6 +48,9 @@ class NeighboursTerm(CurveTerm):
         # Of the neighbour itself, and so the same for everyone who has it as one.
         "lateness": 1.0,  # how late in their histories users choose it, which a new product's users do
         "rarity": 0.3,  # a tie to a rare item says more than one to a best seller
+        # `follows_all` again, for an item that the user has not chosen. Their own items are partly tied to
+        # each other because they chose them.
+        "follows_unchosen": 1.0,
     }
 
     def _open(self, arrays: Weights, catalogue: Catalogue) -> None:
@@ -63,18 +67,22 @@ class NeighboursTerm(CurveTerm):
         sources = sources_of(users, self.catalogue)
         if not sources:
             return None
-        reached = [self._reach(some, users.situations[some.user]) for some in sources]
+        reached = [self._reach(some, users) for some in sources]
         return NeighbourScores(self, sources, reached, len(users))
 
-    def _reach(self, sources: Sources, situation: int) -> _Reached:
+    def _reach(self, sources: Sources, users: Users) -> _Reached:
         catalogue = self.catalogue
         serials = np.minimum(catalogue.serials(sources.rows), catalogue.split)
         neighbours, sums = row_sums_of_each(self.tables, serials, sources.views)
-        signals = np.concatenate([as_signals(sums), self._item_signals.take(neighbours.rows, 1)])
-        signals = np.ascontiguousarray(signals)
+        item_signals = self._item_signals.take(neighbours.rows, 1)
         if (current := catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
             neighbours, _ = distinct(current)
-        values = sources.sign * self.curves(signals, situation)
+        ties = as_signals(sums)
+        signals = np.concatenate([ties, item_signals, ties[_FOLLOWS_ALL, None]])
+        if history := users.histories[sources.user]:
+            own = neighbours.find(history.chosen[0].rows)
+            signals[-1, own[own >= 0]] = np.nan
+        values = sources.sign * self.curves(signals, users.situations[sources.user])
         return _Reached(serials, UserItems(sources.user, neighbours, values), signals)
 
 
