@@ -91,6 +91,16 @@ def test_python_trains_from_frames_and_serves_what_it_saved(small, tmp_path, cap
     assert [item["parents"][0]["feature"] for item in items] == ["dining_spend"] * 3
 
 
+@pytest.mark.parametrize(("argument", "expected"), [(None, 4), (2, 2)])
+def test_python_takes_min_rating_from_the_settings_file_unless_it_is_given(
+    small, tmp_path, argument, expected
+):
+    small.events.with_columns(rating=5).write_csv(tmp_path / "interactions.csv")
+    (tmp_path / "causpref.toml").write_text("min_rating = 4\n")
+    model = train(None, None, tmp_path / "interactions.csv", device="cpu", min_rating=argument)
+    assert model.checkpoint.manifest.rule.min_rating == expected
+
+
 def test_python_refuses_an_unknown_preset(small):
     with pytest.raises(DataError, match=r"preset.*paper-linear"):
         train(small.users, small.items, small.events, preset="best")

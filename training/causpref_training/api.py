@@ -42,7 +42,7 @@ def train(
             sequences=sequences,
             max_users=max_users,
         )
-        rule = PositiveRule.model_validate({"min_rating": min_rating, "positive_events": positive_events})
+        given = PositiveRule.model_validate({"min_rating": min_rating, "positive_events": positive_events})
     except ValidationError as error:
         mistake = error.errors()[0]
         raise DataError(f"{mistake['loc'][0]}: {mistake['msg']}.") from None
@@ -52,9 +52,10 @@ def train(
         environment=environment,
         share=distributed.share(),
     )
-    rule = rule.model_copy(update={"event_weights": reading.dataset.rule.event_weights})
+    rule = reading.dataset.rule.model_copy(update=given.model_dump(exclude_none=True))
+    reading = replace(reading, dataset=replace(reading.dataset, rule=rule))
     cautions = reading.report.cautions()
     for caution in cautions:
         logging.getLogger(__name__).warning(caution)
-    model = fit(replace(reading.without_hidden(), rule=rule), options)
+    model = fit(reading.without_hidden(), options)
     return replace(model, notes=cautions + model.notes)
