@@ -13,7 +13,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD = ["<script>alert(1)</script>", 'a"b', "ends in \\", "a &amp; b", "\\N", "价格", "x -> y; }"]
 
 
-def graph_of(users, items, edges):
+def graph_of(users, items, edges, relation="effect"):
     joined = {end for edge in edges for end in edge[:2]}
     nodes = [
         {"id": f"{side}.{n}", "side": side, "feature": n, "type": "number", "used": f"{side}.{n}" in joined}
@@ -21,7 +21,7 @@ def graph_of(users, items, edges):
         for n in names
     ]
     fields = ("source", "target", "strength", "support", "stable")
-    edges = [dict(zip(fields, edge, strict=True)) for edge in edges]
+    edges = [dict(zip(fields, edge, strict=True)) | {"relation": relation} for edge in edges]
     return {"model_version": "3", "environment": None, "nodes": nodes, "edges": edges}
 
 
@@ -54,6 +54,12 @@ def test_an_edge_shows_its_strength_support_and_stability():
     assert float(strong.get("opacity")) > float(weak.get("opacity"))
     assert (strong[1].get("stroke-dasharray"), weak[1].get("stroke-dasharray")) == ("0", "7 5")
     assert {"item.cuisine → item.price: strength 1", "phone (number, unused)"} <= drawn.keys()
+
+
+def test_a_match_is_told_from_an_effect():
+    graph = graph_of(["language"], ["menu"], [("user.language", "item.menu", 1.0, None, True)], "match")
+    assert "user.language → item.menu: match, strength 1" in groups(graph)
+    assert 'label="match"' in to_dot(graph)
 
 
 def test_users_are_on_the_left_and_needless_crossings_are_undone():

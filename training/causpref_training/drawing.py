@@ -86,6 +86,8 @@ def _dot_edge(edge: GraphEdge, thickness: float) -> str:
     facts = f'strength="{edge["strength"]:.4g}", stable={str(edge["stable"]).lower()}'
     if edge["support"] is not None:
         facts += f', support="{edge["support"]:.4g}"'
+    if edge["relation"] != "effect":
+        look += f", label={_quoted(edge['relation'])}"
     return f"{_quoted(edge['source'])} -> {_quoted(edge['target'])} [{look}, {facts}];"
 
 
@@ -156,7 +158,9 @@ def _draw_edge(svg: Element, edge: GraphEdge, source: _Box, target: _Box, thickn
 def _describe(edge: GraphEdge) -> str:
     support = "" if edge["support"] is None else f", support {edge['support']:.0%}"
     stability = "" if edge["stable"] else ", unstable"
-    return f"{edge['source']} → {edge['target']}: strength {edge['strength']:.3g}{support}{stability}"
+    relation = "" if edge["relation"] == "effect" else f"{edge['relation']}, "
+    facts = f"{relation}strength {edge['strength']:.3g}{support}{stability}"
+    return f"{edge['source']} → {edge['target']}: {facts}"
 
 
 def _paint(node: GraphNode) -> tuple[str, str]:
