@@ -203,6 +203,15 @@ def test_a_changed_item_keeps_its_trend_repeats_and_neighbours(recommender, city
     )
 
 
+def test_a_young_item_is_not_held_back_by_the_time_before_it_was_posted(recommender, now):
+    young = recommender.with_items([ItemChange("new", {"price": 50.0})]).with_events(sales("new", 20, now))
+    (trend,) = (term for term in young.pipeline.terms if term.KIND == "trend")
+    rows = np.array([young.row_of("new")])
+    scaling = np.exp(trend.signals(rows)[:-1, 0]) / trend.counts_at(rows)[:, 0]
+    shortest, *_, longest, ever = scaling
+    assert 1 < shortest < 1.1 and longest > 2 and ever == pytest.approx(1)
+
+
 def with_fallbacks(model, **fallbacks):
     schema = model.checkpoint.schema.model_copy(update={"fallbacks": fallbacks})
     return replace(model.checkpoint, schema=schema)

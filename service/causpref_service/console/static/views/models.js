@@ -15,7 +15,7 @@ export function ModelsView({ model }) {
   const registry = useResource(load, [], { every: (data) => (data?.jobs.some(isUnfinished) ? 1000 : 5000) });
   useEffect(() => void (registry.data && model.reload()), [registry.data?.serving]);
   return html`<${Heading} title="Models and jobs">
-      Each training makes a version. The gate judges it on users that it did not train on, before it may go live.
+      Each training makes a version. The gate compares it with the live one before it may go live.
     <//>
     <${Loaded} resource=${registry} what="the models">
       ${(data) =>
