@@ -213,17 +213,26 @@ def _parent_and_via(path: CausalPath) -> tuple[str, str | None]:
 
 def _lines(users: Rows, ranking: Ranking, score: Score, k: int) -> pl.DataFrame:
     """A line for each item of the settled lists, with its largest parents."""
-    parents = Parents(score, ranking.rows[:, :k])
+    rows = ranking.rows[:, :k]
+    parents = Parents(score, rows)
     who, slots = np.nonzero(np.isfinite(ranking.scores[:, :k]) & np.c_[ranking.settled])
     columns = {"user": users[who], "rank": slots + 1, "row": ranking.rows[who, slots]}
     lines = pl.DataFrame(columns | {"score": ranking.scores[who, slots]})
     names = [_parent_and_via(path) for path in parents.paths]
     features, vias = (pl.Series(column, dtype=pl.String) for column in zip((None, None), *names, strict=True))
+    is_named = np.tile([via is not None for _, via in names], (len(who), 1))  # [lines, paths]
+    for term in score.others:
+        for path, is_unnamed in term.unnamed(rows).items():
+            if path in parents.paths:
+                is_named[:, parents.paths.index(path)] = ~is_unnamed[who, slots]
     for n, contributions in enumerate(parents.contributions[who, slots].T, 1):
-        paths = np.where(contributions > 0, parents.strongest[who, slots, n - 1, 0] + 1, 0)
+        strongest = parents.strongest[who, slots, n - 1]  # [lines, a few paths], padded with -1
+        paths = np.where(contributions > 0, strongest[:, 0] + 1, 0)
+        has_via = np.take_along_axis(is_named, strongest, 1) & (strongest >= 0) & np.c_[contributions > 0]
+        first_with_via = strongest[np.arange(len(who)), has_via.argmax(1)]
         lines = lines.with_columns(
             features.gather(paths).alias(f"parent_{n}"),
-            vias.gather(paths).alias(f"via_{n}"),
+            vias.gather(np.where(has_via.any(1), first_with_via + 1, 0)).alias(f"via_{n}"),
             pl.Series(f"contribution_{n}", np.where(paths > 0, contributions, np.nan), nan_to_null=True),
         )
     return lines.match_to_schema(_LINES, missing_columns="insert")

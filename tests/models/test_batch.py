@@ -15,7 +15,10 @@ def check(recommender, users, known, **query):
         user = features.pop("user_id")
         reply = recommender.recommend(features, history=known.get(user, ()), **query)
         for rank, item in enumerate(reply["items"], 1):
-            parents = [(p["feature"], p["via"][0]["feature"], p["contribution"]) for p in item["parents"]]
+            parents = [
+                (p["feature"], p["via"][0]["feature"] if p["via"] else None, p["contribution"])
+                for p in item["parents"]
+            ]
             cells = [cell for parent in [*parents, *[(None,) * 3] * 3][:3] for cell in parent]
             expected.append(
                 pytest.approx((user, rank, item["item_id"], item["label"], item["score"], *cells), abs=2e-6)

@@ -190,3 +190,17 @@ def test_an_earlier_event_counts_as_much_as_users_go_both_ways(backwards, expect
     for visits in (pairs, there_and_back):
         users = np.arange(len(visits)).repeat(visits.shape[1])
         assert symmetry(users, visits.ravel()) == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize("basket", [(), ("i4",)])
+def test_a_batch_names_a_tie_only_where_a_request_does(shop, basket):
+    known = {f"visitor{n}": [f"i{n}", f"i{n + 100}"] for n in range(5)}
+    lines = Batch(shop, Query(k=40, basket=basket, timestamp=NOW)).recommend(
+        pl.DataFrame({"user_id": list(known)}), known
+    )
+    vias = []
+    for history in known.values():
+        for item in shop.recommend(k=40, history=history, basket=basket, timestamp=NOW)["items"]:
+            shown = [via["feature"] for parent in item["parents"][:1] for via in parent["via"]]
+            vias.append(shown[0] if shown else None)
+    assert lines["via_1"].to_list() == vias and {"chosen_with", None} <= set(vias)

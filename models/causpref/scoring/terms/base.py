@@ -168,6 +168,10 @@ class TermScores(ABC):
         """What is owed to the users, by path; None if it is all baseline."""
         return None
 
+    def unnamed(self, rows: Rows) -> dict[CausalPath, Mask]:
+        """[users, items]: where a path has a share and yet its via is left out. A batch has no measures."""
+        return {}
+
     def baseline(self, rows: Rows) -> dict[str, Floats]:
         """What a user of whom nothing is known would get [users, items], under the term's `KIND`."""
         return {}

@@ -5,10 +5,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from causpref.arrays import Floats, Rows, Weights, compact, section, unpack_sparse
+from causpref.arrays import Floats, Mask, Rows, Weights, compact, section, unpack_sparse
 from causpref.distinct import distinct
 from causpref.retrieval.catalogue import Catalogue
-from causpref.scoring.terms.base import BASKET, HISTORY, Measure, Users
+from causpref.scoring.terms.base import BASKET, HISTORY, CausalPath, Measure, Users
 from causpref.scoring.terms.curves import CurveTerm
 from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, as_signals, sources_of
 from causpref.scoring.terms.links import positions, row_sums_of_each, values_at
@@ -121,8 +121,22 @@ class NeighbourScores(SparseScores, LatestScores):
 
         A pair that only one or two made adds a little to the score, but may be chance, so it is not named.
         """
-        users = values_at(self._term.users_of_both.data, self._positions(0, rows)[:, part]).tolist()
+        users = self._users_of_both(0, rows, part).tolist()
         return lambda item: most if (most := max(users[item], default=0)) >= LEAST_USERS else None
+
+    def unnamed(self, rows: Rows) -> dict[CausalPath, Mask]:
+        masks = {}
+        for kind in (HISTORY.kind, BASKET.kind):
+            most = np.zeros((self._users, rows.shape[1]))
+            # Backwards, so that a user's first sources count, as in `measure`.
+            for index, sources in reversed(list(enumerate(self.sources))):
+                most[sources.user] = self._users_of_both(index, rows, sources.part(kind)).max(1, initial=0)
+            masks[CausalPath(kind, kind, CHOSEN_WITH)] = most < LEAST_USERS
+        return masks
+
+    def _users_of_both(self, index: int, rows: Rows, part: slice) -> Floats:
+        """[items, that part of the sources]"""
+        return values_at(self._term.users_of_both.data, self._positions(index, rows)[:, part])
 
     def _positions(self, index: int, rows: Rows) -> Rows:
         """[items, sources]: where each pair stands in the tables, for the items of that source's user."""
