@@ -214,7 +214,7 @@ class QuestionLoss(nn.Module):
         The items weigh the same in both losses, so that the two can be compared.
         """
         gains = []
-        for questions in torch.arange(len(self.target_shares), device=self.sorts.device).split(256):
+        for questions in torch.split(torch.arange(len(self.target_shares), device=self.sorts.device), 256):
             with_them = self.scores(questions)
             switched_on[switches] = 0
             without_them = self.scores(questions)
@@ -232,7 +232,7 @@ class QuestionLoss(nn.Module):
         heights = (model.heights() @ self.from_knots).gather(1, cells.flatten(1).long()).view(cells.shape)
         if heights.requires_grad:
             lessons = torch.where(model.is_shared, self.teaches_shared[questions], 1.0)
-            heights.register_hook(lambda gradient: gradient * lessons[:, :, None])
+            heights.register_hook(lambda gradient: gradient * lessons[:, :, None])  # type: ignore[no-untyped-call]
         by_terms = (heights * (signal_gains @ by_situation.T)[:, :, None]).sum(0)
         by_neumf = (self.parts[questions] @ (by_situation @ part_gains.T)[:, :, None])[:, :, 0]
         sharpness = model.sharpness(by_situation, self.sorts[questions])

@@ -19,6 +19,7 @@ from causpref_training.terms.curves import CurveModel, QuestionLoss, Signal, fit
 from causpref_training.terms.examples import TARGETS, Examples
 
 _EDGE_TESTS = 4  # widens the interval of a term with an edge, which is a claim about causes
+_LEAST_CARRIED_OVER = 0.25  # of a term's gain, to the questions that it was not fitted to
 _BEYOND = 8.0  # how far a count's curve goes on past the largest that was seen, in log units
 _RESAMPLES = 200
 _DECIMALS = 2  # of a height, so that a stretch that is nearly flat is flat, and costs a request nothing
@@ -55,7 +56,7 @@ def select(
 ) -> Selected:
     """Fit to the questions before `first_checked`, drop the terms that do not help, and fit to all.
 
-    A term must help clearly over all the questions, and on average on those that it was not fitted to.
+    A term must help clearly over all the questions, and still help on those that it was not fitted to.
     Those alone are too few to show a gain of several percent clearly.
     """
     signals = signals_of(specs)
@@ -70,7 +71,7 @@ def select(
         switches = run.tensor(_signals_named(signals, spec))
         gains = loss.gains_from(model.signals_on, switches)
         is_clear = clearly_positive(gains, examples.users, tests=_EDGE_TESTS if has_edge else 1)
-        if is_clear and gains[first_checked:].mean() > 0:
+        if is_clear and gains[first_checked:].mean() > _LEAST_CARRIED_OVER * gains.mean():
             kept.insert(0, spec)
             if has_edge:
                 resampled = run.rng().choice(gains, (_RESAMPLES, len(gains))).mean(1)
