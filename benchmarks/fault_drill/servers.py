@@ -69,7 +69,8 @@ class Process:
             self.await_start()
 
     def await_start(self) -> None:
-        wait_for(lambda: self.exit_code is not None or self.answers(), f"{self.command[0]} to start")
+        # A first start compiles the kernels, which takes minutes at a low priority on a busy machine.
+        wait_for(lambda: self.exit_code is not None or self.answers(), f"{self.command[0]} to start", 600)
         if self.exit_code is not None:
             raise RuntimeError(f"{' '.join(self.command)} ended:\n{self.log.read_text()[-3000:]}")
 
