@@ -143,8 +143,8 @@ def _share_as_if_new(data: Interactions) -> float:
     """Of returning users' questions, how many go without the neighbours, so that the rest carries new items.
 
     Affinity reads a new item's categories and words. Only NeuMF reads its numbers and vectors, and beside
-    the neighbours NeuMF would otherwise get almost no gain.
-    A timed log's questions have new items of their own.
+    the neighbours NeuMF would otherwise get almost no gain. A timed log's questions have new items
+    of their own.
     """
     needs_neumf = any(encoding.kind in ("number", "vector") for encoding in data.schema.items)
     return 0.4 if needs_neumf and not data.is_timed else LEAST_AS_IF_NEW

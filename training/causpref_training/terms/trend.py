@@ -14,9 +14,7 @@ from causpref_training.terms.base import Draft, TermTrainer
 
 _SCALES = 4
 _SHORTEST = 30  # events; a half-life under this would follow single users
-_LEAST_AGE = (
-    4  # shortest half-lives, or about a day. It is added to an item's age, as a few events say little
-)
+_LEAST_AGE = 4  # shortest half-lives, or about a day, added to an item's age: a few events say little
 _LEAST_A_DAY = 10  # items of one user's day that count
 MOST_READ = 2 * MOST_EVENTS  # events read; older ones have decayed to nothing
 
