@@ -4,12 +4,12 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from causpref.errors import DataError
-from causpref_service.cli.options import Home
 from causpref_service.cli.output import say, tell
 from causpref_service.cli.serve import Host, Port, run_server
 
@@ -18,9 +18,20 @@ if TYPE_CHECKING:
 
 _VISITED = "r131"  # a restaurant near the example diner
 
+DemoHome = Annotated[
+    Path | None,
+    typer.Option(
+        "--home",
+        metavar="DIR",
+        help="Holds checkpoints and the embedded database. "
+        "Default: CAUSPREF_HOME, or ./.causpref/demo (./.causpref with a database URL).",
+        show_default=False,
+    ),
+]
+
 
 def demo(
-    home: Home = None,
+    home: DemoHome = None,
     host: Host = None,
     port: Port = None,
     serve: Annotated[bool, typer.Option(help="Serve it once it is trained.")] = True,
