@@ -78,6 +78,7 @@ def select_model(job: Job, data: Interactions, proposed: Sequence[TermTrainer], 
     while not train_neumf_alike(proposed, selection.terms.trainers, selection.data):
         notes += selection.terms.dropped_notes
         proposed = selection.terms.trainers
+        del selection  # or two rounds' models and data would be in memory at once
         attempt += 1
         resume = run.resume and run.resume / f"attempt-{attempt}"
         if resume:
