@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causpref.arrays import Rows
-from causpref.compiled import Ints, kernel, subroutine
+from causpref.compiled import Codes, Ints, kernel, subroutine
 
 _MULTIPLIER = 2_654_435_761  # Fibonacci hashing
 _SHIFT = 15
@@ -30,10 +30,7 @@ def distinct(rows: Rows) -> tuple[Distinct, Rows]:
 @subroutine
 def numbered(rows: Rows) -> tuple[Rows, Rows, Rows]:
     """`distinct`, for a kernel: the table, the distinct rows and the indices."""
-    size = 8
-    while size < max(2 * len(rows), min(32 * len(rows), _ROOMY)):
-        size *= 2
-    table = np.full(size, -1, np.int64)
+    table = empty_table(len(rows))
     keys = np.empty(len(rows), np.int64)
     indices = np.empty(len(rows), np.int64)
     count = 0
@@ -45,6 +42,14 @@ def numbered(rows: Rows) -> tuple[Rows, Rows, Rows]:
             count += 1
         indices[n] = table[slot]
     return table, keys[:count], indices
+
+
+@subroutine
+def empty_table(most_rows: int) -> Rows:
+    size = 8
+    while size < max(2 * most_rows, min(32 * most_rows, _ROOMY)):
+        size *= 2
+    return np.full(size, -1, np.int32)
 
 
 @subroutine
@@ -62,7 +67,7 @@ def _number(rows: Ints) -> tuple[Rows, Rows, Rows]:
 
 
 @kernel
-def _find(table: Ints, keys: Ints, rows: Ints) -> Rows:
+def _find(table: Codes, keys: Ints, rows: Ints) -> Rows:
     indices = np.empty(len(rows), np.int64)
     for n in range(len(rows)):
         indices[n] = table[slot_of(table, keys, rows[n])]

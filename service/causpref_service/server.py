@@ -32,6 +32,7 @@ from causpref_service.settings import MULTIPROCESS_FOLDER, Settings
 DRAIN_SECONDS = 20
 BACKLOG = 2048
 SWITCH_SECONDS = 0.001  # how long a busy thread may keep the event loop from the interpreter
+YOUNG_OBJECTS = 10_000  # between collections. At Python's 700, a few replies in the making set one off
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +94,7 @@ def freeze_runtime() -> None:
     """
     load_kernels()
     gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
 
 
 def _serve_in_processes(

@@ -27,18 +27,19 @@ class Parents:
         self._rows = rows
         self._every = every
         self.paths, shares, self._measures = score.attribution(rows)
-        sources, source_of_path = _sources(self.paths)
+        self._source_count, self._source_of_path = _sources(self.paths)
         most = len(self.paths) if every else SHOWN
         # [users, items, parents] and, padded with -1, [users, items, parents, paths]
-        self.contributions, self.strongest = _largest(shares, source_of_path, sources, most)
+        self.contributions, self.strongest = _largest(shares, self._source_of_path, self._source_count, most)
 
     def listed(self, features: Mapping[str, Value], catalogue: Catalogue) -> list[list[Parent]]:
         """For one user's items. Unless `every` parent is wanted, only those that raised the score."""
-        users = self._score.users
         rows = self._rows[0].tolist()
         paths = self.paths
-        events = {}
+        # Each of these is made when it is first needed.
+        sources: list[tuple[Value, _PastEvents | None] | None] = [None] * self._source_count
         vias: list[Callable[[int], Via | None] | None] = [None] * len(paths)
+        source_of_path = self._source_of_path.tolist()
         result = []
         for item, ranked in enumerate(
             zip(self.contributions[0].tolist(), self.strongest[0].tolist(), strict=True)
@@ -58,8 +59,10 @@ class Parents:
                         via_of = vias[path] = self._via(path, rows, catalogue)
                     if via := via_of(item):
                         shown[via["feature"]] = via
-                parent_type = PARENT_TYPES[kind]
-                value = features.get(name) if parent_type.value is None else parent_type.value(users)
+                index = source_of_path[strongest[0]]
+                if (source := sources[index]) is None:
+                    source = sources[index] = self._value_and_events(kind, features.get(name), catalogue)
+                value, events = source
                 parent: Parent = {
                     "kind": kind,
                     "feature": name,
@@ -67,13 +70,21 @@ class Parents:
                     "contribution": total,
                     "via": [*shown.values()],
                 }
-                if parent_type.names_events:
-                    if kind not in events:
-                        events[kind] = _PastEvents(self._score, kind, self._rows, catalogue)
-                    parent["events"] = events[kind].of(item)
+                if events is not None:
+                    parent["events"] = events.of(item)
                 parents.append(parent)
             result.append(parents)
         return result
+
+    def _value_and_events(
+        self, kind: str, feature_value: Value, catalogue: Catalogue
+    ) -> "tuple[Value, _PastEvents | None]":
+        """What a parent has for all the items."""
+        parent_type = PARENT_TYPES[kind]
+        value = feature_value if parent_type.value is None else parent_type.value(self._score.users)
+        if not parent_type.names_events:
+            return value, None
+        return value, _PastEvents(self._score, kind, self._rows, catalogue)
 
     def _via(self, path: int, rows: list[int], catalogue: Catalogue) -> Callable[[int], Via | None]:
         """What an item, by its index in the list, shows of a path."""

@@ -155,9 +155,13 @@ class Catalogue:
             return serials
         return self._row_of_serial.take(serials)
 
+    def trained_rows(self, serials: Rows) -> Rows:
+        """`current_rows`, where all are trained items. It is quicker while none of those has been posted."""
+        return serials if self._first_posted_serial >= self.split else self.current_rows(serials)
+
     @cached_property
     def _first_posted_serial(self) -> int:
-        return min(int(segment.serials.min()) for segment in self.posted)
+        return min((int(segment.serials.min()) for segment in self.posted), default=self.split)
 
     @cached_property
     def _row_of_serial(self) -> Rows:

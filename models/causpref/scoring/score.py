@@ -88,10 +88,12 @@ class Score:
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats]:
         """Every term's events for the first user's parent of this kind. An item may stand several times."""
-        events: list[Rows] = [np.zeros(0, np.int64)]
-        shares: list[Floats] = [np.zeros((rows.shape[1], 0))]
+        events = []
+        shares = []
         for term in (self.neumf, *self.others):
             if (found := term.events(kind, rows)) is not None:
                 events.append(found[0])
                 shares.append(found[1])
+        if not events:
+            return np.zeros(0, np.int64), np.zeros((rows.shape[1], 0))
         return np.concatenate(events), np.ascontiguousarray(np.concatenate(shares, axis=1))

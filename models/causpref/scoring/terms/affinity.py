@@ -10,7 +10,18 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, Weights
-from causpref.compiled import Codes, Doubles, Doubles2, Ints, Singles, WrittenDoubles2, WrittenInts2, kernel
+from causpref.compiled import (
+    Codes,
+    Doubles,
+    Doubles2,
+    Ints,
+    Singles,
+    StridedDoubles2,
+    WrittenDoubles2,
+    WrittenInts2,
+    WrittenSingles2,
+    kernel,
+)
 from causpref.data.columns import SHARED_WORDS
 from causpref.data.schema import Schema, TermSpec
 from causpref.data.words import NAMED_WORDS, Vocabulary
@@ -19,10 +30,12 @@ from causpref.retrieval.catalogue import Catalogue
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment, Stacked
 from causpref.scoring.terms.base import BASKET, HISTORY, Measure, Users
-from causpref.scoring.terms.curves import CurveTerm
+from causpref.scoring.terms.curves import CurveTerm, summed
 from causpref.scoring.terms.item_values import ItemValues
 from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, as_signals, sources_of
 from causpref.scoring.terms.sparse import OFFERED, padded
+
+_ALL = VIEWS.index("all")  # the view in which every source has a weight
 
 
 class _Interests(NamedTuple):
@@ -89,9 +102,9 @@ class AffinityTerm(CurveTerm):
         cells = [
             _cells(sources.rows, values.segment.start, *_arrays(values.matrix)) for values in self.values
         ]
-        source, code, weight = cells[0] if len(cells) == 1 else map(np.concatenate, zip(*cells, strict=True))
-        table, codes, by_source = _by_source(source, code, weight, self.values[0].rarities, len(sources.rows))
-        return _Interests(Distinct(table, codes), by_source, by_source @ sources.views.T, situation)
+        every_cell = cells[0] if len(cells) == 1 else np.concatenate(cells)
+        table, codes, by_source, by_view = _weigh(every_cell, self.values[0].rarities, sources.views)
+        return _Interests(Distinct(table, codes), by_source, by_view, situation)
 
     def likeness(self, rows: Rows, codes: Distinct, weights: Floats) -> Floats:
         """[weights' columns, rows]: for each item, the sum of the weights [codes, columns] of its values."""
@@ -116,38 +129,40 @@ def _arrays(matrix: sparse.csr_array) -> tuple[Rows, Rows, Floats]:
 
 
 @kernel
-def _cells(rows: Ints, first: int, indptr: Codes, indices: Codes, data: Singles) -> tuple[Rows, Rows, Floats]:
-    """For the rows that lie in the segment from `first`: each entry's index in `rows`, code and weight."""
+def _cells(rows: Ints, first: int, indptr: Codes, indices: Codes, data: Singles) -> Floats:
+    """[entries, 3] of the rows that lie in the segment from `first`: an index in `rows`, a code, a weight."""
     count = 0
     for row in rows:
         if 0 <= row - first < len(indptr) - 1:
             count += indptr[row - first + 1] - indptr[row - first]
-    sources = np.empty(count, np.int64)
-    codes = np.empty(count, np.int64)
-    weights = np.empty(count)
+    cells = np.empty((count, 3))
     count = 0
     for n in range(len(rows)):
         if 0 <= rows[n] - first < len(indptr) - 1:
             for entry in range(indptr[rows[n] - first], indptr[rows[n] - first + 1]):
-                sources[count] = n
-                codes[count] = indices[entry]
-                weights[count] = data[entry]
+                cells[count, 0] = n
+                cells[count, 1] = indices[entry]
+                cells[count, 2] = data[entry]
                 count += 1
-    return sources, codes, weights
+    return cells
 
 
 @kernel
-def _by_source(
-    sources: Ints, codes: Ints, weights: Doubles, rarities: Doubles, source_count: int
-) -> tuple[Rows, Rows, Floats]:
-    """From `_cells`: the codes that tell anything, `numbered`, and their weights [codes, sources]."""
+def _weigh(cells: Doubles2, rarities: Doubles, views: Doubles2) -> tuple[Rows, Rows, Floats, Floats]:
+    """From `_cells`: the codes that tell anything, `numbered`, and their weights by source and by view."""
+    codes = cells[:, 1].astype(np.int64)
     rarity_of_cell = rarities[np.minimum(codes, len(rarities) - 1)]
     (telling,) = rarity_of_cell.nonzero()
     table, distinct_codes, index = numbered(codes[telling])
-    by_source = np.zeros((len(distinct_codes), source_count))
+    by_source = np.zeros((len(distinct_codes), views.shape[1]))
+    by_view = np.zeros((len(distinct_codes), len(views)))
     for n, cell in enumerate(telling):
-        by_source[index[n], sources[cell]] = weights[cell] * rarity_of_cell[cell]
-    return table, distinct_codes, by_source
+        source = int(cells[cell, 0])
+        weight = cells[cell, 2] * rarity_of_cell[cell]
+        by_source[index[n], source] = weight
+        for view in range(len(views)):
+            by_view[index[n], view] += weight * views[view, source]
+    return table, distinct_codes, by_source, by_view
 
 
 @kernel
@@ -158,7 +173,7 @@ def _add_by_item(
     indptr: Codes,
     indices: Codes,
     data: Singles,
-    table: Ints,
+    table: Codes,
     codes: Ints,
     weights: Doubles2,
 ) -> None:
@@ -213,30 +228,30 @@ class AffinityScores(LatestScores):
         if self._term.column is None or any(values.most_values > 1 for values in segments):
             for index, (codes, _, by_view, _) in enumerate(self._interests):
                 sums = self._term.likeness_of_run(rows, codes, by_view)
-                total[self.sources[index].user] += self._values(index, sums)
+                _add_rough(total, self.sources[index].user, sums, *self._curves(index))
             return
         code_count = max(values.matrix.shape[1] for values in segments)
         item_codes = Stacked([values.only_codes for values in segments])[rows]
-        for sources, (codes, _, by_view, situation) in zip(self.sources, self._interests, strict=True):
-            signals = as_signals(np.ascontiguousarray(by_view.T))
+        for index, (codes, _, by_view, _) in enumerate(self._interests):
             by_code = np.zeros(code_count + 1, np.float32)  # the last is for an item without a value
-            by_code[codes.rows] = sources.sign * self._term.curves(signals, situation)
-            total[sources.user] += by_code.take(item_codes)
+            by_code[codes.rows] = _values(by_view.T, *self._curves(index))
+            total[self.sources[index].user] += by_code.take(item_codes)
 
     def values_from(self, index: int, rows: Rows) -> Floats:
         codes, _, by_view, _ = self._interests[index]
-        return self._values(index, self._term.likeness(rows, codes, by_view))
+        return _values(self._term.likeness(rows, codes, by_view), *self._curves(index))
 
-    def _values(self, index: int, sums: Floats) -> Floats:
-        """[items], from their likeness [VIEWS, items] to `sources[index]`."""
-        values = self._term.curves(as_signals(sums), self._interests[index].situation)
-        return values if self.sources[index].sign > 0 else -values
+    def _curves(self, index: int) -> tuple[Floats, Floats, Floats]:
+        """The knots, heights and gains for `sources[index]`. Rejected items' gains are negative."""
+        curves = self._term.curves
+        gains = curves.gains[self._interests[index].situation]
+        return curves.knots, curves.heights, gains if self.sources[index].sign > 0 else -gains
 
     def signals(self, rows: Rows) -> Floats:
         if self.sources[0].sign < 0:
             return np.full((len(VIEWS), len(rows)), np.nan)
         codes, _, by_view, _ = self._interests[0]
-        return as_signals(self._term.likeness(rows, codes, by_view))
+        return _signals(self._term.likeness(rows, codes, by_view))
 
     def ties(self, index: int, rows: Rows) -> Floats:
         codes, by_source, _, _ = self._interests[index]
@@ -248,9 +263,10 @@ class AffinityScores(LatestScores):
         starts = values.holders.indptr
         offered: dict[int, Rows] = {}
         upper_bound = np.zeros(self._users)
-        for sources, (codes, _, by_view, situation) in zip(self.sources, self._interests, strict=True):
+        for index, sources in enumerate(self.sources):
             if sources.sign < 0:
                 continue
+            codes, _, by_view, _ = self._interests[index]
             (held,) = (codes.rows < len(starts) - 1).nonzero()
             sizes = starts[codes.rows[held] + 1] - starts[codes.rows[held]]
             rarest_first = np.argsort(sizes)
@@ -261,7 +277,7 @@ class AffinityScores(LatestScores):
                 offered[sources.user] = np.concatenate(holders).astype(np.int64) + segment.start
             if not fits.all():
                 most = _most_likeness(by_view[held[rarest_first[~fits]]], values.most_values)
-                upper_bound[sources.user] = self._term.curves(as_signals(most[:, None]), situation)[0]
+                upper_bound[sources.user] = _values(most[:, None], *self._curves(index))[0]
         return Candidates(padded(offered, self._users), upper_bound)
 
     def measure(self, rows: Rows, part: slice) -> Measure | None:
@@ -270,7 +286,7 @@ class AffinityScores(LatestScores):
         if term.column is not None:
             return None
         codes, by_source, _, _ = self._interests[0]
-        pulls = by_source[:, part] @ self.sources[0].weights[part]
+        pulls = by_source[:, part].dot(self.sources[0].weights[part])
         weightiest = np.full((rows.shape[1], NAMED_WORDS), -1)
         for values in term.values:
             starts, held, _ = _arrays(values.scored)
@@ -282,13 +298,39 @@ class AffinityScores(LatestScores):
 
 
 @kernel
+def _signals(sums: Doubles2) -> Floats:
+    return as_signals(sums)
+
+
+@kernel
+def _values(sums: StridedDoubles2, knots: Doubles2, heights: Doubles2, gains: Doubles) -> Floats:
+    """[items], from their likeness [VIEWS, items]."""
+    return summed(as_signals(sums), knots, heights, gains)
+
+
+@kernel
+def _add_rough(
+    total: WrittenSingles2, user: int, sums: Doubles2, knots: Doubles2, heights: Doubles2, gains: Doubles
+) -> None:
+    """Add `_values` to a user's totals. The curves are read only for the items that are alike at all."""
+    (alike,) = sums[_ALL].nonzero()
+    signals = np.empty((len(sums), len(alike)))
+    for view in range(len(sums)):
+        for n in range(len(alike)):
+            signals[view, n] = sums[view, alike[n]]
+    values = summed(as_signals(signals), knots, heights, gains)
+    for n in range(len(alike)):
+        total[user, alike[n]] += values[n]
+
+
+@kernel
 def _find_weightiest(
     found: WrittenInts2,
     rows: Ints,
     first: int,
     indptr: Codes,
     indices: Codes,
-    table: Ints,
+    table: Codes,
     codes: Ints,
     pulls: Doubles,
 ) -> None:

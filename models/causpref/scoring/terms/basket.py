@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Rows, Weights, compact, section, unpack_sparse
+from causpref.compiled import Doubles2, kernel
 from causpref.distinct import Distinct, distinct
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import BASKET, Attribution, CausalPath, Users
@@ -40,13 +41,23 @@ class BasketTerm(CurveTerm):
         row_of = self.catalogue.trained.row_of
         basket = np.array(sorted({row_of[item] for item in users.query.basket if item in row_of}), np.int64)
         tables = self.cosines, self.lifts
-        neighbours, (cosines, lifts) = row_sums_of_each(tables, basket, np.ones((1, len(basket))))
+        neighbours, sums = row_sums_of_each(tables, basket, np.ones((1, len(basket))))
         if not len(neighbours.rows):
             return None
-        signals = np.array([np.log(cosines + _LEAST_COSINE), lifts / len(basket) ** 0.5])
-        if (current := self.catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
+        signals = _signals(sums, len(basket))
+        if (current := self.catalogue.trained_rows(neighbours.rows)) is not neighbours.rows:
             neighbours, _ = distinct(current)
         return BasketScores(self, users, basket, neighbours, signals)
+
+
+@kernel
+def _signals(sums: Doubles2, basket_size: int) -> Floats:
+    """From the sums of the neighbours' cosines and of their lifts."""
+    signals = np.empty(sums.shape)
+    for item in range(sums.shape[1]):
+        signals[0, item] = np.log(sums[0, item] + _LEAST_COSINE)
+        signals[1, item] = sums[1, item] / basket_size**0.5
+    return signals
 
 
 def _from_format_2(arrays: Weights, items: int) -> list[sparse.csr_array]:
@@ -76,4 +87,4 @@ class BasketScores(SparseCurveScores):
         catalogue = self._term.catalogue
         cosines = block(self._term.cosines, self._basket, catalogue.serials(rows[0]))
         shares = split_values(self.values(rows)[0], cosines, np.ones(len(self._basket)))
-        return catalogue.current_rows(self._basket), shares
+        return catalogue.trained_rows(self._basket), shares

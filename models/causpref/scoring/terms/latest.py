@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causpref.arrays import Floats, Mask, Rows
-from causpref.compiled import Doubles, Doubles2, Ints, kernel
+from causpref.arrays import Floats, Rows
+from causpref.compiled import Doubles, Doubles2, Ints, WrittenDoubles2, kernel, subroutine
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import BASKET, HISTORY, Attribution, CausalPath, Measure, Users
 from causpref.scoring.terms.curves import CurveScores
@@ -32,14 +32,8 @@ class Sources(NamedTuple):
     sign: float  # 1 for the liked, and -1 for the rejected
     rows: Rows
     views: Floats  # [VIEWS, sources]: each one's weight
+    weights: Floats  # [sources]: over all the views
     in_basket: int  # how many of the first come from the basket
-
-    @property
-    def weights(self) -> Floats:
-        """[sources]: over all the views."""
-        last, recent, every = self.views
-        total: Floats = last + recent + every
-        return total
 
     def part(self, kind: str) -> slice:
         """Those that belong to the parent of this kind."""
@@ -62,23 +56,22 @@ def _find_sources(users: Users, catalogue: Catalogue) -> list[Sources]:
     found = []
     for user, history in enumerate(users.histories):
         if history or len(basket_rows):
-            rows, views, is_liked, in_basket = _latest(
-                history.rows, history.weights, history.timestamps, basket_rows, now
-            )
-            if is_liked.all():
-                found.append(Sources(user, 1.0, rows, views, in_basket))
-                continue
-            if is_liked.any():
-                found.append(Sources(user, 1.0, rows[is_liked], views.compress(is_liked, 1), in_basket))
-            found.append(Sources(user, -1.0, rows[~is_liked], views.compress(~is_liked, 1), 0))
+            for sign in (1.0, -1.0):
+                rows, views, weights, in_basket, has_others = _latest(
+                    history.rows, history.weights, history.timestamps, basket_rows, now, sign
+                )
+                if len(rows):
+                    found.append(Sources(user, sign, rows, views, weights, in_basket))
+                if not has_others:
+                    break
     return found
 
 
 @kernel
 def _latest(
-    rows: Ints, weights: Doubles, times: Doubles, basket: Ints, now: float
-) -> tuple[Rows, Floats, Mask, int]:
-    """The latest distinct items, their views, whether each is liked, and how many are of the basket."""
+    rows: Ints, weights: Doubles, times: Doubles, basket: Ints, now: float, sign: float
+) -> tuple[Rows, Floats, Floats, int, bool]:
+    """Of the latest distinct items, the `Sources` with this sign; and whether any has the other."""
     items = np.empty(MOST_SOURCES, np.int64)
     views = np.empty((3, MOST_SOURCES))
     is_liked = np.empty(MOST_SOURCES, np.bool_)
@@ -111,17 +104,23 @@ def _latest(
         in_basket += step < len(basket)
         if count == MOST_SOURCES:
             break
-    return items[:count], np.ascontiguousarray(views[:, :count]), is_liked[:count], in_basket
+    (wanted,) = (is_liked[:count] == (sign > 0)).nonzero()
+    views = np.ascontiguousarray(views[:, wanted])
+    return items[wanted], views, views.sum(0), in_basket if sign > 0 else 0, len(wanted) < count
 
 
-@kernel
-def as_signals(sums: Doubles2) -> Floats:
-    """Sums of ties as the curves read them. A fourth root spreads them much as a logarithm would, faster."""
+@subroutine
+def signal_of(ties: float) -> float:
+    """A sum of ties as a curve reads it. A fourth root spreads them much as a logarithm would, faster."""
+    return float(np.sqrt(np.sqrt(np.float32(ties)))) if ties > 0 else np.nan
+
+
+@subroutine
+def as_signals(sums: Floats) -> Floats:
     signals = np.empty(sums.shape)
     for signal in range(len(sums)):
         for item in range(sums.shape[1]):
-            total = sums[signal, item]
-            signals[signal, item] = np.sqrt(np.sqrt(total)) if total > 0 else np.nan
+            signals[signal, item] = signal_of(sums[signal, item])
     return signals
 
 
@@ -147,18 +146,20 @@ class LatestScores(CurveScores):
     def attribution(self, rows: Rows) -> Attribution:
         values = self.values(rows)
         if not any(sources.in_basket for sources in self.sources):
-            shares = {HISTORY.kind: values}
+            parents = [HISTORY]
+            shares = values[:, :, None]
         elif all(sources.in_basket == len(sources.rows) for sources in self.sources):
-            shares = {BASKET.kind: values}
+            parents = [BASKET]
+            shares = values[:, :, None]
         else:
-            of_basket = np.zeros(values.shape)
+            parents = [HISTORY, BASKET]
+            shares = np.zeros((*values.shape, 2))
             for sources, by_source in zip(self.sources, self._shares(rows), strict=True):
-                of_basket[sources.user] += by_source[:, : sources.in_basket].sum(1)
-            shares = {HISTORY.kind: values - of_basket, BASKET.kind: of_basket}
+                _add_by_parent(shares[sources.user], by_source, sources.in_basket)
         return Attribution(
-            tuple([CausalPath(kind, kind, self.via) for kind in shares]),
-            np.array(list(shares.values())).transpose(1, 2, 0),
-            [self.measure(rows, self.sources[0].part(kind)) for kind in shares],
+            tuple([CausalPath(parent.kind, parent.kind, self.via) for parent in parents]),
+            shares,
+            [self.measure(rows, self.sources[0].part(parent.kind)) for parent in parents],
         )
 
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
@@ -185,3 +186,11 @@ class LatestScores(CurveScores):
                 shares.append(split_values(values, self.ties(index, rows), sources.weights))
             self._last_shares = rows, shares
         return self._last_shares[1]
+
+
+@kernel
+def _add_by_parent(shares: WrittenDoubles2, by_source: Doubles2, in_basket: int) -> None:
+    """Add shares [items, sources] to those of the history and of the basket [items, 2]."""
+    for item in range(len(shares)):
+        shares[item, 0] += by_source[item, in_basket:].sum()
+        shares[item, 1] += by_source[item, :in_basket].sum()

@@ -16,13 +16,13 @@ from causpref.compiled import (
     Doubles,
     Doubles2,
     Ints,
-    Ints2,
     Singles,
     StridedDoubles2,
     WrittenDoubles2,
     kernel,
+    subroutine,
 )
-from causpref.distinct import Distinct, numbered, slot_of
+from causpref.distinct import Distinct, empty_table, numbered, slot_of
 
 WHOLE_ROW = 2**40  # as a limit on the entries that are read of one row
 
@@ -49,12 +49,12 @@ def row_sums_of_each(
     matrices: Sequence[sparse.csr_array], rows: Rows, weights: Floats, most: int = WHOLE_ROW
 ) -> tuple[Distinct, Floats]:
     """`row_sums` for matrices that have the same entries in the same order: [matrices × sums, columns]."""
-    indptr = matrices[0].indptr
-    table, columns, column_of_entry = _columns_read(indptr, matrices[0].indices, rows, most)
-    sums = np.zeros((len(matrices), len(weights), len(columns)))
+    first = matrices[0]
+    table, columns, column_of_entry = _columns_read(first.indptr, first.indices, first.shape[1], rows, most)
+    sums = np.empty((len(matrices) * len(weights), len(columns)))
     for n, matrix in enumerate(matrices):
-        _add_rows(sums[n], indptr, matrix.data, rows, weights, most, column_of_entry)
-    return Distinct(table, columns), sums.reshape(len(matrices) * len(weights), len(columns))
+        _sum_rows(sums, n * len(weights), first.indptr, matrix.data, rows, weights, most, column_of_entry)
+    return Distinct(table, columns), sums
 
 
 def entries(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Entries:
@@ -62,18 +62,13 @@ def entries(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Entries:
     return Entries(*_entries(matrix.indptr, matrix.indices, matrix.data, rows, columns))
 
 
-def positions(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Rows:
-    """[columns, rows]: where each entry stands in `matrix.data`; -1 where there is none."""
-    return _positions(matrix.indptr, matrix.indices, rows, columns)
-
-
 def block(matrix: sparse.csr_array, rows: Rows, columns: Rows) -> Floats:
     """[columns, rows]: a small part of the matrix, dense and transposed."""
-    return values_at(matrix.data, positions(matrix, rows, columns))
+    return _block(matrix.indptr, matrix.indices, matrix.data, rows, columns)
 
 
-@kernel
-def values_at(data: Singles, positions: Ints2) -> Floats:
+@subroutine
+def values_at(data: Floats, positions: Rows) -> Floats:
     """Zero at the position -1."""
     values = np.zeros(positions.shape)
     for row in range(len(positions)):
@@ -108,44 +103,67 @@ def largest_first(matrix: sparse.csr_array) -> sparse.csr_array:
 
 
 @kernel
-def _columns_read(indptr: Codes, indices: Codes, rows: Ints, most: int) -> tuple[Rows, Rows, Rows]:
-    """The columns of the first `most` entries of each row, `numbered`."""
-    count = 0
+def _columns_read(
+    indptr: Codes, indices: Codes, width: int, rows: Ints, most: int
+) -> tuple[Rows, Rows, Rows]:
+    """As `numbered`, for the columns of the first `most` entries of each row.
+
+    Its arrays are as small as they can be, since they would push the rest of a request out of the cache.
+    """
+    entry_count = 0
     for row in rows:
-        count += min(indptr[row + 1] - indptr[row], most)
-    columns = np.empty(count, np.int64)
-    count = 0
+        entry_count += min(indptr[row + 1] - indptr[row], most)
+    table = empty_table(min(entry_count, width))
+    columns = np.empty(min(entry_count, width), np.int64)
+    column_of_entry = np.empty(entry_count, np.int32)
+    column_count = 0
+    read = 0
     for row in rows:
-        for entry in range(indptr[row], min(indptr[row + 1], indptr[row] + most)):
-            columns[count] = indices[entry]
-            count += 1
-    return numbered(columns)
+        for column in indices[indptr[row] : min(indptr[row + 1], indptr[row] + most)]:
+            slot = slot_of(table, columns, column)
+            if table[slot] < 0:
+                table[slot] = column_count
+                columns[column_count] = column
+                column_count += 1
+            column_of_entry[read] = table[slot]
+            read += 1
+    return table, columns[:column_count], column_of_entry
 
 
 @kernel
-def _add_rows(
+def _sum_rows(
     sums: WrittenDoubles2,
+    first_sum: int,
     indptr: Codes,
     data: Singles,
     rows: Ints,
     weights: Doubles2,
     most: int,
-    column_of_entry: Ints,
+    column_of_entry: Codes,
 ) -> None:
-    read = 0
-    for n in range(len(rows)):
-        start = indptr[rows[n]]
-        length = min(indptr[rows[n] + 1] - start, most)
-        for which in range(len(weights)):
+    """Fill as many rows of `sums` as `weights` has, from `first_sum` on."""
+    for which in range(len(weights)):
+        total = sums[first_sum + which]
+        total[:] = 0
+        read = 0
+        for n in range(len(rows)):
+            values = data[indptr[rows[n]] : min(indptr[rows[n] + 1], indptr[rows[n]] + most)]
+            columns = column_of_entry[read : read + len(values)]
             weight = weights[which, n]
             if weight != 0:
-                for entry in range(length):
-                    sums[which, column_of_entry[read + entry]] += weight * data[start + entry]
-        read += length
+                for entry in range(len(values)):
+                    total[np.uint32(columns[entry])] += weight * values[entry]  # unsigned is quicker
+            read += len(values)
 
 
 @kernel
-def _positions(indptr: Codes, indices: Codes, rows: Ints, columns: Ints) -> Rows:
+def _block(indptr: Codes, indices: Codes, data: Singles, rows: Ints, columns: Ints) -> Floats:
+    return values_at(data, positions(indptr, indices, rows, columns))
+
+
+@subroutine
+def positions(indptr: Rows, indices: Rows, rows: Rows, columns: Rows) -> Rows:
+    """[columns, rows]: where each entry stands in the matrix's data; -1 where there is none."""
     table, keys, key_of_column = numbered(columns)
     found = np.full((len(keys), len(rows)), -1)
     for n in range(len(rows)):

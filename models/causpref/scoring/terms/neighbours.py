@@ -6,11 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from causpref.arrays import Floats, Mask, Rows, Weights, compact, section, unpack_sparse
-from causpref.distinct import distinct
+from causpref.compiled import Codes, Doubles2, Ints, Singles, StridedDoubles2, kernel
+from causpref.distinct import distinct, slot_of
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import BASKET, HISTORY, CausalPath, Measure, Users
 from causpref.scoring.terms.curves import CurveTerm
-from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, as_signals, sources_of
+from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, signal_of, sources_of
 from causpref.scoring.terms.links import positions, row_sums_of_each, values_at
 from causpref.scoring.terms.sparse import SparseScores, UserItems
 
@@ -26,6 +27,13 @@ class _Reached(NamedTuple):
     serials: Rows  # of the sources; a source that training never saw has an empty list
     valued: UserItems
     signals: Floats  # [signals, the valued items]
+
+
+class _Pairs(NamedTuple):
+    """Each is [items, sources]."""
+
+    ties: Floats
+    users: Floats  # who chose both
 
 
 class NeighboursTerm(CurveTerm):
@@ -74,16 +82,37 @@ class NeighboursTerm(CurveTerm):
         catalogue = self.catalogue
         serials = np.minimum(catalogue.serials(sources.rows), catalogue.split)
         neighbours, sums = row_sums_of_each(self.tables, serials, sources.views)
-        item_signals = self._item_signals.take(neighbours.rows, 1)
-        if (current := catalogue.current_rows(neighbours.rows)) is not neighbours.rows:
+        neighbour_serials = neighbours.rows
+        if (current := catalogue.trained_rows(neighbour_serials)) is not neighbour_serials:
             neighbours, _ = distinct(current)
-        ties = as_signals(sums)
-        signals = np.concatenate([ties, item_signals, ties[_FOLLOWS_ALL, None]])
-        if history := users.histories[sources.user]:
-            own = neighbours.find(history.chosen[0].rows)
-            signals[-1, own[own >= 0]] = np.nan
-        values = sources.sign * self.curves(signals, users.situations[sources.user])
-        return _Reached(serials, UserItems(sources.user, neighbours, values), signals)
+        history = users.histories[sources.user]
+        chosen = history.chosen[0].rows if history else history.rows
+        signals = _signals(sums, self._item_signals, neighbour_serials, *neighbours, chosen)
+        values = self.curves(signals, users.situations[sources.user])
+        return _Reached(
+            serials, UserItems(sources.user, neighbours, values if sources.sign > 0 else -values), signals
+        )
+
+
+@kernel
+def _signals(
+    sums: Doubles2, item_signals: Doubles2, serials: Ints, table: Codes, rows: Ints, chosen: Ints
+) -> Floats:
+    """[SLOPES, neighbours]. They have these serials, and `table` and `rows` are their `Distinct`."""
+    signals = np.empty((len(sums) + len(item_signals) + 1, len(rows)))
+    for signal in range(len(sums)):
+        for n in range(len(rows)):
+            signals[signal, n] = signal_of(sums[signal, n])
+    for signal in range(len(item_signals)):
+        for n in range(len(rows)):
+            signals[len(sums) + signal, n] = item_signals[signal, serials[n]]
+    for n in range(len(rows)):
+        signals[-1, n] = signals[_FOLLOWS_ALL, n]
+    for row in chosen:
+        index = table[slot_of(table, rows, row)]
+        if index >= 0:
+            signals[-1, index] = np.nan
+    return signals
 
 
 class NeighbourScores(SparseScores, LatestScores):
@@ -96,7 +125,7 @@ class NeighbourScores(SparseScores, LatestScores):
         self.sources = sources
         self._term = term
         self._reached = reached
-        self._last_found: tuple[Rows, int, Rows] | None = None
+        self._last_pairs: tuple[Rows, int, _Pairs] | None = None
 
     def signals(self, rows: Rows) -> Floats:
         _, valued, signals = self._reached[0]
@@ -112,17 +141,12 @@ class NeighbourScores(SparseScores, LatestScores):
         return with_none
 
     def ties(self, index: int, rows: Rows) -> Floats:
-        found = self._positions(index, rows)
-        follows, related = self._term.tables
-        return values_at(follows.data, found) + values_at(related.data, found)
+        return self._pairs(index, rows).ties
 
     def measure(self, rows: Rows, part: slice) -> Measure:
-        """How many users chose both the item and the source that most of them chose it with.
-
-        A pair that only one or two made adds a little to the score, but may be chance, so it is not named.
-        """
-        users = self._users_of_both(0, rows, part).tolist()
-        return lambda item: most if (most := max(users[item], default=0)) >= LEAST_USERS else None
+        """How many users chose both the item and the source that most of them chose it with."""
+        users = _most_users(self._pairs(0, rows).users[:, part]).tolist()
+        return lambda item: users[item] or None
 
     def unnamed(self, rows: Rows) -> dict[CausalPath, Mask]:
         masks = {}
@@ -130,19 +154,46 @@ class NeighbourScores(SparseScores, LatestScores):
             most = np.zeros((self._users, rows.shape[1]))
             # Backwards, so that a user's first sources count, as in `measure`.
             for index, sources in reversed(list(enumerate(self.sources))):
-                most[sources.user] = self._users_of_both(index, rows, sources.part(kind)).max(1, initial=0)
-            masks[CausalPath(kind, kind, CHOSEN_WITH)] = most < LEAST_USERS
+                most[sources.user] = _most_users(self._pairs(index, rows).users[:, sources.part(kind)])
+            masks[CausalPath(kind, kind, CHOSEN_WITH)] = most == 0
         return masks
 
-    def _users_of_both(self, index: int, rows: Rows, part: slice) -> Floats:
-        """[items, that part of the sources]"""
-        return values_at(self._term.users_of_both.data, self._positions(index, rows)[:, part])
-
-    def _positions(self, index: int, rows: Rows) -> Rows:
-        """[items, sources]: where each pair stands in the tables, for the items of that source's user."""
-        last = self._last_found
+    def _pairs(self, index: int, rows: Rows) -> _Pairs:
+        """Of `sources[index]` and the items of its user."""
+        last = self._last_pairs
         if last is None or last[0] is not rows or last[1] != index:
-            serials = self._term.catalogue.serials(rows[self.sources[index].user % len(rows)])
-            found = positions(self._term.users_of_both, self._reached[index].serials, serials)
-            last = self._last_found = rows, index, found
+            term = self._term
+            serials = term.catalogue.serials(rows[self.sources[index].user % len(rows)])
+            users = term.users_of_both
+            follows, related = term.tables
+            sources = self._reached[index].serials
+            pairs = _read_pairs(
+                sources, serials, users.indptr, users.indices, follows.data, related.data, users.data
+            )
+            last = self._last_pairs = rows, index, _Pairs(*pairs)
         return last[2]
+
+
+@kernel
+def _read_pairs(
+    sources: Ints,
+    items: Ints,
+    indptr: Codes,
+    indices: Codes,
+    follows: Singles,
+    related: Singles,
+    users: Singles,
+) -> tuple[Floats, Floats]:
+    found = positions(indptr, indices, sources, items)
+    return values_at(follows, found) + values_at(related, found), values_at(users, found)
+
+
+@kernel
+def _most_users(users_of_both: StridedDoubles2) -> Floats:
+    """[items], or 0. A pair that only one or two made may be chance, so it is not named."""
+    most = np.zeros(len(users_of_both))
+    for item in range(len(most)):
+        for users in users_of_both[item]:
+            if users >= LEAST_USERS:
+                most[item] = max(most[item], users)
+    return most

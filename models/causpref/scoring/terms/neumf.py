@@ -182,7 +182,7 @@ class NeuMFScores(TermScores):
             row = rows.item(0, item)
             return self._term.item_tower.placing_words(catalogue, row, state.personal)
 
-        if not catalogue.posted:
+        if not catalogue.posted or max(rows[0].tolist(), default=0) < catalogue.split:
             return Attribution(state.paths, shares)
         return Attribution(
             state.paths, shares, [words if path.via == TASTE else None for path in state.paths]

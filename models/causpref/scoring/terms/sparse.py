@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causpref.arrays import Floats, Rows
-from causpref.compiled import Doubles, Ints, Ints2, WrittenDoubles2, WrittenSingles2, kernel
+from causpref.compiled import Codes, Doubles, Ints, Ints2, WrittenDoubles2, WrittenSingles2, kernel
 from causpref.distinct import Distinct, slot_of
 from causpref.retrieval.ranker import Candidates
 from causpref.retrieval.segment import Segment
@@ -63,7 +63,7 @@ def padded(rows_by_user: dict[int, Rows], users: int) -> Rows:
 
 @kernel
 def _add_found(
-    total: WrittenDoubles2, user: int, rows: Ints2, table: Ints, keys: Ints, values: Doubles
+    total: WrittenDoubles2, user: int, rows: Ints2, table: Codes, keys: Ints, values: Doubles
 ) -> None:
     user_rows = rows[user % len(rows)]
     for n in range(len(user_rows)):

@@ -279,7 +279,7 @@ class WordScores(SparseScores):
     def events(self, kind: str, rows: Rows) -> tuple[Rows, Floats] | None:
         if kind != self._kind or not self.values(rows).any():
             return None
-        return self._term.catalogue.current_rows(self._by_user[0].serials), self._shares(rows)
+        return self._term.catalogue.trained_rows(self._by_user[0].serials), self._shares(rows)
 
     def _shares(self, rows: Rows) -> Floats:
         """[items, the first user's items]. Each share has the sign of its event."""
