@@ -107,7 +107,7 @@ class Settings(BaseSettings):
         if secret is None and path is None:
             return None
         try:
-            key: str = secret.get_secret_value() if path is None else path.read_text(encoding="utf-8")
+            key: str = secret.get_secret_value() if path is None else path.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeDecodeError):
             raise DataError(f"Cannot read {path} as text. Check CAUSPREF_{name.upper()}_FILE.") from None
         if not key.strip():
@@ -145,7 +145,7 @@ def _settings_file_of(data: Location) -> Location:
 
 
 def _read(path: Location) -> dict[str, Any]:
-    if path.suffix != ".toml" or not path.is_file():
+    if path.suffix.lower() != ".toml" or not path.is_file():
         return {}
     text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=math.inf).best()
     if text is None:

@@ -160,3 +160,8 @@ import causpref_service.server
 assert not {"torch", "causpref_training"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_training_options_come_from_a_settings_file_that_ends_in_capitals(tmp_path):
+    (tmp_path / "SHOP.TOML").write_text("seed = 7\n")
+    assert load_settings(tmp_path / "SHOP.TOML").seed == 7

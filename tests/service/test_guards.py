@@ -57,6 +57,11 @@ def test_without_keys_only_loopback_is_listened_on(tmp_path):
         Access(Settings(api_key_file=tmp_path / "key"))
 
 
+def test_a_byte_order_mark_is_no_part_of_a_key(tmp_path):
+    (tmp_path / "key").write_bytes(b"\xef\xbb\xbfsecret\r\n")
+    assert Settings(api_key_file=tmp_path / "key").key("api_key") == "secret"
+
+
 def test_a_web_page_cannot_drive_a_keyless_server(client):
     for host in ("shop.example", "127.0.0.1.shop.example", "localhost.shop.example:8000"):
         assert problem(client.get("/users/u1", headers={"Host": host}), 403)["field"] == "Host"

@@ -164,3 +164,46 @@ def test_profiles_stream_in_chunks_that_remember_the_decimal_mark(tmp_path, monk
     assert pl.concat(chunks).rows() == [("007", 12.5)] + [("u", 1234.0)] * 6
     assert "without an id (line 9)" in caplog.text
     assert "Did you mean 'age'?" in caplog.text
+
+
+def test_a_closing_total_is_no_user_of_a_batch(tmp_path, caplog):
+    (tmp_path / "new.csv").write_text("user_id,spend\na,1\nb,2\nTotal,3\n")
+    chunks = read_profiles(tmp_path / "new.csv", [Column(name="spend", type="number")])
+    assert pl.concat(chunks).rows() == [("a", 1.0), ("b", 2.0)]
+    assert "a total or a footer (line 4: 'Total')" in caplog.text
+
+
+@pytest.mark.parametrize("number", ["44941", "20230115", "1673740800"])
+def test_a_count_of_days_or_seconds_is_no_year_in_a_date_column(tmp_path, caplog, number):
+    (tmp_path / "new.csv").write_text(f"user_id,joined\na,{number}\nb,2024.5\n")
+    chunks = read_profiles(tmp_path / "new.csv", [Column(name="joined", type="number", format="date")])
+    assert pl.concat(chunks).rows() == [("a", None), ("b", 2024.5)]
+    assert f"no date or year, read as missing (line 2: '{number}')" in caplog.text
+
+
+def test_a_line_of_spaces_is_no_user_of_an_export(read):
+    reading = read("[users]\nexported = 3\n", users='"user_id","age"\n"a",1\n  \n" ",2\n')
+    assert reading.dataset.users.rows() == [("a", 1.0), (" ", 2.0)]
+
+
+def test_an_export_saved_with_carriage_returns_is_refused_for_them(refusal):
+    message = refusal("[users]\nexported = 3\n", users='"user_id","age"\r"a",1\r')
+    assert "users.csv has a carriage return inside its first line" in message
+
+
+def test_a_settings_file_may_end_in_capitals(tmp_path):
+    (tmp_path / "who.csv").write_text("user_id\na\n")
+    (tmp_path / "SHOP.TOML").write_text('[users]\nfile = "who.csv"\n')
+    assert read_dataset(Sources(tmp_path / "SHOP.TOML"), partial=True).dataset.users.rows() == [("a",)]
+    assert pl.concat(read_profiles(tmp_path / "SHOP.TOML", [])).rows() == [("a",)]
+
+
+@pytest.mark.parametrize(("written", "problem"), [("7.0", "end in .0"), ("1.2E+12", "look rounded")])
+def test_ids_that_a_spreadsheet_changed_get_a_warning_without_events(
+    tmp_path, read, caplog, written, problem
+):
+    reading = read(users=f"user_id,age\n{written},30\n")
+    assert reading.dataset.users.rows() == [(written, 30.0)]
+    assert [problem in warning.message for warning in reading.report.tables[0].warnings] == [True]
+    assert pl.concat(read_profiles(tmp_path / "users.csv", [])).rows() == [(written,)]
+    assert problem in caplog.text

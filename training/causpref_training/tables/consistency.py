@@ -31,9 +31,7 @@ def unknown_ids(events: RawTable, listed: pl.Series, source: str | None) -> pl.S
     ids = events.columns[field]
     distinct = ids.unique(maintain_order=True)
     unknown = distinct.filter(~distinct.is_in(listed.implode()))
-    for code, (pattern, problem) in () if origin.settings.exported else _CHANGED_IDS.items():
-        if examples := [quoted(one) for one in distinct.filter(distinct.str.contains(pattern))[:EXAMPLES]]:
-            origin.warn(code, f"Some ids {problem}", field, examples)
+    warn_of_changed_ids(origin, distinct)
     if source is None or unknown.is_empty():
         return unknown
     message = f"whose id is not in {source}, kept without features"
@@ -43,6 +41,12 @@ def unknown_ids(events: RawTable, listed: pl.Series, source: str | None) -> pl.S
     record(Finding("unknown_id", message, column=field), ids.is_in(unknown.implode()), ids)
     warn_of_near_misses(origin, unknown, listed, source)
     return unknown
+
+
+def warn_of_changed_ids(origin: Origin, ids: pl.Series) -> None:
+    for code, (pattern, problem) in () if origin.settings.exported else _CHANGED_IDS.items():
+        if examples := [quoted(one) for one in ids.filter(ids.str.contains(pattern))[:EXAMPLES]]:
+            origin.warn(code, f"Some ids {problem}", ids.name, examples)
 
 
 def warn_of_other_events(events: RawTable, listed: pl.Series, rule: PositiveRule) -> None:

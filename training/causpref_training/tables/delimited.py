@@ -88,7 +88,7 @@ def _block(origin: Origin, dialect: Dialect, text: str, stream: TextIO, first: i
             row = _mended(dialect, lines[done]) if reader.line_num == done + 1 else []
             if not row:
                 raise _quoting_error(origin, first + done, error) from None
-        if not row:
+        if not row or (width > 1 and lines[done].isspace() and len(row) == 1):
             count_blank_line(origin, first + done)
             continue
         if len(row) != width:

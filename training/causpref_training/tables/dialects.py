@@ -86,6 +86,11 @@ def _trial(
     if header := origin.settings.header:
         fitting = sum(len(row) == len(header) for row in rows)
         return (fitting, max(map(len, rows), default=0)), replace(dialect, header=header), ()
+    if not rows and "\r" in lines[0].rstrip():  # only in an export, whose line endings are not translated
+        raise DataError(
+            f"{origin.name} has a carriage return inside its first line. "
+            "Save it with Unix or Windows line endings."
+        )
     if not rows:
         raise DataError(f"{origin.name} starts with a cell of more than {MAX_CELL:,} characters, the limit.")
     index, has_id = (0, True) if origin.settings.exported else header_index(rows, origin.header_keys)

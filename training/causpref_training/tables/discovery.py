@@ -78,7 +78,7 @@ class Located:
 def locate(sources: Sources) -> Located:
     data = None if sources.folder is None else existing(as_location(sources.folder))
     folder = data if data is not None and data.is_dir() else None
-    path = data if data is not None and folder is None and data.suffix == ".toml" else None
+    path = data if data is not None and folder is None and data.suffix.lower() == ".toml" else None
     follows_settings = folder is not None or path is not None
     given = {kind: source for kind in KINDS if (source := getattr(sources, kind)) is not None}
     if data is not None and not follows_settings:

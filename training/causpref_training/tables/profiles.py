@@ -8,10 +8,11 @@ import polars as pl
 from causpref.data.columns import Column
 from causpref.errors import DataError, suggestion
 from causpref.locations import Location, as_location
+from causpref_training.tables.consistency import warn_of_changed_ids
 from causpref_training.tables.discovery import Located, Sources, locate
 from causpref_training.tables.features import ColumnSpec, column_data, column_specs, values_of
 from causpref_training.tables.formats import is_padding, read_chunks
-from causpref_training.tables.ids import find_id, with_ids
+from causpref_training.tables.ids import find_id, with_ids, without_footer
 from causpref_training.tables.objects import with_objects_spread
 from causpref_training.tables.raw import Origin, RawTable
 from causpref_training.tables.settings import SETTINGS_FILE
@@ -33,7 +34,9 @@ def read_profiles(path: str | Location, columns: Sequence[Column]) -> Iterator[p
     origin = Origin(source, settings, "users", {"user_id": [settings.id, "id"]})
     for chunk in read_chunks(origin):
         key = find_id(chunk, "user_id")
-        table = with_objects_spread(with_ids(chunk, [key]), [key, *(column.name for column in columns)])
+        rows = without_footer(with_ids(chunk, [key]), key)  # any chunk may be a file's last
+        warn_of_changed_ids(origin, rows.columns[key])
+        table = with_objects_spread(rows, [key, *(column.name for column in columns)])
         sources = [name for name, cells in table.columns.items() if name != key and not is_padding(cells)]
         specs = column_specs(table, sources, settings.columns, columns)
         values = [typed for spec in specs if (typed := _values(table, spec, columns)) is not None]
@@ -45,7 +48,7 @@ def read_profiles(path: str | Location, columns: Sequence[Column]) -> Iterator[p
 
 
 def _located(path: Location) -> Located:
-    if path.suffix == ".toml" or (path.is_dir() and (path / SETTINGS_FILE).is_file()):
+    if path.suffix.lower() == ".toml" or (path.is_dir() and (path / SETTINGS_FILE).is_file()):
         located = locate(Sources(folder=path))
         if "users" in located.tables:
             return located

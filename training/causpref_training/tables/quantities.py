@@ -14,6 +14,7 @@ from causpref_training.tables.report import Finding
 
 _UNREAD_SHARE = 0.05  # of a number column's cells may be something else
 _FAR_OUT = 50  # times the width of the middle nine tenths
+_BEYOND_YEARS = 10_000
 _MONEY = frozenset({"price", "cost", "fee", "fare", "charge", "amount"})
 _FREE = r"(?i)^(free|gratis|free to (play|use))$"
 _DATE_SHAPED = r"(?i)^(\d{1,4}[-/. ]|(jan|feb|mar|apr|may|ju[nl]|aug|sep|oct|nov|dec)[a-z.]* \d|[a-z]{3,9}, )"
@@ -82,8 +83,18 @@ def accepted(table: RawTable, parsed: Parsed, column: Column) -> pl.Series:
     outside = _is_outside(values, column)
     table.note(Finding("out_of_range", "out of range, read as missing", column=name), outside, values)
     values = masked(values, outside)
+    if column.format == "date" and not origin.settings.exported:
+        values = _only_years(table, values, name)
     _warn_of_outliers(table, values, name)
     return values
+
+
+def _only_years(table: RawTable, values: pl.Series, name: str) -> pl.Series:
+    """A date column is in years, which a spreadsheet's day number or a count of seconds is not."""
+    no_year = values.abs() >= _BEYOND_YEARS
+    message = "with a number that is no date or year, read as missing. Write dates as 2024-01-31."
+    table.warn(Finding("not_a_date", message, column=name), no_year, as_text(values))
+    return masked(values, no_year)
 
 
 def _is_outside(values: pl.Series, column: Column) -> pl.Series:

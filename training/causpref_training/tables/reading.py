@@ -9,7 +9,12 @@ from causpref.data.columns import Column
 from causpref.data.dataset import Dataset, PositiveRule
 from causpref.errors import DataError
 from causpref.locations import Location
-from causpref_training.tables.consistency import add_totals, unknown_ids, warn_of_other_events
+from causpref_training.tables.consistency import (
+    add_totals,
+    unknown_ids,
+    warn_of_changed_ids,
+    warn_of_other_events,
+)
 from causpref_training.tables.context import check_context
 from causpref_training.tables.discovery import Located, Sources, locate, table_files
 from causpref_training.tables.entities import Entities, read_entities
@@ -151,6 +156,8 @@ class _Reader:
             origin = self._reported(Origin(source, settings, kind, {field: id_names}))
             listed = read_entities(origin, settings, remembered, environment, partial=self.partial)
             file = origin.name
+            if events is None:  # otherwise the ids are checked in the events, and against them
+                warn_of_changed_ids(origin, listed.ids)
         elif environment and all(column.name != environment for column in remembered):
             raise DataError(
                 f"The environment {quoted(environment)} must be a user column. Add a users table."
