@@ -15,11 +15,12 @@ from causpref.data.schema import Schema
 from causpref.explain.attribution import Parents
 from causpref.explain.details import matched_columns
 from causpref.explain.lifts import lifts_of
+from causpref.explain.ties import Ties
 from causpref.query import Event
 from causpref.responses import Parent, PastEvent, Reason
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import BASKET, FEATURE, HISTORY
+from causpref.scoring.terms.base import BASKET, BY_CHANCE, FEATURE, HISTORY
 from causpref.scoring.terms.kinds import wording_for
 
 GeneralKind = Literal["popular", "trending", "new"]
@@ -42,7 +43,7 @@ def reasons_for(
     lifts = lifts_of(score, catalogue, rows)
     parents = Parents(score, rows[None], every=True).listed({}, catalogue)
     general_kinds = _general_kinds(catalogue, score, rows)
-    writer = _Writer(schema, score)
+    writer = _Writer(schema, catalogue, score, rows)
     reasons = []
     for item, general_kind in enumerate(general_kinds):
         by_parent = np.where(lifts.is_active[0, item], lifts.by_parent[0, item], -np.inf)
@@ -54,7 +55,7 @@ def reasons_for(
         elif most_by_parent > max(general, environment, _LEAST_LIFT):
             source = lifts.parents[int(by_parent.argmax())]
             parent = next(parent for parent in parents[item] if (parent["kind"], parent["feature"]) == source)
-            reasons.append(writer.reason(parent, catalogue.reader("item_id")(int(rows[item]))))
+            reasons.append(writer.reason(parent, item))
         elif environment > max(general, _LEAST_LIFT):
             reasons.append(Reason(kind=FEATURE.kind, text=_PEOPLE_LIKE_YOU))
         else:
@@ -82,29 +83,37 @@ def _general_kinds(catalogue: Catalogue, score: Score, rows: Rows) -> list[Gener
 class _Writer:
     """Puts one user's parents in words."""
 
-    def __init__(self, schema: Schema, score: Score) -> None:
+    def __init__(self, schema: Schema, catalogue: Catalogue, score: Score, rows: Rows) -> None:
         self._wording = wording_for(schema)
         self._context = {column.name for column in schema.context_columns} | set(schema.clock)
         self._matched = matched_columns(schema)
         self._item_traits = {SHARED_WORDS, *(column.name for column in schema.item_columns)}
         self._query = score.users.query
+        self._catalogue = catalogue
+        self._rows = rows
+        self._ties = {kind: Ties(score, kind, rows[None]) for kind in (HISTORY.kind, BASKET.kind)}
 
-    def reason(self, parent: Parent, item_id: str) -> Reason:
+    def reason(self, parent: Parent, item: int) -> Reason:
+        """`item` is an index of the rows."""
         kind = parent["kind"]
         if kind == FEATURE.kind:
             return Reason(kind=kind, text=self._of_feature(parent))
         if kind not in (HISTORY.kind, BASKET.kind):
             return Reason(kind=kind, text=self._wording["parents"][kind].get("reason", NEUTRAL))
-        events = [e for e in parent["events"] if e["contribution"] > 0 and not e.get("negative")]
-        if not events:
-            return Reason(kind=kind, text=f"Based on your {'basket' if kind == BASKET.kind else 'activity'}")
-        event = events[0]
-        text = (
-            self._of_history(parent, event, item_id)
-            if kind == HISTORY.kind
-            else self._of_basket(parent, event)
-        )
-        return Reason(kind=kind, item_id=event["item_id"], text=text)
+        for event in parent["events"]:
+            if event["contribution"] <= 0 or event.get("negative"):
+                continue
+            ties = self._ties_to(event, kind, item)
+            if kind == BASKET.kind:
+                return Reason(kind=kind, item_id=event["item_id"], text=self._of_basket(event, ties))
+            if ties[:1] != [BY_CHANCE]:
+                return Reason(kind=kind, item_id=event["item_id"], text=self._of_history(parent, event, item))
+        return Reason(kind=kind, text=f"Based on your {'basket' if kind == BASKET.kind else 'activity'}")
+
+    def _ties_to(self, event: PastEvent, kind: str, item: int) -> list[str | None]:
+        (event_row,) = self._catalogue.remembered([event["item_id"]])
+        assert event_row is not None
+        return self._ties[kind].between(item, event_row)
 
     def _of_feature(self, parent: Parent) -> str:
         if self._is_by_distance(parent):
@@ -113,20 +122,20 @@ class _Writer:
             return "Matches your profile"
         return "A good choice right now" if parent["feature"] in self._context else _PEOPLE_LIKE_YOU
 
-    def _of_history(self, parent: Parent, event: PastEvent, item_id: str) -> str:
+    def _of_history(self, parent: Parent, event: PastEvent, item: int) -> str:
         verb = "bought" if self._query.only_purchases else _verb(self._query.history, event["item_id"])
-        if event["item_id"] == item_id:
+        if event["item_id"] == self._catalogue.reader("item_id")(int(self._rows[item])):
             return f"You {verb} this before"
         if self._is_by_distance(parent):
             return f"Near {_label(event) or f'a place you {verb}'}"
         return f"Because you {verb} {_label(event) or 'a related item'}"
 
-    def _of_basket(self, parent: Parent, event: PastEvent) -> str:
+    def _of_basket(self, event: PastEvent, ties: list[str | None]) -> str:
         label = _label(event) or "your selection"
-        via = parent["via"][0]["feature"] if parent["via"] else None
-        if via in self._item_traits:
-            return f"Similar to {label}"
-        return f"Often chosen with {label}" if parent["via"] else f"May go with {label}"
+        via = next((tie for tie in ties if tie not in (None, BY_CHANCE)), None)
+        if via is None:
+            return f"May go with {label}"
+        return f"Similar to {label}" if via in self._item_traits else f"Often chosen with {label}"
 
     def _is_by_distance(self, parent: Parent) -> bool:
         measure = self._wording["vias"].get(parent["via"][0]["feature"]) if parent["via"] else None

@@ -53,6 +53,7 @@ class ParentType:
     names_events: bool = False  # whether the parent has `events`, which come from `TermScores.events`
 
 
+BY_CHANCE = "by_chance"  # a tie between two items that too few users made for a reason to rest on it
 FEATURE = ParentType("feature", {"subject": "Their {feature}"}, value=None)
 HISTORY = ParentType(
     "history",
@@ -185,6 +186,10 @@ class TermScores(ABC):
 
         The shares of an item's events add up over all the terms, and the largest few are named.
         """
+        return None
+
+    def tie(self, rows: Rows, item: int, event_row: int) -> str | None:
+        """For a reason: the via by which one of those events raises `rows[0, item]`, or `BY_CHANCE`."""
         return None
 
 

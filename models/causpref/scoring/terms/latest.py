@@ -174,6 +174,9 @@ class LatestScores(CurveScores):
             return found[0] if found else None
         return np.concatenate([items for items, _ in found]), np.hstack([shares for _, shares in found])
 
+    def tie(self, rows: Rows, item: int, event_row: int) -> str | None:
+        return self.via
+
     def _shares(self, rows: Rows) -> list[Floats]:
         """For each of `sources`, [items, its items]: the values, divided by ties and weights."""
         if self._last_shares is None or self._last_shares[0] is not rows:

@@ -9,7 +9,7 @@ from causpref.arrays import Floats, Mask, Rows, Weights, compact, section, unpac
 from causpref.compiled import Codes, Doubles2, Ints, Singles, StridedDoubles2, kernel
 from causpref.distinct import distinct, slot_of
 from causpref.retrieval.catalogue import Catalogue
-from causpref.scoring.terms.base import BASKET, HISTORY, CausalPath, Measure, Users
+from causpref.scoring.terms.base import BASKET, BY_CHANCE, HISTORY, CausalPath, Measure, Users
 from causpref.scoring.terms.curves import CurveTerm
 from causpref.scoring.terms.latest import VIEWS, LatestScores, Sources, signal_of, sources_of
 from causpref.scoring.terms.links import positions, row_sums_of_each, values_at
@@ -147,6 +147,10 @@ class NeighbourScores(SparseScores, LatestScores):
         """How many users chose both the item and the source that most of them chose it with."""
         users = _most_users(self._pairs(0, rows).users[:, part]).tolist()
         return lambda item: users[item] or None
+
+    def tie(self, rows: Rows, item: int, event_row: int) -> str | None:
+        users = self._pairs(0, rows).users[item, self.sources[0].rows == event_row]
+        return CHOSEN_WITH if (users >= LEAST_USERS).any() else BY_CHANCE
 
     def unnamed(self, rows: Rows) -> dict[CausalPath, Mask]:
         masks = {}

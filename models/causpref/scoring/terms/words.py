@@ -311,3 +311,6 @@ class WordScores(SparseScores):
                 for code in words.keys() & catalogue.words(serial):
                     pulls[code] += strength * words[code]
         return vocabulary.weightiest(pulls) or None
+
+    def tie(self, rows: Rows, item: int, event_row: int) -> str | None:
+        return SHARED_WORDS
