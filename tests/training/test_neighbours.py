@@ -11,8 +11,9 @@ from causpref.data.profile import Profile
 from causpref.query import Query
 from causpref.retrieval.catalogue import ItemChange
 from causpref.scoring.terms.latest import MOST_SOURCES
+from causpref_training.data.interactions import Interactions
 from causpref_training.terms import fit
-from causpref_training.terms.neighbours import symmetry
+from causpref_training.terms.neighbours import NeighboursTrainer, symmetry
 from tests.fixtures import served, trained
 
 ITEMS, BRANDS, START, DAY = 400, 80, 1.7e9, 86_400
@@ -129,6 +130,25 @@ def test_a_pair_that_one_user_made_is_not_given_as_a_reason(shop):
     assert "often" not in why["summary"]
 
 
+def test_a_reason_is_true_of_the_very_item_that_it_names(shop):
+    (neighbours,) = (term for term in shop.pipeline.terms if term.KIND == "neighbours")
+    users = neighbours.users_of_both.toarray()
+    row_of = {item: row for row, item in enumerate(shop.items()["item_id"])}
+    openings = set()
+    for first in range(0, 120, 3):
+        clicks = [f"i{first}", f"i{first + 1}", f"i{first + 2}"]
+        for sent_as in ("history", "basket"):
+            for item in shop.recommend(k=40, reasons=True, timestamp=NOW, **{sent_as: clicks})["items"]:
+                opening = item["reason"]["text"].split()[0]
+                openings.add(opening)
+                named = item["reason"].get("item_id")
+                if opening == "Often":
+                    assert users[row_of[named], row_of[item["item_id"]]] >= 3
+                if opening == "Similar":
+                    assert int(named[1:]) % BRANDS == int(item["item_id"][1:]) % BRANDS
+    assert {"Often", "Similar", "May", "Because", "Based"} <= openings
+
+
 def test_a_dislike_lowers_what_follows_and_a_heavier_event_raises_it_more(shop):
     item = f"i{SUCCESSOR[3]}"
     owed = [
@@ -204,3 +224,16 @@ def test_a_batch_names_a_tie_only_where_a_request_does(shop, basket):
             shown = [via["feature"] for parent in item["parents"][:1] for via in parent["via"]]
             vias.append(shown[0] if shown else None)
     assert lines["via_1"].to_list() == vias and {"chosen_with", None} <= set(vias)
+
+
+def test_a_rare_item_does_not_thin_the_sample_of_a_large_log(monkeypatch):
+    """Items come in pairs, but for one that a single user chose."""
+    pairs = np.random.default_rng(0).integers(20, size=4000)
+    rows = [(f"u{user}", f"{side}{pair}") for user, pair in enumerate(pairs) for side in "ba"]
+    events = pl.DataFrame([*rows, ("u0", "rare")], ["user_id", "item_id"], orient="row")
+    data = Interactions.of(
+        Dataset(events.select("user_id").unique(), events.select("item_id").unique(), events)
+    )
+    whole = NeighboursTrainer().draft(data).arrays["follows"]
+    monkeypatch.setattr("causpref_training.terms.neighbours.MOST_EVENTS", 4000)
+    assert NeighboursTrainer().draft(data).arrays["follows"] == pytest.approx(whole, rel=0.2, abs=0.06)

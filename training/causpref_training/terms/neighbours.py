@@ -1,5 +1,6 @@
 """Each item's neighbours: what comes soon after it in users' histories, and what the same users choose."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ _FADING = 0.9  # a pair so many events apart weighs that distance to the minus t
 _USUAL_SYMMETRY = 0.35
 _SYMMETRY_PRIOR = 20  # steps' worth
 _SHRINKAGE = 5.0  # events, against what only a few show
+_EVENTS_AT_ONCE = 100_000  # whose surroundings are in memory
 MOST_EVENTS = 3_000_000  # whose surroundings are read. Beyond that, a sample of each popular item's
 
 
@@ -93,17 +95,23 @@ class _Steps:
 
     def cosines(self, rows: Rows) -> sparse.csr_array:
         """[rows, items]"""
-        read = self._events_of_item[rows]
-        row_of_event = np.arange(len(rows)).repeat(np.diff(read.indptr))
-        near = read.indices[:, None] + self._offsets
-        is_inside = (near >= 0) & (near < len(self._items))
-        is_pair = is_inside & (self._users.take(near, mode="clip") == self._users[read.indices, None])
-        event, offset = is_pair.nonzero()
-        weights = self._weights[offset] / self._share_read[rows][row_of_event[event]]
-        cells = row_of_event[event], self._items[near[is_pair]]
-        met = sparse.csr_array((weights, cells), (len(rows), len(self._sizes)))
+        read = self._events_of_item[rows].indices
+        met = sparse.csr_array((len(rows), len(self._sizes)))
+        for start in range(0, len(read), _EVENTS_AT_ONCE):
+            met += self._meetings(rows, read[start : start + _EVENTS_AT_ONCE])
         met = beyond_chance(met, self._sizes / len(self._items))
         return shrunk_cosines(met, rows, self._sizes, _SHRINKAGE)
+
+    def _meetings(self, rows: Rows, events: Rows) -> sparse.csr_array:
+        """[rows, items]: what comes near these events, which are on the items of the ascending `rows`."""
+        items = self._items[events]
+        near = events[:, None] + self._offsets
+        is_inside = (near >= 0) & (near < len(self._items))
+        is_pair = is_inside & (self._users.take(near, mode="clip") == self._users[events, None])
+        event, offset = is_pair.nonzero()
+        weights = self._weights[offset] / self._share_read[items][event]
+        cells = rows.searchsorted(items)[event], self._items[near[is_pair]]
+        return sparse.csr_array((weights, cells), (len(rows), len(self._sizes)))
 
 
 def symmetry(users: Rows, items: Rows) -> float:
@@ -130,6 +138,10 @@ def symmetry(users: Rows, items: Rows) -> float:
 
 def _cap(sizes: Floats, total: int) -> float:
     """The greatest limit on each size that keeps their sum within the total."""
-    ascending = np.sort(sizes)
-    sum_if_capped = ascending.cumsum() + ascending * np.arange(len(sizes))[::-1]
-    return float(ascending[max(sum_if_capped.searchsorted(total, "right") - 1, 0)]) or total / len(sizes)
+    left = float(total)
+    for smaller, size in enumerate(sorted(sizes.tolist())):
+        fair_share = left / (len(sizes) - smaller)
+        if size > fair_share:
+            return fair_share
+        left -= size
+    return math.inf
