@@ -36,7 +36,7 @@ def log():
 
 
 def sampled(log, most, seed=0):
-    return draw_users(log, most, np.random.default_rng(seed))
+    return draw_users(log, most, False, np.random.default_rng(seed))
 
 
 def test_the_seed_decides_the_sample_and_each_user_in_it_keeps_all_their_events(log):
@@ -84,3 +84,9 @@ def test_the_trend_comes_from_every_event(log):
 def test_a_negative_size_is_refused(log):
     with pytest.raises(DataError, match="max_users"):
         train(None, None, log.events, max_users=-1)
+
+
+def test_an_export_sorted_by_item_id_teaches_the_whole_log_no_order(log):
+    in_id_order = replace(log, events=log.events.drop("timestamp").sort("user_id", "item_id"))
+    _, whole = sampled(in_id_order, 50)
+    assert (np.diff(whole.item_indices.reshape(USERS, 4)) >= 0).mean() < 0.6

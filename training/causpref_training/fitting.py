@@ -105,7 +105,7 @@ def _run_stages(job: Job, gathered: Interactions | None, run: Run, resume: Path 
 
 def _lead_or_follow(job: Job, run: Run, resume: Path | None) -> TrainedModel:
     """The leader runs the stages, and the other processes join in wherever NeuMF is fitted."""
-    gathered = shares.gathered_log(job.dataset)
+    gathered = shares.gathered_log(job.dataset, job.options.sequences)
     if gathered is None:
         new_trainer = partial(job.local_trainer, run=run)
         model = shares.follow(job.dataset, job.options.sequences, new_trainer, run)
@@ -121,7 +121,7 @@ def _encode(job: Job, gathered: Interactions | None, run: Run) -> Interactions:
     sample = job.dataset
     whole = gathered
     if options.max_users:
-        sample, whole = draw_users(job.dataset, options.max_users, run.rng())
+        sample, whole = draw_users(job.dataset, options.max_users, options.sequences, run.rng())
     data = Interactions.of(
         sample, options.environment, curves=options.preset == "default", trust_order=options.sequences
     )

@@ -65,7 +65,7 @@ def agreed(share: Dataset, run: Run) -> Dataset:
     return replace(share, items=items, rule=rule)
 
 
-def gathered_log(share: Dataset) -> Interactions | None:
+def gathered_log(share: Dataset, trust_order: bool) -> Interactions | None:
     """For the leader: a bounded part of everyone's events, from which terms and similar items are counted.
 
     With timestamps it is the latest, and otherwise some users'. Each item's first is among them.
@@ -82,7 +82,9 @@ def gathered_log(share: Dataset) -> Interactions | None:
     if not parts:
         return None
     events = pl.concat(parts)
-    return without_features(replace(share, users=events.select("user_id").unique(), events=events))
+    return without_features(
+        replace(share, users=events.select("user_id").unique(), events=events), trust_order
+    )
 
 
 def start_followers(data: Interactions, allow_mlp: bool, run: Run) -> Interactions:

@@ -10,14 +10,16 @@ from causpref.data.dataset import Dataset
 from causpref_training.data.interactions import Interactions
 
 
-def draw_users(dataset: Dataset, most: int, rng: np.random.Generator) -> tuple[Dataset, Interactions | None]:
+def draw_users(
+    dataset: Dataset, most: int, trust_order: bool, rng: np.random.Generator
+) -> tuple[Dataset, Interactions | None]:
     """At most so many of the users who have a positive event and, if that leaves any out, the whole log.
 
     The log comes without features, so none is encoded for a user outside the sample.
     """
     if dataset.users.height <= most:
         return dataset, None
-    whole = without_features(dataset)
+    whole = without_features(dataset, trust_order)
     if whole.user_count <= most:
         return dataset, None
     drawn = pl.col("user_id").is_in(
@@ -26,11 +28,12 @@ def draw_users(dataset: Dataset, most: int, rng: np.random.Generator) -> tuple[D
     return replace(dataset, users=dataset.users.filter(drawn), events=dataset.events.filter(drawn)), whole
 
 
-def without_features(dataset: Dataset) -> Interactions:
+def without_features(dataset: Dataset, trust_order: bool = False) -> Interactions:
     events = dataset.events.drop(column.name for column in dataset.context_columns)
-    return Interactions.of(
-        Dataset(dataset.users.select("user_id"), dataset.items.select("item_id"), events, rule=dataset.rule)
+    bare = Dataset(
+        dataset.users.select("user_id"), dataset.items.select("item_id"), events, rule=dataset.rule
     )
+    return Interactions.of(bare, trust_order=trust_order)
 
 
 def without_users(data: Interactions, users: Mask) -> Interactions:
