@@ -30,6 +30,7 @@ from causpref_training.terms.fit import (
 )
 
 NewTrainer = Callable[[Interactions, Run], Trainer]
+_FIRST_ROUND = 0.8  # of the progress bar. The rest is for any further round
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Job:
     dataset: Dataset
     options: TrainingOptions
     custom_trainer: NewTrainer | None = None
+
+    @property
+    def adds_sequences(self) -> bool:
+        return self.options.sequences and not self.custom_trainer
 
     def local_trainer(self, data: Interactions, allow_mlp: bool, run: Run) -> Trainer:
         """The preset's trainer, for the users of this process."""
@@ -54,7 +59,7 @@ class Job:
         trainer = self.local_trainer(data, allow_mlp, run)
         if distributed.world_size() > 1:
             trainer = shares.SharedTrainer(trainer)
-        return SequenceTrainer(trainer) if self.options.sequences and not self.custom_trainer else trainer
+        return SequenceTrainer(trainer) if self.adds_sequences else trainer
 
 
 @dataclass(frozen=True)
@@ -71,21 +76,42 @@ class Selection:
 
 
 def select_model(job: Job, data: Interactions, proposed: Sequence[TermTrainer], run: Run) -> Selection:
+    """A sequence model takes a share of NeuMF's score, so if it does not help, selection starts again."""
+    if not job.adds_sequences:
+        return _select_until_settled(job, data, proposed, run)
+    selection = _select_until_settled(job, data, proposed, run.within(0, _FIRST_ROUND))
+    if selection.terms.sequence_helps is not False:
+        return selection
+    del selection  # or two rounds' models and data would be in memory at once
+    plain = replace(job, options=job.options.model_copy(update={"sequences": False}))
+    selection = _select_until_settled(plain, data, proposed, _next_round(run, "without-sequences"))
+    return _with_notes(selection, ["The sequence model added nothing to the other terms, so it is left out."])
+
+
+def _select_until_settled(
+    job: Job, data: Interactions, proposed: Sequence[TermTrainer], run: Run
+) -> Selection:
     """Some terms change what NeuMF learns from. If validation drops one, selection starts again without."""
-    selection = _select_beside(job, data, proposed, run)
-    notes: list[str] = []
-    attempt = 1
-    while not train_neumf_alike(proposed, selection.terms.trainers, selection.data):
-        notes += selection.terms.dropped_notes
-        proposed = selection.terms.trainers
-        del selection  # or two rounds' models and data would be in memory at once
-        attempt += 1
-        resume = run.resume and run.resume / f"attempt-{attempt}"
-        if resume:
-            resume.mkdir(exist_ok=True)
-        selection = _select_beside(job, data, proposed, replace(run.within(1, 1), resume=resume))
-    terms = replace(selection.terms, dropped_notes=[*notes, *selection.terms.dropped_notes])
-    return replace(selection, terms=terms)
+    selection = _select_beside(job, data, proposed, run.within(0, _FIRST_ROUND))
+    terms = selection.terms
+    if train_neumf_alike(proposed, terms.trainers, selection.data):
+        return selection
+    del selection
+    selection = _select_until_settled(job, data, terms.trainers, _next_round(run, "fewer-terms"))
+    return _with_notes(selection, terms.dropped_notes)
+
+
+def _next_round(run: Run, name: str) -> Run:
+    """It has the first round's seeds, and so needs a resume folder of its own."""
+    resume = run.resume and run.resume / name
+    if resume:
+        resume.mkdir(exist_ok=True)
+    return replace(run.within(_FIRST_ROUND, 1), resume=resume)
+
+
+def _with_notes(selection: Selection, earlier: Sequence[str]) -> Selection:
+    notes = [*earlier, *selection.terms.dropped_notes]
+    return replace(selection, terms=replace(selection.terms, dropped_notes=notes))
 
 
 def _select_beside(job: Job, data: Interactions, proposed: Sequence[TermTrainer], run: Run) -> Selection:

@@ -88,7 +88,7 @@ class DagLearner(nn.Module):
 
     @torch.no_grad()
     def export(self) -> dict[str, Tensor]:
-        """The arrays that `causpref.preference.Mechanism` reads."""
+        """The arrays that `causpref.scoring.preference.Mechanism` reads."""
         node = self.user_nodes
         column = self.user_columns
         weights = self.input_weights()[:column]

@@ -66,7 +66,7 @@ class NeuMF(nn.Module):
 
     @torch.no_grad()
     def export(self) -> dict[str, Tensor]:
-        """The arrays that `causpref.scorer.Scorer` reads."""
+        """The arrays that `causpref.scoring.neumf.NeuMFReader` reads."""
         arrays = {
             "user_tower": nn.functional.pad(self.user_tower * self.h, (0, 1)),
             "user_bias": nn.functional.pad(self.user_bias * self.h, (0, 1), value=1.0),

@@ -24,7 +24,7 @@ from causpref_training.terms.curves import LEAST_AS_IF_NEW, reaches_newcomers
 from causpref_training.terms.examples import collect
 from causpref_training.terms.exposure import exposure
 from causpref_training.terms.pairs import PairTrainer
-from causpref_training.terms.selection import FittedCurves, Selected, select
+from causpref_training.terms.selection import FittedCurves, select
 
 MOST_QUESTIONS = 2500  # of each sort
 _MOST_SCORES = 1.5e8  # questions of one sort × items
@@ -42,6 +42,7 @@ class FittedTerms:
     findings: Mapping[Sort, Findings] = field(default_factory=dict)
     notes: Sequence[str] = ()
     dropped_notes: Sequence[str] = ()  # on what was proposed and is not kept
+    sequence_helps: bool | None = None  # whether a sequence model adds to the terms; None if not tried
 
     def join(self, neumf: Fitted, data: Interactions) -> Fitted:
         """NeuMF as fitted to `data`, with the terms' counts and lists from the same events."""
@@ -134,8 +135,10 @@ def fit_terms(
     ]
     notes += [note for trainer in kept for note in trainer.notes()]
     curves = selected.final if selected.kept else None
+    dropped = [spec for spec in specs if spec not in selected.kept]
+    dropped_notes = [f"Switched off, as they did not help: {_titles(dropped)}."] if dropped else []
     return FittedTerms(
-        kept, curves, selected.edges, fallbacks, findings, notes, _dropped_notes(selected, specs)
+        kept, curves, selected.edges, fallbacks, findings, notes, dropped_notes, selected.sequence_helps
     )
 
 
@@ -166,17 +169,11 @@ def _validated(
             baseline, _ = findings[sort].best_baseline
             for trainer in trainers:
                 if trainer.spec in kept and (fallback := trainer.fallback(baseline)):
-                    fallbacks[group] = fallback
+                    # With times, it won at the starts of visits, which says nothing of following a click.
+                    fallbacks[group] = fallback.model_copy(update={"mid_visit": not split.log.is_timed})
     if fallbacks:
         findings = validate(split, pipeline.with_fallbacks(fallbacks), questions, half_lives)
     return findings, fallbacks
-
-
-def _dropped_notes(selected: Selected, specs: Sequence[TermSpec]) -> list[str]:
-    dropped = [_titles([spec]) for spec in specs if spec not in selected.kept]
-    if selected.kept and selected.drops_sequence:
-        dropped.append("the sequence model")
-    return [f"Switched off, as they did not help: {'; '.join(dropped)}."] if dropped else []
 
 
 def _titles(specs: Sequence[TermSpec]) -> str:

@@ -45,7 +45,7 @@ class FittedCurves:
 
 class Selected(NamedTuple):
     kept: list[TermSpec]
-    drops_sequence: bool  # whether there is a sequence model, and it adds nothing to the rest
+    sequence_helps: bool  # whether there is a sequence model, and it adds to the rest
     edges: list[Edge]
     before_check: FittedCurves  # fitted without the questions that checked the terms
     final: FittedCurves  # fitted to all
@@ -78,21 +78,18 @@ def select(
                 support[spec.name] = float((resampled > 0).mean())
         else:
             model.signals_on[switches] = 0
-    # NeuMF's other parts stay, however small their gains, because new items have little else.
-    switches = run.tensor(np.array(NEUMF_PARTS) == "sequence")
-    gains = loss.gains_from(model.parts_on, switches)[first_checked:]
-    drops_sequence = bool(gains.any()) and not clearly_positive(gains, examples.users[first_checked:])
-    if drops_sequence:
-        model.parts_on[switches] = 0
+    # NeuMF's other parts are not tested, however small their gains, because new items have little else.
+    gains = loss.gains_from(model.parts_on, run.tensor(np.array(NEUMF_PARTS) == "sequence"))
+    sequence_helps = clearly_positive(gains[first_checked:], examples.users[first_checked:])
 
-    if kept and (len(kept) < len(specs) or drops_sequence):
+    if 0 < len(kept) < len(specs):
         fit_curves(loss, first_checked, run.stage("without what was dropped", 0.5, 0.6), effort=0.3)
     before_check = _export(model, examples, signals)
     if kept:
         fit_curves(loss, len(examples), run.stage("refitting", 0.6, 1), effort=0.6)
     final = _export(model, examples, signals)
     edges = [_edge(spec, support[spec.name], final, examples) for spec in kept if spec.name in support]
-    return Selected(kept, drops_sequence, edges, before_check, final)
+    return Selected(kept, sequence_helps, edges, before_check, final)
 
 
 def _signals_named(signals: Sequence[Signal], spec: TermSpec) -> Mask:
