@@ -24,6 +24,7 @@ from causpref.responses import Reason
 from causpref.retrieval.ranker import Attempt, Ranking
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import FEATURE, CausalPath, Users
+from causpref.scoring.terms.situations import MID_VISIT, situation_of
 
 _MOST_CELLS = 12_000_000  # of the arrays that one step holds
 _MOST_HISTORIES = 256  # in one step
@@ -70,7 +71,10 @@ class UserTable:
             left_out = partial(
                 History.left_out, exclude_seen=self._query.exclude_seen, fatigue=self._query.fatigue
             )
-            flags = [(bool(history), bool(left_out(history))) for history in self.histories]
+            flags = [
+                (bool(history), bool(left_out(history)), situation_of(history, self._query) >= MID_VISIT)
+                for history in self.histories
+            ]
             keys = keys.hstack(pl.DataFrame(flags, orient="row"))
         grouped = keys.with_row_index("user").group_by(keys.columns, maintain_order=True).agg("user")
         return [members.to_numpy().astype(np.int64) for members in grouped["user"]]

@@ -33,9 +33,10 @@ from causpref.scoring.item_tower import ItemTower
 from causpref.scoring.levelling import LevellingScores
 from causpref.scoring.neumf import NeuMFReader
 from causpref.scoring.score import Score
-from causpref.scoring.terms.base import Feedback, Term, Users
+from causpref.scoring.terms.base import HISTORY, Feedback, Term, Users
 from causpref.scoring.terms.kinds import implicit_terms, learned_terms
 from causpref.scoring.terms.neumf import MutedNeuMFScores, NeuMFTerm, SegmentIndex, query_kind
+from causpref.scoring.terms.situations import MID_VISIT
 from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History.liking([])
@@ -81,6 +82,9 @@ class Pipeline:
         self.implicit_terms = implicit_terms(self.schema, self.catalogue)
         self._with_fallback: dict[UserGroup, tuple[bool, list[Term]]] = {}  # made when first needed
         self._reads_baskets = any(term.READS_BASKET for term in self.terms)
+        self._reads_histories = user_tower.history is not None or any(
+            HISTORY in term.PARENTS for term in self.terms
+        )
         self.similarity = Similarity(section(weights, "similar"), len(items))
         self._dial = Dial(section(weights, "dial"))
         self.cost = network.cost + _TERM_COST * len(self.terms)  # the most that one item takes to score
@@ -178,7 +182,7 @@ class Pipeline:
             profile.values = self.clock(query) | profile.values
         if len(history.rows) < len(history.seen):
             warnings += self._unknown("history", history.seen)
-        if history and self.neumf.user_tower.history is None:
+        if history and not self._reads_histories:
             message = (
                 "The paper's model reads no history, which only excludes. The default preset learns from it."
             )
@@ -220,10 +224,9 @@ class Pipeline:
             users = self._as_steered(users)
         has_neumf = True
         terms = self.terms
-        # The baselines know nothing of baskets, nor of turning popularity down, so they never stand in there.
         query = users.query
-        if self.schema.fallbacks and query.popularity >= 1 and not (query.basket and self._reads_baskets):
-            has_neumf, terms = self._serving_fallback("returning" if any(users.histories) else "newcomers")
+        if self.schema.fallbacks and (group := self._falling_back(users)):
+            has_neumf, terms = self._serving_fallback(group)
         scored = [(term, term.scores(users)) for term in (*terms, *self.implicit_terms)]
         others = [scores for _, scores in scored if scores is not None]
         neumf = self.neumf.scores(users) if has_neumf else MutedNeuMFScores(self.neumf, users)
@@ -239,11 +242,20 @@ class Pipeline:
             users = replace(users, histories=[_latest_events(history, latest) for history in users.histories])
         return replace(users, query=replace(users.query, popularity=self._dial.weight(users)))
 
-    def _serving_fallback(self, group: UserGroup) -> tuple[bool, list[Term]]:
-        """Whether NeuMF counts for these users, and which terms do."""
+    def _falling_back(self, users: Users) -> UserGroup | None:
+        """The users' group, if a baseline is served to them.
+
+        The baselines know nothing of baskets, nor of turning popularity down, so they never stand in there.
+        """
+        group: UserGroup = "returning" if any(users.histories) else "newcomers"
         fallback = self.schema.fallbacks.get(group)
-        if fallback is None:
-            return True, self.terms
+        if fallback is None or users.query.popularity < 1 or (users.query.basket and self._reads_baskets):
+            return None
+        return group if fallback.mid_visit or users.situations[0] < MID_VISIT else None
+
+    def _serving_fallback(self, group: UserGroup) -> tuple[bool, list[Term]]:
+        """Whether NeuMF counts for a group that has a fallback, and which terms do."""
+        fallback = self.schema.fallbacks[group]
         if group not in self._with_fallback:
             (replaced,) = (term for term in self.terms if term.spec.name == fallback.term)
             kept = [term for term in self.terms if term is not replaced]

@@ -237,6 +237,19 @@ def test_recent_popularity_as_a_fallback_serves_only_its_group(model, recommende
         assert scores(fallen, timestamp=now, **query) == expected
 
 
+def test_a_fallback_for_the_starts_of_visits_gives_way_after_a_click(model, recommender, city, now):
+    fallback = Fallback(term="trend", signal="count_2", mid_visit=False)
+    fallen = Recommender(with_fallbacks(model, returning=fallback), "test")
+    events = {"u0": [Event("r8", now - DAY)], "u1": [Event("r8", now - 60)]}
+    returning, clicking = ({"history": history, "timestamp": now} for history in events.values())
+    assert fallen.explain("r9", **returning)["parents"] == []
+    assert scores(fallen, **clicking) == scores(recommender, **clicking)
+    table = Batch(fallen, Query(timestamp=now)).recommend(pl.DataFrame({"user_id": list(events)}), events)
+    assert table["item_id"].to_list() == ids(fallen.recommend(**returning)) + ids(
+        fallen.recommend(**clicking)
+    )
+
+
 def test_a_fallback_is_searched_as_it_is_scanned_and_keeps_boosts(model, changes, events):
     fallen = Recommender(with_fallbacks(model, newcomers=Fallback(term="trend", signal="count_1")), "test")
     fallen = fallen.with_events(events).with_items(changes[0]).with_posted_indexed()
@@ -323,7 +336,7 @@ def test_a_match_holds_for_a_value_that_training_never_saw(recommender):
 
 def test_repeats_count_over_the_whole_history_and_older_events_may_be_collapsed(recommender, now):
     recent = [Event(f"r{100 + n % 150}", now - DAY + n) for n in range(RECENT_EVENTS)]
-    old = [Event("r1", now - 50 * DAY + n) for n in range(40)]
+    old = [Event("r1", now - 50 * DAY + 3600 * n) for n in range(40)]
     query = {"timestamp": now, "exclude_seen": False}
     often = scores(recommender, history=old + recent, **query)
     assert often == scores(recommender, history=[old[-1]._replace(repeats=40), *recent], **query)

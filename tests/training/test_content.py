@@ -239,3 +239,13 @@ def test_a_wild_vector_neither_turns_the_directions_nor_outweighs_the_rest():
     (encoding,) = fit_encodings(table, [Column(name="v", type="vector", length=3)], 10, True)
     assert abs(encoding.directions[0][0]) > 0.95
     assert np.linalg.norm(encoding.basis_weights([0, 1e300, 0])[1]) == pytest.approx(encoding.longest)
+
+
+@pytest.mark.parametrize("has_words", [True, False])
+def test_a_model_says_that_it_reads_no_history_only_if_its_words_do_not_either(words_model, has_words):
+    left_out = ("history.", "terms.") if has_words else ("history.", "terms.", "words.curves")
+    weights = {name: array for name, array in words_model.weights.items() if not name.startswith(left_out)}
+    schema = words_model.schema.model_copy(update={"terms": ()})
+    recommender = Recommender(replace(words_model, schema=schema, weights=weights), "test")
+    codes = [warning["code"] for warning in recommender.recommend(history=["i1"])["warnings"]]
+    assert codes == ([] if has_words else ["history_unused"])

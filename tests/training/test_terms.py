@@ -60,6 +60,25 @@ def test_spaghetti_brings_sauce_also_for_a_customer_with_a_long_history(grocerie
     assert (parent["kind"], parent["events"][0]["item_id"]) == ("basket", "spaghetti0")
 
 
+def test_a_regular_gets_the_place_where_they_go_at_this_time_of_day():
+    rng, rows = np.random.default_rng(0), []
+    for user in range(150):
+        usual = rng.choice(60, 2, replace=False)
+        for day in np.sort(rng.choice(100, 20, replace=False)):
+            is_late = rng.integers(2)
+            item = usual[is_late] if rng.random() < 0.8 else rng.integers(60)
+            rows.append(
+                (f"u{user}", f"p{item}", DAY * (20_000 + day + 0.3 + 0.5 * is_late + rng.normal(0, 0.02)))
+            )
+    recommender = served(trained(dataset(rows)))
+    history = [
+        {"item_id": ("p1", "p2")[day % 2], "timestamp": DAY * (20_090 + day + (0.3, 0.8)[day % 2])}
+        for day in range(10)
+    ]
+    assert top(recommender, 2, history=history, timestamp=DAY * 20_102.3) == ["p1", "p2"]
+    assert top(recommender, 2, history=history, timestamp=DAY * 20_102.8) == ["p2", "p1"]
+
+
 @pytest.mark.parametrize("group", ["newcomers", "returning"])
 def test_a_baseline_that_beats_the_model_is_served_instead(groceries, monkeypatch, group):
     select = fit.select
@@ -84,6 +103,7 @@ def test_a_baseline_that_beats_the_model_is_served_instead(groceries, monkeypatc
     figures = model.metrics["validation"]["by_time"][group]
     assert any("baseline" in note for note in model.notes)
     assert model.checkpoint.schema.fallbacks[group].term == kind
+    assert not model.checkpoint.schema.fallbacks[group].mid_visit
     assert figures["ndcg"] > 0.9 * max(figures["recent_popularity_ndcg"], figures["most_rebought_ndcg"] or 0)
     assert top(served(model), 1) == ["milk"]
 

@@ -61,6 +61,7 @@ class Fallback(BaseModel):
 
     term: str  # the name of one of the model's terms
     signal: str  # one of that term's `SLOPES`
+    mid_visit: bool = True  # whether it is also served once a visit is under way
 
 
 class Schema(BaseModel):
