@@ -22,7 +22,7 @@ VIEWS = ("last", "recent", "all")
 MOST_SOURCES = 20  # items, so that a request's cost does not grow with the history
 _MOST_EVENTS = 64  # that are searched for so many distinct items
 _RECENT_FADING = 0.6  # from one item to the one before it
-_EARLIER_VISIT = 0.3  # in the middle of a visit, what the items of earlier ones count among the recent
+_EARLIER_VISIT = 0.3  # what the items from before the latest visit count among the recent
 
 
 class Sources(NamedTuple):
@@ -72,41 +72,48 @@ def _latest(
     rows: Ints, weights: Doubles, times: Doubles, basket: Ints, now: float, sign: float
 ) -> tuple[Rows, Floats, Floats, int, bool]:
     """Of the latest distinct items, the `Sources` with this sign; and whether any has the other."""
+    items, item_weights, visit_weights, in_basket = _latest_distinct(rows, weights, times, basket, now)
+    (wanted,) = (item_weights * sign > 0).nonzero()
+    views = np.empty((3, len(wanted)))
+    for later, index in enumerate(wanted):
+        strength = np.sqrt(abs(item_weights[index]))
+        views[0, later] = strength * (later == 0)
+        views[1, later] = strength * visit_weights[index] * _RECENT_FADING**later
+        views[2, later] = strength / np.sqrt(later + 1)
+    return items[wanted], views, views.sum(0), in_basket if sign > 0 else 0, len(wanted) < len(items)
+
+
+@subroutine
+def _latest_distinct(
+    rows: Rows, weights: Floats, times: Floats, basket: Rows, now: float
+) -> tuple[Rows, Floats, Floats, int]:
+    """The items, latest first; the weight of each one's event and of its visit; how many are the basket's."""
     items = np.empty(MOST_SOURCES, np.int64)
-    views = np.empty((3, MOST_SOURCES))
-    is_liked = np.empty(MOST_SOURCES, np.bool_)
+    item_weights = np.ones(MOST_SOURCES)
+    visit_weights = np.ones(MOST_SOURCES)
     count = 0
-    in_basket = 0
+    for item in basket[::-1][:MOST_SOURCES]:
+        if item not in items[:count]:
+            items[count] = item
+            count += 1
+    in_basket = count
+
     visit_weight = 1.0
     later_time = now
-    for step in range(min(len(basket) + len(rows), _MOST_EVENTS)):
-        if step < len(basket):
-            item = basket[len(basket) - 1 - step]
-            weight = 1.0
-        else:
-            event = len(rows) - 1 - (step - len(basket))
-            item = rows[event]
-            weight = weights[event]
-            if step > 0 and later_time - times[event] > VISIT_PAUSE:
-                visit_weight = _EARLIER_VISIT
-            if not np.isnan(times[event]):
-                later_time = times[event]
-        if item in items[:count]:  # the user's latest word on an item stands
-            continue
-        items[count] = item
-        is_liked[count] = weight > 0
-        later = np.count_nonzero(is_liked[:count] == is_liked[count])
-        strength = np.sqrt(abs(weight))
-        views[0, count] = strength * (later == 0)
-        views[1, count] = strength * visit_weight * _RECENT_FADING**later
-        views[2, count] = strength / np.sqrt(later + 1)
-        count += 1
-        in_basket += step < len(basket)
+    oldest = max(len(rows) + len(basket) - _MOST_EVENTS, 0)
+    for event in range(len(rows) - 1, oldest - 1, -1):
         if count == MOST_SOURCES:
             break
-    (wanted,) = (is_liked[:count] == (sign > 0)).nonzero()
-    views = np.ascontiguousarray(views[:, wanted])
-    return items[wanted], views, views.sum(0), in_basket if sign > 0 else 0, len(wanted) < count
+        if count > 0 and later_time - times[event] > VISIT_PAUSE:
+            visit_weight = _EARLIER_VISIT
+        if not np.isnan(times[event]):
+            later_time = times[event]
+        if rows[event] not in items[:count]:  # the user's latest word on an item stands
+            items[count] = rows[event]
+            item_weights[count] = weights[event]
+            visit_weights[count] = visit_weight
+            count += 1
+    return items[:count], item_weights[:count], visit_weights[:count], in_basket
 
 
 @subroutine
