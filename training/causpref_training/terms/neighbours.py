@@ -98,7 +98,7 @@ class _Steps:
         read = self._events_of_item[rows].indices
         met = sparse.csr_array((len(rows), len(self._sizes)))
         for start in range(0, len(read), _EVENTS_AT_ONCE):
-            met += self._meetings(rows, read[start : start + _EVENTS_AT_ONCE])
+            met = met + self._meetings(rows, read[start : start + _EVENTS_AT_ONCE])
         met = beyond_chance(met, self._sizes / len(self._items))
         return shrunk_cosines(met, rows, self._sizes, _SHRINKAGE)
 

@@ -7,13 +7,14 @@ from typing import ClassVar, Self
 import numpy as np
 
 from causpref.arrays import Floats, Rows, Weights
-from causpref.compiled import Doubles, Ints, Singles2, kernel, subroutine
+from causpref.compiled import Doubles, Ints, Singles2, kernel
 from causpref.data.history import History
 from causpref.query import RECENT_EVENTS
 from causpref.retrieval.catalogue import Catalogue
 from causpref.scoring.terms.base import HISTORY, Attribution, CausalPath, Users, diagonal
 from causpref.scoring.terms.curves import CurveTerm, SparseCurveScores
-from causpref.scoring.terms.situations import VISIT_PAUSE, asked_at
+from causpref.scoring.terms.habits import same_hour, seconds_in_visit, steps_from_latest, visit_shares
+from causpref.scoring.terms.situations import asked_at
 from causpref.scoring.terms.trend_events import DAY
 
 _TIMES_CHOSEN = "times_chosen"
@@ -21,15 +22,14 @@ _PATH = CausalPath(HISTORY.kind, HISTORY.kind, _TIMES_CHOSEN)
 _HALF_LIFE_EVENTS = 64  # of the user's own
 _HALF_LIFE_DAYS = 30
 _LEAST_DAYS = 0.02  # added to a time before its logarithm is taken
+_LEAST_SECONDS = 5.0  # likewise within a visit
 _LEAST_RECENCY = 0.01  # likewise to a decayed count
 _LEAST_SHARE = 0.02  # likewise to a share
-_KEPT_BY_VISIT = 0.85  # a visit counts this much of the next one
-_HOUR_SHARPNESS = 3.0  # an event that was three hours off the time of day counts a little under a half
 _PER_CHOICE = 100.0  # as a fallback: more than the other terms can add, so that they only break ties
 
 # The rows of the signals, in the order of `SLOPES`.
 _COUNT, _DAYS, _RECENT_BY_EVENTS, _RECENT_BY_DAYS, _WEIGHT, _LENGTH, _IDLE, _RETURN_RATE, _REACH = range(9)
-_ITEMS_SINCE, _VISIT_SHARE, _SAME_HOUR = range(9, 12)
+_ITEMS_SINCE, _VISIT_SHARE, _SAME_HOUR, _SECONDS, _STEPS_TO = range(9, 14)
 
 
 class RepeatTerm(CurveTerm):
@@ -56,6 +56,8 @@ class RepeatTerm(CurveTerm):
         "items_since": -0.3,  # how many other items the user has chosen since
         "visit_share": 0.0,  # the share of the user's visits that had it, with the latest counting most
         "same_hour": 0.0,  # how near to this time of day the user chose it on earlier days
+        "seconds": 0.0,  # since the user last chose it, if that was in this visit
+        "steps_to": 0.0,  # within a visit, how often the user has gone to it from their latest item
     }
 
     _is_fallback = False
@@ -114,7 +116,7 @@ def _signals_before_log(
     usual_days: float,
 ) -> Floats:
     """[signals, the items of `serials`]. `item_of_event` has an entry for each positive event."""
-    signals = np.zeros((_SAME_HOUR + 1, len(serials)))
+    signals = np.zeros((_STEPS_TO + 1, len(serials)))
     for item in range(len(serials)):
         rates = item_rates[min(serials[item], len(item_rates) - 1)]
         signals[_RETURN_RATE, item] = rates[0]
@@ -158,42 +160,11 @@ def _signals_before_log(
 
     recent_times = times[-RECENT_EVENTS:][weights[-RECENT_EVENTS:] > 0]
     recent_items = item_of_event[positives - len(recent_times) :]
-    signals[_VISIT_SHARE] = _LEAST_SHARE + _visit_shares(recent_items, recent_times, len(serials))
-    signals[_SAME_HOUR] = _LEAST_SHARE + _same_hour(recent_items, recent_times, len(serials), now)
+    signals[_VISIT_SHARE] = _LEAST_SHARE + visit_shares(recent_items, recent_times, len(serials))
+    signals[_SAME_HOUR] = _LEAST_SHARE + same_hour(recent_items, recent_times, len(serials), now)
+    signals[_SECONDS] = _LEAST_SECONDS + seconds_in_visit(recent_items, recent_times, len(serials), now)
+    signals[_STEPS_TO] = steps_from_latest(recent_items, recent_times, len(serials), now)
     return signals
-
-
-@subroutine
-def _visit_shares(item_of_event: Rows, times: Floats, item_count: int) -> Floats:
-    """[items]. Events without times belong to one visit."""
-    shares = np.zeros(item_count)
-    counted_in_visit = np.full(item_count, -1)
-    visit = 0
-    visit_weight = 1.0
-    all_visits = 1.0
-    for event in range(len(times) - 1, -1, -1):
-        if event + 1 < len(times) and times[event + 1] - times[event] > VISIT_PAUSE:
-            visit += 1
-            visit_weight *= _KEPT_BY_VISIT
-            all_visits += visit_weight
-        item = item_of_event[event]
-        if counted_in_visit[item] != visit:
-            counted_in_visit[item] = visit
-            shares[item] += visit_weight
-    return shares / all_visits
-
-
-@subroutine
-def _same_hour(item_of_event: Rows, times: Floats, item_count: int, now: float) -> Floats:
-    """[items]: 1 if always chosen at this time of day, and NaN if never chosen on an earlier day."""
-    nearness = np.zeros(item_count)
-    counts = np.zeros(item_count)
-    for event in range(len(times)):
-        days = (now - times[event]) / DAY
-        if days > 0.5:
-            nearness[item_of_event[event]] += math.exp(_HOUR_SHARPNESS * (math.cos(math.tau * days) - 1))
-            counts[item_of_event[event]] += 1
-    return nearness / np.where(counts > 0, counts, np.nan)
 
 
 class RepeatScores(SparseCurveScores):
