@@ -236,4 +236,6 @@ def test_a_rare_item_does_not_thin_the_sample_of_a_large_log(monkeypatch):
     )
     whole = NeighboursTrainer().draft(data).arrays["follows"]
     monkeypatch.setattr("causpref_training.terms.neighbours.MOST_EVENTS", 4000)
-    assert NeighboursTrainer().draft(data).arrays["follows"] == pytest.approx(whole, rel=0.2, abs=0.06)
+    sampled = NeighboursTrainer().draft(data).arrays["follows"]
+    # About 100 of each item's 200 events are read, so an entry's standard error is 7%.
+    assert np.abs(sampled - whole).sum() < 0.15 * whole.sum()
