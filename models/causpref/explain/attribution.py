@@ -35,34 +35,30 @@ class Parents:
     def listed(self, features: Mapping[str, Value], catalogue: Catalogue) -> list[list[Parent]]:
         """For one user's items. Unless `every` parent is wanted, only those that raised the score."""
         rows = self._rows[0].tolist()
-        paths = self.paths
-        # Each of these is made when it is first needed.
-        sources: list[tuple[Value, _PastEvents | None] | None] = [None] * self._source_count
-        vias: list[Callable[[int], Via | None] | None] = [None] * len(paths)
+        strongest_by_item = self.strongest[0].tolist()
         source_of_path = self._source_of_path.tolist()
+        # Each of these is made when it is first needed.
+        sources: list[_Source | None] = [None] * self._source_count
+        vias: list[Callable[[int], Via | None] | None] = [None] * len(self.paths)
         result = []
-        for item, ranked in enumerate(
-            zip(self.contributions[0].tolist(), self.strongest[0].tolist(), strict=True)
-        ):
+        for item, totals in enumerate(self.contributions[0].tolist()):
             parents: list[Parent] = []
-            for total, strongest in zip(*ranked, strict=True):
+            for rank, total in enumerate(totals):
                 if total <= 0 and not self._every:
                     break
-                kind, name, _ = paths[strongest[0]]
-                shown = {}
+                strongest = strongest_by_item[item][rank]
+                shown: dict[str, Via] = {}
                 for path in strongest:
                     if path < 0:
                         break
-                    if paths[path].via in shown:  # as when a match and an effect act through one feature
-                        continue
                     if (via_of := vias[path]) is None:
                         via_of = vias[path] = self._via(path, rows, catalogue)
                     if via := via_of(item):
-                        shown[via["feature"]] = via
+                        shown.setdefault(via["feature"], via)  # a match and an effect may have the same
                 index = source_of_path[strongest[0]]
                 if (source := sources[index]) is None:
-                    source = sources[index] = self._value_and_events(kind, features.get(name), catalogue)
-                value, events = source
+                    source = sources[index] = self._source(strongest[0], features, catalogue)
+                kind, name, value, events = source
                 parent: Parent = {
                     "kind": kind,
                     "feature": name,
@@ -76,15 +72,12 @@ class Parents:
             result.append(parents)
         return result
 
-    def _value_and_events(
-        self, kind: str, feature_value: Value, catalogue: Catalogue
-    ) -> "tuple[Value, _PastEvents | None]":
-        """What a parent has for all the items."""
+    def _source(self, path: int, features: Mapping[str, Value], catalogue: Catalogue) -> "_Source":
+        kind, name, _ = self.paths[path]
         parent_type = PARENT_TYPES[kind]
-        value = feature_value if parent_type.value is None else parent_type.value(self._score.users)
-        if not parent_type.names_events:
-            return value, None
-        return value, _PastEvents(self._score, kind, self._rows, catalogue)
+        value = features.get(name) if parent_type.value is None else parent_type.value(self._score.users)
+        events = _PastEvents(self._score, kind, self._rows, catalogue) if parent_type.names_events else None
+        return kind, name, value, events
 
     def _via(self, path: int, rows: list[int], catalogue: Catalogue) -> Callable[[int], Via | None]:
         """What an item, by its index in the list, shows of a path."""
@@ -101,11 +94,12 @@ class Parents:
             )
         read = catalogue.reader(name)
         column = catalogue.columns[name]
+        is_date = column.format == "date"
 
         def of_column(item: int) -> Via:
             if (value := read(rows[item])) is None:
                 return {"feature": name, "value": None, "missing": True}
-            return {"feature": name, "value": shown_value(column, value)}
+            return {"feature": name, "value": shown_value(column, value) if is_date else value}
 
         return of_column
 
@@ -136,6 +130,10 @@ class _PastEvents:
             if event["item_id"] in self._rejected:
                 event["negative"] = True
         return events
+
+
+# What a parent has for all the items: its kind, its name, its value and its events.
+_Source = tuple[str, str, Value, _PastEvents | None]
 
 
 @lru_cache(1024)

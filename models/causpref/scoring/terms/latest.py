@@ -42,6 +42,8 @@ class Sources(NamedTuple):
 
 def sources_of(users: Users, catalogue: Catalogue) -> list[Sources]:
     """For each user in turn: their liked items and their rejected ones, where they have any."""
+    if not (users.query.basket or any(users.histories)):
+        return []
     key = Sources, catalogue
     if key not in users.memo:
         users.memo[key] = _find_sources(users, catalogue)
