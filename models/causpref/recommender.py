@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from causpref.answer import Answer, scored_items
 from causpref.arrays import Rows, section
 from causpref.checkpoint import Checkpoint
 from causpref.compiled import load_kernels
@@ -21,9 +22,7 @@ from causpref.data.live_events import LiveEvents
 from causpref.data.profile import ProfileReader
 from causpref.data.purchases import purchases
 from causpref.errors import QueryError, UnknownItemError
-from causpref.explain.attribution import Parents
 from causpref.explain.explanation import explain_score
-from causpref.explain.reasons import reasons_for
 from causpref.pipeline import MOST_UNINDEXED, Pipeline
 from causpref.query import Features, Ids, Past, Query, Time, checked_event, from_python
 from causpref.query import item_id as checked_id
@@ -31,17 +30,15 @@ from causpref.recipes import Layer, layered, tuned_recipes
 from causpref.responses import (
     Explanation,
     GraphReply,
-    Recommendation,
     Recommendations,
     SchemaReply,
-    ScoredItem,
     SimilarItems,
 )
 from causpref.retrieval.catalogue import ItemChange
-from causpref.retrieval.cursor import BYTES_PER_ID, fingerprint, read_cursor, write_cursor
+from causpref.retrieval.cursor import BYTES_PER_ID
 from causpref.retrieval.eligibility import Eligibility
 from causpref.retrieval.filters import comparable_column, filter_size
-from causpref.retrieval.page import Page, page_of
+from causpref.retrieval.page import page_of
 from causpref.retrieval.ranker import LongSearchError, Search
 from causpref.retrieval.similarity import NOTHING_KNOWN, KnownScores
 from causpref.scoring.terms.base import Term, Users
@@ -258,7 +255,8 @@ class Recommender:
             )
             scores = scores * np.exp(boosts.clip(-_MOST_SIMILAR_BOOST, _MOST_SIMILAR_BOOST))
         page = page_of(pipeline.ranker, KnownScores(scores), Search(), eligible, query, None)
-        return SimilarItems(model_version=self.version, items=self._items(page, query), warnings=[])
+        items = scored_items(self.pipeline.catalogue, page, query)
+        return SimilarItems(model_version=self.version, items=items, warnings=[])
 
     def row_of(self, item_id: str | int) -> int:
         row = self.pipeline.catalogue.row(checked_id("item_id", item_id))
@@ -317,35 +315,15 @@ class Recommender:
             return None
 
     def answer(self, query: Query, most_work: float | None = None) -> Recommendations:
+        answer = self.begin_answer(query)
+        return answer.reply(answer.page(most_work))
+
+    def begin_answer(self, query: Query) -> Answer:
         if unposted := self._unposted_candidates(query):
-            return self.with_items(unposted).answer(query, most_work)
+            return self.with_items(unposted).begin_answer(query)
         if query.only_purchases:
             query = replace(query, history=purchases(query.history, self.rule))
-        pipeline = self.pipeline
-        catalogue = pipeline.catalogue
-        profile = self._profiles.read(query.features)
-        asked = fingerprint(query, profile)
-        served = read_cursor(query.cursor, self.version, asked, catalogue) if query.cursor else []
-
-        score = pipeline.score(pipeline.user(query, profile))
-        page = pipeline.page(score, served, most_work)
-        items = cast(list[Recommendation], self._items(page, query))
-        parents = Parents(score, page.rows[None]).listed(pipeline.schema.shown(profile.values), catalogue)
-        for item, item_parents in zip(items, parents, strict=True):
-            item["parents"] = item_parents
-        for slot in page.explored:
-            items[slot]["explored"] = True
-        if query.reasons:
-            reasons = reasons_for(pipeline.schema, catalogue, score, page.rows, page.pinned)
-            for item, reason in zip(items, reasons, strict=True):
-                item["reason"] = reason
-        cursor = write_cursor(self.version, asked, served, page.rows, catalogue) if page.has_more else None
-        return {
-            "model_version": self.version,
-            "items": items,
-            "warnings": profile.warnings,
-            "next_cursor": cursor,
-        }
+        return Answer(self.pipeline, self.version, query, self._profiles.read(query.features))
 
     def explanation(self, item_id: str | int, query: Query, what_if: Features | None = None) -> Explanation:
         if unposted := self._unposted_candidates(query):
@@ -435,17 +413,3 @@ class Recommender:
             return []
         absent = set(self.pipeline.catalogue.absent(query.candidates)).difference(query.exclude)
         return [ItemChange(item_id, {}) for item_id in sorted(absent)]
-
-    def _items(self, page: Page, query: Query) -> list[ScoredItem]:
-        catalogue = self.pipeline.catalogue
-        labels = catalogue.values(catalogue.label, page.rows)
-        items: list[ScoredItem] = [
-            {"item_id": item_id, "label": label, "score": score}
-            for item_id, label, score in zip(catalogue.ids(page.rows), labels, page.scores, strict=True)
-        ]
-        for slot in page.pinned:
-            items[slot]["pinned"] = True
-        if query.fields:
-            for item, values in zip(items, catalogue.fields(query.fields, page.rows), strict=True):
-                item["fields"] = values
-        return items

@@ -1,6 +1,7 @@
 """From a checked query to the Recommender's reply."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import NotRequired, cast
 
@@ -12,7 +13,9 @@ from causpref import Recommender
 from causpref.data.cleaning import readable_features
 from causpref.errors import QueryError
 from causpref.query import Query
+from causpref.recommender import QUICK_WORK
 from causpref.responses import Explanation, Notice, Recommendations, SimilarItems
+from causpref.retrieval.ranker import LongSearchError
 from causpref_service.api.bodies import ExplainQuery, LayerBody, QueryBody, RecommendQuery, SimilarQuery
 from causpref_service.api.limits import check_features, check_k
 from causpref_service.api.problems import invalid
@@ -132,17 +135,30 @@ async def _ranked(
     try:
         query = _query(service, recommender, body, profile, placement)
         await _exclude_hidden(service, recommender, query)
-        # Requests that arrive together take each step in turn, so its code stays in the processor's cache.
-        await asyncio.sleep(0)
-        reply = recommender.quick_answer(query) or await service.scoring.run(
-            partial(recommender.answer, query)
-        )
+        reply = await _answer(service, recommender, query)
     except QueryError as error:
         raise _attributed(error, body, placement) from None
-    await asyncio.sleep(0)
     if body.user_id is not None:
         reply["warnings"] = _for_stored_user(reply["warnings"], body, profile)
     return query, reply
+
+
+async def _answer(service: Service, recommender: Recommender, query: Query) -> Recommendations:
+    """A quick one is made on the event loop, and any other in a thread.
+
+    Requests that arrive together take each step in turn, so that its code stays in the processor's cache.
+    """
+    if recommender.is_quick(query):
+        with suppress(LongSearchError):
+            await asyncio.sleep(0)
+            answer = recommender.begin_answer(query)
+            await asyncio.sleep(0)
+            page = answer.page(QUICK_WORK)
+            await asyncio.sleep(0)
+            reply = answer.reply(page)
+            await asyncio.sleep(0)
+            return reply
+    return await service.scoring.run(partial(recommender.answer, query))
 
 
 def _serve(
