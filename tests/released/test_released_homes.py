@@ -10,7 +10,8 @@ from tests.released.opening import assert_matches, client_of, rows_of
 from tests.service.calls import post, top
 
 
-@pytest.fixture(params=["format-1", "format-2", "format-3"])
+# The terms in "format-3" lack a few signals, which a checkpoint may do.
+@pytest.fixture(params=["format-1", "format-2", "format-3", "format-3-all-signals"])
 def released(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "released")
 
