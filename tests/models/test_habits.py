@@ -12,7 +12,14 @@ TIMES = np.array([0, 10, 20, 30, DAY, DAY + 10], float)
 
 
 def test_a_visit_counts_an_item_once_and_the_latest_visit_counts_most():
-    assert visit_shares(ITEMS, TIMES, 4) == pytest.approx([1, 1, 0.85 / 1.85, 0])
+    assert visit_shares(ITEMS, TIMES, 4, 9 * DAY) == pytest.approx([1, 1, 0.85 / 1.85, 0])
+
+
+def test_a_click_without_a_time_does_not_bring_an_old_visit_into_the_present_one():
+    items, times = np.array([0, 1, 2]), np.array([0, 10, NAN])
+    assert visit_shares(items, times, 3, 30 * DAY) == pytest.approx([0.85 / 1.85, 0.85 / 1.85, 1 / 1.85])
+    assert np.isnan(seconds_in_visit(items, times, 3, 30 * DAY)).all()
+    np.testing.assert_equal(seconds_in_visit(items, times, 3, 15), [15, 5, NAN])
 
 
 def test_only_earlier_days_say_at_what_hour_an_item_is_chosen():

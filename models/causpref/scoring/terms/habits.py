@@ -17,18 +17,21 @@ _HOUR_SHARPNESS = 3.0  # an event that was three hours off the time of day count
 
 
 @subroutine
-def visit_shares(item_of_event: Rows, times: Floats, item_count: int) -> Floats:
-    """[items]. Events without times belong to one visit."""
+def visit_shares(item_of_event: Rows, times: Floats, item_count: int, now: float) -> Floats:
+    """[items]. An event without a time is of the same visit as the next one, or else of the present one."""
     shares = np.zeros(item_count)
     counted_in_visit = np.full(item_count, -1)
     visit = 0
     visit_weight = 1.0
     all_visits = 1.0
+    later_time = now
     for event in range(len(times) - 1, -1, -1):
-        if event + 1 < len(times) and times[event + 1] - times[event] > VISIT_PAUSE:
+        if event + 1 < len(times) and later_time - times[event] > VISIT_PAUSE:
             visit += 1
             visit_weight *= _KEPT_BY_VISIT
             all_visits += visit_weight
+        if not np.isnan(times[event]):
+            later_time = times[event]
         item = item_of_event[event]
         if counted_in_visit[item] != visit:
             counted_in_visit[item] = visit
@@ -57,7 +60,8 @@ def seconds_in_visit(item_of_event: Rows, times: Floats, item_count: int, now: f
     for event in range(len(times) - 1, -1, -1):
         if later_time - times[event] > VISIT_PAUSE:
             break
-        later_time = times[event]
+        if not np.isnan(times[event]):
+            later_time = times[event]
         if np.isnan(seconds[item_of_event[event]]):
             seconds[item_of_event[event]] = now - times[event]
     return seconds

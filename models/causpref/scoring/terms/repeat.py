@@ -160,7 +160,7 @@ def _signals_before_log(
 
     recent_times = times[-RECENT_EVENTS:][weights[-RECENT_EVENTS:] > 0]
     recent_items = item_of_event[positives - len(recent_times) :]
-    signals[_VISIT_SHARE] = _LEAST_SHARE + visit_shares(recent_items, recent_times, len(serials))
+    signals[_VISIT_SHARE] = _LEAST_SHARE + visit_shares(recent_items, recent_times, len(serials), now)
     signals[_SAME_HOUR] = _LEAST_SHARE + same_hour(recent_items, recent_times, len(serials), now)
     signals[_SECONDS] = _LEAST_SECONDS + seconds_in_visit(recent_items, recent_times, len(serials), now)
     signals[_STEPS_TO] = steps_from_latest(recent_items, recent_times, len(serials), now)
