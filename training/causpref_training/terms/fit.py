@@ -42,7 +42,7 @@ class FittedTerms:
     findings: Mapping[Sort, Findings] = field(default_factory=dict)
     notes: Sequence[str] = ()
     dropped_notes: Sequence[str] = ()  # on what was proposed and is not kept
-    sequence_helps: bool | None = None  # whether a sequence model adds to the terms; None if not tried
+    sequence_helps: bool | None = None  # whether a sequence model adds to the terms; None without any
 
     def join(self, neumf: Fitted, data: Interactions) -> Fitted:
         """NeuMF as fitted to `data`, with the terms' counts and lists from the same events."""
@@ -137,8 +137,9 @@ def fit_terms(
     curves = selected.final if selected.kept else None
     dropped = [spec for spec in specs if spec not in selected.kept]
     dropped_notes = [f"Switched off, as they did not help: {_titles(dropped)}."] if dropped else []
+    sequence_helps = selected.sequence_helps if selected.kept else None
     return FittedTerms(
-        kept, curves, selected.edges, fallbacks, findings, notes, dropped_notes, selected.sequence_helps
+        kept, curves, selected.edges, fallbacks, findings, notes, dropped_notes, sequence_helps
     )
 
 
