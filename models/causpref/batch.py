@@ -24,7 +24,7 @@ from causpref.responses import Reason
 from causpref.retrieval.ranker import Attempt, Ranking
 from causpref.scoring.score import Score
 from causpref.scoring.terms.base import FEATURE, CausalPath, Users
-from causpref.scoring.terms.situations import MID_VISIT, situation_of
+from causpref.scoring.terms.situations import is_mid_visit
 
 _MOST_CELLS = 12_000_000  # of the arrays that one step holds
 _MOST_HISTORIES = 256  # in one step
@@ -72,7 +72,7 @@ class UserTable:
                 History.left_out, exclude_seen=self._query.exclude_seen, fatigue=self._query.fatigue
             )
             flags = [
-                (bool(history), bool(left_out(history)), situation_of(history, self._query) >= MID_VISIT)
+                (bool(history), bool(left_out(history)), is_mid_visit(history, self._query))
                 for history in self.histories
             ]
             keys = keys.hstack(pl.DataFrame(flags, orient="row"))

@@ -36,7 +36,7 @@ from causpref.scoring.score import Score
 from causpref.scoring.terms.base import HISTORY, Feedback, Term, Users
 from causpref.scoring.terms.kinds import implicit_terms, learned_terms
 from causpref.scoring.terms.neumf import MutedNeuMFScores, NeuMFTerm, SegmentIndex, query_kind
-from causpref.scoring.terms.situations import MID_VISIT
+from causpref.scoring.terms.situations import is_mid_visit
 from causpref.scoring.user_tower import UserTower
 
 _NO_HISTORY = History.liking([])
@@ -251,7 +251,7 @@ class Pipeline:
         fallback = self.schema.fallbacks.get(group)
         if fallback is None or users.query.popularity < 1 or (users.query.basket and self._reads_baskets):
             return None
-        return group if fallback.mid_visit or users.situations[0] < MID_VISIT else None
+        return group if fallback.mid_visit or not is_mid_visit(users.histories[0], users.query) else None
 
     def _serving_fallback(self, group: UserGroup) -> tuple[bool, list[Term]]:
         """Whether NeuMF counts for a group that has a fallback, and which terms do."""

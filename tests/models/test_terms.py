@@ -250,6 +250,15 @@ def test_a_fallback_for_the_starts_of_visits_gives_way_after_a_click(model, reco
     )
 
 
+def test_a_basket_that_the_model_does_not_read_leaves_the_fallback_in_place(model, now):
+    fallen = with_fallbacks(model, newcomers=Fallback(term="trend", signal="count_2", mid_visit=False))
+    only_trend = tuple(spec for spec in fallen.schema.terms if spec.kind == "trend")
+    fallen = Recommender(
+        replace(fallen, schema=fallen.schema.model_copy(update={"terms": only_trend})), "test"
+    )
+    assert scores(fallen, basket=["r8"], timestamp=now) == scores(fallen, exclude=["r8"], timestamp=now)
+
+
 def test_a_fallback_is_searched_as_it_is_scanned_and_keeps_boosts(model, changes, events):
     fallen = Recommender(with_fallbacks(model, newcomers=Fallback(term="trend", signal="count_1")), "test")
     fallen = fallen.with_events(events).with_items(changes[0]).with_posted_indexed()
@@ -320,6 +329,21 @@ def test_a_wrong_query_names_its_field(recommender, query, field):
     with pytest.raises(QueryError) as raised:
         recommender.recommend(**query)
     assert raised.value.field == field
+
+
+def test_a_reason_calls_only_the_nearest_place_of_a_history_near(recommender, city, now):
+    places = points(city.items["latitude"].to_numpy(), city.items["longitude"].to_numpy())
+    place_of = dict(zip(city.items["item_id"], places, strict=True))
+    named = 0
+    for user in range(30):
+        history = asking(city, user)["history"][-4:]
+        reply = recommender.recommend(history=history, timestamp=now, k=100, popularity=0, reasons=True)
+        for item in reply["items"]:
+            if item["reason"]["text"].startswith("Near "):
+                nearness = {e["item_id"]: place_of[e["item_id"]] @ place_of[item["item_id"]] for e in history}
+                assert item["reason"]["item_id"] == max(nearness, key=nearness.get)
+                named += 1
+    assert named > 10
 
 
 def test_a_match_holds_for_a_value_that_training_never_saw(recommender):

@@ -107,7 +107,7 @@ class _Writer:
             if kind == BASKET.kind:
                 return Reason(kind=kind, item_id=event["item_id"], text=self._of_basket(event, ties))
             if ties[:1] != [BY_CHANCE]:
-                return Reason(kind=kind, item_id=event["item_id"], text=self._of_history(parent, event, item))
+                return Reason(kind=kind, item_id=event["item_id"], text=self._of_history(event, ties, item))
         return Reason(kind=kind, text=f"Based on your {'basket' if kind == BASKET.kind else 'activity'}")
 
     def _ties_to(self, event: PastEvent, kind: str, item: int) -> list[str | None]:
@@ -116,17 +116,17 @@ class _Writer:
         return self._ties[kind].between(item, event_row)
 
     def _of_feature(self, parent: Parent) -> str:
-        if self._is_by_distance(parent):
+        if any(self._is_distance(via["feature"]) for via in parent["via"][:1]):
             return "Near you"
         if any((parent["feature"], via["feature"]) in self._matched for via in parent["via"][:1]):
             return "Matches your profile"
         return "A good choice right now" if parent["feature"] in self._context else _PEOPLE_LIKE_YOU
 
-    def _of_history(self, parent: Parent, event: PastEvent, item: int) -> str:
+    def _of_history(self, event: PastEvent, ties: list[str | None], item: int) -> str:
         verb = "bought" if self._query.only_purchases else _verb(self._query.history, event["item_id"])
         if event["item_id"] == self._catalogue.reader("item_id")(int(self._rows[item])):
             return f"You {verb} this before"
-        if self._is_by_distance(parent):
+        if ties and self._is_distance(ties[0]):
             return f"Near {_label(event) or f'a place you {verb}'}"
         return f"Because you {verb} {_label(event) or 'a related item'}"
 
@@ -137,8 +137,8 @@ class _Writer:
             return f"May go with {label}"
         return f"Similar to {label}" if via in self._item_traits else f"Often chosen with {label}"
 
-    def _is_by_distance(self, parent: Parent) -> bool:
-        measure = self._wording["vias"].get(parent["via"][0]["feature"]) if parent["via"] else None
+    def _is_distance(self, via: str | None) -> bool:
+        measure = self._wording["vias"].get(via) if via else None
         return measure is not None and measure.get("unit") == "km"
 
 

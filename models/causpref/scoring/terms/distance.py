@@ -234,6 +234,9 @@ class DistanceScores(CurveScores, ScreeningScores):
         measured = self._measured(rows)
         return self._visited.take(measured.nearest), diagonal(measured.values[0])
 
+    def tie(self, rows: Rows, item: int, event_row: int) -> str | None:
+        return self._term.path.via
+
 
 @kernel
 def _add_exact(

@@ -24,12 +24,16 @@ def asked_at(query: Query) -> float:
     return time.time() if query.timestamp is None else query.timestamp
 
 
-def situation_of(history: History, query: Query) -> int:
+def is_mid_visit(history: History, query: Query) -> bool:
     """A visit is under way if the latest event is recent or has no time."""
+    return bool(history) and not asked_at(query) - history.timestamps.item(-1) > VISIT_PAUSE
+
+
+def situation_of(history: History, query: Query) -> int:
     length = min(history.length, LENGTHS[-1])
     if query.basket:
         return WITH_BASKET + length
-    if history and not asked_at(query) - history.timestamps.item(-1) > VISIT_PAUSE:
+    if is_mid_visit(history, query):
         return MID_VISIT + length
     return length
 
