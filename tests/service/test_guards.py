@@ -109,7 +109,7 @@ def test_logs_hold_no_values_ids_or_keys_even_when_the_server_has_a_fault(
     with caplog.at_level(logging.INFO, "causpref_service"):
         client.post("/recommend", json={"features": {"age": "hush-value"}})
         client.get("/users/hush-user")
-        monkeypatch.setattr("causpref.recommender.Recommender.answer", lambda _, query, *__: int(str(query)))
+        monkeypatch.setattr("causpref.Recommender.begin_answer", lambda _, query: int(str(query)))
         assert "hush" not in str(
             problem(client.post("/recommend", json={"features": {"phone": "hush"}}), 500)
         )
