@@ -1,6 +1,7 @@
 """Searching for items, loading a stored user, and the state in the address."""
 
 import re
+import time
 
 from playwright.sync_api import expect
 
@@ -59,6 +60,21 @@ def test_a_stored_user_is_loaded_and_edited_and_a_broken_address_is_passed_over(
     page.goto(f"/#try?user=u3&item={market.events.filter(user_id='u3')['item_id'][0]}")
     expect(page.locator(".why .notice")).to_have_text("Not listed: it is among this user's stored events.")
     page.goto("/#try?user=nobody")
+    expect(page.locator(".card.user")).to_contain_text("Nobody is stored under this id")
+
+
+def test_a_link_followed_just_after_an_edit_is_not_written_over(stocked, visit):
+    page = visit("/#try?user=u3")
+    expect(page.locator(".card.user")).to_contain_text("stored events")
+    page.clock.install()
+    page.clock.pause_at(time.time() + 60)
+    page.get_by_role("spinbutton", name="age").fill("40")
+    page.clock.run_for(200)
+    # A busy browser tells the page of a new address only after a timer that was already due.
+    page.evaluate("history.pushState(null, '', '#try?user=nobody')")
+    page.clock.run_for(1000)
+    page.evaluate("dispatchEvent(new Event('hashchange'))")
+    page.clock.resume()
     expect(page.locator(".card.user")).to_contain_text("Nobody is stored under this id")
 
 

@@ -63,7 +63,11 @@ export function useAddress() {
   const text = spelled(state);
   useEffect(() => {
     if (!text && !location.hash.includes("?")) return;
-    const write = () => history.replaceState(null, "", `#${viewInAddress() || "try"}${text && `?${text}`}`);
+    const seen = location.hash;
+    function write() {
+      if (location.hash !== seen) return; // a link was followed, and its `hashchange` is still to come
+      history.replaceState(null, "", `#${viewInAddress() || "try"}${text && `?${text}`}`);
+    }
     const timer = setTimeout(write, SETTLE_MS);
     return () => clearTimeout(timer);
   }, [text, moves]);
