@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
-from causpref.arrays import Floats, Weights
+from causpref.arrays import Floats, Rows, Weights
 from causpref.data.columns import DTYPES, Column
 from causpref.data.encoding import encode
 from causpref.data.schema import Schema
@@ -69,20 +70,31 @@ class ItemTower:
     def _embed(self, table: pl.DataFrame, trained: Segment) -> Segment:
         schema = self._schema
         features, vectors = self.predict(table)
-        traits = Traits(schema.items, table, schema.vocabulary.weigh(table) if schema.vocabulary else None)
+        rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
+        traits = Traits(schema.items, table, self._words(table, trained, rows))
         taste = slice(sum(schema.named_widths), None)
         if "from_words" in self._prior:
             moves = np.asarray(traits.words @ self._prior["from_words"])
             features[:, taste] += moves[:, : schema.taste_width]
             vectors += moves[:, schema.taste_width :]
         confidence = np.full(table.height, self._prior["evidence"][0], np.float32)
-        rows = np.array([trained.row_of.get(item, -1) for item in table["item_id"]], np.int64)
         old = rows >= 0
         rows = rows[rows >= 0]
         features[old, taste] = trained.features[rows, taste]
         vectors[old] = trained.vectors[rows] + (features[old] - trained.features[rows]) @ self._tower
         confidence[old] = trained.confidence[rows]
         return Segment(table, features, vectors, confidence, traits)
+
+    def _words(self, table: pl.DataFrame, trained: Segment, rows: Rows) -> sparse.csr_array | None:
+        """Texts are not read again if all are as in training, as when only prices or stock have changed."""
+        vocabulary = self._schema.vocabulary
+        if vocabulary is None:
+            return None
+        if (rows >= 0).all() and all(
+            table[name].equals(trained.table[name].gather(rows)) for name in vocabulary.columns
+        ):
+            return trained.traits.words[rows]
+        return vocabulary.weigh(table)
 
     def _predict(self, table: pl.DataFrame) -> Floats:
         """[items, taste + vector]"""

@@ -29,9 +29,12 @@ class Resemblances:
         resembles_any = np.diff(by_item.indptr) > 0
         self.novelty = (novelty * resembles_any).astype(np.float32)
         self.has_long_rows = by_item.nnz > _LONG_ROW * by_item.shape[1]
-        # The columns of `by_trained` are the catalogue's rows, so those of earlier segments are empty.
-        earlier = sparse.csr_array((by_item.shape[1], segment.start), dtype=np.float32)
-        self.by_trained = compact(sparse.hstack([earlier, sparse.csr_array(by_item.T)], format="csr"))
+
+    @cached_property
+    def by_trained(self) -> sparse.csr_array:
+        """Its columns are the catalogue's rows, so those of earlier segments are empty."""
+        earlier = sparse.csr_array((self.by_item.shape[1], self.segment.start), dtype=np.float32)
+        return compact(sparse.hstack([earlier, sparse.csr_array(self.by_item.T)], format="csr"))
 
     @cached_property
     def by_trained_largest_first(self) -> sparse.csr_array:

@@ -116,9 +116,8 @@ class WordsTerm(Term):
         parts = list(self._of_segment.values())
         self.novelty = Stacked([part.novelty for part in parts])
         self.long_rowed: list[Resemblances] = []  # these are searched; the `tables` are read whole
-        if len(self.novelty.parts) < len(
-            parts
-        ):  # the catalogue is so small that its segments are read as one
+        is_read_as_one = len(self.novelty.parts) < len(parts)  # as a small catalogue's segments are
+        if is_read_as_one:
             matrix = compact(sparse.vstack([part.by_item for part in parts]).T)
             tables = [LikenessTable(matrix, *self.novelty.parts[0])]
         else:
@@ -128,6 +127,7 @@ class WordsTerm(Term):
 
     def prepare(self, segments: Sequence[Segment]) -> None:
         for part in self.long_rowed:
+            part.by_trained  # noqa: B018
             if part.segment in segments:
                 part.by_trained_largest_first  # noqa: B018
 
@@ -135,8 +135,8 @@ class WordsTerm(Term):
         """Of a segment of posted items. Those that an earlier view held unchanged keep their lists."""
         digests = segment.table.hash_rows().to_list()
         novelty = self._novelty_by_serial.take(segment.serials, mode="clip")
-        blocks = list[sparse.csr_array]()
-        indices = np.full(len(segment), -1)  # of each item's list, among the rows of the stacked blocks
+        blocks = [sparse.csr_array((1, self.catalogue.split), dtype=np.float32)]  # an empty list comes first
+        indices = np.zeros(len(segment), np.int64)  # of each item's list, among the rows of all the blocks
 
         def add_block(items: Rows, lists: sparse.csr_array) -> None:
             indices[items] = sum(block.shape[0] for block in blocks) + np.arange(len(items))
@@ -146,14 +146,14 @@ class WordsTerm(Term):
         for earlier in posted_earlier:
             index_there = np.array([earlier.index_of_digest.get(digest, -1) for digest in digests])
             (unchanged,) = (index_there >= 0).nonzero()
-            add_block(unchanged, earlier.by_item[index_there[unchanged]])
+            if len(unchanged):
+                add_block(unchanged, earlier.by_item[index_there[unchanged]])
 
-        (changed,) = (indices < 0).nonzero()
-        is_novel = sparse.diags_array(np.sign(novelty[changed]))  # a well-known item needs no list
-        words = sparse.csr_array(is_novel @ segment.traits.words[changed])
-        traits = Traits(self._schema.items, segment.table[changed], words)
-        trained = self.catalogue.trained.traits
-        add_block(changed, trained.nearest(traits, segment.serials[changed], self._feature_weights))
+        (changed,) = ((indices == 0) & (novelty > 0)).nonzero()  # a well-known item needs no list
+        if len(changed):
+            traits = Traits(self._schema.items, segment.table[changed], segment.traits.words[changed])
+            trained = self.catalogue.trained.traits
+            add_block(changed, trained.nearest(traits, segment.serials[changed], self._feature_weights))
         return Resemblances(segment, sparse.csr_array(sparse.vstack(blocks))[indices], novelty, digests)
 
     def scores(self, users: Users) -> "WordScores | None":
