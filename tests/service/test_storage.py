@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import settings as trials
 from hypothesis import strategies as st
 from sqlalchemy import text
+from sqlalchemy.exc import IntegrityError
 
 from causpref.errors import DataError
 from causpref_service.home import open_home
@@ -97,6 +98,13 @@ def test_a_history_is_in_the_order_it_happened_not_the_order_it_came(home):
     history = load_profiles(home.database, ["u"])["u"].history
     assert [event.item_id for event in history] == ["first", "later", "now"]
     assert dataset.events["item_id"].to_list() == ["first", "later", "now"]
+
+
+def test_a_row_that_the_database_refuses_takes_the_rows_before_it_along(home):
+    with pytest.raises(IntegrityError), home.database.writing() as connection:
+        feedback.record(connection, [feedback.NewEvent("u", "a"), feedback.NewEvent("u", None)])
+    with home.database.reading() as connection:
+        assert last_event_id(connection) == 0
 
 
 def test_a_snapshot_can_be_repeated_although_feedback_has_come(home):

@@ -117,6 +117,20 @@ def test_editing_a_posted_item_moves_it_and_no_other(by_words):
     assert first(changed, history=["i1"]) == first(by_words, history=["i1"])
 
 
+@pytest.mark.parametrize(
+    "beside", [[], [ItemChange("i2", {"description": "pony"})], [ItemChange("new", {"description": "pony"})]]
+)
+def test_an_item_has_the_words_of_its_text_whatever_is_changed_beside_it(words_model, beside):
+    recommender = Recommender(words_model, "test")
+    (values,) = recommender.items().filter(item_id="i7").to_dicts()
+    changes = [ItemChange("i7", values | {"maker": "Another"}), *beside]
+    catalogue = recommender.with_items(changes).pipeline.catalogue
+    for change in changes:
+        expected = words_model.schema.vocabulary.weigh(pl.DataFrame([change.values]))
+        words = catalogue.words(catalogue.row(change.item_id))
+        assert words and words == dict(zip(expected.indices, expected.data, strict=True))
+
+
 def test_a_search_finds_what_a_scan_finds_among_items_that_nobody_chose(by_words):
     for asked in ({"history": ["i1", "i8"]}, {"basket": ["i2"]}):
         found = by_words.recommend(k=30, **asked)["items"]

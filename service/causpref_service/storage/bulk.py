@@ -15,6 +15,9 @@ CHUNK_ROWS = 20_000
 VALUES_PER_STATEMENT = 30_000  # SQLite takes 32,766
 SQLITE_CACHE_KIB = 512 * 1024  # an upper bound; keeps the indexes of a large import in memory
 LOOKUP_LIMIT = 50_000  # for more keys than this, the whole table is read
+# A plain INSERT of many rows copies each page that it changes to a temporary file, so that it could be undone
+# by itself. That doubles what is written, and is never needed, since a failure undoes the whole transaction.
+SQLITE_INSERT = "INSERT OR FAIL"
 
 
 def read_frame(connection: Connection, query: Select[Any]) -> pl.DataFrame:
@@ -91,11 +94,12 @@ def insert_columns(
     SQLAlchemy's own `insert` takes longer over each row than the database does.
     """
     names = ", ".join(f'"{name}"' for name in columns)
-    marks = f"({', '.join(['%s' if is_postgresql(connection) else '?'] * len(columns))})"
+    insert, mark = ("INSERT", "%s") if is_postgresql(connection) else (SQLITE_INSERT, "?")
+    marks = f"({', '.join([mark] * len(columns))})"
     rows = zip(*columns.values(), strict=True)
     returned: list[Any] = []
     while some := list(islice(rows, VALUES_PER_STATEMENT // len(columns))):
-        statement = f"INSERT INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))} {clause}"
+        statement = f"{insert} INTO {table.name} ({names}) VALUES {', '.join([marks] * len(some))} {clause}"
         result = connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
         if result.returns_rows:
             returned += result.all()
@@ -118,7 +122,7 @@ def _insert_sqlite(driver: Any, table: str, conflict: str, frame: pl.DataFrame) 
             for offset, series in enumerate(chunk):
                 values[offset :: chunk.width] = series.to_list()
             rows = ", ".join([row] * chunk.height)
-            statement = f"INSERT INTO {table} ({_names(frame)}) VALUES {rows} {conflict}"
+            statement = f"{SQLITE_INSERT} INTO {table} ({_names(frame)}) VALUES {rows} {conflict}"
             written += driver.execute(statement, values).rowcount
     finally:
         driver.execute(f"PRAGMA cache_size = {usual}")

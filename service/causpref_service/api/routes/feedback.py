@@ -1,6 +1,7 @@
 """Feedback, the conversions that it credits, and the names of its context."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 import orjson
 from pydantic import ValidationError
@@ -17,6 +18,7 @@ from causpref_service.storage.state import read_columns
 
 routes = router("Data")
 MOST_UNKNOWN_EVENTS = 20  # names in one reply
+EVENT_FIELDS = attrgetter(*NewEvent._fields)
 
 
 class Receipt(FeedbackReceipt):
@@ -59,7 +61,7 @@ async def feedback_json(service: Service, body: bytes) -> bytes:
 
 async def store_feedback(service: Service, posted: Sequence[PostedEvent]) -> Receipt:
     store = service.writable()
-    events = [NewEvent(**vars(event)) for event in posted]
+    events = [NewEvent._make(EVENT_FIELDS(event)) for event in posted]
     ids = {event.recommendation_id for event in events if event.recommendation_id is not None}
     lists = {name: served for name in ids if (served := service.lists.served_list(name)) is not None}
     outcome = await store.writer.feedback.write(FeedbackRequest(events, lists), len(events))
