@@ -9,6 +9,11 @@ from tests.service.console.markup import TITLE
 from tests.service.console.steps import ask, button, copied_request
 
 
+def found_item(page, item_id):
+    """The results of the last search stay on the page while the next loads."""
+    return page.locator(".found li", has=page.get_by_text(item_id, exact=True))
+
+
 def test_any_item_is_found_added_and_explained_and_the_address_keeps_it(stocked, visit):
     page = visit()
     rows = [{"item_id": "a&b?", "features": {"name": TITLE}}, {"item_id": "r14", "hidden": True}]
@@ -25,12 +30,12 @@ def test_any_item_is_found_added_and_explained_and_the_address_keeps_it(stocked,
         button(page, action).click()
         expect(page.locator(".why .notice")).to_have_text(f"Not listed: {reason}.")
     search.fill("r7")
-    page.locator(".found li").first.get_by_text("Basket").click()
+    found_item(page, "r7").get_by_text("Basket").click()
     page.wait_for_url(re.compile("basket=r7"))
     body = copied_request(page)[1]
     worst = ask(page, "/recommend", k=1000, **body)["items"][-1]
     search.fill(worst["item_id"])
-    page.locator(".found li").first.get_by_text("Why?").click()
+    found_item(page, worst["item_id"]).get_by_text("Why?").click()
     page.wait_for_url(re.compile(f"item={worst['item_id']}$"))
 
     page.reload()
@@ -104,7 +109,7 @@ def test_a_list_has_reasons_and_shows_fatigue_and_relevance_as_parents(stocked, 
     page.get_by_label("Recipe").select_option("rerank")
     for item in ("r100", "r101"):
         page.get_by_label("Find an item").fill(item)
-        page.locator(".found li", has_text=item).get_by_text("Result").click()
+        found_item(page, item).get_by_text("Result").click()
     page.get_by_label("Relevance of").last.fill("50")
     expect(page.locator(".ranking li")).to_have_count(2)
     expect(page.locator(".ranking li").first).to_contain_text("relevance +50.00")

@@ -1,5 +1,5 @@
 // The address after its "#": the view, and the user being tried. A browser never sends that part to a server.
-import { useEffect, useState } from "./ui.js";
+import { useLayoutEffect, useState } from "./ui.js";
 import { RECIPES } from "./words.js";
 
 const SETTLE_MS = 250; // browsers limit how often an address may change
@@ -52,7 +52,8 @@ function spelled({ user, edited, history, basket, shown, recipe, results, popula
 export function useAddress() {
   const [state, setState] = useState(read);
   const [moves, setMoves] = useState(0);
-  useEffect(() => {
+  // Layout effects run with the render. A plain one runs after the paint, and would miss a link followed between.
+  useLayoutEffect(() => {
     function follow() {
       if (location.hash.includes("?")) setState(read());
       setMoves((before) => before + 1);
@@ -61,7 +62,7 @@ export function useAddress() {
     return () => removeEventListener("hashchange", follow);
   }, []);
   const text = spelled(state);
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (!text && !location.hash.includes("?")) return;
     const seen = location.hash;
     function write() {

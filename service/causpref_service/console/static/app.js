@@ -5,7 +5,7 @@ import { keepFocus } from "./focus.js";
 import { Guarded, KeyContext, Loaded, Overdue, useOverdue } from "./parts/states.js";
 import { useResource } from "./resource.js";
 import { useTrial } from "./trial.js";
-import { html, render, useEffect, useRef, useState } from "./ui.js";
+import { html, render, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
 import { DriftView } from "./views/drift.js";
 import { GraphView } from "./views/graph.js";
 import { ModelsView } from "./views/models.js";
@@ -87,7 +87,7 @@ function Status({ model: { data, error } }) {
 function useViewName() {
   const read = () => (VIEWS.has(viewInAddress()) ? viewInAddress() : "try");
   const [name, setName] = useState(read);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const follow = () => (setName(read()), scrollTo(0, 0));
     addEventListener("hashchange", follow);
     return () => removeEventListener("hashchange", follow);
