@@ -1,4 +1,4 @@
-"""/recommend on one core beside two baselines; recall, start-up, memory and batches. Needs Linux and wrk.
+"""/recommend on one core beside two baselines; recall, memory, batches and writes. Needs Linux and wrk.
 
 A CASE is a folder with a timed log, or a simulation and its number of items: `log:4000` has every term,
 `city:100000` has places and matches but no times, and `plain:1000000` has features alone.
@@ -45,6 +45,8 @@ def measure(
             figures["mixed"] = bench.mixed()
         if arguments.posted:
             figures["posted"] = bench.with_posted(arguments.posted)
+        if workload.feedback:  # last, since it fills the live terms and changes the catalogue
+            figures["writes"] = bench.writes()
         return {"terms": manifest["metrics"]["choices"].get("terms", [])} | figures
 
 

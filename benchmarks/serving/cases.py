@@ -1,5 +1,6 @@
 """What is measured of one trained home."""
 
+import random
 import re
 import threading
 import time
@@ -20,6 +21,7 @@ from causpref.pipeline import MOST_UNINDEXED
 
 Figures = dict[str, Any]
 _AT_ONCE = 5000  # events or items in one request
+_WRITTEN_ROWS = 20_000  # that a load of writes goes through, over and over
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,27 @@ class Bench:
                 calls.append(("/feedback", {"events": [next(events) | {"timestamp": None}]}))
         ours, empty = in_turns((self.server.url, calls), (self.baselines, self.calls("/empty")))
         return ours._asdict() | {"of_empty_route": ours.per_s / empty.per_s}
+
+    def writes(self) -> Figures:
+        """Rows stored a second. The events are dated now, and those of one request are of many users."""
+        drawn = random.Random(0).choices(self.workload.feedback, k=_WRITTEN_ROWS)
+        events = [{"user_id": event["user_id"], "item_id": event["item_id"]} for event in drawn]
+        items = self.workload.dataset.items
+        figures = {
+            "one_event": self._write_rate("events", "/feedback", events, 1),
+            "hundred_events": self._write_rate("events", "/feedback", events, 100),
+        }
+        if "price" in items.columns:
+            ids = items["item_id"].head(_WRITTEN_ROWS)
+            prices = [{"item_id": item_id, "features": {"price": ANY_SPEND}} for item_id in ids]
+            figures["one_price"] = self._write_rate("items", "/items", prices, 1)
+        return figures
+
+    def _write_rate(self, field: str, path: str, rows: list[Body], at_once: int) -> Figures:
+        calls = [(path, {field: rows[start : start + at_once]}) for start in range(0, len(rows), at_once)]
+        ours, empty = in_turns((self.server.url, calls), (self.baselines, self.calls("/empty")))
+        rows_per_s = at_once * ours.per_s
+        return {"rows_per_s": rows_per_s, "of_empty_route": rows_per_s / empty.per_s}
 
     def _indexed(self) -> int:
         counts = re.findall(r'Indexed the posted items.*"items": ?(\d+)', self.server.log.read_text())
