@@ -1,5 +1,9 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from causpref import Recommender
 from tests.service.calls import DINER, everything, post, problem, top
 
 
@@ -27,6 +31,25 @@ def test_the_service_answers_as_the_library_does(client, recommender):
     assert post(client, "/similar", item_id=first, k=3)["items"] == recommender.similar(first, k=3)["items"]
     assert client.get("/graph").json()["edges"] == recommender.graph()["edges"]
     assert client.get("/schema").json()["user_features"] == recommender.schema()["user_features"]
+
+
+def test_a_quick_request_is_answered_alike_while_a_slow_one_is_in_its_thread(client, monkeypatch):
+    alone = post(client, "/recommend", features=DINER)["items"]
+    begun, released = threading.Event(), threading.Event()
+    similar_to = Recommender.similar_to
+
+    def held(*arguments):
+        begun.set()
+        assert released.wait(30)
+        return similar_to(*arguments)
+
+    monkeypatch.setattr(Recommender, "similar_to", held)
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(post, client, "/similar", item_id="r1")
+        assert begun.wait(30)
+        beside = post(client, "/recommend", features=DINER)["items"]
+        released.set()
+    assert beside == alone and slow.result()["items"]
 
 
 def test_a_stored_user_brings_features_and_history_and_the_request_overrides(client, market, recommender):

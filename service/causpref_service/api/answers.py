@@ -147,8 +147,12 @@ async def _answer(service: Service, recommender: Recommender, query: Query) -> R
     """A quick one is made on the event loop, and any other in a thread.
 
     Requests that arrive together take each step in turn, so that its code stays in the processor's cache.
+    While a thread is scoring, each such pause would hand it the interpreter, so there are none.
     """
-    if recommender.is_quick(query):
+    if service.scoring.is_busy:
+        if (quick := recommender.quick_answer(query)) is not None:
+            return quick
+    elif recommender.is_quick(query):
         with suppress(LongSearchError):
             await asyncio.sleep(0)
             answer = recommender.begin_answer(query)

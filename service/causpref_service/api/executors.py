@@ -25,6 +25,10 @@ class BoundedExecutor:
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix=name)
         self._pending = 0
 
+    @property
+    def is_busy(self) -> bool:
+        return self._pending > 0
+
     async def run(self, work: Callable[[], T]) -> T:
         if self._pending >= self._max_pending:
             raise overloaded()
