@@ -135,7 +135,7 @@ class WordsTerm(Term):
         """Of a segment of posted items. Those that an earlier view held unchanged keep their lists."""
         digests = segment.table.hash_rows().to_list()
         novelty = self._novelty_by_serial.take(segment.serials, mode="clip")
-        blocks = [sparse.csr_array((1, self.catalogue.split), dtype=np.float32)]  # an empty list comes first
+        blocks = [compact(sparse.csr_array((1, self.catalogue.split)))]  # an empty list comes first
         indices = np.zeros(len(segment), np.int64)  # of each item's list, among the rows of all the blocks
 
         def add_block(items: Rows, lists: sparse.csr_array) -> None:
