@@ -91,13 +91,13 @@ def train_lightfm(folder: Path) -> dict[str, Any]:
             np.mean([ndcg(top.tolist(), set(unseen.events_of(n).tolist()), K) for n, top in enumerate(tops)])
         )
 
-    best, penalty, count = max(
+    _, penalty, count = max(
         (quality(model), penalty, count)
         for penalty in (0.0, 1e-4)
         for count, model in enumerate(itertools.islice(epochs(rest, penalty), 10), 1)
     )
     list(itertools.islice(epochs(data, penalty), count))
-    return {"seconds": time.perf_counter() - started, "ndcg": best}
+    return {"seconds": time.perf_counter() - started}  # its NDCG is on other questions than ours
 
 
 def _indicators(centred: np.ndarray) -> Any:
