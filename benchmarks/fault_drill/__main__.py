@@ -17,7 +17,7 @@ def main() -> None:
         description="Faults under load, with two replicas on PostgreSQL and Redis."
     )
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--swaps", type=int, default=100)
+    parser.add_argument("--swaps", type=int, default=200)
     parser.add_argument("--users", type=int, default=1000)
     parser.add_argument("--items", type=int, default=4000)
     args = parser.parse_args()

@@ -13,7 +13,7 @@ from benchmarks.fault_drill.servers import Server, wait_for
 from benchmarks.fault_drill.stack import VERSIONS, Stack
 
 Figures = dict[str, Any]
-LEVEL_SHARE = 0.05  # of resident memory, from a fifth of the swaps to the last
+LEVEL_SHARE = 0.05  # of resident memory, from a fifth of the swaps without writes to the last
 REDIS_REST_SECONDS = 2.5  # until the replicas try Redis again
 
 
@@ -31,28 +31,38 @@ def server_kills(stack: Stack, kills: int) -> Figures:
 
 
 def model_swaps(stack: Stack, swaps: int) -> Figures:
+    """Half come with writes. Memory is judged on the rest, since the live terms grow with each event."""
+    half = swaps // 2
+    with under_load(stack, "swaps") as writing:
+        delays = [_swap(stack, swap) for swap in range(half)]
     memory = []
-    delays = []
-    with under_load(stack, "swaps") as ledger:
-        for swap in range(swaps):
-            near, far = stack.replicas if swap % 4 < 2 else stack.replicas[::-1]
-            path = "/models/rollback" if swap % 2 else f"/models/{VERSIONS[1]}/promote"
-            version = near.http.post(path).raise_for_status().json()["model_version"]
-            delays.append(_time(partial(_serves, far, version), "the other replica to swap"))
+    with under_load(stack, "swaps", writes=False) as reading:
+        for swap in range(half, swaps):
+            delays.append(_swap(stack, swap))
             memory.append(max(replica.resident_megabytes() for replica in stack.replicas))
-            time.sleep(0.1)
-    early = memory[swaps // 5]
+    early = memory[len(memory) // 5]
     last = memory[-1]
-    failed = ledger.failed + ledger.failed_writes
+    answers = writing.answers + reading.answers
+    failed = writing.failed + writing.failed_writes + reading.failed
     return {
         "swaps": swaps,
-        "recommendations": ledger.answers.total(),
+        "recommendations": answers.total(),
         "failed_requests": failed,
         "slowest_spread_seconds": round(max(delays), 2),
         "megabytes_early": round(early, 1),
         "megabytes_last": round(last, 1),
-        "passed": ledger.answers["right"] > 0 and not failed and last <= early * (1 + LEVEL_SHARE),
+        "passed": answers["right"] > 0 and not failed and last <= early * (1 + LEVEL_SHARE),
     }
+
+
+def _swap(stack: Stack, number: int) -> float:
+    """Promote or roll back, by turns, and give the seconds that the other replica took to follow."""
+    near, far = stack.replicas if number % 4 < 2 else stack.replicas[::-1]
+    path = "/models/rollback" if number % 2 else f"/models/{VERSIONS[1]}/promote"
+    version = near.http.post(path).raise_for_status().json()["model_version"]
+    delay = _time(partial(_serves, far, version), "the other replica to swap")
+    time.sleep(0.1)
+    return delay
 
 
 def redis_faults(stack: Stack) -> Figures:

@@ -48,7 +48,7 @@ class Ledger:
 
 
 @contextmanager
-def under_load(stack: Stack, phase: str) -> Iterator[Ledger]:
+def under_load(stack: Stack, phase: str, *, writes: bool = True) -> Iterator[Ledger]:
     """A reader for each replica, who names the placement every other time, and two writers.
 
     One writer retries with an event_id, and the other never retries.
@@ -59,7 +59,7 @@ def under_load(stack: Stack, phase: str) -> Iterator[Ledger]:
         threading.Thread(target=_ask, args=(stack, replica.client(), ledger, stop))
         for replica in stack.replicas
     ]
-    for retrying in (True, False):
+    for retrying in (True, False) if writes else ():
         clients = [replica.client() for replica in stack.replicas]
         threads.append(
             threading.Thread(target=_write, args=(clients, f"{phase}-{retrying}", retrying, ledger, stop))
